@@ -1,0 +1,54 @@
+"""GPU matrix instructions on a CPU, over real register layouts, with the hardware's own bits."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from emu import measure as measure
+    from emu.api.instruction import Instruction as Instruction
+    from emu.api.instruction import instruction as instruction
+    from emu.api.instruction import instructions as instructions
+    from emu.api.operand import Operand as Operand
+    from emu.api.scaling import dequantize as dequantize
+    from emu.api.scaling import quantize as quantize
+    from emu.api.sparsity import compress as compress
+    from emu.api.sparsity import expand as expand
+    from emu.api.wave import Program as Program
+    from emu.api.wave import Wave as Wave
+    from emu.api.wave import assemble as assemble
+    from emu.errors import EmuError as EmuError
+    from emu.errors import EmuWarning as EmuWarning
+    from emu.isa.evidence import ArithmeticEvidence as ArithmeticEvidence
+    from emu.isa.evidence import LayoutEvidence as LayoutEvidence
+    from emu.matrix.path import force_scalar as force_scalar
+
+# Each name is imported when it is first used, so that `import emu` loads neither numpy nor LLVM.
+_NAMES = {
+    "api.instruction": ("Instruction", "instruction", "instructions"),
+    "api.operand": ("Operand",),
+    "api.scaling": ("dequantize", "quantize"),
+    "api.sparsity": ("compress", "expand"),
+    "api.wave": ("Program", "Wave", "assemble"),
+    "errors": ("EmuError", "EmuWarning"),
+    "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
+    "matrix.path": ("force_scalar",),
+}
+_MODULES = ("measure",)
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"emu.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'emu' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"emu.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

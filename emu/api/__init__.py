@@ -1,0 +1,1 @@
+"""What users call: thin, documented shells over the rooms below."""

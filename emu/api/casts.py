@@ -1,0 +1,109 @@
+"""Turns what a user passes into arrays of an operand's type, and never changes a value."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from emu.errors import EmuError
+from emu.isa.decode import label
+from emu.isa.form import Form
+from emu.isa.formats import Format
+
+_WIDE = ("float32", "float64", "int32", "int64")
+_UNSIGNED = ("uint4", "uint8")
+
+
+def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise EmuError(f"{name} is not an array: {error}") from None
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise EmuError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+    return array
+
+
+def as_matrices(form: Form, role: str, value: ArrayLike) -> NDArray[Any]:
+    """One of a form's operands, with any batch axes."""
+    name, operand = label(role), form.operands[role]
+    array, shape = as_array(name, value), operand.layout.shape
+    if array.shape[-2:] != shape:
+        mend = "Transpose it" if array.shape[-2:] == shape[::-1] else "Pad or slice it"
+        if form.sparse and role == "a":
+            mend = "Pass the stored elements, which emu.compress takes from a full 2:4 matrix"
+        raise EmuError(
+            f"{name} of {form} has shape {shape} after any batch axes, but the array has shape "
+            f"{array.shape}. {mend}."
+        )
+    return convert(name, array, operand.format)
+
+
+def is_unsigned(array: NDArray[Any]) -> bool:
+    return array.dtype.kind == "u" or array.dtype.name in _UNSIGNED
+
+
+def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
+    """`value` in the format's dtype, or in its unsigned twin if it has one and `value` is unsigned."""
+    array = as_array(name, value)
+    if format.unsigned_dtype and is_unsigned(array):
+        format = format.as_unsigned()
+    if format.name == "index":
+        check_index(array)
+    if array.dtype == format.dtype:
+        return array
+    _check_convertible(name, array.dtype, format)
+    return _without_change(name, array, format)
+
+
+def check_index(index: NDArray[Any]) -> None:
+    if index.size and (index.max() > 3 or (index.dtype.kind != "u" and index.min() < 0)):
+        wrong = (index < 0) | (index > 3)
+        raise EmuError(f"{place('index', wrong)} is {index[wrong][0]}, but it must be from 0 to 3.")
+
+
+def spell(dtype: np.dtype[Any]) -> str:
+    """A dtype as a user would write it."""
+    return f"{'np' if hasattr(np, dtype.name) else 'ml_dtypes'}.{dtype.name}"
+
+
+def _check_convertible(name: str, source: np.dtype[Any], format: Format) -> None:
+    whole = "int" in source.name
+    if source.name in (*_WIDE, format.dtype_name) or (whole and format.is_integer):
+        return
+    if not whole and format.dtype_name == "float32":
+        return
+    target = spell(format.dtype)
+    raw = f", or .view({target}) if it holds raw bits" if source.itemsize == format.itemsize else ""
+    raise EmuError(
+        f"{name} is {source.name}, but the instruction takes {format.dtype_name} there, and narrow "
+        f"types never convert by themselves. Use .astype({target}) to convert its values{raw}."
+    )
+
+
+def _without_change(name: str, array: NDArray[Any], format: Format) -> NDArray[Any]:
+    if array.dtype.kind == "V":
+        array = array.astype(np.float32)  # ml_dtypes has no casts between some of its own types.
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = array.astype(format.dtype)
+        back = result.astype(np.float64)
+        changed = (back != array) & ~((back != back) & (array != array))
+        if array.dtype.kind in "iu" and array.itemsize == 8:  # Comparing went through float64.
+            changed |= back.astype(array.dtype) != array
+    if changed.any():
+        mend = f"Use .astype({spell(format.dtype)}) if that is intended"
+        if format.unsigned_dtype and format.signed:
+            mend += f", or .astype({spell(format.as_unsigned().dtype)}) for unsigned values"
+        raise EmuError(
+            f"{place(name, changed)} is {array[changed][0]}, which {format.dtype_name} cannot "
+            f"hold: it would become {back[changed][0]:g}. {mend}."
+        )
+    return result
+
+
+def place(name: str, wrong: NDArray[np.bool_]) -> str:
+    """Names the first wrong element."""
+    index = np.unravel_index(wrong.argmax(), wrong.shape)
+    return f"{name}[{', '.join(map(str, index))}]" if index else name

@@ -1,0 +1,24 @@
+"""Checks of plain arguments, shared by every room."""
+
+import operator
+from typing import Any
+
+from emu.errors import EmuError, shorten
+
+
+def whole_number(name: str, value: Any, low: int, high: int | None = None) -> int:
+    """`value` as an int, if it is one from `low` to `high` inclusive."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise EmuError(f"{name} must be an integer, not {shorten(repr(value))}.") from None
+    if number < low or (high is not None and number > high):
+        allowed = f"{low} or more" if high is None else f"from {low} to {high}"
+        raise EmuError(f"{name} is {number}; it must be {allowed}.")
+    return number
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise EmuError(f"{name} must be a string, not {type(value).__name__}.")
+    return value

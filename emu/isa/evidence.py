@@ -1,0 +1,36 @@
+"""What stands behind an instruction's layout and arithmetic."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class _Described(StrEnum):
+    description: str
+
+    def __new__(cls, value: str, description: str = "") -> "_Described":
+        member = str.__new__(cls, value)
+        member._value_, member.description = value, description
+        return member
+
+
+class LayoutEvidence(_Described):
+    VENDOR = "vendor", "the vendor's own layout tables"
+    TWO_SOURCES = "two sources", "two or more independent sources agree"
+    ONE_SOURCE = "one source", "one source, with nothing to check it against"
+    DISPUTED = "disputed", "sources conflict, and this is the likelier reading"
+    SIBLING = "sibling", "assumed equal to that of a sibling target"
+
+
+class ArithmeticEvidence(_Described):
+    CAPTURED = "captured", "reproduces results captured on a device, bit for bit"
+    REPORTED = "reported", "measured on a device by others; no captures were at hand to check"
+    ONE_SOURCE = "one source", "exact integer sums; when they clamp rests on one source"
+    UNKNOWN = "unknown", "no measurement is public, so the device's last bits may differ"
+    SIBLING = "sibling", "assumed equal to that of a sibling target"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    layout: LayoutEvidence
+    arithmetic: ArithmeticEvidence
+    note: str = ""

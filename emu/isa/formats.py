@@ -1,0 +1,83 @@
+"""Number formats: what the bits of one element mean."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, Literal
+
+import numpy as np
+
+from emu.isa import specs
+
+
+@dataclass(frozen=True)
+class Format:
+    """A row of `isa_specs/formats.toml`. An element's raw bits are called its code."""
+
+    name: str
+    dtype_name: str
+    bits: int
+    exponent_bits: int = 0
+    fraction_bits: int = 0
+    bias: int = 0
+    special: Literal["ieee", "nan", "none"] = "none"
+    signed: bool = True
+    subnormals: bool = True
+    unsigned_dtype: str | None = None
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        # ml_dtypes takes half a second to import, so only the formats that need it pay for it.
+        home = np if hasattr(np, self.dtype_name) else import_module("ml_dtypes")
+        return np.dtype(getattr(home, self.dtype_name))
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes that an element takes in an array."""
+        return -(-self.bits // 8)
+
+    @property
+    def code_dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"u{self.itemsize}")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.exponent_bits == 0
+
+    @property
+    def sign_mask(self) -> int:
+        return 1 << (self.bits - 1) if self.signed else 0
+
+    @property
+    def magnitude_mask(self) -> int:
+        return (1 << (self.bits - self.signed)) - 1
+
+    @property
+    def least_exponent(self) -> int:
+        return self.subnormals - self.bias
+
+    @property
+    def infinity(self) -> int:
+        """The code of +infinity in an IEEE format."""
+        return ((1 << self.exponent_bits) - 1) << self.fraction_bits
+
+    @property
+    def quiet_bit(self) -> int:
+        return 1 << self.fraction_bits >> 1
+
+    @property
+    def largest_finite(self) -> int:
+        """The code of the largest number. Any greater magnitude is an infinity or a NaN."""
+        if self.special == "ieee":
+            return self.infinity - 1
+        return self.magnitude_mask - (self.special == "nan")
+
+    def as_unsigned(self) -> "Format":
+        assert self.unsigned_dtype
+        return replace(self, dtype_name=self.unsigned_dtype, signed=False)
+
+
+@cache
+def number_format(name: str) -> Format:
+    row = dict(specs.read("formats")[name])
+    return Format(name, row.pop("dtype"), **row)

@@ -1,0 +1,74 @@
+"""Functions, loops and branches in generated code."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from emu.jit import context
+from emu.jit.context import builder
+from emu.jit.cpu import Cpu
+from emu.jit.engine import ENTRY, Generator
+from emu.jit.memory import POINTER, Pointer, Variable
+from emu.jit.vector import I64, Vec, unify
+
+
+def function(body: Callable[..., Vec | int], arguments: int) -> Generator:
+    """A generator for `engine.native`, of a function that takes pointers and returns an int64.
+
+    `body` runs once, at compile time: its Python loops unroll, and its Python branches vanish.
+    """
+
+    def generate(cpu: Cpu) -> llvm.ModuleRef:
+        source = ir.Module()
+        entry = ir.Function(source, ir.FunctionType(I64.llvm(), [POINTER] * arguments), ENTRY)
+        entry.attributes.add("nounwind")
+        emitter = ir.IRBuilder(entry.append_basic_block("allocations"))
+        start = entry.append_basic_block()
+        emitter.branch(start)
+        emitter.position_at_end(start)
+        token = context.current.set(context.Context(emitter, cpu))
+        try:
+            leave(body(*map(Pointer, entry.args)))
+        finally:
+            context.current.reset(token)
+        module = llvm.parse_assembly(str(source))
+        module.verify()
+        cpu.optimise(module)
+        return module
+
+    return generate
+
+
+def leave(result: Vec | int) -> None:
+    """Returns from the generated function."""
+    builder().ret((result if isinstance(result, Vec) else I64(result)).value)
+
+
+@contextmanager
+def when(condition: Vec) -> Iterator[None]:
+    with builder().if_then(condition.value):
+        yield
+
+
+def loop(
+    stop: Vec | int, start: Vec | int = 0, step: int = 1, unless: Callable[[], Vec] | None = None
+) -> Iterator[Vec]:
+    """`for i in loop(n)` emits its body once, inside a native loop.
+
+    `break` cannot end it early. `unless`, which is tested before each round, can.
+    """
+    first, last, _ = unify(start, stop, I64(step))
+    counter = Variable(first)
+    test, body, done = (builder().append_basic_block() for _ in range(3))
+    builder().branch(test)
+    builder().position_at_end(test)
+    index = counter.value
+    more = (index < last) & ~unless() if unless else index < last
+    builder().cbranch(more.value, body, done)
+    builder().position_at_end(body)
+    yield index
+    counter.value = index + step
+    builder().branch(test)
+    builder().position_at_end(done)

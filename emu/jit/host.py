@@ -1,0 +1,97 @@
+"""Operations that each kind of CPU does in its own way."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from emu.jit.context import call_intrinsic, cpu
+from emu.jit.memory import stack
+from emu.jit.vector import F16, F32, I8, I32, I64, U16, U32, Vec, concatenate, minimum, unify, where
+
+
+@contextmanager
+def ieee_mode() -> Iterator[None]:
+    """Rounds to nearest and keeps subnormals, whatever mode another library has left the CPU in."""
+    if cpu().is_x86:
+        saved, default = stack(4), stack(4)
+        default.store(U32(0x1F80))
+        call_intrinsic("llvm.x86.sse.stmxcsr", ir.VoidType(), saved.value)
+        call_intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), default.value)
+        yield
+        call_intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), saved.value)
+    else:
+        mode = call_intrinsic("llvm.aarch64.get.fpcr", I64.llvm())
+        call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), I64(0).value)
+        yield
+        call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), mode)
+
+
+def _converts_halves() -> bool:
+    """Where the CPU cannot, LLVM would call functions that nothing defines."""
+    return not cpu().is_x86 or cpu().has("f16c")
+
+
+def half_to_float(codes: Vec) -> Vec:
+    if _converts_halves():
+        return codes.view(F16).to(F32)
+    wide = codes.view(U16).to(U32)
+    magnitude = (wide & 0x7FFF) << 13
+    finite = (magnitude.view(F32) * 2.0**112).view(U32)
+    bits = where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
+    return (bits | (wide & 0x8000) << 16).view(F32)
+
+
+def float_to_half(values: Vec) -> Vec:
+    """Codes of f16, rounded to nearest even. A NaN gives some NaN."""
+    if _converts_halves():
+        return values.to(F16).view(U16)
+    bits = abs(values).view(U32)
+    normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
+    subnormal = (abs(values) + 0.5).view(U32)  # 0.5 has the spacing of f16's subnormals.
+    code = where(bits < 113 << 23, subnormal, minimum(normal, 0x7C00))
+    return (where(values != values, 0x7E00, code) | values.view(U32) >> 16 & 0x8000).to(U16)
+
+
+def dot_widths() -> tuple[int, ...]:
+    """How many integer products `dot` can sum in each 32-bit lane, best first."""
+    if cpu().is_x86:
+        return (4, 2, 1) if _has_vnni() else (2, 1)
+    return (4, 1) if cpu().has("dotprod") else (1,)
+
+
+def dot_needs_opposite_signs() -> bool:
+    """x86 multiplies unsigned bytes by signed ones, and Arm bytes of one kind."""
+    return cpu().is_x86
+
+
+def dot(total: Vec, a: Vec, b: Vec, width: int, signed: tuple[bool, bool]) -> Vec:
+    """Adds to each lane the dot product of the `width` integers that fill a's lane and b's.
+
+    Halves and whole lanes are signed. Bytes are as `signed` says, which must suit the CPU.
+    """
+    if width == 1:
+        return total + a * b
+    total, a, b = unify(total, a, b)
+    lanes = cpu().vector_bits // 32
+    pieces = [slice(start, start + lanes) for start in range(0, total.lanes, lanes)]
+    return concatenate([_native_dot(total[at], a[at], b[at], width, signed) for at in pieces])
+
+
+def _has_vnni() -> bool:
+    return cpu().has("avx512vnni" if cpu().vector_bits == 512 else "avxvnni")
+
+
+def _native_dot(total: Vec, a: Vec, b: Vec, width: int, signed: tuple[bool, bool]) -> Vec:
+    bits, result = cpu().vector_bits, total.value.type
+    if width == 2:
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        pairs = call_intrinsic(f"llvm.x86.{name}", result, a.view(U16).value, b.view(U16).value)
+        return total + Vec(pairs, I32, total.lanes)
+    if cpu().is_x86:
+        name = f"x86.avx512.vpdpbusd.{bits}"
+        a, b = (b, a) if signed[0] else (a, b)
+    else:
+        name = f"aarch64.neon.{'s' if signed[0] else 'u'}dot.v4i32.v16i8"
+    operands = total.value, a.view(I8).value, b.view(I8).value
+    return total.like(call_intrinsic(f"llvm.{name}", result, *operands))

@@ -1,0 +1,90 @@
+"""Memory in generated code: pointers, stack space, constant tables and variables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from emu.jit.context import builder, call_intrinsic
+from emu.jit.vector import I32, I64, U8, Type, Vec
+
+CACHE_LINE = 64
+POINTER = ir.PointerType()
+
+
+class Pointer:
+    """An address. Adding to it counts bytes, and it need not be aligned."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.value = value
+
+    @classmethod
+    def from_address(cls, address: Vec) -> "Pointer":
+        return cls(builder().inttoptr(address.value, POINTER))
+
+    @property
+    def address(self) -> Vec:
+        return Vec(builder().ptrtoint(self.value, I64.llvm()), I64)
+
+    def __add__(self, offset: Vec | int) -> "Pointer":
+        count = offset.to(I64) if isinstance(offset, Vec) else I64(offset)
+        return Pointer(builder().gep(self.value, [count.value], source_etype=U8.llvm()))
+
+    def load(self, type: Type, lanes: int = 1) -> Vec:
+        return Vec(builder().load(self.value, typ=type.llvm(lanes), align=1), type, lanes)
+
+    def store(self, vector: Vec) -> None:
+        builder().store(vector.value, self.value, align=1)
+
+    def word(self, index: Vec | int) -> Vec:
+        """Element `index` of an array of int64."""
+        return (self + index * 8).load(I64)
+
+    def prefetch(self) -> None:
+        read, keep, data = I32(0).value, I32(3).value, I32(1).value
+        call_intrinsic("llvm.prefetch.p0", ir.VoidType(), self.value, read, keep, data)
+
+    def call(self, arguments: Sequence["Pointer"]) -> Vec:
+        """Calls the function at this address, which takes pointers and returns an int64."""
+        signature = ir.FunctionType(I64.llvm(), [POINTER] * len(arguments))
+        function = builder().inttoptr(self.address.value, signature.as_pointer())
+        return Vec(builder().call(function, [argument.value for argument in arguments]), I64)
+
+
+def stack(size: int) -> Pointer:
+    """Scratch bytes that last as long as the call."""
+    return _allocate(ir.ArrayType(U8.llvm(), size))
+
+
+def constant_table(values: NDArray[Any]) -> Pointer:
+    data, module = bytearray(values.tobytes()), builder().module
+    type = ir.ArrayType(U8.llvm(), len(data))
+    table = ir.GlobalVariable(module, type, module.get_unique_name("table"))
+    table.initializer, table.global_constant = ir.Constant(type, data), True
+    table.linkage, table.align, table.type = "private", CACHE_LINE, POINTER
+    return Pointer(table)
+
+
+class Variable:
+    """A value that loops and branches can change. LLVM keeps it in registers."""
+
+    def __init__(self, initial: Vec) -> None:
+        self._type, self._lanes = initial.type, initial.lanes
+        self._place = _allocate(initial.value.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Vec:
+        return self._place.load(self._type, self._lanes)
+
+    @value.setter
+    def value(self, vector: Vec) -> None:
+        self._place.store(vector)
+
+
+def _allocate(type: ir.Type) -> Pointer:
+    with builder().goto_entry_block():
+        space = builder().alloca(type)
+    space.align, space.type = CACHE_LINE, POINTER
+    return Pointer(space)

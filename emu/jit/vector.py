@@ -1,0 +1,196 @@
+"""Values in generated code. `a * b + c` on them emits instructions, for any number of lanes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NoReturn, TypeAlias
+
+from llvmlite import ir
+
+from emu.jit.context import builder, call_intrinsic
+
+
+@dataclass(frozen=True)
+class Type:
+    """The type of one lane: a signed or unsigned integer, or a float."""
+
+    kind: Literal["i", "u", "f"]
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    def llvm(self, lanes: int = 1) -> ir.Type:
+        floats = {16: ir.HalfType, 32: ir.FloatType, 64: ir.DoubleType}
+        element = floats[self.bits]() if self.kind == "f" else ir.IntType(self.bits)
+        return ir.VectorType(element, lanes) if lanes > 1 else element
+
+    def __call__(self, value: float, lanes: int = 1) -> "Vec":
+        """A constant, the same in every lane."""
+        element = ir.Constant(self.llvm(), float(value) if self.kind == "f" else int(value))
+        return Vec(ir.Constant(self.llvm(lanes), element) if lanes > 1 else element, self, lanes)
+
+
+BOOL = Type("u", 1)
+I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
+F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
+
+Operand: TypeAlias = "Vec | float"
+Operator: TypeAlias = Callable[["Vec", Operand], "Vec"]
+
+
+def _arithmetic(signed: str, unsigned: str = "", real: str = "", swap: bool = False) -> Operator:
+    def operator(self: "Vec", other: Operand) -> "Vec":
+        left, right = unify(other, self) if swap else unify(self, other)
+        name = {"i": signed, "u": unsigned or signed, "f": real}[left.type.kind]
+        return left.like(getattr(builder(), name)(left.value, right.value))
+
+    return operator
+
+
+def _comparison(symbol: str) -> Operator:
+    def operator(self: "Vec", other: Operand) -> "Vec":
+        left, right = unify(self, other)
+        real = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        name = {"i": "icmp_signed", "u": "icmp_unsigned", "f": real}[left.type.kind]
+        return Vec(getattr(builder(), name)(symbol, left.value, right.value), BOOL, left.lanes)
+
+    return operator
+
+
+class Vec:
+    """`lanes` values of one type. One lane makes a scalar, which broadcasts as Python numbers do."""
+
+    def __init__(self, value: ir.Value, type: Type, lanes: int = 1) -> None:
+        self.value, self.type, self.lanes = value, type, lanes
+
+    __add__ = __radd__ = _arithmetic("add", real="fadd")
+    __mul__ = __rmul__ = _arithmetic("mul", real="fmul")
+    __sub__ = _arithmetic("sub", real="fsub")
+    __rsub__ = _arithmetic("sub", real="fsub", swap=True)
+    __floordiv__ = _arithmetic("sdiv", "udiv")
+    __mod__ = _arithmetic("srem", "urem")
+    __and__ = _arithmetic("and_")
+    __or__ = _arithmetic("or_")
+    __xor__ = _arithmetic("xor")
+    __lshift__ = _arithmetic("shl")
+    __rshift__ = _arithmetic("ashr", "lshr")
+    __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> "Vec":
+        return self.like(builder().fneg(self.value)) if self.type.kind == "f" else 0 - self
+
+    def __invert__(self) -> "Vec":
+        return self ^ -1
+
+    def __abs__(self) -> "Vec":
+        return intrinsic("fabs", self) if self.type.kind == "f" else maximum(self, -self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("A Vec has no value until its code runs. Use `where` or `when`.")
+
+    def __getitem__(self, lanes: slice) -> "Vec":
+        return self.shuffle(range(self.lanes)[lanes])
+
+    def like(self, value: ir.Value) -> "Vec":
+        return Vec(value, self.type, self.lanes)
+
+    def view(self, type: Type) -> "Vec":
+        """The same bits as another type, as numpy's `view`."""
+        lanes = self.lanes * self.type.bits // type.bits
+        return Vec(builder().bitcast(self.value, type.llvm(lanes)), type, lanes)
+
+    def to(self, type: Type) -> "Vec":
+        """The same values as another type, as numpy's `astype`."""
+        source, wider = self.type, type.bits > self.type.bits
+        if (source.kind == "f") != (type.kind == "f"):
+            name = {"if": "sitofp", "uf": "uitofp", "fi": "fptosi"}[source.kind + type.kind]
+        elif source.bits == type.bits:
+            return self.view(type)
+        elif source.kind == "f":
+            name = "fpext" if wider else "fptrunc"
+        else:
+            name = {"i": "sext", "u": "zext"}[source.kind] if wider else "trunc"
+        return Vec(getattr(builder(), name)(self.value, type.llvm(self.lanes)), type, self.lanes)
+
+    def shuffle(self, lanes: Iterable[int]) -> "Vec":
+        return _shuffle(self, self, list(lanes))
+
+    def broadcast(self, lanes: int) -> "Vec":
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, f"{self.lanes} lanes meet {lanes}"
+        blank = ir.Constant(self.type.llvm(lanes), ir.Undefined)
+        first = builder().insert_element(blank, self.value, I32(0).value)
+        zeros = ir.Constant(I32.llvm(lanes), None)
+        return Vec(builder().shuffle_vector(first, blank, zeros), self.type, lanes)
+
+    def any(self) -> "Vec":
+        return self.view(Type("u", self.lanes * self.type.bits)) != 0
+
+
+def unify(*operands: Operand) -> list[Vec]:
+    """Gives Python numbers and scalars the type and the lanes of the vectors beside them."""
+    vectors = [operand for operand in operands if isinstance(operand, Vec)]
+    type, lanes = vectors[0].type, max(vector.lanes for vector in vectors)
+    assert all(vector.type == type for vector in vectors), [vector.type for vector in vectors]
+    return [x.broadcast(lanes) if isinstance(x, Vec) else type(x, lanes) for x in operands]
+
+
+def intrinsic(name: str, *operands: Operand) -> Vec:
+    """A lane-wise LLVM intrinsic whose operands and result share one type."""
+    vectors = unify(*operands)
+    type, lanes = vectors[0].type, vectors[0].lanes
+    suffix = f"{f'v{lanes}' if lanes > 1 else ''}{'f' if type.kind == 'f' else 'i'}{type.bits}"
+    values = [vector.value for vector in vectors]
+    return vectors[0].like(call_intrinsic(f"llvm.{name}.{suffix}", type.llvm(lanes), *values))
+
+
+def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
+    yes, no = unify(chosen, otherwise)
+    lanes = max(condition.lanes, yes.lanes)
+    yes, no = yes.broadcast(lanes), no.broadcast(lanes)
+    return yes.like(builder().select(condition.value, yes.value, no.value))
+
+
+def maximum(first: Vec, *others: Operand) -> Vec:
+    for other in others:
+        first = intrinsic({"i": "smax", "u": "umax"}[first.type.kind], first, other)
+    return first
+
+
+def minimum(first: Vec, second: Operand) -> Vec:
+    return intrinsic({"i": "smin", "u": "umin"}[first.type.kind], first, second)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Vec:
+    """a * b + c, rounded once."""
+    return intrinsic("fma", a, b, c)
+
+
+def floor(x: Vec) -> Vec:
+    return intrinsic("floor", x)
+
+
+def saturating_add(a: Vec, b: Vec) -> Vec:
+    return intrinsic("sadd.sat", a, b)
+
+
+def shift_down(x: Vec, count: Vec) -> Vec:
+    """floor(x / 2**count) for signed x and any count from 0 up; `>>` is undefined past the width."""
+    return x >> minimum(count.view(Type("u", x.type.bits)), x.type.bits - 1).view(x.type)
+
+
+def concatenate(parts: Sequence[Vec]) -> Vec:
+    """Joins vectors of equal length, of which there are a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])
+    return _shuffle(low, high, list(range(2 * low.lanes)))
+
+
+def _shuffle(low: Vec, high: Vec, lanes: list[int]) -> Vec:
+    mask = ir.Constant(I32.llvm(len(lanes)), lanes)
+    return Vec(builder().shuffle_vector(low.value, high.value, mask), low.type, len(lanes))

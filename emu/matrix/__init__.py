@@ -1,0 +1,1 @@
+"""Matrix arithmetic: the scalar definition, and the SIMD kernels that must equal it."""

@@ -1,0 +1,92 @@
+"""Runs a tile's kernel over arrays with broadcast batch axes, in a native loop."""
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.form import ROLES
+from emu.jit.engine import native
+from emu.jit.flow import function, loop
+from emu.jit.host import ieee_mode
+from emu.jit.memory import Pointer, Variable
+from emu.jit.vector import I64, minimum, where
+from emu.matrix.kernel import Kernel
+
+# A job is int64 words: this header, then for each axis, innermost first, its length and a stride
+# in bytes for each role.
+_FUNCTION, _PLAN, _START, _STOP, _NONE, _AXES, _HEADER = range(7)
+_AXIS_WORDS = 1 + len(ROLES)
+
+# An ndarray's data pointer follows Python's object header. `array.ctypes.data` costs five calls.
+_DATA_POINTER = object.__basicsize__
+
+
+class Batch:
+    """A kernel bound to the batch shape and strides of some arrays, for any arrays like them.
+
+    Each array's matrices must be contiguous, and D's batch axes are those of the whole call.
+    """
+
+    def __init__(self, kernel: Kernel, arrays: Mapping[str, NDArray[Any]]) -> None:
+        shape = arrays["d"].shape[:-2]
+        strides = {
+            role: np.broadcast_to(array, shape + array.shape[-2:]).strides
+            for role, array in arrays.items()
+        }
+        axes = [
+            [length, *(strides[role][axis] if role in strides else 0 for role in ROLES)]
+            for axis, length in reversed(list(enumerate(shape)))
+            if length > 1
+        ] or [[1] + [0] * len(ROLES)]
+        count, size = math.prod(shape), kernel.calls_per_slice
+        tail = [id(None), len(axes), *(word for axis in axes for word in axis)]
+        slices = [(start, min(start + size, count)) for start in range(0, count, size)]
+        self._jobs = [
+            np.array([kernel.function, kernel.plan, *bounds, *tail], np.int64) for bounds in slices
+        ]
+        self._run = _native_loop()
+
+    def run(self, arrays: tuple[NDArray[Any] | None, ...]) -> None:
+        """`arrays` are in the order of `ROLES`, with None for an absent operand."""
+        for job in self._jobs:
+            self._run(job, arrays)
+
+
+@cache
+def _native_loop() -> Callable[..., int]:
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object)
+    return signature(native("batch", function(_run_job, 2)))
+
+
+def _data(array: Pointer) -> Pointer:
+    return Pointer.from_address((array + _DATA_POINTER).load(I64))
+
+
+def _run_job(job_array: Pointer, arrays: Pointer) -> int:
+    job = _data(job_array)
+    kernel, plan = (Pointer.from_address(job.word(at)) for at in (_FUNCTION, _PLAN))
+    start, stop, innermost = job.word(_START), job.word(_STOP), job + 8 * _HEADER
+    length, strides = innermost.word(0), [innermost.word(1 + n) for n in range(len(ROLES))]
+    items = arrays + tuple.__basicsize__
+    # None has no data pointer to read, so A stands in for an absent operand.
+    none = job.word(_NONE)
+    objects = [where(items.word(n) == none, items.word(0), items.word(n)) for n in range(len(ROLES))]
+    bases = [_data(Pointer.from_address(array)) for array in objects]
+    with ieee_mode():
+        for row in loop((stop - 1) // length + 1, start=start // length):
+            offsets, rest = [Variable(I64(0)) for _ in ROLES], Variable(row)
+            for number in loop(job.word(_AXES), start=1):
+                axis = innermost + number * (8 * _AXIS_WORDS)
+                position, rest.value = rest.value % axis.word(0), rest.value // axis.word(0)
+                for n, offset in enumerate(offsets):
+                    offset.value += position * axis.word(1 + n)
+            first = row * length
+            for item in loop(minimum(stop - first, length), start=start - minimum(first, start)):
+                places = zip(bases, offsets, strides, strict=True)
+                kernel.call([*(base + (at.value + item * by) for base, at, by in places), plan])
+    return 0

@@ -1,0 +1,1 @@
+"""The scalar path: one output element at a time. It is the definition of every arithmetic."""

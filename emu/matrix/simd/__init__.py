@@ -1,0 +1,1 @@
+"""The SIMD path: one output column in each vector lane, and each factor decoded once."""

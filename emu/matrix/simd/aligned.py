@@ -1,0 +1,226 @@
+"""RDNA's arithmetic: steps that align their products to a common grid and add them as integers.
+
+Exponents are kept as `top`: the f32 exponent field of an accumulator that would set the same grid.
+Then one maximum serves the products and the accumulator alike.
+
+Most tiles take the ordinary pass, which scales in f32. A tile with a non-finite or extreme value
+takes the general one: the same steps scaled in f64, with the rules for special values laid over.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+from emu.isa.formats import Format
+from emu.jit.flow import leave, loop, when
+from emu.jit.host import float_to_half, half_to_float
+from emu.jit.memory import Variable
+from emu.jit.vector import (
+    BOOL,
+    F32,
+    F64,
+    I16,
+    I32,
+    I64,
+    U16,
+    U32,
+    Type,
+    Vec,
+    floor,
+    fma,
+    maximum,
+    shift_down,
+    where,
+)
+from emu.matrix.simd.lines import Chunk, Panel
+from emu.matrix.simd.numbers import from_float, is_finite, to_float
+from emu.matrix.simd.operands import Addresses, Factors, read_c, read_factor, write_d
+from emu.matrix.tile import DONE, Tile
+
+# Exponents that stand for a zero and a NaN factor. Any product with one is as far out of range.
+_ZERO, _NAN = -1000, 4000
+
+# Within these exponents no step leaves the normal range of f32.
+_ORDINARY_FACTORS = -35, 50
+_ORDINARY_ACCUMULATORS = -94, 120
+
+
+class Factor(NamedTuple):
+    """A factor's panels. Only the general pass has `kind`: 0, ±1, an infinity or a NaN."""
+
+    significand: Vec
+    exponent: Vec
+    sign: Vec
+    kind: Vec
+
+
+Pairs = Sequence[tuple[Factor, Factor]]
+
+
+def multiply(tile: Tile, at: Addresses) -> None:
+    ordinary = _Pass(tile, at, general=False)
+    with when(~ordinary.unusual.value):
+        ordinary.run()
+        leave(DONE)
+    _Pass(tile, at, general=True).run()
+
+
+class _Pass:
+    """Decodes the operands when it is made, and `run` does the rest."""
+
+    def __init__(self, tile: Tile, at: Addresses, general: bool) -> None:
+        self.tile, self.at, self.general = tile, at, general
+        self.model, self.output = tile.model, tile.operands["d"].format
+        self.real = F64 if general else F32
+        self.rdna3, self.half = tile.model.rule == "rdna3", self.output.name == "f16"
+        self.unusual = Variable(BOOL(0))
+        self.factors = Factors(tile, at, self._decode_factor)
+        # The general pass carries codes, which keep a NaN's payload. The ordinary one carries f32.
+        self.totals: Panel = read_c(tile, at, (lambda codes: codes) if general else self._decode_c)
+
+    def run(self) -> None:
+        tile, step = self.tile, self._general_step if self.general else self._finite_step
+        # Rows are independent and steps are not, so rows go innermost to keep the CPU busy.
+        for first in loop(tile.depth, step=tile.step):
+            for row in loop(tile.rows):
+                panels = [self.factors.pair(row, first, k) for k in range(tile.step)]
+                pairs = [(Factor(*a), Factor(*b)) for a, b in panels]
+                self.totals.store(row, step(pairs, self.totals.load(row)))
+        write_d(tile, self.at, self.totals, (lambda codes: codes) if self.general else self._encode)
+
+    # Decoding
+
+    def _decode_factor(self, role: str, chunk: Chunk) -> Factor:
+        format = self.tile.operands[role].format
+        codes = read_factor(self.tile, role, chunk, U16)
+        self._note_unusual(codes, format, _ORDINARY_FACTORS)
+        if self.rdna3 and self.general:
+            codes = _flush(codes, format)
+        magnitude = (codes & format.magnitude_mask).view(I16)
+        field = maximum(magnitude >> format.fraction_bits, 1)
+        significand = magnitude - (field - 1 << format.fraction_bits)
+        significand <<= self.model.product_bits // 2 - format.fraction_bits
+        sign = (codes << 16 - format.bits).view(I16) >> 15
+        if not self.rdna3:
+            significand = (significand ^ sign) - sign
+        to_top = 127 + self.model.accumulator_bits - self.model.product_bits if role == "a" else 0
+        exponent = where(magnitude == 0, _ZERO, field + (to_top - format.bias))
+        value = to_float(codes, format)
+        if self.general:
+            exponent = where(value != value, _NAN, exponent)
+        unit = where(value == 0, 0.0, where(value < 0, F32(-1), 1.0))
+        kind = where(is_finite(codes, format), unit, value)
+        return Factor(significand.to(I32), exponent.to(I32), sign.to(I32), kind)
+
+    def _decode_c(self, codes: Vec) -> Vec:
+        self._note_unusual(codes, self.output, _ORDINARY_ACCUMULATORS)
+        return to_float(codes, self.output)
+
+    def _encode(self, values: Vec) -> Vec:
+        return from_float(values, self.output) if self.half else values.view(U32) >> 32 - self.output.bits
+
+    def _note_unusual(self, codes: Vec, format: Format, exponents: tuple[int, int]) -> None:
+        low, high = (max(e + format.bias, 0) << format.fraction_bits for e in exponents)
+        magnitude = codes & format.magnitude_mask
+        unusual = magnitude > min(high, format.largest_finite)
+        if low:
+            unusual |= magnitude - 1 < low - 1  # Zero wraps round, and passes.
+        self.unusual.value |= unusual.any()
+
+    # Steps
+
+    def _general_step(self, pairs: Pairs, codes: Vec) -> Vec:
+        output = self.output
+        c = to_float(_flush(codes, output) if self.rdna3 else codes, output)
+        products = F32(0, c.lanes)
+        for a, b in pairs:
+            products = fma(a.kind, b.kind, products)
+        outcome = products + c
+        finite = abs(outcome) < math.inf
+        value = self._finite_step(pairs, where(abs(c) < math.inf, c, 0.0))
+        result = self._encode(where(finite, value, outcome))
+        result = where(outcome != outcome, self.model.nan_invalid[output.name], result)
+        result = where((c != c) & (products == products), codes | output.quiet_bit, result)
+        has_nan = maximum(*(a.exponent + b.exponent for a, b in pairs)) > _NAN // 2
+        return where(has_nan, self.model.nan_factor[output.name], result)
+
+    def _finite_step(self, pairs: Pairs, c: Vec) -> Vec:
+        field = (abs(c).view(U32) >> 23).view(I32)
+        total, top = (self._rdna3_sum if self.rdna3 else self._rdna4_sum)(pairs, c, field)
+        result = self._round(total, top)
+        if self.half and not self.general:
+            result = where(field == 255, c, result)  # An earlier step overflowed.
+        return result
+
+    def _rdna3_sum(self, pairs: Pairs, c: Vec, field: Vec) -> tuple[Vec, Vec]:
+        exponents = [a.exponent + b.exponent for a, b in pairs]
+        products_top, c_top = maximum(*exponents), self._c_top(field)
+        if self.general and not self.half:
+            c_top = where(c == 0, _ZERO // 4, c_top)
+        top = maximum(products_top, c_top)
+        # Each product is complemented if its own sign is set. Complementing it against c's sign and
+        # then giving the sum c's sign differs from that by one unit a product when c is negative.
+        total = self._in_units(c, top).to(I32) + (c.view(U32) >> 31).view(I32) * len(pairs)
+        for (a, b), exponent in zip(pairs, exponents, strict=True):
+            total += shift_down(a.significand * b.significand, top - exponent) ^ a.sign ^ b.sign
+        return where((products_top < _ZERO // 2) & (c == 0), 0, total), top
+
+    def _rdna4_sum(self, pairs: Pairs, c: Vec, field: Vec) -> tuple[Vec, Vec]:
+        size = self.model.group
+        groups = [_group_sum(pairs[first : first + size]) for first in range(0, len(pairs), size)]
+        top = maximum(*(group_top for _, group_top in groups), self._c_top(field))
+        dropped = top - field > self.model.accumulator_bits
+        if self.half or self.general:
+            dropped &= top > self.output.least_exponent + 127 + self.model.accumulator_bits
+        total = where(dropped, 0, floor(self._in_units(c, top)).to(I32))
+        return reduce(add, (shift_down(part, top - own) for part, own in groups), total), top
+
+    def _c_top(self, field: Vec) -> Vec:
+        least = self.output.least_exponent
+        return maximum(field, 127 + (least if self.general else max(least, _ORDINARY_ACCUMULATORS[0])))
+
+    def _in_units(self, c: Vec, top: Vec) -> Vec:
+        return c.to(self.real) * _power_of_two(127 + self.model.accumulator_bits - top, self.real)
+
+    def _round(self, total: Vec, top: Vec) -> Vec:
+        """A count of grid units as a value of the output format, in f32. No zero is negative."""
+        unit = _power_of_two(top - (127 + self.model.accumulator_bits), self.real)
+        if self.half:
+            exact = (_round_to_odd(total).to(self.real) * unit).to(F32)
+            return half_to_float(float_to_half(exact)) + 0.0
+        if not self.general:
+            value = total.to(F32) * unit
+        elif self.rdna3:
+            wide = total.to(F32).to(F64) * unit
+            value = where(abs(wide) < 2.0**-126, 0.0, wide).to(F32)
+        else:
+            value = (total.to(F64) * unit).to(F32) + 0.0
+        return (value.view(U32) & -1 << 32 - self.output.bits).view(F32)
+
+
+def _group_sum(pairs: Pairs) -> tuple[Vec, Vec]:
+    exponents = [a.exponent + b.exponent for a, b in pairs]
+    top = maximum(*exponents)
+    terms = zip(pairs, exponents, strict=True)
+    aligned = (shift_down(a.significand * b.significand, top - own) for (a, b), own in terms)
+    return reduce(add, aligned), top
+
+
+def _flush(codes: Vec, format: Format) -> Vec:
+    """RDNA3 keeps only the sign of an f32 or bf16 subnormal."""
+    if format.name == "f16":
+        return codes
+    return where(codes & format.infinity == 0, codes & format.sign_mask, codes)
+
+
+def _power_of_two(exponent: Vec, real: Type) -> Vec:
+    if real == F32:
+        return (exponent + 127 << 23).view(F32)
+    return ((exponent + 1023).to(I64) << 52).view(F64)
+
+
+def _round_to_odd(total: Vec) -> Vec:
+    """Cuts a total to fit f32, with a sticky bit, so that rounding it to f16 rounds only once."""
+    return where(abs(total) < 1 << 24, total, (total | (total & 127) + 127) & ~127)

@@ -1,0 +1,26 @@
+"""Puts a tile's SIMD kernel together."""
+
+from emu.isa.form import ROLES
+from emu.jit.engine import Generator
+from emu.jit.flow import function
+from emu.jit.memory import Pointer
+from emu.matrix.simd import aligned, fused, integer
+from emu.matrix.simd.operands import leave_if_copies_differ
+from emu.matrix.tile import DONE, Tile
+
+_RULES = {
+    "fma": fused.multiply,
+    "integer": integer.multiply,
+    "rdna3": aligned.multiply,
+    "rdna4": aligned.multiply,
+}
+
+
+def generator(tile: Tile) -> Generator:
+    def body(*pointers: Pointer) -> int:
+        at = dict(zip(ROLES, pointers, strict=False))
+        leave_if_copies_differ(tile, at)
+        _RULES[tile.model.rule](tile, at)
+        return DONE
+
+    return function(body, len(ROLES) + 1)

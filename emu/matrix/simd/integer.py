@@ -1,0 +1,68 @@
+"""Integer forms, on the CPU's dot-product instructions."""
+
+from dataclasses import replace
+
+from emu.jit.flow import loop
+from emu.jit.host import dot, dot_needs_opposite_signs, dot_widths
+from emu.jit.memory import Variable
+from emu.jit.vector import I32, U32, Vec, saturating_add
+from emu.matrix.simd.lines import Chunk
+from emu.matrix.simd.operands import Addresses, Factors, read_c, rows_in_registers, write_d
+from emu.matrix.tile import Tile
+
+_TOP_BITS = 0x80808080
+
+
+def multiply(tile: Tile, at: Addresses) -> None:
+    step = tile.step if tile.clamp else tile.depth
+    width = 1 if tile.sparse else next(width for width in dot_widths() if step % width == 0)
+    a_signed, b_signed = (tile.operands[role].format.signed for role in "ab")
+    # Flipping a byte's top bit swaps its signedness, and adds the value that 0x80 then has.
+    flip = width == 4 and (a_signed != b_signed) != dot_needs_opposite_signs()
+    signed = a_signed != flip, b_signed
+
+    def decode(role: str, chunk: Chunk) -> list[Vec]:
+        words = _read_words(tile, role, chunk, width)
+        return [words ^ _TOP_BITS if flip and role == "a" else words]
+
+    factors = Factors(_first_of_each_word(tile, width), at, decode)
+    totals = read_c(tile, at, lambda codes: codes.view(I32))
+    count, words, zero = rows_in_registers(tile), step // width, I32(0, tile.columns)
+    unrolled = min(words, 2)
+    for first_row in loop(tile.rows, step=count):
+        rows = [first_row + row for row in range(count)]
+        for first in loop(tile.depth // width, step=words):
+            sums, excess = [Variable(zero) for _ in rows], Variable(zero)
+            for k in loop(first + words, start=first, step=unrolled):
+                for offset in range(unrolled):
+                    for row, total in zip(rows, sums, strict=True):
+                        [a], [b] = factors.pair(row, k, offset)
+                        total.value = dot(total.value, a, b, width, signed)
+                    if flip:
+                        excess.value = dot(excess.value, I32(_TOP_BITS), b, width, signed)
+            for row, total in zip(rows, sums, strict=True):
+                before, exact = totals.load(row), total.value - excess.value
+                totals.store(row, saturating_add(before, exact) if tile.clamp else before + exact)
+    write_d(tile, at, totals, lambda values: values.view(U32))
+
+
+def _first_of_each_word(tile: Tile, width: int) -> Tile:
+    a, b = tile.operands["a"], tile.operands["b"]
+    a, b = replace(a, offsets=a.offsets[:, :, ::width]), replace(b, offsets=b.offsets[:, ::width])
+    return replace(tile, operands={**tile.operands, "a": a, "b": b})
+
+
+def _read_words(tile: Tile, role: str, chunk: Chunk, width: int) -> Vec:
+    """Words of `width` consecutive k, each widened to its share of the word."""
+    storage, share = tile.operands[role], 32 // width
+    along_k = storage.offsets[0, 0, :width] if role == "a" else storage.offsets[0, :width, 0]
+    distances, spare = (along_k - along_k[0]).tolist(), 32 - storage.format.bits
+    if storage.format.bits == share and distances == list(range(0, 32, share)):
+        return chunk.read(I32, bits=32)
+    words = I32(0)
+    for position, distance in enumerate(distances):
+        element = chunk.read(I32, further=distance)
+        if storage.format.signed:
+            element = element << spare >> spare & (1 << share) - 1
+        words |= element << position * share
+    return words

@@ -1,0 +1,91 @@
+"""What every arithmetic does with its operands: pair the factors, read C and write D."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from emu.jit.context import cpu
+from emu.jit.flow import leave, when
+from emu.jit.memory import Pointer, Variable
+from emu.jit.vector import BOOL, I32, I64, U32, Type, Vec
+from emu.matrix.simd.lines import Chunk, Index, Panel, chunks, unpack
+from emu.matrix.tile import COPIES_DIFFER, Tile
+
+Addresses = Mapping[str, Pointer]
+
+
+class Factors:
+    """A and B, each decoded into panels, and the index that pairs them if A is sparse."""
+
+    def __init__(
+        self, tile: Tile, at: Addresses, decode: Callable[[str, Chunk], Sequence[Vec]]
+    ) -> None:
+        def unpack_factor(role: str) -> list[Panel]:
+            storage = tile.operands[role]
+            return unpack(storage, at[role], lambda chunk: decode(role, chunk), role == "a")
+
+        def row_offsets(chunk: Chunk) -> list[Vec]:
+            return [chunk.read(U32) * tile.columns]
+
+        self._a, self._b = unpack_factor("a"), unpack_factor("b")
+        self._index = None
+        if tile.sparse:
+            [self._index] = unpack(tile.operands["index"], at["index"], row_offsets, any_order=True)
+
+    def pair(self, row: Index, first: Index, offset: int) -> tuple[list[Vec], list[Vec]]:
+        """The scalars of A's stored element `first + offset`, and the row of B that it meets.
+
+        If A is sparse, `first` is even.
+        """
+        a = [panel.at(row, first + offset) for panel in self._a]
+        if self._index is None:
+            return a, [panel.load(first + offset) for panel in self._b]
+        group, skip = 2 * first + offset // 2 * 4, self._index.at(row, first + offset).to(I64)
+        return a, [panel.load(group, skip=skip) for panel in self._b]
+
+
+def read_factor(tile: Tile, role: str, chunk: Chunk, type: Type) -> Vec:
+    """Float codes of A or B. A carries the signs of the negated products."""
+    codes, storage = chunk.read(type), tile.operands[role]
+    if role == "b" or not any(tile.negate_products):
+        return codes
+    negated = np.resize(tile.negate_products, storage.offsets.shape[1:])
+    return codes ^ chunk.lookup(negated * storage.format.sign_mask, type)
+
+
+def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec]) -> Panel:
+    format = tile.operands["c"].format
+
+    def modified(chunk: Chunk) -> list[Vec]:
+        codes = chunk.read(U32)
+        if tile.absolute_c:
+            codes &= format.magnitude_mask
+        return [decode(codes ^ format.sign_mask if tile.negate_c else codes)]
+
+    return unpack(tile.operands["c"], at["c"], modified)[0]
+
+
+def write_d(tile: Tile, at: Addresses, totals: Panel, encode: Callable[[Vec], Vec]) -> None:
+    for chunk in chunks(tile.operands["d"], at["d"]):
+        chunk.write(encode(totals.load(chunk.first, len(chunk.offsets))))
+
+
+def leave_if_copies_differ(tile: Tile, at: Addresses) -> None:
+    for role in "ab":
+        storage = tile.operands[role]
+        if len(storage.offsets) == 1:
+            continue
+        per_word = 32 // storage.format.bits
+        lines = storage.offsets.swapaxes(1, 2) if role == "a" else storage.offsets
+        differ = Variable(BOOL(0))
+        for chunk in chunks(replace(storage, offsets=lines[:, ::per_word]), at[role]):
+            for distance in (lines[1:, 0, 0] - lines[0, 0, 0]).tolist():
+                differ.value |= (chunk.read(I32, 32) != chunk.read(I32, 32, distance)).any()
+        with when(differ.value):
+            leave(COPIES_DIFFER)
+
+
+def rows_in_registers(tile: Tile) -> int:
+    """How many rows of sums fill half of the vector registers, leaving the rest for factors."""
+    return max(1, cpu().vector_registers * cpu().vector_bits // 2 // (32 * tile.columns))

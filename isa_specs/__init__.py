@@ -1,0 +1,1 @@
+"""Facts about instructions, as TOML. Private to emu: `emu.isa` reads them."""
