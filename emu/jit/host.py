@@ -7,7 +7,9 @@ from llvmlite import ir
 
 from emu.jit.context import call_intrinsic, cpu
 from emu.jit.memory import stack
-from emu.jit.vector import F16, F32, I8, I32, I64, U16, U32, Vec, concatenate, minimum, unify, where
+from emu.jit.vector import F16, F32, I8, I32, I64, U16, U32, Vec, concatenate, floor, minimum, unify, where
+
+_DOWNWARDS, _UPWARDS = 9, 10  # AVX-512's codes for rounding.
 
 
 @contextmanager
@@ -51,6 +53,32 @@ def float_to_half(values: Vec) -> Vec:
     subnormal = (abs(values) + 0.5).view(U32)  # 0.5 has the spacing of f16's subnormals.
     code = where(bits < 113 << 23, subnormal, minimum(normal, 0x7C00))
     return (where(values != values, 0x7E00, code) | values.view(U32) >> 16 & 0x8000).to(U16)
+
+
+def _rounds_as_told(values: Vec) -> bool:
+    """AVX-512 can give each conversion its own direction."""
+    return cpu().vector_bits == 512 == values.lanes * values.type.bits
+
+
+def floor_to_int(values: Vec) -> Vec:
+    if not _rounds_as_told(values):
+        return floor(values).to(I32)
+    blank, every_lane = I32(0, values.lanes), U16(0xFFFF)
+    operands = (x.value for x in (values, blank, every_lane, I32(_DOWNWARDS)))
+    return blank.like(call_intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", blank.value.type, *operands))
+
+
+def to_float_rounding_to_odd(integers: Vec) -> Vec:
+    """Integers below 2^30 as f32 with a sticky last bit, so that rounding to f16 rounds only once."""
+    if not _rounds_as_told(integers):
+        inexact = (abs(integers) >= 1 << 24) & (integers & 127 != 0)
+        return where(inexact, integers & ~127 | 64, integers).to(F32)
+    name, blank = "llvm.x86.avx512.sitofp.round.v16f32.v16i32", F32(0, integers.lanes)
+    below, above = (
+        blank.like(call_intrinsic(name, blank.value.type, integers.value, I32(direction).value))
+        for direction in (_DOWNWARDS, _UPWARDS)
+    )
+    return where(below.view(U32) & 1 != 0, below, above)
 
 
 def dot_widths() -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """RDNA's arithmetic: steps that align their products to a common grid and add them as integers.
 
-Exponents are kept as `top`: the f32 exponent field of an accumulator that would set the same grid.
-Then one maximum serves the products and the accumulator alike.
+A grid of 2^g is kept as g + 127, so that it compares with an f32's exponent field, and a shift
+makes it the f32 that is one unit.
 
 Most tiles take the ordinary pass, which scales in f32. A tile with a non-finite or extreme value
 takes the general one: the same steps scaled in f64, with the rules for special values laid over.
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from emu.isa.formats import Format
 from emu.jit.flow import leave, loop, when
-from emu.jit.host import float_to_half, half_to_float
+from emu.jit.host import float_to_half, floor_to_int, half_to_float, to_float_rounding_to_odd
 from emu.jit.memory import Variable
 from emu.jit.vector import (
     BOOL,
@@ -26,9 +26,7 @@ from emu.jit.vector import (
     I64,
     U16,
     U32,
-    Type,
     Vec,
-    floor,
     fma,
     maximum,
     shift_down,
@@ -73,7 +71,6 @@ class _Pass:
     def __init__(self, tile: Tile, at: Addresses, general: bool) -> None:
         self.tile, self.at, self.general = tile, at, general
         self.model, self.output = tile.model, tile.operands["d"].format
-        self.real = F64 if general else F32
         self.rdna3, self.half = tile.model.rule == "rdna3", self.output.name == "f16"
         self.unusual = Variable(BOOL(0))
         self.factors = Factors(tile, at, self._decode_factor)
@@ -81,14 +78,31 @@ class _Pass:
         self.totals: Panel = read_c(tile, at, (lambda codes: codes) if general else self._decode_c)
 
     def run(self) -> None:
-        tile, step = self.tile, self._general_step if self.general else self._finite_step
+        tile, totals = self.tile, self.totals
         # Rows are independent and steps are not, so rows go innermost to keep the CPU busy.
         for first in loop(tile.depth, step=tile.step):
+            if self.half and not self.general:
+                self._step_in_two_loops(first)
+                continue
+            step = self._general_step if self.general else self._finite_step
             for row in loop(tile.rows):
-                panels = [self.factors.pair(row, first, k) for k in range(tile.step)]
-                pairs = [(Factor(*a), Factor(*b)) for a, b in panels]
-                self.totals.store(row, step(pairs, self.totals.load(row)))
-        write_d(tile, self.at, self.totals, (lambda codes: codes) if self.general else self._encode)
+                totals.store(row, step(self._pairs(row, first), totals.load(row)))
+        write_d(tile, self.at, totals, (lambda codes: codes) if self.general else self._encode)
+
+    def _step_in_two_loops(self, first: Vec) -> None:
+        """With rounding to f16, one row's chain is too long for the CPU to overlap with the next."""
+        tile = self.tile
+        sums, grids = (Panel.empty(I32, tile.rows, tile.columns) for _ in range(2))
+        for row in loop(tile.rows):
+            total, grid = self._sum(self._pairs(row, first), self.totals.load(row))
+            sums.store(row, total)
+            grids.store(row, grid)
+        for row in loop(tile.rows):
+            self.totals.store(row, self._round(sums.load(row), grids.load(row)))
+
+    def _pairs(self, row: Vec, first: Vec) -> Pairs:
+        panels = [self.factors.pair(row, first, k) for k in range(self.tile.step)]
+        return [(Factor(*a), Factor(*b)) for a, b in panels]
 
     # Decoding
 
@@ -105,8 +119,8 @@ class _Pass:
         sign = (codes << 16 - format.bits).view(I16) >> 15
         if not self.rdna3:
             significand = (significand ^ sign) - sign
-        to_top = 127 + self.model.accumulator_bits - self.model.product_bits if role == "a" else 0
-        exponent = where(magnitude == 0, _ZERO, field + (to_top - format.bias))
+        to_grid = 127 - self.model.product_bits if role == "a" else 0
+        exponent = where(magnitude == 0, _ZERO, field + (to_grid - format.bias))
         value = to_float(codes, format)
         if self.general:
             exponent = where(value != value, _NAN, exponent)
@@ -116,9 +130,12 @@ class _Pass:
 
     def _decode_c(self, codes: Vec) -> Vec:
         self._note_unusual(codes, self.output, _ORDINARY_ACCUMULATORS)
-        return to_float(codes, self.output)
+        value = to_float(codes, self.output)
+        return value if self.rdna3 else value + 0.0  # `_in_units` would round -0 down.
 
     def _encode(self, values: Vec) -> Vec:
+        if not self.general:
+            values += 0.0  # Terms that are all zero have no grid, and may leave -0.
         return from_float(values, self.output) if self.half else values.view(U32) >> 32 - self.output.bits
 
     def _note_unusual(self, codes: Vec, format: Format, exponents: tuple[int, int]) -> None:
@@ -147,65 +164,70 @@ class _Pass:
         return where(has_nan, self.model.nan_factor[output.name], result)
 
     def _finite_step(self, pairs: Pairs, c: Vec) -> Vec:
+        return self._round(*self._sum(pairs, c))
+
+    def _sum(self, pairs: Pairs, c: Vec) -> tuple[Vec, Vec]:
+        """The step's sum as a count of units, and the grid that is the unit."""
         field = (abs(c).view(U32) >> 23).view(I32)
-        total, top = (self._rdna3_sum if self.rdna3 else self._rdna4_sum)(pairs, c, field)
-        result = self._round(total, top)
-        if self.half and not self.general:
-            result = where(field == 255, c, result)  # An earlier step overflowed.
-        return result
+        return (self._rdna3_sum if self.rdna3 else self._rdna4_sum)(pairs, c, field)
 
     def _rdna3_sum(self, pairs: Pairs, c: Vec, field: Vec) -> tuple[Vec, Vec]:
-        exponents = [a.exponent + b.exponent for a, b in pairs]
-        products_top, c_top = maximum(*exponents), self._c_top(field)
+        grids = [a.exponent + b.exponent for a, b in pairs]
+        products_grid, c_grid = maximum(*grids), self._c_grid(field)
         if self.general and not self.half:
-            c_top = where(c == 0, _ZERO // 4, c_top)
-        top = maximum(products_top, c_top)
+            c_grid = where(c == 0, _ZERO // 4, c_grid)
+        grid = maximum(products_grid, c_grid)
         # Each product is complemented if its own sign is set. Complementing it against c's sign and
         # then giving the sum c's sign differs from that by one unit a product when c is negative.
-        total = self._in_units(c, top).to(I32) + (c.view(U32) >> 31).view(I32) * len(pairs)
-        for (a, b), exponent in zip(pairs, exponents, strict=True):
-            total += shift_down(a.significand * b.significand, top - exponent) ^ a.sign ^ b.sign
-        return where((products_top < _ZERO // 2) & (c == 0), 0, total), top
+        total = where(field < grid, 0, self._in_units(c, grid).to(I32))
+        total += (c.view(U32) >> 31).view(I32) * len(pairs)
+        for (a, b), own in zip(pairs, grids, strict=True):
+            total += shift_down(a.significand * b.significand, grid - own) ^ a.sign ^ b.sign
+        return where((products_grid < _ZERO // 2) & (c == 0), 0, total), grid
 
     def _rdna4_sum(self, pairs: Pairs, c: Vec, field: Vec) -> tuple[Vec, Vec]:
         size = self.model.group
         groups = [_group_sum(pairs[first : first + size]) for first in range(0, len(pairs), size)]
-        top = maximum(*(group_top for _, group_top in groups), self._c_top(field))
-        dropped = top - field > self.model.accumulator_bits
+        grid = maximum(*(own for _, own in groups), self._c_grid(field))
+        dropped = field < grid
         if self.half or self.general:
-            dropped &= top > self.output.least_exponent + 127 + self.model.accumulator_bits
-        total = where(dropped, 0, floor(self._in_units(c, top)).to(I32))
-        return reduce(add, (shift_down(part, top - own) for part, own in groups), total), top
+            dropped &= grid > self.output.least_exponent + 127
+        total = where(dropped, 0, floor_to_int(self._in_units(c, grid)))
+        return reduce(add, (shift_down(part, grid - own) for part, own in groups), total), grid
 
-    def _c_top(self, field: Vec) -> Vec:
-        least = self.output.least_exponent
-        return maximum(field, 127 + (least if self.general else max(least, _ORDINARY_ACCUMULATORS[0])))
+    def _c_grid(self, field: Vec) -> Vec:
+        if self.half or self.general:
+            field = maximum(field, self.output.least_exponent + 127)
+        return field - self.model.accumulator_bits
 
-    def _in_units(self, c: Vec, top: Vec) -> Vec:
-        return c.to(self.real) * _power_of_two(127 + self.model.accumulator_bits - top, self.real)
+    def _in_units(self, c: Vec, grid: Vec) -> Vec:
+        if self.general:
+            return c.to(F64) * _wide_power_of_two(254 - grid)
+        # Scaling the exponent field takes an infinity for 2^128, so an overflow to f16 lasts.
+        return (c.view(I32) + (127 << 23) - (grid << 23)).view(F32)
 
-    def _round(self, total: Vec, top: Vec) -> Vec:
-        """A count of grid units as a value of the output format, in f32. No zero is negative."""
-        unit = _power_of_two(top - (127 + self.model.accumulator_bits), self.real)
+    def _round(self, total: Vec, grid: Vec) -> Vec:
+        """A count of grid units as a value of the output format, in f32."""
         if self.half:
-            exact = (_round_to_odd(total).to(self.real) * unit).to(F32)
+            # The grid stays far inside the range of f32, so the product is exact.
+            exact = to_float_rounding_to_odd(total) * (grid << 23).view(F32)
             return half_to_float(float_to_half(exact)) + 0.0
         if not self.general:
-            value = total.to(F32) * unit
+            value = total.to(F32) * (grid << 23).view(F32)
+            value = value + 0.0 if self.rdna3 else value
         elif self.rdna3:
-            wide = total.to(F32).to(F64) * unit
+            wide = total.to(F32).to(F64) * _wide_power_of_two(grid)
             value = where(abs(wide) < 2.0**-126, 0.0, wide).to(F32)
         else:
-            value = (total.to(F64) * unit).to(F32) + 0.0
+            value = (total.to(F64) * _wide_power_of_two(grid)).to(F32) + 0.0
         return (value.view(U32) & -1 << 32 - self.output.bits).view(F32)
 
 
 def _group_sum(pairs: Pairs) -> tuple[Vec, Vec]:
-    exponents = [a.exponent + b.exponent for a, b in pairs]
-    top = maximum(*exponents)
-    terms = zip(pairs, exponents, strict=True)
-    aligned = (shift_down(a.significand * b.significand, top - own) for (a, b), own in terms)
-    return reduce(add, aligned), top
+    grids = [a.exponent + b.exponent for a, b in pairs]
+    grid, terms = maximum(*grids), zip(pairs, grids, strict=True)
+    aligned = (shift_down(a.significand * b.significand, grid - own) for (a, b), own in terms)
+    return reduce(add, aligned), grid
 
 
 def _flush(codes: Vec, format: Format) -> Vec:
@@ -215,12 +237,7 @@ def _flush(codes: Vec, format: Format) -> Vec:
     return where(codes & format.infinity == 0, codes & format.sign_mask, codes)
 
 
-def _power_of_two(exponent: Vec, real: Type) -> Vec:
-    if real == F32:
-        return (exponent + 127 << 23).view(F32)
-    return ((exponent + 1023).to(I64) << 52).view(F64)
+def _wide_power_of_two(grid: Vec) -> Vec:
+    return ((grid + (1023 - 127)).to(I64) << 52).view(F64)
 
 
-def _round_to_odd(total: Vec) -> Vec:
-    """Cuts a total to fit f32, with a sticky bit, so that rounding it to f16 rounds only once."""
-    return where(abs(total) < 1 << 24, total, (total | (total & 127) + 127) & ~127)

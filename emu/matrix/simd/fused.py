@@ -8,6 +8,7 @@ from emu.matrix.simd.numbers import code_type, from_float, to_float
 from emu.matrix.simd.operands import (
     Addresses,
     Factors,
+    lines_of,
     read_c,
     read_factor,
     rows_in_registers,
@@ -26,10 +27,10 @@ def multiply(tile: Tile, at: Addresses) -> None:
         quiet_nan = formats["d"].infinity | formats["d"].quiet_bit
         return where(values != values, quiet_nan, from_float(values, formats["d"]))
 
-    factors = Factors(tile, at, decode)
-    totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]))
-    scales = [_scales(tile, at, role) for role in ("scale_a", "scale_b") if role in formats]
     count = rows_in_registers(tile)
+    factors = Factors(tile, at, decode, lazy=count == tile.rows)
+    totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]), count == tile.rows)
+    scales = [_scales(tile, at, role) for role in ("scale_a", "scale_b") if role in formats]
     for first_row in loop(tile.rows, step=count):
         rows = [first_row + row for row in range(count)]
         if scales:
@@ -38,7 +39,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
             sums = chain(factors, rows, [totals.load(row) for row in rows], 0, tile.depth)
             for row, total in zip(rows, sums, strict=True):
                 totals.store(row, total)
-    write_d(tile, at, totals, encode)
+    write_d(tile, at, totals, encode, count == tile.rows)
 
 
 def chain(
@@ -46,8 +47,9 @@ def chain(
 ) -> list[Vec]:
     """Adds `count` products to each row's start, in ascending order."""
     sums = [Variable(start) for start in starts]
-    for k in loop(first + count, start=first, step=2):
-        for offset in (0, 1):
+    for k in loop(first + count, start=first, step=factors.stride):
+        factors.decode_from(k)
+        for offset in range(factors.stride):
             for row, total in zip(rows, sums, strict=True):
                 [a], [b] = factors.pair(row, k, offset)
                 total.value = fma(a, b, total.value)
@@ -60,7 +62,7 @@ def _scales(tile: Tile, at: Addresses, role: str) -> Panel:
     def decode(chunk: Chunk) -> list[Vec]:
         return [to_float(chunk.read(code_type(storage.format)), storage.format).to(F64)]
 
-    return unpack(storage, at[role], decode, any_order=role == "scale_a")[0]
+    return unpack(lines_of(tile, at, role), decode)[0]
 
 
 def _add_scaled_blocks(

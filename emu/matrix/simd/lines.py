@@ -4,7 +4,7 @@ On AMD's targets a row of B, C or D, and a column of A, lies in consecutive lane
 So one load and a shift fetch such a line, and nothing is gathered.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,16 +30,22 @@ class Panel:
     width: int
     transposed: bool = False
 
+    @classmethod
+    def empty(cls, type: Type, lines: int, width: int, transposed: bool = False) -> "Panel":
+        return cls(stack(lines * width * type.size), type, width, transposed)
+
     def at(self, row: Index, col: Index) -> Vec:
         line, position = (col, row) if self.transposed else (row, col)
         return (self._address(line) + position * self.type.size).load(self.type)
 
     def load(self, line: Index, count: int = 1, skip: Index = 0) -> Vec:
         """`count` lines as one vector, from `skip` elements past the start of `line`."""
-        return (self._address(line) + skip * self.type.size).load(self.type, count * self.width)
+        places = (self._address(line + number) + skip * self.type.size for number in range(count))
+        return concatenate([place.load(self.type, self.width) for place in places])
 
     def store(self, line: Index, values: Vec) -> None:
-        self._address(line).store(values)
+        for number, first in enumerate(range(0, values.lanes, self.width)):
+            self._address(line + number).store(values[first : first + self.width])
 
     def _address(self, line: Index) -> Pointer:
         return self.start + line * (self.width * self.type.size)
@@ -52,7 +58,7 @@ class Chunk:
     storage: Storage
     base: Pointer
     offsets: NDArray[np.int64]
-    first: Vec
+    first: Index
     transposed: bool
 
     def read(self, type: Type, bits: int = 0, further: int = 0) -> Vec:
@@ -83,6 +89,10 @@ class Chunk:
     def _read(self, offsets: NDArray[np.int64], bits: int, type: Type) -> Vec:
         strides = np.diff(offsets)
         if (strides != strides[0]).any():
+            ordered = np.sort(offsets)
+            if type.bits < 32 and bits in (8, 16) and (np.diff(ordered) == bits).all():
+                whole = (self.base + int(ordered[0]) // 8).load(Type("u", bits), len(offsets))
+                return whole.shuffle(((offsets - ordered[0]) // bits).tolist()).to(type)
             return concatenate([self._read(half, bits, type) for half in np.split(offsets, 2)])
         cell = Type("u", int(strides[0]) or 32)
         number, shift = divmod(int(offsets[0]), cell.bits)
@@ -93,31 +103,53 @@ class Chunk:
         return (codes & (1 << bits) - 1).to(type).broadcast(len(offsets))
 
 
-def chunks(storage: Storage, base: Pointer, any_order: bool = False) -> Iterator[Chunk]:
-    """A native loop over an operand's rows, or with `any_order` over whichever lines load best."""
-    offsets = storage.offsets[0]
-    transposed = any_order and bool(offsets[1, 0] - offsets[0, 0] <= 32)
-    lines = offsets.T if transposed else offsets
-    count = _period(lines)
-    starts = constant_table((lines[::count, 0] - lines[0, 0]) // 8)
-    for number in loop(len(lines) // count):
-        yield Chunk(storage, base + starts.word(number), lines[:count], number * count, transposed)
+class Lines:
+    """An operand's rows, or with `any_order` whichever lines load best, in chunks of `period`."""
+
+    def __init__(self, storage: Storage, base: Pointer, any_order: bool = False) -> None:
+        offsets = storage.offsets[0]
+        self.transposed = any_order and bool(offsets[1, 0] - offsets[0, 0] <= 32)
+        self._storage, self._base = storage, base
+        self._offsets = offsets.T if self.transposed else offsets
+        self.period = _period(self._offsets)
+        self._starts = (self._offsets[:: self.period, 0] - self._offsets[0, 0]) // 8
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return map(self.chunk, loop(len(self._starts)))
+
+    def unrolled(self) -> Iterator[Chunk]:
+        """Takes longer to compile than a loop, but lets LLVM keep a small panel in registers."""
+        return map(self.chunk, range(len(self._starts)))
+
+    def chunk(self, number: Index) -> Chunk:
+        start = constant_table(self._starts).word(number)
+        offsets, first = self._offsets[: self.period], number * self.period
+        return Chunk(self._storage, self._base + start, offsets, first, self.transposed)
 
 
-def unpack(
-    storage: Storage,
-    base: Pointer,
-    decode: Callable[[Chunk], Sequence[Vec]],
-    any_order: bool = False,
-) -> list[Panel]:
-    """One panel for each of the vectors that `decode` makes of a chunk."""
-    for chunk in chunks(storage, base, any_order):
-        panels = []
-        for values in decode(chunk):
-            space = stack(storage.offsets[0].size * values.type.size)
-            panels.append(Panel(space, values.type, chunk.offsets.shape[1], chunk.transposed))
-            panels[-1].store(chunk.first, values)
-    return panels
+class Unpacker:
+    """Fills one panel for each of the vectors that `decode` makes of a chunk."""
+
+    def __init__(self, lines: Lines, decode: Callable[[Chunk], Sequence[Vec]]) -> None:
+        self.lines, self._decode = lines, decode
+        self.panels: list[Panel] = []
+
+    def fill(self, chunks: Iterable[Chunk]) -> list[Panel]:
+        for chunk in chunks:
+            planes = self._decode(chunk)
+            self.panels = self.panels or [_panel_for(chunk, plane.type) for plane in planes]
+            for panel, plane in zip(self.panels, planes, strict=True):
+                panel.store(chunk.first, plane)
+        return self.panels
+
+
+def unpack(lines: Lines, decode: Callable[[Chunk], Sequence[Vec]]) -> list[Panel]:
+    return Unpacker(lines, decode).fill(lines)
+
+
+def _panel_for(chunk: Chunk, type: Type) -> Panel:
+    width = chunk.offsets.shape[1]
+    return Panel.empty(type, chunk.storage.offsets[0].size // width, width, chunk.transposed)
 
 
 def _period(lines: NDArray[np.int64]) -> int:

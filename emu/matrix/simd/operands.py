@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,29 +10,41 @@ from emu.jit.context import cpu
 from emu.jit.flow import leave, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import BOOL, I32, I64, U32, Type, Vec
-from emu.matrix.simd.lines import Chunk, Index, Panel, chunks, unpack
+from emu.matrix.simd.lines import Chunk, Index, Lines, Panel, Unpacker, unpack
 from emu.matrix.tile import COPIES_DIFFER, Tile
 
 Addresses = Mapping[str, Pointer]
 
 
 class Factors:
-    """A and B, each decoded into panels, and the index that pairs them if A is sparse."""
+    """A and B, each decoded into panels, and the index that pairs them if A is sparse.
+
+    With `lazy`, B waits for `decode_from`. It then goes straight into registers, decoded by units
+    that the arithmetic leaves idle.
+    """
 
     def __init__(
-        self, tile: Tile, at: Addresses, decode: Callable[[str, Chunk], Sequence[Vec]]
+        self,
+        tile: Tile,
+        at: Addresses,
+        decode: Callable[[str, Chunk], Sequence[Vec]],
+        lazy: bool = False,
     ) -> None:
-        def unpack_factor(role: str) -> list[Panel]:
-            storage = tile.operands[role]
-            return unpack(storage, at[role], lambda chunk: decode(role, chunk), role == "a")
-
         def row_offsets(chunk: Chunk) -> list[Vec]:
             return [chunk.read(U32) * tile.columns]
 
-        self._a, self._b = unpack_factor("a"), unpack_factor("b")
-        self._index = None
-        if tile.sparse:
-            [self._index] = unpack(tile.operands["index"], at["index"], row_offsets, any_order=True)
+        self._a = unpack(lines_of(tile, at, "a"), partial(decode, "a"))
+        self._index = unpack(lines_of(tile, at, "index"), row_offsets)[0] if tile.sparse else None
+        self._b = Unpacker(lines_of(tile, at, "b"), partial(decode, "b"))
+        self._lazy = lazy and not tile.sparse
+        self.stride = self._b.lines.period if self._lazy else 2
+        if not self._lazy:
+            self._b.fill(self._b.lines)
+
+    def decode_from(self, first: Vec) -> None:
+        """Makes the next `stride` products ready."""
+        if self._lazy:
+            self._b.fill([self._b.lines.chunk(first // self.stride)])
 
     def pair(self, row: Index, first: Index, offset: int) -> tuple[list[Vec], list[Vec]]:
         """The scalars of A's stored element `first + offset`, and the row of B that it meets.
@@ -40,9 +53,14 @@ class Factors:
         """
         a = [panel.at(row, first + offset) for panel in self._a]
         if self._index is None:
-            return a, [panel.load(first + offset) for panel in self._b]
+            return a, [panel.load(first + offset) for panel in self._b.panels]
         group, skip = 2 * first + offset // 2 * 4, self._index.at(row, first + offset).to(I64)
-        return a, [panel.load(group, skip=skip) for panel in self._b]
+        return a, [panel.load(group, skip=skip) for panel in self._b.panels]
+
+
+def lines_of(tile: Tile, at: Addresses, role: str) -> Lines:
+    """What goes with A is read one element at a time, so its lines may run either way."""
+    return Lines(tile.operands[role], at[role], any_order=role in ("a", "index", "scale_a"))
 
 
 def read_factor(tile: Tile, role: str, chunk: Chunk, type: Type) -> Vec:
@@ -54,7 +72,7 @@ def read_factor(tile: Tile, role: str, chunk: Chunk, type: Type) -> Vec:
     return codes ^ chunk.lookup(negated * storage.format.sign_mask, type)
 
 
-def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec]) -> Panel:
+def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool = False) -> Panel:
     format = tile.operands["c"].format
 
     def modified(chunk: Chunk) -> list[Vec]:
@@ -63,11 +81,13 @@ def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec]) -> Panel:
             codes &= format.magnitude_mask
         return [decode(codes ^ format.sign_mask if tile.negate_c else codes)]
 
-    return unpack(tile.operands["c"], at["c"], modified)[0]
+    lines = lines_of(tile, at, "c")
+    return Unpacker(lines, modified).fill(lines.unrolled() if unroll else lines)[0]
 
 
-def write_d(tile: Tile, at: Addresses, totals: Panel, encode: Callable[[Vec], Vec]) -> None:
-    for chunk in chunks(tile.operands["d"], at["d"]):
+def write_d(tile: Tile, at: Addresses, totals: Panel, encode: Callable[[Vec], Vec], unroll: bool = False) -> None:
+    lines = lines_of(tile, at, "d")
+    for chunk in lines.unrolled() if unroll else lines:
         chunk.write(encode(totals.load(chunk.first, len(chunk.offsets))))
 
 
@@ -79,7 +99,7 @@ def leave_if_copies_differ(tile: Tile, at: Addresses) -> None:
         per_word = 32 // storage.format.bits
         lines = storage.offsets.swapaxes(1, 2) if role == "a" else storage.offsets
         differ = Variable(BOOL(0))
-        for chunk in chunks(replace(storage, offsets=lines[:, ::per_word]), at[role]):
+        for chunk in Lines(replace(storage, offsets=lines[:, ::per_word]), at[role]):
             for distance in (lines[1:, 0, 0] - lines[0, 0, 0]).tolist():
                 differ.value |= (chunk.read(I32, 32) != chunk.read(I32, 32, distance)).any()
         with when(differ.value):
