@@ -1,7 +1,7 @@
 """`op(a, b, c)`: checks the arrays, and runs the form's kernel over them."""
 
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ class MatrixCall:
 
     def run(self, inputs: Inputs, settings: Settings) -> NDArray[Any]:
         scalar = scalar_forced.get()
+        if inputs[2] is None:
+            inputs = (*inputs[:2], self._zero_c, *inputs[3:])
         try:
             prepared = self._prepared.get(_signature(inputs, settings, scalar))
         except TypeError:  # A setting is a list.
@@ -51,7 +53,14 @@ class MatrixCall:
         batch((a, b, c, d, index, scale_a, scale_b))
         return d
 
-    def _prepare(self, inputs: Inputs, settings: Settings, scalar: bool) -> tuple[Inputs, _Prepared]:
+    @cached_property
+    def _zero_c(self) -> NDArray[Any]:
+        accumulator = self._form.operands["c"]
+        return np.zeros(accumulator.layout.shape, accumulator.format.dtype)
+
+    def _prepare(
+        self, inputs: Inputs, settings: Settings, scalar: bool
+    ) -> tuple[Inputs, _Prepared]:
         from emu.matrix.batch import Batch  # The catalogue works without loading LLVM.
         from emu.matrix.kernel import compile_tile
 
@@ -73,7 +82,7 @@ class MatrixCall:
 
     def _arrays(self, given: dict[str, Any]) -> dict[str, NDArray[Any]]:
         form = self._form
-        c = as_array("C", 0 if given["c"] is None else given["c"])
+        c = as_array("C", given["c"])
         if c.ndim == 0:
             accumulator = form.operands["c"]
             c = np.full(accumulator.layout.shape, convert("C", c, accumulator.format))
@@ -97,7 +106,9 @@ class MatrixCall:
     def _modifiers(
         self, arrays: dict[str, NDArray[Any]], clamp: bool, *negations: tuple[int, ...]
     ) -> Modifiers:
-        low, high = ("".join(x for x, bit in zip("abc", bits, strict=False) if bit) for bits in negations)
+        low, high = (
+            "".join(x for x, bit in zip("abc", bits, strict=False) if bit) for bits in negations
+        )
         if self._form.integer:
             if low:
                 raise EmuError("In a call, signedness follows the arrays' dtypes. Drop neg_lo.")
@@ -137,5 +148,7 @@ def _row_major(array: NDArray[Any]) -> NDArray[Any]:
 
 def _bits(name: str, value: Any) -> tuple[int, ...]:
     if not isinstance(value, list | tuple) or len(value) > 3 or any(x not in (0, 1) for x in value):
-        raise EmuError(f"{name} takes a bit each for A, B and C, such as (0, 0, 1), not {shorten(value)}.")
+        raise EmuError(
+            f"{name} takes a bit each for A, B and C, such as (0, 0, 1), not {shorten(value)}."
+        )
     return tuple(value)

@@ -25,8 +25,10 @@ def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
     return array
 
 
-def as_matrices(form: Form, role: str, value: ArrayLike) -> NDArray[Any]:
-    """One of a form's operands, with any batch axes."""
+def as_matrices(
+    form: Form, role: str, value: ArrayLike, format: Format | None = None
+) -> NDArray[Any]:
+    """One of a form's operands, with any batch axes, in its own format unless another is given."""
     name, operand = label(role), form.operands[role]
     array, shape = as_array(name, value), operand.layout.shape
     if array.shape[-2:] != shape:
@@ -37,7 +39,7 @@ def as_matrices(form: Form, role: str, value: ArrayLike) -> NDArray[Any]:
             f"{name} of {form} has shape {shape} after any batch axes, but the array has shape "
             f"{array.shape}. {mend}."
         )
-    return convert(name, array, operand.format)
+    return convert(name, array, format or operand.format)
 
 
 def is_unsigned(array: NDArray[Any]) -> bool:

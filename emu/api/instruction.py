@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu.api.call import MatrixCall
 from emu.api.operand import Operand
 from emu.isa.catalogue import find_form, mnemonics
-from emu.isa.decode import example, modifier_names
+from emu.isa.decode import example, example_registers, modifier_names
 from emu.isa.evidence import Evidence
 from emu.isa.form import ROLES, Form, Option
 from emu.isa.targets import find_target
@@ -19,16 +18,18 @@ from emu.isa.targets import find_target
 def instructions(target: str, lanes: int | None = None) -> list["Instruction"]:
     """Every matrix instruction of a target, at its default wave size unless `lanes` says."""
     found = find_target(target, lanes)
-    return [_of(find_form(found, name)) for name in mnemonics(found)]
+    return [instruction_of(find_form(found, name)) for name in mnemonics(found)]
 
 
-def instruction(target: str, name: str, lanes: int | None = None, **options: Option) -> "Instruction":
+def instruction(
+    target: str, name: str, lanes: int | None = None, **options: Option
+) -> "Instruction":
     """One instruction. `options` are the modifiers that change an operand's type or place.
 
     They are `a_format`, `b_format`, `index_key`, `op_sel`, `scale_a_format`, `scale_b_format`,
     `scale_a_row` and `scale_b_row`. `op.option_choices` says which ones an instruction takes.
     """
-    return _of(find_form(find_target(target, lanes), name, options))
+    return instruction_of(find_form(find_target(target, lanes), name, options))
 
 
 class Instruction:
@@ -84,6 +85,11 @@ class Instruction:
         """A legal line of assembly."""
         return example(self._form)
 
+    @property
+    def example_registers(self) -> dict[str, slice]:
+        """The rows of `wave.v` that each operand has in `example`."""
+        return {role: registers.rows for role, registers in example_registers(self._form).items()}
+
     def __call__(
         self,
         a: ArrayLike,
@@ -108,7 +114,7 @@ class Instruction:
 
 
 @cache
-def _of(form: Form) -> Instruction:
+def instruction_of(form: Form) -> Instruction:
     return Instruction(form)
 
 

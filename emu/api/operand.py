@@ -1,5 +1,7 @@
 """An operand of an instruction: its type, and its place in registers."""
 
+import math
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -55,7 +57,9 @@ class Operand:
 
     def pack(self, matrix: ArrayLike) -> NDArray[np.uint32]:
         """A matrix, or a batch of them, as uint32 [..., registers, lanes]. Unused bits are 0."""
-        return self._layout.pack(as_matrices(self._form, self._role, matrix).view(self._format.code_dtype))
+        return self._layout.pack(
+            as_matrices(self._form, self._role, matrix).view(self._format.code_dtype)
+        )
 
     def unpack(self, registers: ArrayLike, signed: bool = True) -> NDArray[Any]:
         """The matrix in uint32 [..., registers, lanes]. `signed=False` is for iu8 and iu4."""
@@ -66,16 +70,39 @@ class Operand:
                 f"{self.name} of {self._form} lies in [registers, lanes] = {expected}, but the array "
                 f"has shape {words.shape}. Pass wave.v[first : first + {self.registers}]."
             )
-        if words.dtype.kind not in "iu" or (words.itemsize != 4 and (words >> 32).any()):
+        if (
+            words.dtype.kind not in "iu"
+            or words.itemsize < 4
+            or (words.itemsize > 4 and (words >> 32).any())
+        ):
             raise EmuError(
                 f"Registers are 32-bit words, but these are {words.dtype}. Use .view(np.uint32)."
             )
         if not signed and not self._format.unsigned_dtype:
-            raise EmuError(f"{self.name} is {self.format}, which has no unsigned form. Drop `signed`.")
+            raise EmuError(
+                f"{self.name} is {self.format}, which has no unsigned form. Drop `signed`."
+            )
         copies = self._layout.unpack(words.astype(np.uint32, copy=False))
         self._check_copies(copies)
         format = self._format if signed else self._format.as_unsigned()
         return copies[..., 0, :, :].astype(format.code_dtype).view(format.dtype)
+
+    def random(
+        self, seed: "int | np.random.Generator | None" = None, batch: tuple[int, ...] = ()
+    ) -> NDArray[Any]:
+        """Ordinary values: normal floats, scales near 1, integers of any size and rising indices."""
+        rng, format, shape = np.random.default_rng(seed), self._format, (*batch, *self.shape)
+        values: NDArray[Any]
+        if self._role == "index":
+            pairs = np.array(list(combinations(range(4), 2)))
+            values = pairs[rng.integers(len(pairs), size=math.prod(shape) // 2)].reshape(shape)
+        elif self._role.startswith("scale"):
+            values = 2.0 ** rng.uniform(-2, 2, shape)
+        elif format.is_integer:
+            values = rng.integers(-format.sign_mask, format.sign_mask, shape)
+        else:
+            values = rng.standard_normal(shape, np.float32)
+        return values.astype(format.dtype)
 
     def _check_copies(self, copies: NDArray[np.uint32]) -> None:
         if copies.shape[-3] == 1:

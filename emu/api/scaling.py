@@ -23,7 +23,10 @@ def quantize(
     microscaling specification, and the others map a block's largest magnitude to the format's.
     Elements round to nearest even, and saturate.
     """
-    element, scale = _format("format", format, _ELEMENTS), _format("scale_format", scale_format, _SCALES)
+    element, scale = (
+        _format("format", format, _ELEMENTS),
+        _format("scale_format", scale_format, _SCALES),
+    )
     values = as_array("The matrix", matrix).astype(np.float64)
     if not (finite := np.isfinite(values)).all():
         raise EmuError(f"{place('matrix', ~finite)} is not finite, so it has no scale. Replace it.")
@@ -60,7 +63,9 @@ def _format(argument: str, name: object, choices: tuple[str, ...]) -> Format:
 def _blocks(values: NDArray[np.float64], block: int, axis: int) -> NDArray[np.float64]:
     if values.ndim == 0:
         raise EmuError("One number has no blocks. Pass an array.")
-    lines = np.moveaxis(values, checks.whole_number("axis", axis, -values.ndim, values.ndim - 1), -1)
+    lines = np.moveaxis(
+        values, checks.whole_number("axis", axis, -values.ndim, values.ndim - 1), -1
+    )
     if lines.shape[-1] % block:
         raise EmuError(
             f"Axis {axis} has {lines.shape[-1]} elements, which is no multiple of the block size "

@@ -29,12 +29,12 @@ class Program:
 
     def __init__(self, text: str, target: str, lanes: int | None = None) -> None:
         self._target = find_target(target, lanes)
-        self.lines = read_listing(checks.text("The assembly", text), self._target)
+        self._lines = read_listing(checks.text("The assembly", text), self._target)
         self.text, self.target, self.lanes = text, self._target.name, self._target.lanes
         self._executables: dict[tuple[str, bool], Executable] = {}
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self._lines)
 
     def __repr__(self) -> str:
         return f"<Program of {len(self)} instructions for {self._target}>"
@@ -44,7 +44,7 @@ class Program:
 
     def _executable(self, arithmetic: str, scalar: bool) -> Executable:
         if (arithmetic, scalar) not in self._executables:
-            self._executables[arithmetic, scalar] = Executable(tuple(self.lines), arithmetic, scalar)
+            self._executables[arithmetic, scalar] = Executable(self._lines, arithmetic, scalar)
         return self._executables[arithmetic, scalar]
 
 
@@ -119,7 +119,9 @@ class Wave:
         seen = self._seen[scalar]
         executable = seen.get(text) if type(text) is str else None
         if executable is None:
-            executable = Program(text, self.target, self.lanes)._executable(self._arithmetic, scalar)
+            executable = Program(text, self.target, self.lanes)._executable(
+                self._arithmetic, scalar
+            )
             if len(seen) >= _MOST_LINES_SEEN:
                 seen.clear()
             seen[text] = executable

@@ -47,7 +47,8 @@ def option_choices(target: Target, name: str) -> dict[str, list[Option]]:
     """The options that an instruction takes, each with its default value first."""
     row = _rows(target.family, target.lanes)[name]
     scales = specs.read(target.family)["scales"]["options"] if "scale_block" in row else {}
-    return {**scales, **row.get("options", {})}
+    own = row.get("options", {})
+    return {**own, **scales, **own}  # The row's own come first, and win.
 
 
 def find_form(target: Target, spelling: str, options: Mapping[str, object] | None = None) -> Form:

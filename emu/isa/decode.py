@@ -63,7 +63,9 @@ def example_registers(form: Form) -> dict[str, Registers]:
 def example(form: Form) -> str:
     """A line of assembly that decodes to this form."""
     words = [form.name, ", ".join(map(str, example_registers(form).values()))]
-    changed = {key: value for key, value in form.options.items() if value != form.option_choices[key][0]}
+    changed = {
+        key: value for key, value in form.options.items() if value != form.option_choices[key][0]
+    }
     for name, row in specs.read("amd_assembly")["options"].items():
         if (value := changed.get(row["keyword"])) is not None:
             spellings = {meaning: spelling for spelling, meaning in _value_names(name).items()}
@@ -91,7 +93,9 @@ def _form_and_modifiers(statement: Statement, target: Target) -> tuple[Form, Mod
     for name, value in statement.modifiers.items():
         if name not in legal:
             takes = f"It takes {one_of(legal)}." if legal else "It takes none."
-            raise EmuError(f"{plain} has no modifier {shorten(name)!r}.{nearest(name, legal)} {takes}")
+            raise EmuError(
+                f"{plain} has no modifier {shorten(name)!r}.{nearest(name, legal)} {takes}"
+            )
         if name in plain.flags:
             if value is not None:
                 raise EmuError(f"{name} takes no value. Write it alone.")
@@ -176,7 +180,10 @@ def _where_it_fits(form: Form, role: str, count: int) -> str:
     """Names the format, wave size or generation whose operand has `count` registers."""
     keyword = f"{role}_format"
     for choice in option_choices(form.target, form.name).get(keyword, []) if role in "ab" else []:
-        if find_form(form.target, form.name, {keyword: choice}).operands[role].layout.registers == count:
+        if (
+            find_form(form.target, form.name, {keyword: choice}).operands[role].layout.registers
+            == count
+        ):
             return f" That count fits {choice}, which matrix_{role}_fmt selects."
     for family in sorted(families(), key=lambda family: family != form.target.family):
         for lanes in find_target(family).wave_sizes:

@@ -29,7 +29,8 @@ class Format:
     def dtype(self) -> np.dtype[Any]:
         # ml_dtypes takes half a second to import, so only the formats that need it pay for it.
         home = np if hasattr(np, self.dtype_name) else import_module("ml_dtypes")
-        return np.dtype(getattr(home, self.dtype_name))
+        scalar: type[np.generic] = getattr(home, self.dtype_name)
+        return np.dtype(scalar)
 
     @property
     def itemsize(self) -> int:

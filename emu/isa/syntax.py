@@ -21,6 +21,10 @@ class Registers(NamedTuple):
     first: int
     length: int
 
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + self.length)
+
     def __str__(self) -> str:
         if self.length == 1:
             return f"{self.file}{self.first}"
@@ -64,7 +68,7 @@ def parse_statement(line: str) -> Statement:
     modifiers: dict[str, str | None] = {}
     for field in fields:
         words = field.split(" ")
-        if not modifiers:
+        if not modifiers and not re.match(r"\w+:", field):
             operands.append(words.pop(0))
         for word in words:
             name, colon, value = word.partition(":")

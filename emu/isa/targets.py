@@ -45,7 +45,7 @@ def find_target(name: str, lanes: int | None = None) -> Target:
 def _llvm_name(spelling: str) -> str:
     table = specs.read("targets")
     name = "".join(spelling.partition(":")[0].lower().split())
-    name = table["products"].get(name, name)
+    name = str(table["products"].get(name, name))
     if name in family_by_target():
         return name
     choices = f"Choose {one_of(families())}, or a sibling that `emu list` shows."

@@ -32,7 +32,9 @@ class Cpu:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.name, self.features, reloc="pic", codemodel="small")
+        return target.create_target_machine(
+            self.name, self.features, reloc="pic", codemodel="small"
+        )
 
     def optimise(self, module: llvm.ModuleRef, automatic_vectors: bool = False) -> None:
         machine = self._machine
@@ -66,8 +68,12 @@ class Cpu:
         It inlines a function that needs a feature only into a function that has it.
         """
         probe = ir.Module()
-        needy, caller = (ir.Function(probe, ir.FunctionType(ir.IntType(32), []), name) for name in "nc")
-        set.add(needy.attributes, f'"target-features"="{self.features},+{feature}"'.replace('",', '"'))
+        needy, caller = (
+            ir.Function(probe, ir.FunctionType(ir.IntType(32), []), name) for name in "nc"
+        )
+        set.add(
+            needy.attributes, f'"target-features"="{self.features},+{feature}"'.replace('",', '"')
+        )
         outside = ir.Function(probe, needy.ftype, "outside")
         for function, callee in ((needy, outside), (caller, needy)):
             builder = ir.IRBuilder(function.append_basic_block())

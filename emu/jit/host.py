@@ -7,7 +7,21 @@ from llvmlite import ir
 
 from emu.jit.context import call_intrinsic, cpu
 from emu.jit.memory import stack
-from emu.jit.vector import F16, F32, I8, I32, I64, U16, U32, Vec, concatenate, floor, minimum, unify, where
+from emu.jit.vector import (
+    F16,
+    F32,
+    I8,
+    I32,
+    I64,
+    U16,
+    U32,
+    Vec,
+    concatenate,
+    floor,
+    minimum,
+    unify,
+    where,
+)
 
 _DOWNWARDS, _UPWARDS = 9, 10  # AVX-512's codes for rounding.
 
@@ -65,7 +79,9 @@ def floor_to_int(values: Vec) -> Vec:
         return floor(values).to(I32)
     blank, every_lane = I32(0, values.lanes), U16(0xFFFF)
     operands = (x.value for x in (values, blank, every_lane, I32(_DOWNWARDS)))
-    return blank.like(call_intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", blank.value.type, *operands))
+    return blank.like(
+        call_intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", blank.value.type, *operands)
+    )
 
 
 def to_float_rounding_to_odd(integers: Vec) -> Vec:

@@ -45,9 +45,9 @@ class Pointer:
         read, keep, data = I32(0).value, I32(3).value, I32(1).value
         call_intrinsic("llvm.prefetch.p0", ir.VoidType(), self.value, read, keep, data)
 
-    def call(self, arguments: Sequence["Pointer"]) -> Vec:
-        """Calls the function at this address, which takes pointers and returns an int64."""
-        signature = ir.FunctionType(I64.llvm(), [POINTER] * len(arguments))
+    def call(self, arguments: Sequence["Pointer | Vec"]) -> Vec:
+        """Calls the function at this address, and reads its result as an int64."""
+        signature = ir.FunctionType(I64.llvm(), [argument.value.type for argument in arguments])
         function = builder().inttoptr(self.address.value, signature.as_pointer())
         return Vec(builder().call(function, [argument.value for argument in arguments]), I64)
 

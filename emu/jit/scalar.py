@@ -56,7 +56,9 @@ def array_at(typing: Any, address: Any, shape: Any, dtype: Any) -> Any:
         for length in reversed(lengths[1:]):
             strides.insert(0, builder.mul(strides[0], length))
         data = builder.inttoptr(arguments[0], array.data.type)
-        context.populate_array(array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None)
+        context.populate_array(
+            array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
+        )
         return array._getvalue()
 
     return array_type(types.int64, types.UniTuple(types.int64, len(shape)), dtype), emit

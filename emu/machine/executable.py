@@ -15,6 +15,7 @@ class Executable:
     """Runs in slices of a few hundredths of a second, between which Python can see Ctrl-C."""
 
     def __init__(self, lines: Sequence[Line], arithmetic: str, scalar: bool) -> None:
+        self._lines, self._loop = lines, run_loop()
         encoded = {}
         for line in lines:
             if line.text not in encoded:
@@ -22,7 +23,6 @@ class Executable:
                     encoded[line.text] = matrix.encode(line.instruction, arithmetic, scalar)
                 except EmuError as error:
                     raise at_line(line.number, line.text, error) from None
-        self._lines, self._loop = lines, run_loop()
         self._steps = np.array([encoded[line.text][0] for line in lines], np.int64)
         self._slice = min((calls for _, calls in encoded.values()), default=1)
         start = self._steps.ctypes.data

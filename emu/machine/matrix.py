@@ -34,7 +34,9 @@ def encode(instruction: MatrixInstruction, arithmetic: str, scalar: bool) -> tup
             place = byte_offset(form.target, operand)
         words[_PLACES + ROLES.index(role)] = place
         per_lane = isinstance(operand, Registers) and operand.file != "s"
-        storage[role] = (Storage.in_registers if per_lane else Storage.in_one_word)(form.operands[role])
+        storage[role] = (Storage.in_registers if per_lane else Storage.in_one_word)(
+            form.operands[role]
+        )
     kernel = compile_tile(Tile.of(form, storage, instruction.modifiers, arithmetic), scalar)
     words[:_PLACES] = _handler(), kernel.function, kernel.plan
     return words, kernel.calls_per_slice
@@ -45,7 +47,7 @@ def explain_failure(instruction: MatrixInstruction, state: WaveState) -> str:
     for role in "ab":
         registers, layout = instruction.operands[role], instruction.form.operands[role].layout
         assert isinstance(registers, Registers)
-        held = state.v[registers.first : registers.first + registers.length]
+        held = state.v[registers.rows]
         codes = layout.unpack(held)
         for copy, row, col in np.argwhere(codes != codes[0])[:1]:
             places = layout.locate(row, col)

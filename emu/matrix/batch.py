@@ -75,7 +75,9 @@ def _run_job(job_array: Pointer, arrays: Pointer) -> int:
     items = arrays + tuple.__basicsize__
     # None has no data pointer to read, so A stands in for an absent operand.
     none = job.word(_NONE)
-    objects = [where(items.word(n) == none, items.word(0), items.word(n)) for n in range(len(ROLES))]
+    objects = [
+        where(items.word(n) == none, items.word(0), items.word(n)) for n in range(len(ROLES))
+    ]
     bases = [_data(Pointer.from_address(array)) for array in objects]
     with ieee_mode():
         for row in loop((stop - 1) // length + 1, start=start // length):

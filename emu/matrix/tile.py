@@ -24,12 +24,14 @@ COPIES_DIFFER = 1
 class Storage:
     """An operand in memory. `offsets` [copies, rows, cols] counts bits from its address.
 
-    An element that overruns its 32-bit word goes on in the word `spill` bytes further.
+    An element that overruns its 32-bit word goes on in the word `spill` bytes further. If it is
+    `batched`, the next tile's operand probably follows it in memory.
     """
 
     format: Format
     offsets: NDArray[np.int64]
     spill: int = 4
+    batched: bool = False
 
     @classmethod
     def in_registers(cls, operand: OperandForm) -> "Storage":
@@ -40,7 +42,7 @@ class Storage:
     def in_array(cls, operand: OperandForm) -> "Storage":
         rows, cols = operand.layout.shape
         elements = np.arange(rows * cols).reshape(1, rows, cols)
-        return cls(operand.format, elements * 8 * operand.format.itemsize)
+        return cls(operand.format, elements * 8 * operand.format.itemsize, batched=True)
 
     @classmethod
     def in_one_word(cls, operand: OperandForm) -> "Storage":
@@ -108,6 +110,8 @@ class Tile:
         """Equal for tiles that compute the same, such as those of sibling targets."""
         state = hashlib.sha256(repr(replace(self, operands={})).encode())
         for role, storage in sorted(self.operands.items()):
-            state.update(f"{role} {storage.format} {storage.offsets.shape} {storage.spill}".encode())
+            state.update(
+                f"{role} {storage.format} {storage.offsets.shape} {storage.spill} {storage.batched}".encode()
+            )
             state.update(storage.offsets.tobytes())
         return state.hexdigest()

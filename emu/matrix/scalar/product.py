@@ -10,10 +10,22 @@ from emu.jit.engine import Generator
 from emu.jit.scalar import Values, array_at, compiled, scalar_function, stack
 from emu.matrix.scalar import portable, rdna
 from emu.matrix.scalar.numbers import decode
-from emu.matrix.scalar.plan import MOST_FACTORS, MOST_OUTPUTS, MOST_PRODUCTS, MOST_SCALES, PLAN, Record
+from emu.matrix.scalar.plan import (
+    MOST_FACTORS,
+    MOST_OUTPUTS,
+    MOST_PRODUCTS,
+    MOST_SCALES,
+    PLAN,
+    Record,
+)
 from emu.matrix.tile import COPIES_DIFFER, DONE
 
-_RULES = {"fma": portable.fused, "integer": portable.integer, "rdna3": rdna.rdna3, "rdna4": rdna.rdna4}
+_RULES = {
+    "fma": portable.fused,
+    "integer": portable.integer,
+    "rdna3": rdna.rdna3,
+    "rdna4": rdna.rdna4,
+}
 
 Codes = NDArray[np.int64]
 

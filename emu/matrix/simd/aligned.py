@@ -136,7 +136,11 @@ class _Pass:
     def _encode(self, values: Vec) -> Vec:
         if not self.general:
             values += 0.0  # Terms that are all zero have no grid, and may leave -0.
-        return from_float(values, self.output) if self.half else values.view(U32) >> 32 - self.output.bits
+        return (
+            from_float(values, self.output)
+            if self.half
+            else values.view(U32) >> 32 - self.output.bits
+        )
 
     def _note_unusual(self, codes: Vec, format: Format, exponents: tuple[int, int]) -> None:
         low, high = (max(e + format.bias, 0) << format.fraction_bits for e in exponents)
@@ -189,7 +193,7 @@ class _Pass:
         size = self.model.group
         groups = [_group_sum(pairs[first : first + size]) for first in range(0, len(pairs), size)]
         grid = maximum(*(own for _, own in groups), self._c_grid(field))
-        dropped = field < grid
+        dropped = field.view(U32) < grid.view(U32)  # Also where all is zero, and grid negative.
         if self.half or self.general:
             dropped &= grid > self.output.least_exponent + 127
         total = where(dropped, 0, floor_to_int(self._in_units(c, grid)))
@@ -239,5 +243,3 @@ def _flush(codes: Vec, format: Format) -> Vec:
 
 def _wide_power_of_two(grid: Vec) -> Vec:
     return ((grid + (1023 - 127)).to(I64) << 52).view(F64)
-
-

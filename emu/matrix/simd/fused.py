@@ -28,8 +28,9 @@ def multiply(tile: Tile, at: Addresses) -> None:
         return where(values != values, quiet_nan, from_float(values, formats["d"]))
 
     count = rows_in_registers(tile)
-    factors = Factors(tile, at, decode, lazy=count == tile.rows)
-    totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]), count == tile.rows)
+    one_pass = count == tile.rows
+    factors = Factors(tile, at, decode, lazy=one_pass)
+    totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]), unroll=one_pass)
     scales = [_scales(tile, at, role) for role in ("scale_a", "scale_b") if role in formats]
     for first_row in loop(tile.rows, step=count):
         rows = [first_row + row for row in range(count)]
@@ -39,7 +40,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
             sums = chain(factors, rows, [totals.load(row) for row in rows], 0, tile.depth)
             for row, total in zip(rows, sums, strict=True):
                 totals.store(row, total)
-    write_d(tile, at, totals, encode, count == tile.rows)
+    write_d(tile, at, totals, encode, unroll=one_pass)
 
 
 def chain(

@@ -26,7 +26,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
         return [words ^ _TOP_BITS if flip and role == "a" else words]
 
     factors = Factors(_first_of_each_word(tile, width), at, decode)
-    totals = read_c(tile, at, lambda codes: codes.view(I32), True)
+    totals = read_c(tile, at, lambda codes: codes.view(I32), unroll=True)
     count, words, zero = rows_in_registers(tile), step // width, I32(0, tile.columns)
     unrolled = min(words, 2)
     for first_row in loop(tile.rows, step=count):
@@ -43,7 +43,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
             for row, total in zip(rows, sums, strict=True):
                 before, exact = totals.load(row), total.value - excess.value
                 totals.store(row, saturating_add(before, exact) if tile.clamp else before + exact)
-    write_d(tile, at, totals, lambda values: values.view(U32), True)
+    write_d(tile, at, totals, lambda values: values.view(U32), unroll=True)
 
 
 def _first_of_each_word(tile: Tile, width: int) -> Tile:

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.jit.flow import loop
-from emu.jit.memory import Pointer, constant_table, stack
+from emu.jit.memory import CACHE_LINE, Pointer, constant_table, stack
 from emu.jit.vector import Type, Vec, concatenate
 from emu.matrix.tile import Storage
 
 Index = Vec | int
 
 _LEAST_CHUNK = 64  # Elements, so that even 8-bit codes fill a vector.
+_TILES_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -122,9 +123,14 @@ class Lines:
         return map(self.chunk, range(len(self._starts)))
 
     def chunk(self, number: Index) -> Chunk:
-        start = constant_table(self._starts).word(number)
+        base = self._base + constant_table(self._starts).word(number)
+        if self._storage.batched:
+            # Spread through the kernel like this, prefetches overlap the arithmetic.
+            size = int(self._offsets.max()) // 8 + self._storage.format.itemsize
+            for line in range(0, size // len(self._starts), CACHE_LINE):
+                (base + (_TILES_AHEAD * size + line)).prefetch()
         offsets, first = self._offsets[: self.period], number * self.period
-        return Chunk(self._storage, self._base + start, offsets, first, self.transposed)
+        return Chunk(self._storage, base, offsets, first, self.transposed)
 
 
 class Unpacker:
@@ -157,7 +163,11 @@ def _period(lines: NDArray[np.int64]) -> int:
     count = 1
     while count < len(lines):
         moves = lines.reshape(-1, count * lines.shape[1]) - lines[:count].ravel()
-        if moves.shape[1] >= _LEAST_CHUNK and (moves == moves[:, :1]).all() and not (moves % 32).any():
+        if (
+            moves.shape[1] >= _LEAST_CHUNK
+            and (moves == moves[:, :1]).all()
+            and not (moves % 32).any()
+        ):
             break
         count *= 2
     return count

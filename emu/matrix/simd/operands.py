@@ -85,7 +85,9 @@ def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool
     return Unpacker(lines, modified).fill(lines.unrolled() if unroll else lines)[0]
 
 
-def write_d(tile: Tile, at: Addresses, totals: Panel, encode: Callable[[Vec], Vec], unroll: bool = False) -> None:
+def write_d(
+    tile: Tile, at: Addresses, totals: Panel, encode: Callable[[Vec], Vec], unroll: bool = False
+) -> None:
     lines = lines_of(tile, at, "d")
     for chunk in lines.unrolled() if unroll else lines:
         chunk.write(encode(totals.load(chunk.first, len(chunk.offsets))))

@@ -1,0 +1,1 @@
+"""The `emu` command: arguments in, tables out."""

@@ -1,0 +1,98 @@
+"""`emu bench`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+from rich.progress import track
+
+from emu.api.bench import time_paths
+from emu.api.instruction import Instruction
+from emu.cli.output import print_json, print_table
+from emu.cli.selection import select
+from emu.isa.form import check_arithmetic
+from emu.jit.cpu import chosen_cpu
+from emu.measure import yardstick
+
+_FIGURES = {
+    "multiply-adds": ("multiply_adds", ",d"),
+    "scalar ns": ("scalar_ns", ",.0f"),
+    "SIMD ns": ("simd_ns", ",.1f"),
+    "speed-up": ("speed_up", ".0f"),
+    "share of R": ("share_of_r", ".3f"),
+}
+
+
+def main(arguments: Namespace) -> int:
+    check_arithmetic(arguments.arithmetic)
+    selected = select(arguments.selection, arguments.lanes)
+    if not arguments.selection:
+        selected = [op for op in selected if _is_in_default_selection(op)]
+    if arguments.arithmetic == "hardware":  # With none left, timing the first says why.
+        selected = [op for op in selected if op.arithmetic == "hardware"] or selected
+    if arguments.plot:
+        from emu.views import plot  # matplotlib is slow to import.
+
+        plot.check_plot_path(arguments.plot)
+
+    before, console = yardstick(), Console(stderr=True)
+    # Without a thread that refreshes it, the bar cannot disturb the timing.
+    progress = track(
+        selected, "Timing", auto_refresh=False, console=console, transient=console.is_terminal
+    )
+    rows = [_measure(op, arguments.arithmetic) for op in progress]
+    rate = max(before, yardstick())
+    for row in rows:
+        row["share_of_r"] = row["simd_ns"] and 2 * row["multiply_adds"] / row["simd_ns"] / rate
+
+    if arguments.json:
+        print_json({"cpu": chosen_cpu().name, "r_gflops": rate, "instructions": rows})
+    else:
+        _print(rows, rate)
+    if arguments.plot:
+        panels = {
+            f"SIMD rate, share of R ({rate:.0f} GFLOP/s)": "share_of_r",
+            "Speed-up over scalar": "speed_up",
+        }
+        plot.save_bars(
+            arguments.plot,
+            [f"{row['target']} {row['name']}" for row in rows],
+            {title: [row[key] or 0 for row in rows] for title, key in panels.items()},
+        )
+    return int(not all(row["agree"] for row in rows))
+
+
+def _is_in_default_selection(op: Instruction) -> bool:
+    return op.target == "gfx1250" or (op.target == "gfx1201" and op.k == 16)
+
+
+def _measure(op: Instruction, arithmetic: str) -> dict[str, Any]:
+    return {
+        "target": op.target,
+        "lanes": op.lanes,
+        "name": op.name,
+        "arithmetic": op.arithmetic if arithmetic == "auto" else arithmetic,
+        "multiply_adds": op.multiply_adds,
+        **asdict(time_paths(op, arithmetic)),
+    }
+
+
+def _print(rows: list[dict[str, Any]], rate: float) -> None:
+    cells = (
+        (
+            row["target"],
+            row["name"],
+            row["arithmetic"],
+            *(
+                "" if row[key] is None else format(row[key], spec)
+                for key, spec in _FIGURES.values()
+            ),
+            "yes" if row["agree"] else "NO",
+        )
+        for row in rows
+    )
+    print_table(("target", "instruction", "arithmetic", *_FIGURES, "agree"), cells, list(_FIGURES))
+    print(
+        f"\nR = {rate:.0f} GFLOP/s: numpy's f32 matmul on one core. Code for {chosen_cpu().name}."
+    )

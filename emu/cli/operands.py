@@ -1,0 +1,101 @@
+"""Fills the registers that the lines of `emu run` read, from files or at random."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.api.casts import as_matrices
+from emu.api.instruction import instruction_of
+from emu.api.wave import Wave
+from emu.cli.files import from_stored, load_array
+from emu.errors import EmuError
+from emu.isa.decode import MatrixInstruction, label
+from emu.isa.form import ROLES
+from emu.isa.listing import Line
+from emu.isa.syntax import Registers, parse_registers
+
+_INPUTS = [role for role in ROLES if role != "d"]
+
+
+def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Registers, Path]:
+    """The file for each range of registers that has one."""
+    wanted: list[tuple[object, Path, str]] = [
+        (first.operands.get(role), path, f"The first line holds no {label(role)} in VGPRs")
+        for role in _INPUTS
+        if (path := getattr(arguments, role))
+    ]
+    for word in arguments.load:
+        name, _, path = word.partition("=")
+        registers = parse_registers("".join(name[:100].lower().split())) if path else None
+        wanted.append(
+            (
+                registers,
+                Path(path),
+                f"--load takes VGPRs and a file, as in v[8:15]=b.npy, not {word!r}",
+            )
+        )
+    files: dict[Registers, Path] = {}
+    for place, file, complaint in wanted:
+        if not isinstance(place, Registers) or place.file != "v":
+            raise EmuError(f"{complaint}, so {file} cannot be loaded.")
+        if place in files:
+            raise EmuError(f"Both {files[place]} and {file} are for {place}. Drop one.")
+        files[place] = file
+    return files
+
+
+def fill(
+    wave: Wave, lines: Sequence[Line], files: dict[Registers, Path], rng: np.random.Generator
+) -> list[str]:
+    """Loads each operand that is read before it is written. Returns those that were made up."""
+    defined = {"v": np.zeros(len(wave.v), bool), "s": np.zeros(len(wave.s), bool)}
+    random, unused = [], dict(files)
+    for instruction in {line.text: line.instruction for line in lines}.values():
+        op, places = instruction_of(instruction.form), instruction.operands
+        for role in sorted(_INPUTS, key=lambda role: places.get(role) not in files):
+            if not isinstance(place := places.get(role), Registers):
+                continue
+            operand, fresh = getattr(op, role), ~defined[place.file][place.rows]
+            if place in unused and fresh.all():
+                wave.v[place.rows] = _load(unused.pop(place), instruction, role)
+            elif fresh.any():
+                words = operand.pack(operand.random(rng))
+                held, words = (wave.v, words) if place.file == "v" else (wave.s, words[:, 0])
+                held[place.rows][fresh] = words[fresh]
+                random.append(str(place))
+            defined[place.file][place.rows] = True
+        written = places["d"]
+        assert isinstance(written, Registers)
+        defined["v"][written.rows] = True
+    for place, file in unused.items():
+        raise EmuError(
+            f"No line first reads exactly {place}, so {file} would go unused. Name an operand's range."
+        )
+    return random
+
+
+def _load(path: Path, instruction: MatrixInstruction, role: str) -> NDArray[np.uint32]:
+    """A file holds the operand's matrix, or its registers as uint32 [registers, lanes]."""
+    form, array = instruction.form, load_array(path)
+    format, layout = form.operands[role].format, form.operands[role].layout
+    if array.shape == (layout.registers, layout.lanes) and array.dtype.name == "uint32":
+        return array
+    try:
+        if array.ndim != 2:
+            raise EmuError(
+                f"it has shape {array.shape}, but {label(role)} is one matrix {layout.shape}."
+            )
+        if format.unsigned_dtype and role not in instruction.modifiers.neg_lo:
+            format = format.as_unsigned()
+            if array.shape == layout.shape and array.dtype.kind in "if" and array.min() < 0:
+                raise EmuError(
+                    f"it has negative values, but the line reads {label(role)} as unsigned. "
+                    "Set its bit of neg_lo."
+                )
+        matrix = as_matrices(form, role, from_stored(array, format), format)
+    except EmuError as error:
+        raise EmuError(f"{path}: {error}") from None
+    return layout.pack(matrix.view(format.code_dtype))

@@ -1,0 +1,74 @@
+"""`emu run`."""
+
+import math
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu import checks
+from emu.api.instruction import instruction_of
+from emu.api.wave import Wave, assemble
+from emu.cli.files import read_text, save_array
+from emu.cli.operands import fill, operand_files
+from emu.cli.output import print_json, print_table
+from emu.errors import EmuError, shorten
+from emu.isa.listing import read_listing
+from emu.isa.syntax import Registers
+from emu.isa.targets import find_target
+from emu.matrix.path import force_scalar, scalar_forced
+
+
+def main(arguments: Namespace) -> int:
+    text = "\n".join(map(_source_text, arguments.source))
+    lines = read_listing(text, find_target(arguments.target, arguments.lanes))
+    if not lines:
+        raise EmuError("There is no instruction to run. `emu show` prints an example line.")
+    wave = Wave(arguments.target, arguments.lanes, arguments.arithmetic)
+    rng = np.random.default_rng(checks.whole_number("--seed", arguments.seed, 0))
+    random = fill(wave, lines, operand_files(arguments, lines[0].instruction), rng)
+    scalar = arguments.scalar or scalar_forced.get()
+    with force_scalar(scalar):
+        wave.run(assemble(text, wave.target, wave.lanes), arguments.repeat)
+
+    last = lines[-1].instruction
+    op, registers = instruction_of(last.form), last.operands["d"]
+    assert isinstance(registers, Registers)
+    d = op.d.unpack(wave.v[registers.rows])
+    arithmetic = op.arithmetic if wave.arithmetic == "auto" else wave.arithmetic
+    path = "scalar" if scalar else "SIMD"
+    if arguments.output:
+        save_array(arguments.output, d)
+    if arguments.json:
+        values = [[x if math.isfinite(x) else str(x) for x in row] for row in _plain(d).tolist()]
+        facts = {"target": op.target, "lanes": op.lanes, "arithmetic": arithmetic, "path": path}
+        bits = d.view(f"u{d.itemsize}").tolist()
+        print_json({**facts, "random": random, "format": op.d.format, "d": values, "bits": bits})
+        return 0
+    print(f"D is {registers}, {op.d.format}, from {arithmetic} arithmetic on the {path} path.")
+    if random:
+        print(f"Random operands (seed {arguments.seed}): {shorten(', '.join(random))}.")
+    if not arguments.output:
+        columns = [str(column) for column in range(op.n)]
+        rows = (
+            [i, *(format(x, ".5g" if isinstance(x, float) else "d") for x in row)]
+            for i, row in enumerate(_plain(d).tolist())
+        )
+        print_table(["", *columns], rows, numeric=["", *columns])
+    return 0
+
+
+def _plain(matrix: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):
+        return matrix if matrix.dtype.kind == "i" else matrix.astype(float)
+
+
+def _source_text(source: str) -> str:
+    if source == "-":
+        return read_text(sys.stdin.fileno())
+    is_file = os.path.exists(source) or (len(source.split()) == 1 and Path(source).suffix)
+    return read_text(source) if is_file else source

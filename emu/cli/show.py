@@ -1,0 +1,79 @@
+"""`emu show`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from emu.api.instruction import Instruction, instruction_of
+from emu.cli.output import print_json, print_table
+from emu.errors import EmuError, one_of
+from emu.isa.catalogue import find_form
+from emu.isa.form import Option
+from emu.isa.formats import number_format
+from emu.isa.syntax import parse_number
+from emu.isa.targets import find_target
+
+
+def main(arguments: Namespace) -> int:
+    target, options = (
+        find_target(arguments.target, arguments.lanes),
+        dict(map(_option, arguments.options)),
+    )
+    op = instruction_of(find_form(target, arguments.instruction, options))
+    facts = describe(op)
+    if arguments.json:
+        print_json(facts)
+        return 0
+    kind = "2:4 sparse" if op.sparse else "block-scaled" if op.scaled else "dense"
+    print(f"{op.name} on {target}: {op.m}x{op.n}x{op.k}, {kind}\n\n  {op.example}\n")
+    rows = (
+        (
+            op.operands[role].name,
+            "x".join(map(str, row["shape"])),
+            row["format"],
+            row["dtype"],
+            row["registers"],
+        )
+        for role, row in facts["operands"].items()
+    )
+    print_table(("operand", "shape", "format", "dtype", "registers"), rows, numeric=["registers"])
+    evidence = op.evidence
+    notes = [
+        ("modifiers", ", ".join(op.modifiers) or "none"),
+        *((keyword, one_of(values)) for keyword, values in op.option_choices.items()),
+        ("layout", f"{evidence.layout}: {evidence.layout.description}"),
+        (
+            "arithmetic",
+            f"{op.arithmetic} ({evidence.arithmetic}: {evidence.arithmetic.description})",
+        ),
+        ("note", evidence.note),
+    ]
+    print()
+    print_table(("", ""), (note for note in notes if note[1]))
+    return 0
+
+
+def describe(op: Instruction) -> dict[str, Any]:
+    plain = ("target", "lanes", "name", "m", "n", "k", "blocks", "sparse", "scaled", "arithmetic")
+    operands = {
+        role: {
+            "shape": operand.shape,
+            "format": operand.format,
+            "dtype": number_format(operand.format).dtype_name,
+            "registers": operand.registers,
+        }
+        for role, operand in op.operands.items()
+    }
+    return {
+        **{name: getattr(op, name) for name in (*plain, "options", "modifiers", "example")},
+        "operands": operands,
+        "evidence": asdict(op.evidence),
+    }
+
+
+def _option(word: str) -> tuple[str, Option]:
+    keyword, equals, value = word.partition("=")
+    if not equals:
+        raise EmuError(f"{word!r} is no option. Write OPTION=VALUE, such as a_format=fp4.")
+    number = parse_number(value[:20])
+    return keyword.lower(), number if isinstance(number, int) else value

@@ -1,0 +1,8 @@
+"""One A/B method: `compare` checks its arms' results, then times them against a control."""
+
+from emu.measure.arms import Arm
+from emu.measure.method import compare
+from emu.measure.report import Report, Timing, Verdict
+from emu.measure.yardstick import yardstick
+
+__all__ = ["Arm", "Report", "Timing", "Verdict", "compare", "yardstick"]

@@ -1,0 +1,35 @@
+"""An arm is one way to do the job that is being compared."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Arguments = tuple[Any, ...]
+
+
+class Arm(ABC):
+    """Subclass this for work that needs a clock or a loop of its own."""
+
+    @abstractmethod
+    def __call__(self, *arguments: Any) -> Any:
+        """Does the job once. Returns its result, or None if it writes that into its arguments."""
+
+    @abstractmethod
+    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+        """The time that it takes to do the job `passes` times on each input."""
+
+
+class PythonArm(Arm):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+        function, calls = self._function, list(inputs) * passes
+        start = time.perf_counter()
+        for arguments in calls:
+            function(*arguments)
+        return time.perf_counter() - start

@@ -1,0 +1,95 @@
+"""C functions as arms, repeated in a native loop so that no Python call is timed."""
+
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from emu.errors import EmuError
+from emu.jit.engine import native
+from emu.jit.flow import function, loop
+from emu.jit.memory import Pointer
+from emu.jit.vector import Type
+from emu.measure.arms import Arguments, Arm
+
+_HEADER_WORDS = 3  # The function, the passes and the inputs; then a word for each argument.
+
+
+class CArm(Arm):
+    """Arrays go as pointers. Numbers go as `argtypes` says, or else as numpy types them."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._address = ctypes.cast(function, ctypes.c_void_p).value or 0
+        if not self._address:
+            raise EmuError("An arm is a null C function pointer. Take one from a loaded library.")
+
+    def __call__(self, *arguments: Any) -> Any:
+        values = self._values(arguments)
+        arrays = [x for x in arguments if isinstance(x, np.ndarray)]
+        before = [array.tobytes() for array in arrays]
+        types = [np.ctypeslib.as_ctypes_type(value.dtype) for value in values]
+        call = ctypes.CFUNCTYPE(self._function.restype, *types)(self._address)
+        result = call(*(value.item() for value in values))
+        # ctypes takes an undeclared result for an int, which a void function leaves undefined.
+        return result if before == [array.tobytes() for array in arrays] else None
+
+    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+        rows = [self._values(arguments) for arguments in inputs]
+        dtypes = {tuple(value.dtype for value in row) for row in rows}
+        if len(dtypes) > 1:
+            raise EmuError("The inputs of a C function differ in their types. Make them alike.")
+        words = b"".join(value.tobytes().ljust(8, b"\0") for row in rows for value in row)
+        job = np.array([self._address, passes, len(rows)], np.int64).tobytes() + words
+        repeat = _native_loop(dtypes.pop())
+        start = time.perf_counter()
+        repeat(job)
+        return time.perf_counter() - start
+
+    def _values(self, arguments: Arguments) -> list[Any]:
+        declared = self._function.argtypes
+        if declared is not None and len(declared) != len(arguments):
+            raise EmuError(
+                f"The C function's argtypes list {len(declared)} arguments, but an input has "
+                f"{len(arguments)}. Make them agree."
+            )
+        pairs = zip(arguments, declared or [None] * len(arguments), strict=True)
+        return [_value(position, *pair) for position, pair in enumerate(pairs)]
+
+
+def _value(position: int, argument: Any, declared: Any) -> Any:
+    name = f"Argument {position} of a C function"
+    takes_number = declared is not None and getattr(declared, "_type_", None) in tuple(
+        "?bBhHiIlLqQfd"
+    )
+    if isinstance(argument, np.ndarray) and not takes_number:
+        if not argument.flags.forc:
+            raise EmuError(f"{name} is not contiguous. Use np.ascontiguousarray.")
+        return np.uint64(argument.ctypes.data)
+    if argument is None and not takes_number:
+        return np.uint64(0)
+    value = np.asarray(argument)
+    if value.ndim or value.dtype.char not in "?bBhHiIlLqQfd" or (declared and not takes_number):
+        expected = declared.__name__ if declared else "an array, a number or None"
+        raise EmuError(f"{name} is {type(argument).__name__}, but it must be {expected}.")
+    number = value.astype(declared or value.dtype)[()]
+    return number.astype(np.int32) if number.dtype.itemsize < 4 else number  # As C promotes it.
+
+
+@cache
+def _native_loop(dtypes: tuple[np.dtype[Any], ...]) -> Callable[[bytes], int]:
+    types = [Type("f" if dtype.kind == "f" else "i", 8 * dtype.itemsize) for dtype in dtypes]
+
+    def body(job: Pointer) -> int:
+        target, passes, count = Pointer.from_address(job.word(0)), job.word(1), job.word(2)
+        for _ in loop(passes):
+            for number in loop(count):
+                row = job + (number * len(types) + _HEADER_WORDS) * 8
+                target.call([(row + 8 * n).load(type) for n, type in enumerate(types)])
+        return 0
+
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+    return signature(native(f"repeat {types}", function(body, 1)))

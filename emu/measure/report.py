@@ -1,0 +1,62 @@
+"""What a comparison found."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+
+class Verdict(StrEnum):
+    CONTROL = "control"
+    FASTER = "faster"
+    SLOWER = "slower"
+    TIE = "tie"
+    WRONG = "wrong"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One arm, in nanoseconds a call. `ratio` is its speed-up: the control's time over its own.
+
+    A wrong arm is not timed, and has a `mismatch` instead of figures.
+    """
+
+    verdict: Verdict
+    minimum: float | None = None
+    median: float | None = None
+    maximum: float | None = None
+    ratio: float | None = None
+    mismatch: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`noise` is how far the control differs from itself. `report[name]` is an arm's timing."""
+
+    arms: dict[str, Timing]
+    noise: float
+
+    def __getitem__(self, name: str) -> Timing:
+        return self.arms[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        figures = ("min ns", "median ns", "max ns", "speed-up")
+        table = Table(
+            "arm", *(Column(name, justify="right") for name in figures), "verdict", box=None
+        )
+        for name, arm in self.arms.items():
+            if arm.mismatch:
+                table.add_row(Text(str(name)), *[""] * len(figures), Text(f"wrong: {arm.mismatch}"))
+            else:
+                times = (f"{time:,.1f}" for time in (arm.minimum, arm.median, arm.maximum))
+                table.add_row(Text(str(name)), *times, f"{arm.ratio:.3g}", arm.verdict)
+        console = Console(width=120, color_system=None, force_jupyter=False)
+        with console.capture() as capture:
+            console.print(table)
+        return f"{capture.get()} Noise floor {self.noise:.1%}. The check caught a deliberately wrong arm."

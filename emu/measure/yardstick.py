@@ -1,0 +1,31 @@
+"""R, the rate that every other rate is a share of."""
+
+import os
+import subprocess
+import sys
+
+_SIZE = 1024
+_ONE_THREAD = (
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+_SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+_CHILD = f"""
+import statistics, timeit, numpy
+a, b = numpy.random.default_rng(0).standard_normal((2, {_SIZE}, {_SIZE}), numpy.float32)
+print(statistics.median(timeit.repeat(lambda: a @ b, number=1, repeat=30)))
+"""
+
+
+def yardstick() -> float:
+    """GFLOP/s of numpy's f32 1024x1024x1024 product on one thread.
+
+    A child process takes it, since BLAS reads its settings only when it is loaded.
+    """
+    settings = {name: value for name, value in os.environ.items() if name not in _SLOW_SETTINGS}
+    settings |= dict.fromkeys(_ONE_THREAD, "1")
+    seconds = subprocess.check_output([sys.executable, "-P", "-c", _CHILD], env=settings)
+    return 2 * _SIZE**3 / float(seconds) / 1e9

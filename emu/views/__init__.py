@@ -1,0 +1,1 @@
+"""Pictures of what the rooms below hold or measure."""

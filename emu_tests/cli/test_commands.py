@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import pytest
+
+
+def test_demo(emu_command):
+    assert "agree bit for bit in 256 of 256" in emu_command("demo")
+    facts = emu_command("demo --json")
+    assert facts["agree"]
+    assert 0 < facts["error"] < 1e-4
+
+
+def test_list(emu_command):
+    assert len(emu_command("list gfx1250 --json")) == 43
+    selected = emu_command("list RDNA4 'v_wmma*iu4' x64 --lanes 64 --json")
+    assert [(op["k"], op["lanes"]) for op in selected] == [(16, 64), (32, 64), (64, 64)]
+    text = emu_command("list")
+    assert "gfx1151" in text
+    assert "v_wmma_scale16_f32_16x16x128_f8f6f4" in text
+
+
+def test_show(emu_command):
+    line = "show gfx1250 v_wmma_scale_f32_16x16x128_f8f6f4 a_format=fp6 scale_b_row=1"
+    facts = emu_command(f"{line} --json")
+    assert facts["operands"]["a"] == {
+        "shape": [16, 128],
+        "format": "fp6",
+        "dtype": "float6_e2m3fn",
+        "registers": 12,
+    }
+    assert facts["example"].endswith("matrix_a_fmt:MATRIX_FMT_FP6 matrix_b_scale:MATRIX_SCALE_ROW1")
+    assert facts["example"] in emu_command(line)
+    assert "disputed" in emu_command("show gfx1250 v_swmmac_bf16f32_16x16x64_bf16")
+
+
+def test_bench(emu_command):
+    report = emu_command("bench gfx1201 v_wmma_f32_16x16x16_f16 --json --plot")
+    [row] = report["instructions"]
+    assert (row["multiply_adds"], row["agree"], row["arithmetic"]) == (4096, True, "hardware")
+    assert row["share_of_r"] == pytest.approx(8192 / row["simd_ns"] / report["r_gflops"])
+    assert "v_wmma_f32_16x16x16_f16" in Path("bench.svg").read_text()
+    assert "share of R" in emu_command("bench gfx1100 iu4")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("list gfx1202", "Unknown target 'gfx1202'"),
+        ("list gfx1100 fp8", "matches no instruction of gfx1100"),
+        ("show gfx1100 v_wmma_f32_16x16x32_f16", "belongs to gfx1250"),
+        ("show gfx1250 v_wmma_f32_16x16x32_f16 fp4", "OPTION=VALUE"),
+        ("bench --plot chart.txt", ".svg, .png or .pdf"),
+        ("bench --plot missing/chart.png", "folder does not exist"),
+        ("bench --arithmetic exact", "Unknown arithmetic"),
+    ],
+)
+def test_refusals(emu_command, line, message):
+    assert message in emu_command(line, status=1)

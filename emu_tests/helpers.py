@@ -1,0 +1,85 @@
+"""What many tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import emu
+
+ROOT = Path(__file__).parents[1]
+WAVES = [("gfx1100", 32), ("gfx1100", 64), ("gfx1201", 32), ("gfx1201", 64), ("gfx1250", 32)]
+
+
+def _variants():
+    """Between them, every value of every option."""
+    mixed = "v_wmma_f32_16x16x128_f8f6f4"
+    scaled, scaled16 = (mixed.replace("wmma", kind) for kind in ("wmma_scale", "wmma_scale16"))
+    rows = [
+        (mixed, {"a_format": "bf8", "b_format": "fp6"}),
+        (mixed, {"a_format": "fp6", "b_format": "bf6"}),
+        (
+            scaled,
+            {"a_format": "bf6", "b_format": "fp4", "scale_b_format": "e5m3", "scale_a_row": 1},
+        ),
+        (
+            scaled,
+            {"a_format": "fp4", "b_format": "bf8", "scale_a_format": "e4m3", "scale_b_row": 1},
+        ),
+        (scaled16, {"a_format": "fp4", "b_format": "fp6", "scale_a_format": "e5m3"}),
+        ("v_wmma_scale16_f32_32x16x128_f4", {"scale_a_format": "e4m3", "scale_b_format": "e4m3"}),
+    ]
+    yield from (emu.instruction("gfx1250", name, **options) for name, options in rows)
+    yield emu.instruction("gfx1100", "v_wmma_f16_16x16x16_f16", op_sel=1)
+    yield emu.instruction("gfx1100", "v_wmma_bf16_16x16x16_bf16", 64, op_sel=1)
+    yield emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_f16", index_key=1)
+    yield emu.instruction("gfx1201", "v_swmmac_i32_16x16x32_iu8", 64, index_key=2)
+    yield emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_bf8_fp8", 64, index_key=3)
+
+
+EVERY_INSTRUCTION = [op for wave in WAVES for op in emu.instructions(*wave)] + list(_variants())
+
+
+def name_of(op):
+    changed = [f"{k}={v}" for k, v in op.options.items() if v != op.option_choices[k][0]]
+    return "-".join([op.target, f"w{op.lanes}", op.name, *changed])
+
+
+def bits(array):
+    return array.view(f"u{array.itemsize}")
+
+
+def assert_same_bits(got, expected):
+    assert got.dtype == expected.dtype
+    np.testing.assert_array_equal(bits(got), bits(expected))
+
+
+def loaded_wave(op, matrices, arithmetic="auto"):
+    """A wave that holds `matrices` where `op.example` reads them."""
+    wave = emu.Wave(op.target, op.lanes, arithmetic)
+    for role, matrix in matrices.items():
+        place = op.example_registers["d" if role == "c" and op.sparse else role]
+        wave.v[place] = getattr(op, role).pack(matrix)
+    return wave
+
+
+def on_registers(op, matrices, modifiers="", arithmetic="auto"):
+    wave = loaded_wave(op, matrices, arithmetic)
+    wave.execute(f"{op.example} {modifiers}")
+    return op.d.unpack(wave.v[op.example_registers["d"]])
+
+
+def random_inputs(op, seed=0, batch=()):
+    rng = np.random.default_rng(seed)
+    roles = ("a", "b", "c", "index", "scale_a", "scale_b")
+    return {role: getattr(op, role).random(rng, batch) for role in roles if getattr(op, role)}
+
+
+def python(*arguments, **environment):
+    """Runs Python in a child process, with some more environment."""
+    command, settings = [sys.executable, *map(str, arguments)], os.environ | environment
+    return subprocess.run(
+        command, env=settings, cwd=ROOT, capture_output=True, text=True, timeout=600
+    )

@@ -1,0 +1,122 @@
+import pickle
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import emu
+from emu.isa import specs
+from emu.isa.formats import number_format
+from emu_tests.helpers import EVERY_INSTRUCTION, WAVES, python
+
+
+def test_each_target_has_all_its_instructions():
+    assert [len(emu.instructions(*wave)) for wave in WAVES] == [6, 6, 22, 22, 43]
+
+
+def test_each_row_agrees_with_its_mnemonic():
+    pattern = r"v_(s?)wmmac?_(scale\d*_)?([a-z]+\d+)(f32)?_(\d+)x(\d+)x(\d+)_([a-z0-9]+)(?:_(\w+))?"
+    for op in EVERY_INSTRUCTION:
+        sparse, scale, d, wide_c, m, n, k, a, b = re.fullmatch(pattern, op.name).groups()
+        assert (op.m, op.n, op.k, op.blocks) == (int(m), int(n), int(k), 1)
+        assert (op.sparse, op.scaled) == (bool(sparse), bool(scale))
+        assert (op.c.format, op.d.format) == (wide_c or d, wide_c if wide_c and sparse else d)
+        if a != "f8f6f4":
+            assert (op.a.format, op.b.format) == (("fp4", "fp4") if a == "f4" else (a, b or a))
+        if scale:
+            assert op.scale_a.shape == (op.m, op.k // (16 if "16" in scale else 32))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, row in specs.read("formats").items() if "bias" in row]
+)
+def test_each_format_agrees_with_ml_dtypes(name):
+    format = number_format(name)
+    info = ml_dtypes.finfo(format.dtype)
+    assert (format.bits, format.exponent_bits, format.fraction_bits) == (
+        info.bits,
+        info.nexp,
+        info.nmant,
+    )
+    assert format.least_exponent == info.minexp
+    assert np.array(format.largest_finite, format.code_dtype).view(format.dtype) == info.max
+
+
+@pytest.mark.parametrize(
+    ("spelling", "target"),
+    [
+        ("GFX1201", "gfx1201"),
+        ("gfx1100:xnack-", "gfx1100"),
+        ("RDNA4", "gfx1201"),
+        (" RX 7900 XTX", "gfx1100"),
+    ],
+)
+def test_targets_go_by_several_names(spelling, target):
+    assert emu.instruction(spelling, "V_WMMA_F32_16x16x16_F16").target == target
+
+
+@pytest.mark.parametrize(
+    ("sibling", "base"), [("gfx1151", "gfx1100"), ("gfx12-generic", "gfx1201")]
+)
+def test_a_sibling_computes_as_its_base_and_says_so(sibling, base):
+    ours, theirs = (
+        emu.instruction(target, "v_wmma_f32_16x16x16_f16") for target in (sibling, base)
+    )
+    a, b = ours.a.random(1), ours.b.random(2)
+    np.testing.assert_array_equal(ours(a, b), theirs(a, b))
+    assert ours.evidence.layout is emu.LayoutEvidence.SIBLING
+    assert ours.evidence.arithmetic is emu.ArithmeticEvidence.SIBLING
+    assert base in ours.evidence.note
+    assert theirs.evidence.arithmetic is emu.ArithmeticEvidence.CAPTURED
+
+
+def test_only_unmeasured_forms_default_to_fma():
+    for op in EVERY_INSTRUCTION:
+        unmeasured = op.target == "gfx1250" and op.d.format != "i32"
+        assert op.arithmetic == ("fma" if unmeasured else "hardware")
+        assert (op.evidence.arithmetic is emu.ArithmeticEvidence.UNKNOWN) == unmeasured
+
+
+SCALED = "v_wmma_scale_f32_16x16x128_f8f6f4"
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "keywords", "message"),
+    [
+        ("gfx1251", SCALED, {}, "Unknown target 'gfx1251'. Did you mean gfx1"),
+        ("gfx1170", SCALED, {}, "Unknown target"),
+        ("gfx1030", SCALED, {}, "gfx1030 has no matrix instructions"),
+        (1250, SCALED, {}, "must be a string"),
+        ("gfx1250", SCALED, {"lanes": 64}, "no waves of 64 lanes. Use lanes=32"),
+        ("gfx1250", SCALED, {"lanes": "32"}, "lanes must be an integer"),
+        ("gfx1250", "v_wmma_f32_16x16x16_f16", {}, "belongs to gfx1100 or gfx1201"),
+        ("gfx1201", "v_wmma_f32_16x16x16_f61", {}, "Did you mean v_wmma_f32_16x16x16_f16"),
+        ("gfx1250", SCALED, {"a_format": "f16"}, "takes a_format fp8, bf8, fp6, bf6 or fp4"),
+        ("gfx1250", SCALED, {"index_key": 1}, "no option index_key"),
+        ("gfx1250", SCALED, {"scale_a_format": "e4m3"}, "only with fp4 data"),
+        (
+            "gfx1250",
+            SCALED,
+            {"a_format": "fp4", "b_format": "fp4", "scale_b_format": "e5m3"},
+            "same scale format",
+        ),
+        ("gfx1201", "v_swmmac_f32_16x16x32_f16", {"index_key": 2}, "takes index_key 0 or 1"),
+    ],
+)
+def test_refusals(target, name, keywords, message):
+    with pytest.raises(emu.EmuError, match=message):
+        emu.instruction(target, name, **keywords)
+
+
+def test_instructions_pickle():
+    for op in EVERY_INSTRUCTION:
+        assert pickle.loads(pickle.dumps(op)) is op
+
+
+def test_the_catalogue_imports_nothing_heavy():
+    code = "import sys; from emu.cli.main import main; main(['list']); main(['show', 'gfx1250', sys.argv[1]])"
+    result = python(
+        "-c", f"{code}; print({{'ml_dtypes', 'numba', 'llvmlite'}} & set(sys.modules))", SCALED
+    )
+    assert result.stdout.endswith("set()\n"), result.stderr

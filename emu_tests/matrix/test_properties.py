@@ -1,0 +1,88 @@
+"""For every instruction: both paths and both interfaces give the oracle's bits."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+
+import emu
+from emu_tests import oracle
+from emu_tests.helpers import EVERY_INSTRUCTION, assert_same_bits, bits, name_of, on_registers
+from emu_tests.values import KINDS, probing_inputs, seeds
+
+FLOAT_FORMS = [op for op in EVERY_INSTRUCTION if op.d.format != "i32"]
+INTEGER_FORMS = [op for op in EVERY_INSTRUCTION if op.d.format == "i32"]
+UNSIGNED = {"iu8": np.uint8, "iu4": ml_dtypes.uint4}
+
+FLOAT_CASES = [
+    pytest.param(op, arithmetic, id=f"{name_of(op)}-{arithmetic}")
+    for op in FLOAT_FORMS
+    for arithmetic in dict.fromkeys([op.arithmetic, "fma"])
+]
+
+
+def agreed_result(op, matrices, modifiers="", arithmetic="auto", **keywords):
+    results = []
+    for scalar in (True, False):
+        with emu.force_scalar(scalar):
+            results.append(on_registers(op, matrices, modifiers, arithmetic))
+            results.append(op(**matrices, arithmetic=arithmetic, **keywords))
+    for result in results[1:]:
+        assert_same_bits(result, results[0])
+    return results[0]
+
+
+def assert_equals_oracle(op, d, matrices, seed, arithmetic, clamp=False):
+    rng = np.random.default_rng(seed)
+    for i, j in rng.integers((op.m, op.n), size=(128 // op.a.shape[1], 2)):
+        assert bits(d)[i, j] == oracle.element(op, matrices, i, j, arithmetic, clamp), (i, j)
+
+
+@pytest.mark.parametrize(("op", "arithmetic"), FLOAT_CASES)
+@given(seed=seeds)
+def test_float_forms(op, arithmetic, seed):
+    for kind in KINDS:
+        matrices = probing_inputs(op, kind, seed)
+        d = agreed_result(op, matrices, arithmetic=arithmetic)
+        assert_equals_oracle(op, d, matrices, seed, arithmetic)
+
+
+@pytest.mark.parametrize("clamp", [False, True], ids=["wrap", "clamp"])
+@pytest.mark.parametrize("op", INTEGER_FORMS, ids=name_of)
+@given(seed=seeds)
+def test_integer_forms(op, clamp, seed):
+    signs = [seed & 1, seed >> 1 & 1]
+    for kind in ("raw bits", "directed"):
+        matrices = probing_inputs(op, kind, seed)
+        for role, signed in zip("ab", signs, strict=True):
+            matrices[role] = (
+                matrices[role] if signed else matrices[role].view(UNSIGNED[op.a.format])
+            )
+        d = agreed_result(op, matrices, f"neg_lo:{[*signs, 0]}" + " clamp" * clamp, clamp=clamp)
+        assert_equals_oracle(op, d, matrices, seed, "hardware", clamp)
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "neg_lo", "neg_hi"),
+    [
+        ("gfx1100", "v_wmma_f32_16x16x16_f16", [1, 0, 1], [0, 0, 0]),
+        ("gfx1100", "v_wmma_bf16_16x16x16_bf16", [1, 1, 0], [0, 1, 1]),
+        ("gfx1201", "v_wmma_f16_16x16x16_f16", [0, 1, 1], [1, 0, 1]),
+        ("gfx1201", "v_swmmac_f32_16x16x32_bf16", [0, 0, 0], [1, 0, 0]),
+        ("gfx1250", "v_wmma_f16_16x16x64_fp8_bf8", [0, 0, 1], [0, 0, 1]),
+    ],
+)
+@given(seed=seeds)
+def test_negation_flips_sign_bits_of_even_and_odd_k(target, name, neg_lo, neg_hi, seed):
+    op = emu.instruction(target, name)
+    matrices = probing_inputs(op, "directed", seed)
+    line = f"neg_lo:{neg_lo} neg_hi:{neg_hi}"
+    d = agreed_result(op, matrices, line, neg_lo=neg_lo, neg_hi=neg_hi)
+
+    a, b, c = (bits(matrices[role]) for role in "abc")
+    for parity, (of_a, of_b, _) in enumerate([neg_lo, neg_hi]):
+        a[:, parity::2] ^= 0x8000 * of_a
+        b[parity::2] ^= 0x8000 * of_b
+    sign = 1 << 8 * c.itemsize - 1
+    c[:] = (c & sign - 1 if neg_hi[2] else c) ^ sign * neg_lo[2]
+    assert_same_bits(d, op(**matrices))

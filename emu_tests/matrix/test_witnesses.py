@@ -1,0 +1,113 @@
+"""Single dot products whose results pin one rule each, with no outside data."""
+
+import numpy as np
+import pytest
+
+import emu
+from emu_tests.helpers import bits
+
+INF, NAN = np.inf, np.nan
+F32_F16, F16_F16 = "v_wmma_f32_16x16x16_f16", "v_wmma_f16_16x16x16_f16"
+F32_BF16, BF16_BF16 = "v_wmma_f32_16x16x16_bf16", "v_wmma_bf16_16x16x16_bf16"
+F32_BF8 = "v_wmma_f32_16x16x16_bf8_bf8"
+
+WITNESSES = {
+    "rdna3 complements": ("gfx1100", F32_F16, [3, 8], [8, 4], -1, 0x425C0001),
+    "rdna4 does not": ("gfx1201", F32_F16, [3, 8], [8, 4], -1, 0x425C0000),
+    "rdna3 cancels to a unit": (
+        "gfx1100",
+        F32_BF16,
+        [2.0**100] * 2,
+        [2.0**100, -(2.0**100)],
+        0,
+        0xFF800000,
+    ),
+    "rdna3 flushes bf16": ("gfx1100", F32_BF16, [2.0**-130], [2.0**100], 0, 0),
+    "rdna4 keeps bf16": ("gfx1201", F32_BF16, [2.0**-130], [2.0**100], 0, 0x30800000),
+    "a flushed factor meets inf": ("gfx1100", F32_BF16, [2.0**-130], [INF], 0, 0xFFC00000),
+    "tiny c on a fine grid": ("gfx1201", F16_F16, [1024, 1.5], [1, 1], -(2.0**-24), 0x6401),
+    "tiny c on rdna3": ("gfx1100", F16_F16, [1024, 1.5], [1, 1], -(2.0**-24), 0x6402),
+    "tiny c on a coarse grid": ("gfx1201", F32_F16, [1, 1], [1, -1], -(2.0**-30), 0),
+    "a group cuts its small product": (
+        "gfx1201",
+        F32_F16,
+        [1, 2.0**-13, 1],
+        [1, -(2.0**-13), -1],
+        0,
+        0xB3800000,
+    ),
+    "each step narrows to f16": ("gfx1201", F16_F16, [1, 0, 0, 0, 1], [1] * 5, 2048, 0x6800),
+    "f16 overflow lasts": ("gfx1201", F16_F16, [256, 0, 0, 0, -256], [256] * 5, 1, 0x7C00),
+    "f16 rounds once": ("gfx1201", F16_F16, [1, 2.0**-7], [1, 2.0**-7], 2048, 0x6801),
+    "bf16 truncates": ("gfx1201", BF16_BF16, [1.75], [1], 256, 0x4380),
+    "bf16 keeps the sign of a cut subnormal": (
+        "gfx1201",
+        BF16_BF16,
+        [0] * 15 + [2.0**-70],
+        [0] * 15 + [-(2.0**-70)],
+        0,
+        0x8000,
+    ),
+    "a NaN factor": ("gfx1201", F32_F16, [NAN], [2], 1, 0xFFC00A3D),
+    "a later step replaces a NaN": ("gfx1100", F16_F16, [NAN, 1, INF], [1, 1, 0], 1, 0xFE00),
+    "opposite infinities": ("gfx1201", F32_F16, [INF], [-1], INF, 0xFFC00000),
+    "opposite infinities of bf8": ("gfx1201", F32_BF8, [INF], [-1], INF, 0xFFC00A3D),
+    "fma runs in ascending k": (
+        "gfx1250",
+        "v_wmma_f32_16x16x4_f32",
+        [1, 1, 2**24],
+        [1, 1, 1],
+        0,
+        0x4B800001,
+    ),
+    "fma narrows once": ("gfx1250", "v_wmma_f16_16x16x32_f16", [1, 1], [1, 1], 2048, 0x6801),
+    "fma has one NaN": ("gfx1250", "v_wmma_bf16_16x16x32_bf16", [-INF], [0], 1, 0x7FC0),
+}
+
+
+@pytest.mark.parametrize("case", WITNESSES)
+def test_witness(case, path):
+    target, name, row, column, c, expected = WITNESSES[case]
+    op = emu.instruction(target, name)
+    a, b = np.zeros(op.a.shape), np.zeros(op.b.shape)
+    a[5, : len(row)], b[: len(column), 9] = row, column
+    assert hex(bits(op(a, b, c))[5, 9]) == hex(expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "step"),
+    [
+        ("gfx1100", "v_wmma_i32_16x16x16_iu8", 2),
+        ("gfx1100", "v_wmma_i32_16x16x16_iu4", 4),
+        ("gfx1201", "v_wmma_i32_16x16x16_iu8", 8),
+        ("gfx1201", "v_wmma_i32_16x16x32_iu4", 16),
+        ("gfx1250", "v_wmma_i32_16x16x64_iu8", 64),
+    ],
+)
+def test_clamp_saturates_after_each_step(target, name, step, path):
+    op, top = emu.instruction(target, name), 2**31 - 1
+    for k in range(1, op.k):
+        a, b = np.zeros(op.a.shape, int), np.full(op.b.shape, 3)
+        a[2, 0], a[2, k] = 5, -5
+        assert op(a, b, top, clamp=True)[2, 7] == (top if k < step else top - 15)
+    a[2, -1] = 0
+    assert op(a, b, top)[2, 7] == -(2**31) + 14
+
+
+def test_the_least_e8m0_scale_is_not_zero(path):
+    op = emu.instruction("gfx1250", "v_wmma_scale_f32_16x16x128_f8f6f4")
+    a, b = np.zeros(op.a.shape), np.zeros(op.b.shape)
+    a[1, 40], b[40, 2] = 3, -5
+    scale_a, scale_b = np.ones(op.scale_a.shape), np.ones(op.scale_b.shape)
+    scale_a[1, 1], scale_b[1, 2] = 2.0**-127, 2.0**126
+    assert op(a, b, 1, scale_a=scale_a, scale_b=scale_b)[1, 2] == -6.5
+
+
+def test_unselected_rows_of_b_are_never_read(path):
+    op = emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_f16")
+    a, b = op.a.random(1), op.b.random(2)
+    index = np.resize(np.array([1, 3], np.uint8), op.index.shape)
+    clean = op(a, b, index=index)
+    b[::2] = NAN
+    np.testing.assert_array_equal(op(a, b, index=index), clean)
+    assert np.isfinite(clean).all()

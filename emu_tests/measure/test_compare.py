@@ -1,0 +1,184 @@
+import ctypes
+import itertools
+import json
+import shutil
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import emu
+from emu.measure import Arm, Verdict, compare
+
+
+class Scripted(Arm):
+    """An arm whose clock reads from a script, so that no test depends on real time."""
+
+    def __init__(self, nanoseconds, log=None, name=""):
+        self.times, self.log, self.name = itertools.cycle(nanoseconds), log, name
+
+    def __call__(self, x):
+        return 2 * x
+
+    def seconds(self, inputs, passes):
+        if self.log is not None:
+            self.log.append((self.name, len(inputs)))
+        return next(self.times) * 1e-9 * passes * len(inputs)
+
+
+def vectors(rng):
+    return rng.standard_normal(50).astype(np.float32)
+
+
+def test_ratios_and_verdicts():
+    arms = {"old": Scripted([1000]), "new": Scripted([200, 250, 400]), "bad": Scripted([3000])}
+    report = compare(arms, vectors, rounds=9)
+    new = report["new"]
+    assert (new.minimum, new.median, new.maximum, new.ratio) == pytest.approx((200, 250, 400, 4))
+    assert [arm.verdict for arm in report.arms.values()] == ["control", "faster", "slower"]
+    assert json.loads(json.dumps(report.to_dict()))["arms"]["bad"]["verdict"] == "slower"
+
+
+@pytest.mark.parametrize(
+    ("control", "verdict"), [([1000], Verdict.FASTER), ([900, 1100], Verdict.TIE)]
+)
+def test_a_difference_inside_the_noise_is_a_tie(control, verdict):
+    assert (
+        compare({"old": Scripted(control), "new": Scripted([950])}, vectors)["new"].verdict
+        is verdict
+    )
+
+
+def test_the_control_is_timed_again_before_each_arm_on_every_input():
+    log = []
+    compare({name: Scripted([10**7], log, name) for name in "cxy"}, [1, -2, 3], rounds=3)
+    assert log[-18:] == [(name, 3) for name in "cccxcy" * 3]
+    assert {name for name, _ in log[:-18]} == set("cxy")
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (lambda x: np.where(np.arange(50) == 7, x, 2 * x), r"1 of 50 elements differ; at [7]"),
+        (lambda x: 2.001 * x, "elements differ"),
+        (lambda x: x * np.nan, "it has nan"),
+        (lambda x: 2 * x[:-1], "shape (49,)"),
+        (lambda x: None, "0 results"),
+    ],
+)
+def test_a_wrong_arm_is_named_and_not_timed(wrong, message):
+    report = compare({"old": lambda x: x + x, "[new]": wrong}, vectors, rounds=3)
+    assert (report["[new]"].verdict, report["[new]"].median) == (Verdict.WRONG, None)
+    assert message in report["[new]"].mismatch
+    assert "[new]" in str(report)
+
+
+@pytest.mark.parametrize(("tolerance", "passes"), [(None, True), (0, False)])
+def test_another_order_of_summing_passes_unless_bits_are_asked_for(tolerance, passes):
+    arms = {
+        "forwards": lambda x: x.cumsum(1)[:, -1],
+        "backwards": lambda x: x[:, ::-1].cumsum(1)[:, -1],
+    }
+    report = compare(
+        arms, lambda rng: rng.standard_normal((64, 500), np.float32), tolerance=tolerance, rounds=3
+    )
+    assert (report["backwards"].mismatch is None) == passes
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        7,
+        -2.5,
+        True,
+        "text",
+        [[1], [2, 3]],
+        {"a": 1},
+        (1, np.arange(3.0)),
+        np.array([np.nan]),
+        np.zeros(2, ml_dtypes.bfloat16),
+    ],
+    ids=repr,
+)
+def test_any_kind_of_result_can_be_checked(result):
+    report = compare(
+        {"old": lambda: result, "same": lambda: result, "other": lambda: 3}, [()], rounds=3
+    )
+    assert [arm.mismatch is None for arm in report.arms.values()] == [True, True, False]
+
+
+def test_arms_may_write_their_arguments_which_are_restored():
+    def double(x):
+        x += x.copy().clip(-9, 9)
+
+    def negate(x):
+        np.negative(x, out=x)
+
+    inputs = [np.array([1, -2, 3])]
+    report = compare({"old": double, "same": double, "other": negate}, inputs, rounds=3)
+    assert [arm.mismatch is None for arm in report.arms.values()] == [True, True, False]
+    assert inputs[0].tolist() == [1, -2, 3]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"reference": abs}, "control 'old' differs from the reference"),
+        ({"tolerance": 10}, "deliberately wrong arm passes"),
+        ({"tolerance": -1}, "tolerance is -1"),
+        ({"arms": {"old": lambda x: None}}, "nothing to check"),
+        ({"arms": {"old": 3}}, "Pass the function itself"),
+        ({"arms": [abs]}, "must map names"),
+        ({"inputs": []}, "no inputs"),
+    ],
+)
+def test_refusals(keywords, message):
+    with pytest.raises(emu.EmuError, match=message):
+        compare(**({"arms": {"old": lambda x: 2 * x}, "inputs": vectors} | keywords))
+
+
+C_SOURCE = """
+long calls;
+void scale(float *y, const float *x, float by, long n) { calls++; while (n--) y[n] = by * x[n]; }
+void shift(float *y, const float *x, float by, long n) { while (n--) y[n] = by + x[n]; }
+double weigh(const double *x, double by, int n) { return by * x[n - 1]; }
+"""
+
+
+@pytest.fixture
+def library(tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler to make a user's library")
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "arms.so"]
+    subprocess.run(command, input=C_SOURCE, text=True, check=True)
+    return ctypes.CDLL(str(tmp_path / "arms.so"))
+
+
+def test_c_functions_that_write_an_array(library):
+    report = compare(
+        {"scale": library.scale, "shift": library.shift},
+        lambda rng: (np.zeros(50, np.float32), vectors(rng), np.float32(-1.5), 50),
+        reference=lambda y, x, by, n: by * x,
+        rounds=3,
+    )
+    assert [arm.verdict for arm in report.arms.values()] == [Verdict.CONTROL, Verdict.WRONG]
+
+
+def test_c_functions_with_declared_types(library):
+    library.weigh.argtypes = [ctypes.c_void_p, ctypes.c_double, ctypes.c_int]
+    library.weigh.restype = ctypes.c_double
+    arms = {"python": lambda x, by, n: by * x[n - 1], "c": library.weigh}
+    assert compare(arms, [(np.array([2.0, -7.0]), 3, 2)], rounds=3)["c"].mismatch is None
+    with pytest.raises(emu.EmuError, match="not contiguous"):
+        compare(arms, [(np.arange(9.0)[::2], 3, 2)])
+
+
+def test_the_native_loop_makes_every_call_with_its_own_arguments(library):
+    from emu.measure.native import CArm
+
+    x = np.array([1, -2], np.float32)
+    inputs = [(np.zeros(2, np.float32), x, np.float32(by), 2) for by in (3, -5)]
+    CArm(library.scale).seconds(inputs, 1000)
+    assert ctypes.c_long.in_dll(library, "calls").value == 2000
+    assert [row[0].tolist() for row in inputs] == [[3, -6], [-5, 10]]
