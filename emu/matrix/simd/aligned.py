@@ -24,11 +24,12 @@ from emu.jit.vector import (
     I16,
     I32,
     I64,
-    U16,
     U32,
+    Type,
     Vec,
     fma,
     maximum,
+    minimum,
     shift_down,
     where,
 )
@@ -75,22 +76,24 @@ class _Pass:
         self.unusual = Variable(BOOL(0))
         self.factors = Factors(tile, at, self._decode_factor)
         # The general pass carries codes, which keep a NaN's payload. The ordinary one carries f32.
-        self.totals: Panel = read_c(tile, at, (lambda codes: codes) if general else self._decode_c)
+        self.totals: Panel = read_c(
+            tile, at, (lambda codes: codes.to(U32)) if general else self._decode_c
+        )
 
     def run(self) -> None:
         tile, totals = self.tile, self.totals
+        step = self._general_step if self.general else self._finite_step
         # Rows are independent and steps are not, so rows go innermost to keep the CPU busy.
         for first in loop(tile.depth, step=tile.step):
             if self.half and not self.general:
                 self._step_in_two_loops(first)
-                continue
-            step = self._general_step if self.general else self._finite_step
-            for row in loop(tile.rows):
-                totals.store(row, step(self._pairs(row, first), totals.load(row)))
+            else:
+                for row in loop(tile.rows):
+                    totals.store(row, step(self._pairs(row, first), totals.load(row)))
         write_d(tile, self.at, totals, (lambda codes: codes) if self.general else self._encode)
 
     def _step_in_two_loops(self, first: Vec) -> None:
-        """With rounding to f16, one row's chain is too long for the CPU to overlap with the next."""
+        """With rounding to f16, a row's chain is too long for the CPU to overlap with the next."""
         tile = self.tile
         sums, grids = (Panel.empty(I32, tile.rows, tile.columns) for _ in range(2))
         for row in loop(tile.rows):
@@ -108,39 +111,43 @@ class _Pass:
 
     def _decode_factor(self, role: str, chunk: Chunk) -> Factor:
         format = self.tile.operands[role].format
-        codes = read_factor(self.tile, role, chunk, U16)
+        signed = I16 if self.general else Type("i", format.bits)  # Narrow lanes do more at once.
+        codes = read_factor(self.tile, role, chunk, Type("u", signed.bits))
         self._note_unusual(codes, format, _ORDINARY_FACTORS)
         if self.rdna3 and self.general:
             codes = _flush(codes, format)
-        magnitude = (codes & format.magnitude_mask).view(I16)
-        field = maximum(magnitude >> format.fraction_bits, 1)
-        significand = magnitude - (field - 1 << format.fraction_bits)
-        significand <<= self.model.product_bits // 2 - format.fraction_bits
-        sign = (codes << 16 - format.bits).view(I16) >> 15
+        magnitude, one = codes & format.magnitude_mask, 1 << format.fraction_bits
+        negative = codes & format.sign_mask != 0
+        significand = minimum(magnitude, codes & one - 1 | one).view(signed)
         if not self.rdna3:
-            significand = (significand ^ sign) - sign
-        to_grid = 127 - self.model.product_bits if role == "a" else 0
-        exponent = where(magnitude == 0, _ZERO, field + (to_grid - format.bias))
+            significand = where(negative, -significand, significand)
+        significand = significand.to(I32)
+        exponent = maximum(magnitude >> format.fraction_bits, 1).view(signed) - format.bias
+        if role == "a":  # A brings each product to units of its own grid, and names that grid.
+            fractions = format.fraction_bits + self.tile.operands["b"].format.fraction_bits
+            significand <<= self.model.product_bits - fractions
+            exponent += 127 - self.model.product_bits
+        exponent = where(magnitude == 0, max(_ZERO, -1 << signed.bits - 1), exponent)
         value = to_float(codes, format)
         if self.general:
             exponent = where(value != value, _NAN, exponent)
         unit = where(value == 0, 0.0, where(value < 0, F32(-1), 1.0))
         kind = where(is_finite(codes, format), unit, value)
-        return Factor(significand.to(I32), exponent.to(I32), sign.to(I32), kind)
+        return Factor(significand, exponent.to(I32), -negative.to(I32), kind)
 
     def _decode_c(self, codes: Vec) -> Vec:
         self._note_unusual(codes, self.output, _ORDINARY_ACCUMULATORS)
         value = to_float(codes, self.output)
-        return value if self.rdna3 else value + 0.0  # `_in_units` would round -0 down.
+        if self.half and not self.rdna3:
+            value += 0.0  # `_in_units` would round -0 down.
+        return value
 
     def _encode(self, values: Vec) -> Vec:
-        if not self.general:
+        if self.half:
+            return from_float(values, self.output)
+        if not (self.general or self.rdna3):
             values += 0.0  # Terms that are all zero have no grid, and may leave -0.
-        return (
-            from_float(values, self.output)
-            if self.half
-            else values.view(U32) >> 32 - self.output.bits
-        )
+        return values.view(U32) >> 32 - self.output.bits
 
     def _note_unusual(self, codes: Vec, format: Format, exponents: tuple[int, int]) -> None:
         low, high = (max(e + format.bias, 0) << format.fraction_bits for e in exponents)

@@ -11,6 +11,7 @@ from emu.jit.flow import leave, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import BOOL, I32, I64, U32, Type, Vec
 from emu.matrix.simd.lines import Chunk, Index, Lines, Panel, Unpacker, unpack
+from emu.matrix.simd.numbers import code_type
 from emu.matrix.tile import COPIES_DIFFER, Tile
 
 Addresses = Mapping[str, Pointer]
@@ -76,7 +77,7 @@ def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool
     format = tile.operands["c"].format
 
     def modified(chunk: Chunk) -> list[Vec]:
-        codes = chunk.read(U32)
+        codes = chunk.read(U32 if format.is_integer else code_type(format))
         if tile.absolute_c:
             codes &= format.magnitude_mask
         return [decode(codes ^ format.sign_mask if tile.negate_c else codes)]
