@@ -39,7 +39,8 @@ def run_and_execute(op):
     wave.v[: len(registers)] = registers
     execute, line = wave.execute, arm.line
     wave.execute(line)
-    report = compare({"run": arm, "execute": lambda _: execute(line) or wave.v}, [registers])
+    after = wave.v
+    report = compare({"run": arm, "execute": lambda _: execute(line) or after}, [registers])
     return report["run"].median, report["execute"].median
 
 

@@ -64,7 +64,18 @@ def directed(operand, rng, scale):
     return matrix
 
 
-KINDS = {"finite": finite, "raw bits": raw_bits, "directed": directed}
+def last_step(operand, rng, scale):
+    """Only the last few products, and a C that is zero or tiny, so that no later step hides a bit."""
+    matrix = finite(operand, rng, scale)
+    if operand.name == "A":
+        matrix[:, : -rng.choice([2, 4])] = 0
+    if operand.name == "C":
+        tiny = float(ml_dtypes.finfo(operand.dtype).smallest_subnormal)
+        matrix = _cast(rng.integers(-2, 3, operand.shape) * tiny, operand.dtype)
+    return matrix
+
+
+KINDS = {"finite": finite, "raw bits": raw_bits, "directed": directed, "last step": last_step}
 
 
 def probing_inputs(op, kind, seed):
@@ -72,7 +83,8 @@ def probing_inputs(op, kind, seed):
     rng, matrices = np.random.default_rng(seed), random_inputs(op, seed)
     reach = 0 if op.d.format == "i32" else ml_dtypes.finfo(op.a.dtype).maxexp
     scale = int(
-        rng.choice([0, -0.52, 0.47, rng.uniform(-0.7, 0.5), rng.uniform(-0.2, 0.2)]) * reach
+        rng.choice([0, -0.52, -0.51, 0.35, 0.47, rng.uniform(-0.7, 0.5), rng.uniform(-0.2, 0.2)])
+        * reach
     )
     scales = {"a": scale, "b": scale, "c": 2 * scale + rng.choice([0, 0, -25, 12])}
     for role in matrices:

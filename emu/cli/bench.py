@@ -1,6 +1,6 @@
 """`emu bench`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +9,7 @@ from rich.progress import track
 
 from emu.api.bench import time_paths
 from emu.api.instruction import Instruction
+from emu.cli.arguments import add_arithmetic, add_plot, add_selection
 from emu.cli.output import print_json, print_table
 from emu.cli.selection import select
 from emu.isa.form import check_arithmetic
@@ -22,6 +23,12 @@ _FIGURES = {
     "speed-up": ("speed_up", ".0f"),
     "share of R": ("share_of_r", ".3f"),
 }
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_selection(parser)
+    add_arithmetic(parser)
+    add_plot(parser, "bench.svg")
 
 
 def main(arguments: Namespace) -> int:

@@ -1,6 +1,6 @@
 """`emu demo`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 import numpy as np
@@ -10,6 +10,10 @@ from emu.api.instruction import instruction
 from emu.api.wave import Wave
 from emu.cli.output import print_json
 from emu.matrix.path import force_scalar
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """It has none of its own."""
 
 
 def main(arguments: Namespace) -> int:

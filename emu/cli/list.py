@@ -1,14 +1,19 @@
 """`emu list`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from itertools import groupby
 
+from emu.cli.arguments import add_selection
 from emu.cli.output import print_json, print_table
 from emu.cli.selection import select
 from emu.cli.show import describe
 from emu.isa.targets import family_by_target, find_target
 
 _HEADERS = ("instruction", "m x n x k", "A B C D", "arithmetic", "evidence: layout, arithmetic")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_selection(parser)
 
 
 def main(arguments: Namespace) -> int:

@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from emu import checks
 from emu.api.instruction import instruction_of
 from emu.api.wave import Wave, assemble
+from emu.cli.arguments import add_arithmetic, add_target
 from emu.cli.files import read_text, save_array
 from emu.cli.operands import fill, operand_files
 from emu.cli.output import print_json, print_table
@@ -21,6 +22,21 @@ from emu.isa.listing import read_listing
 from emu.isa.syntax import Registers
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar, scalar_forced
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument("source", nargs="+", help="a line of assembly, a file, or - for stdin")
+    for name in ("a", "b", "c", "index", "scale-a", "scale-b"):
+        help = f"the first line's {name} operand (default: random)"
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE.npy", help=help)
+    help = "any other operand that a line reads, such as 'v[8:15]=b.npy'"
+    parser.add_argument("--load", action="append", default=[], metavar="VGPRS=FILE.npy", help=help)
+    parser.add_argument("--seed", type=int, default=0, help="for random operands (default: 0)")
+    parser.add_argument("--repeat", type=int, default=1, help="how often to run the lines")
+    parser.add_argument("--scalar", action="store_true", help="use the scalar path")
+    add_arithmetic(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE.npy", help="save D instead")
 
 
 def main(arguments: Namespace) -> int:

@@ -1,10 +1,11 @@
 """`emu show`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
 from emu.api.instruction import Instruction, instruction_of
+from emu.cli.arguments import add_target
 from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, one_of
 from emu.isa.catalogue import find_form
@@ -12,6 +13,12 @@ from emu.isa.form import Option
 from emu.isa.formats import number_format
 from emu.isa.syntax import parse_number
 from emu.isa.targets import find_target
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument("instruction", help="its mnemonic")
+    parser.add_argument("options", nargs="*", metavar="OPTION=VALUE", help="such as a_format=fp4")
 
 
 def main(arguments: Namespace) -> int:

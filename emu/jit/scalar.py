@@ -31,7 +31,12 @@ def scalar_function(body: Callable[..., int], arguments: Sequence[types.Type]) -
     """A generator for `engine.native`, of a function that returns an int64."""
 
     def generate(cpu: Cpu) -> llvm.ModuleRef:
-        callback = numba.cfunc(types.int64(*arguments), **_OPTIONS)(body)
+        # NUMBA_DISABLE_JIT is meant for the user's own code. Ours cannot run uncompiled.
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+        try:
+            callback = numba.cfunc(types.int64(*arguments), **_OPTIONS)(body)
+        finally:
+            numba.config.DISABLE_JIT = disabled
         module = llvm.parse_assembly(callback.inspect_llvm())
         for symbol in (*module.functions, *module.global_variables):
             if symbol.name == callback.native_name:

@@ -24,7 +24,11 @@ print("emu.matrix.simd.generate" in sys.modules, "numba" in sys.modules)
 @pytest.mark.parametrize(("forced", "compiled"), [("0", "True False"), ("1", "False True")])
 def test_each_path_runs_without_the_other(forced, compiled, tmp_path):
     result = python(
-        "-c", WHICH_PATHS_COMPILED, EMU_FORCE_SCALAR=forced, EMU_CACHE_DIR=str(tmp_path)
+        "-c",
+        WHICH_PATHS_COMPILED,
+        EMU_FORCE_SCALAR=forced,
+        NUMBA_DISABLE_JIT="1",
+        EMU_CACHE_DIR=str(tmp_path),
     )
     assert result.stdout.strip() == compiled, result.stderr
 

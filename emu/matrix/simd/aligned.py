@@ -184,10 +184,9 @@ class _Pass:
 
     def _rdna3_sum(self, pairs: Pairs, c: Vec, field: Vec) -> tuple[Vec, Vec]:
         grids = [a.exponent + b.exponent for a, b in pairs]
-        products_grid, c_grid = maximum(*grids), self._c_grid(field)
-        if self.general and not self.half:
-            c_grid = where(c == 0, _ZERO // 4, c_grid)
-        grid = maximum(products_grid, c_grid)
+        products_grid = maximum(*grids)
+        # A zero c should set no grid, but where that would show, the sum is flushed anyway.
+        grid = maximum(products_grid, self._c_grid(field))
         # Each product is complemented if its own sign is set. Complementing it against c's sign and
         # then giving the sum c's sign differs from that by one unit a product when c is negative.
         total = where(field < grid, 0, self._in_units(c, grid).to(I32))
