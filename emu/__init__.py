@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from emu import gemm as gemm
     from emu import measure as measure
     from emu.api.instruction import Instruction as Instruction
     from emu.api.instruction import instruction as instruction
     from emu.api.instruction import instructions as instructions
+    from emu.api.matmul import matmul as matmul
+    from emu.api.matmul import pack as pack
+    from emu.api.matmul import syrk as syrk
     from emu.api.operand import Operand as Operand
     from emu.api.scaling import dequantize as dequantize
     from emu.api.scaling import quantize as quantize
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
 # Each name is imported when it is first used, so that `import emu` loads neither numpy nor LLVM.
 _NAMES = {
     "api.instruction": ("Instruction", "instruction", "instructions"),
+    "api.matmul": ("matmul", "pack", "syrk"),
     "api.operand": ("Operand",),
     "api.scaling": ("dequantize", "quantize"),
     "api.sparsity": ("compress", "expand"),
@@ -35,7 +40,7 @@ _NAMES = {
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
 }
-_MODULES = ("measure",)
+_MODULES = ("gemm", "measure")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]

@@ -15,6 +15,7 @@ _COMMANDS = {
     "show": "describe one instruction",
     "run": "run lines of assembly, and print the last one's D",
     "bench": "time instructions on both paths",
+    "bench gemm": "time GEMM kernels against each other and against installed peers",
 }
 
 
