@@ -21,6 +21,10 @@ class Cpu:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_wasm(self) -> bool:
+        return self.triple.startswith("wasm")
+
+    @property
     def vector_bits(self) -> int:
         return 512 if self.has("avx512bw") else 256 if self.has("avx2") else 128
 

@@ -24,6 +24,8 @@ def function(body: Callable[..., Vec | int], arguments: int) -> Generator:
         source = ir.Module()
         entry = ir.Function(source, ir.FunctionType(I64.llvm(), [POINTER] * arguments), ENTRY)
         entry.attributes.add("nounwind")
+        if cpu.is_wasm:  # llvmlite's own `add` knows no attributes with values.
+            set.add(entry.attributes, f'"wasm-export-name"="{ENTRY}"')
         emitter = ir.IRBuilder(entry.append_basic_block("allocations"))
         start = entry.append_basic_block()
         emitter.branch(start)
@@ -53,13 +55,16 @@ def when(condition: Vec) -> Iterator[None]:
 
 
 def loop(
-    stop: Vec | int, start: Vec | int = 0, step: int = 1, unless: Callable[[], Vec] | None = None
+    stop: Vec | int,
+    start: Vec | int = 0,
+    step: Vec | int = 1,
+    unless: Callable[[], Vec] | None = None,
 ) -> Iterator[Vec]:
     """`for i in loop(n)` emits its body once, inside a native loop.
 
     `break` cannot end it early. `unless`, which is tested before each round, can.
     """
-    first, last, _ = unify(start, stop, I64(step))
+    first, last, *_ = unify(start, stop, step, I64(0))
     counter = Variable(first)
     test, body, done = (builder().append_basic_block() for _ in range(3))
     builder().branch(test)
@@ -72,3 +77,21 @@ def loop(
     counter.value = index + step
     builder().branch(test)
     builder().position_at_end(done)
+
+
+def branches(condition: Vec) -> Iterator[bool]:
+    """`for holds in branches(x)` emits its body twice, once for each outcome."""
+    with builder().if_else(condition.value) as (then, otherwise):
+        with then:
+            yield True
+        with otherwise:
+            yield False
+
+
+def chunks(total: Vec, size: int) -> Iterator[tuple[Vec, Vec | None]]:
+    """The start of each chunk, with None in a loop over whole ones, and then a last one's length."""
+    for start in loop(total - (size - 1), step=size):
+        yield start, None
+    rest = total % size
+    with when(rest > 0):
+        yield total - rest, rest

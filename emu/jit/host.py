@@ -3,21 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from llvmlite import ir
+from numpy.typing import NDArray
 
-from emu.jit.context import call_intrinsic, cpu
-from emu.jit.memory import stack
+from emu.jit.context import builder, call_intrinsic, cpu
+from emu.jit.memory import constant_table, stack
 from emu.jit.vector import (
     F16,
     F32,
     I8,
     I32,
     I64,
+    U8,
     U16,
     U32,
     Vec,
     concatenate,
     floor,
+    intrinsic,
     minimum,
     unify,
     where,
@@ -101,6 +105,8 @@ def dot_widths() -> tuple[int, ...]:
     """How many integer products `dot` can sum in each 32-bit lane, best first."""
     if cpu().is_x86:
         return (4, 2, 1) if _has_vnni() else (2, 1)
+    if cpu().is_wasm:
+        return (2, 1)
     return (4, 1) if cpu().has("dotprod") else (1,)
 
 
@@ -130,7 +136,8 @@ def _native_dot(total: Vec, a: Vec, b: Vec, width: int, signed: tuple[bool, bool
     bits, result = cpu().vector_bits, total.value.type
     if width == 2:
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        pairs = call_intrinsic(f"llvm.x86.{name}", result, a.view(U16).value, b.view(U16).value)
+        name = "wasm.dot" if cpu().is_wasm else f"x86.{name}"
+        pairs = call_intrinsic(f"llvm.{name}", result, a.view(U16).value, b.view(U16).value)
         return total + Vec(pairs, I32, total.lanes)
     if cpu().is_x86:
         name = f"x86.avx512.vpdpbusd.{bits}"
@@ -139,3 +146,41 @@ def _native_dot(total: Vec, a: Vec, b: Vec, width: int, signed: tuple[bool, bool
         name = f"aarch64.neon.{'s' if signed[0] else 'u'}dot.v4i32.v16i8"
     operands = total.value, a.view(I8).value, b.view(I8).value
     return total.like(call_intrinsic(f"llvm.{name}", result, *operands))
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    """llvmlite has no class for LLVM's bf16."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT = _BFloat()
+
+
+def bf16_dot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """AVX-512's two fused multiply-adds in each lane, upper halves first. Subnormals are flushed."""
+    pairs = ir.VectorType(_BFLOAT, 2 * total.lanes)
+    operands = (builder().bitcast(factor.value, pairs) for factor in unify(a, b))
+    name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.lanes}"
+    return total.like(call_intrinsic(name, total.value.type, total.value, *operands))
+
+
+def look_up_bytes(table: NDArray[np.uint8], indices: Vec) -> Vec:
+    """`table[indices % 128]`, for up to 64 lanes. It needs AVX-512 VBMI."""
+    entries, wide = constant_table(table), indices.shuffle(np.arange(64) % indices.lanes)
+    operands = entries.load(U8, 64).value, wide.value, (entries + 64).load(U8, 64).value
+    found = call_intrinsic("llvm.x86.avx512.vpermi2var.qi.512", wide.value.type, *operands)
+    return wide.like(found)[: indices.lanes]
+
+
+def relaxed_fma(total: Vec, a: Vec, b: Vec) -> Vec:
+    """WebAssembly's multiply-add, which an engine may or may not fuse."""
+    return intrinsic("wasm.relaxed.madd", a, b, total)
+
+
+def relaxed_dot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """WebAssembly's dot product of signed bytes. Engines agree only if b's are from 0 to 127."""
+    operands = (factor.view(I8).value for factor in unify(a, b))
+    name = "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed"
+    return total.like(call_intrinsic(name, total.value.type, *operands, total.value))

@@ -37,6 +37,10 @@ class Pointer:
     def store(self, vector: Vec) -> None:
         builder().store(vector.value, self.value, align=1)
 
+    def follow(self) -> "Pointer":
+        """The pointer that is stored here."""
+        return Pointer.from_address(self.load(I64))
+
     def word(self, index: Vec | int) -> Vec:
         """Element `index` of an array of int64."""
         return (self + index * 8).load(I64)

@@ -116,7 +116,7 @@ class Vec:
         return Vec(getattr(builder(), name)(self.value, type.llvm(self.lanes)), type, self.lanes)
 
     def shuffle(self, lanes: Iterable[int]) -> "Vec":
-        return _shuffle(self, self, list(lanes))
+        return _shuffle(self, self, [int(lane) for lane in lanes])
 
     def broadcast(self, lanes: int) -> "Vec":
         if self.lanes == lanes:
@@ -191,6 +191,25 @@ def concatenate(parts: Sequence[Vec]) -> Vec:
     return _shuffle(low, high, list(range(2 * low.lanes)))
 
 
+def interleave(parts: Sequence[Vec]) -> Vec:
+    """The first lane of each part, then the second of each, and so on."""
+    lanes = parts[0].lanes
+    order = (part * lanes + lane for lane in range(lanes) for part in range(len(parts)))
+    return concatenate(parts).shuffle(order)
+
+
+def transpose(rows: Sequence[Vec]) -> list[Vec]:
+    """The columns of a square."""
+    size, result = len(rows), list(rows)
+    for _ in range(size.bit_length() - 1):
+        pairs = [interleave(result[row :: size // 2]) for row in range(size // 2)]
+        result = [half for pair in pairs for half in (pair[:size], pair[size:])]
+    return result
+
+
 def _shuffle(low: Vec, high: Vec, lanes: list[int]) -> Vec:
+    if len(lanes) == 1:
+        source, lane = (low, high)[lanes[0] // low.lanes], I32(lanes[0] % low.lanes)
+        return Vec(builder().extract_element(source.value, lane.value), low.type)
     mask = ir.Constant(I32.llvm(len(lanes)), lanes)
     return Vec(builder().shuffle_vector(low.value, high.value, mask), low.type, len(lanes))

@@ -1,0 +1,116 @@
+"""`like=`: which instruction, in which order of k, and its operands' types."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emu.api.casts import convert, is_unsigned
+from emu.api.instruction import Instruction
+from emu.api.product import Array, Product
+from emu.api.sparsity import compress
+from emu.errors import EmuError, one_of, shorten
+from emu.gemm.chained import plan_chain
+from emu.isa import catalogue
+from emu.isa.form import Form
+from emu.isa.targets import find_target
+
+_COMPILERS = ("triton", "iree")
+
+
+def multiply_like(
+    like: object,
+    k_order: object,
+    factors: tuple[Array, Array],
+    c: ArrayLike | None,
+    out: Array | None,
+    threads: int | None,
+    scalar: bool,
+) -> Product:
+    form = _chainable(_form(like, *(x.dtype for x in factors)))
+    formats = {role: operand.format for role, operand in form.operands.items()}
+    order = _order(form, k_order)
+    a, b = (convert(role.upper(), x, formats[role]) for role, x in zip("ab", factors, strict=True))
+    start = None if c is None else convert("C", c, formats["c"])
+    product = Product(a, b, formats["d"].dtype, out, start)
+    if not product.is_trivial():
+        if form.sparse:
+            product.a, product.b = _compressed(form, product.a, product.b, order)
+            order = tuple(range(form.k))
+        roles = zip("ab", (a, b), strict=True)
+        signed = "".join(role for role, x in roles if form.integer and not is_unsigned(x))
+        product.run(plan_chain(product.problem(), form, signed, order, scalar), threads)
+    return product
+
+
+def _form(like: object, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
+    if isinstance(like, Instruction):
+        return like._form
+    if not isinstance(like, str):
+        raise EmuError(f"like is {type(like).__name__}. Pass a target's name or an Instruction.")
+    return _dense_form(like, a.name, b.name)
+
+
+@cache
+def _dense_form(name: str, a: str, b: str) -> Form:
+    target = find_target(name)
+    return catalogue.dense_form(target, a, b)
+
+
+def _chainable(form: Form) -> Form:
+    if not form.hardware:
+        raise EmuError(
+            f"{form} has no hardware arithmetic, because no measurement of its rounding is public. "
+            "Name another target, or leave like= out."
+        )
+    c, d = (form.operands[role].format.name for role in "cd")
+    if c != d:
+        raise EmuError(
+            f"{form} takes {c} and gives {d}. Only a form with one type for both chains."
+        )
+    return form
+
+
+def _order(form: Form, k_order: object) -> tuple[int, ...]:
+    if k_order is None:
+        return tuple(range(form.k))
+    if isinstance(k_order, str):
+        return _named_order(form, k_order)
+    order = np.asarray(k_order, object).tolist()
+    is_list = isinstance(order, list) and all(isinstance(k, int | np.integer) for k in order)
+    if not is_list or not order or len(order) % form.k or sorted(order) != list(range(len(order))):
+        raise EmuError(
+            f"k_order is {shorten(k_order)}, but {form} has K = {form.k}. List each k from 0 to "
+            f"{form.k - 1} once, or each k of several instructions."
+        )
+    return tuple(map(int, order))
+
+
+def _named_order(form: Form, name: str) -> tuple[int, ...]:
+    """Both compilers give each lane consecutive k, whichever k the layout means it to hold."""
+    if name.lower() not in _COMPILERS:
+        names = one_of(map(repr, _COMPILERS))
+        raise EmuError(f"Unknown k_order {shorten(name)!r}. Use a list of k, {names}.")
+    if form.sparse or not form.target.name.startswith("gfx"):
+        raise EmuError(
+            f"The order of {name} is known only for AMD's dense forms. Pass a list of k."
+        )
+    layout = form.operands["a"].layout
+    lane, slot = (x.reshape(-1, form.k)[0] for x in (layout.lane, layout.slot))
+    return tuple(np.lexsort((slot, lane)).argsort().tolist())
+
+
+def _compressed(form: Form, a: Array, b: Array, order: Sequence[int]) -> tuple[Array, Array]:
+    """Padded and reordered, with each instruction's stored elements of A and then their indices."""
+
+    def arranged(lines: Array) -> Array:
+        padding = np.zeros((*lines.shape[:-1], -lines.shape[-1] % len(order)), lines.dtype)
+        padded = np.concatenate([lines, padding], axis=-1)
+        return padded.reshape(-1, len(order))[:, order].reshape(padded.shape)
+
+    full = arranged(a)
+    stored, index = (x.reshape(-1, form.k // 2) for x in compress(full))
+    codes = stored.view(form.operands["a"].format.code_dtype)
+    return np.concatenate([codes, index], axis=-1).reshape(full.shape), arranged(b.mT).mT

@@ -1,0 +1,174 @@
+"""Whole matrix products: on the CPU's own arithmetic, or with a GPU instruction's bits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emu import checks
+from emu.api.casts import convert
+from emu.api.instruction import Instruction
+from emu.api.like import multiply_like
+from emu.api.product import Array, Product, as_factor
+from emu.errors import EmuError
+from emu.gemm import wasm
+from emu.gemm.catalogue import Microkernel, default_microkernel, find_microkernel
+from emu.gemm.elements import Element, check_pair, find_element
+from emu.gemm.panels import Packed, Panels
+from emu.gemm.plain import plan_product, prefers_blas
+from emu.gemm.reading import DONE
+from emu.gemm.shortcut import remember, repeat
+from emu.isa.formats import number_format
+from emu.matrix.path import scalar_forced
+
+_IMMUTABLE = (type(None), int, np.integer, str, Instruction)
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike | Packed,
+    out: Array | None = None,
+    threads: int | None = None,
+    *,
+    kernel: str | None = None,
+    like: Instruction | str | None = None,
+    k_order: Sequence[int] | str | None = None,
+    c: ArrayLike | None = None,
+) -> Any:
+    """c + a @ b, with numpy's rules for shapes. Narrow floats give f32, and integers i32.
+
+    `threads` is an upper limit, by default every core. `kernel` is a name from `emu.gemm.kernels`.
+
+    `like` is an instruction, or a target, which means its dense form of largest K for these types.
+    The result then has the bits of that instruction chained over k. `k_order` says which k goes
+    into each of its positions: a permutation, or "triton" or "iree" for those compilers' order.
+    """
+    scalar = scalar_forced.get()
+    if type(b) is Packed:
+        array, panels = b._array, b._panels
+    else:
+        array, panels = b, None  # type: ignore[assignment]
+    key = None
+    if c is None:
+        key = repeat(a, array, out, panels, threads, kernel, scalar, like, k_order)
+        if type(key) is not bytes:
+            return key
+    settings = threads, kernel, like, k_order
+    factors, threads = (as_factor("A", a), as_factor("B", array)), _thread_limit(threads)
+    if like is None:
+        if k_order is not None:
+            raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
+        product = _multiply(factors, panels, c, out, threads, kernel, scalar)
+    elif panels or kernel is not None:
+        raise EmuError(
+            "like= runs the instruction's own kernel. Pass B as an array, and no kernel."
+        )
+    else:
+        product = multiply_like(like, k_order, factors, c, out, threads, scalar)
+    return _finish(product, key, (a, array, out), threads, settings, panels)
+
+
+def syrk(
+    a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
+) -> Any:
+    """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
+    scalar = scalar_forced.get()
+    key = repeat(a, a, out, threads, kernel, scalar)
+    if type(key) is not bytes:
+        return key
+    rows, limit = as_factor("A", a), _thread_limit(threads)
+    factors = rows, rows.mT if rows.ndim > 1 else rows
+    product = _multiply(factors, None, None, out, limit, kernel, scalar, symmetric=True)
+    return _finish(product, key, (a, a, out), limit, (threads, kernel), None)
+
+
+def pack(b: ArrayLike, *, kernel: str | None = None) -> Packed:
+    """A copy of B that `matmul` need not pack again, for the default microkernel or a named one."""
+    if isinstance(b, Packed):
+        raise EmuError("B is packed already. Pass it to emu.matmul as it is.")
+    array = as_factor("B", b)
+    element = find_element("B", array.dtype)
+    if kernel is not None and checks.text("kernel", kernel).startswith(("wasm", "blas")):
+        raise EmuError(f"The kernel {kernel} packs for itself. Pass B to emu.matmul as an array.")
+    k, n = array.shape[-2:] if array.ndim > 1 else (len(array), 1)
+    return Packed(array, element, _named(element, kernel) or default_microkernel(element, n, k))
+
+
+def _thread_limit(threads: int | None) -> int | None:
+    return None if threads is None else checks.whole_number("threads", threads, 1)
+
+
+def _named(element: Element, kernel: str | None) -> Microkernel | None:
+    """The scalar reference works on the default's panels."""
+    return None if kernel in (None, "scalar") else find_microkernel(element, str(kernel))
+
+
+def _multiply(
+    factors: tuple[Array, Array],
+    panels: Panels | None,
+    c: ArrayLike | None,
+    out: Array | None,
+    threads: int | None,
+    kernel: str | None,
+    scalar: bool,
+    symmetric: bool = False,
+) -> Product:
+    a, b = factors
+    elements = find_element("A", a.dtype), panels.element if panels else find_element("B", b.dtype)
+    check_pair(*elements)
+    name = "" if kernel is None else checks.text("kernel", kernel)
+    if panels and name not in ("", "scalar", panels.kernel.name):
+        raise EmuError(f"B is packed for {panels.kernel.name}, not {name}. Pack it with kernel=.")
+    total = elements[0].total
+    start = None if c is None else convert("C", c, number_format(f"{total.kind}{total.bits}"))
+    product = Product(a, b, elements[0].total_dtype, out, start, symmetric)
+    scalar = scalar or name == "scalar"
+    if name == "blas" and elements[0].code.kind != "f":
+        raise EmuError(f"BLAS takes float32 and float64, not {a.dtype}. Leave kernel= out.")
+    in_wasm = wasm.choose(name, elements[0], a, b) if name.startswith("wasm") else None
+    chosen = panels or (None if in_wasm or name == "blas" else _named(elements[1], kernel))
+    if product.is_trivial():
+        return product
+
+    problem = product.problem()
+    is_open = kernel is None and panels is None and threads is None
+    if not scalar and (name == "blas" or (is_open and prefers_blas(problem, elements[0]))):
+        with np.errstate(all="ignore"):
+            np.matmul(product.a, product.b, out=product.d)
+            product.add_c()
+    elif not scalar and in_wasm:
+        wasm.multiply_all(in_wasm, product.a, product.b, product.d)
+        product.add_c()
+    elif product.run(plan_product(problem, elements, chosen, scalar), threads) != DONE:
+        product.run(plan_product(problem, elements, chosen, scalar, keep_subnormals=True), threads)
+        product.plan = None  # The next values may suit the faster plan.
+    return product
+
+
+def _finish(
+    product: Product,
+    key: bytes | None,
+    given: tuple[Any, Any, Any],
+    threads: int | None,
+    settings: tuple[Any, ...],
+    panels: Panels | None,
+) -> Any:
+    """Lets `repeat` do the next such call, if this one ran on the very arrays that were given."""
+    (a, b, out), plan = given, product.plan
+    used = zip(
+        (product.a, product.b, product.target),
+        (a, b, product.target if out is None else out),
+        strict=True,
+    )
+    if (
+        key
+        and plan
+        and product.target.ndim
+        and all(isinstance(setting, _IMMUTABLE) for setting in settings)
+        and all(type(x) is np.ndarray and np.may_share_memory(x, view) for view, x in used)
+    ):
+        remember(
+            key, plan, (a, b, product.target), (settings, panels, out is None or out.dtype), threads
+        )
+    return product.result()

@@ -1,0 +1,131 @@
+"""The arrays of one matrix product: numpy's rules for their shapes, and where the result goes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from emu.api.casts import as_array, spell
+from emu.errors import EmuError
+from emu.gemm.plan import Plan
+from emu.gemm.problem import Problem
+
+Array = NDArray[Any]
+
+
+def as_factor(name: str, value: ArrayLike) -> Array:
+    array = as_array(name, value)
+    if not array.ndim:
+        raise EmuError(f"{name} is a single number. Pass a vector or a matrix, or use *.")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+class Product:
+    """`a`, `b` and `d` are matrices, with any batch axes. `c` is of the result's type.
+
+    `d` is a view of `target`, which is `out` itself unless writing there could spoil the result.
+    """
+
+    def __init__(
+        self,
+        a: Array,
+        b: Array,
+        dtype: np.dtype[Any],
+        out: Array | None,
+        c: Array | None = None,
+        symmetric: bool = False,
+    ) -> None:
+        self.a, self.b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+        self.symmetric, self._out, self._c = symmetric, out, c
+        shape = _result_shape(a.shape, b.shape)
+        if c is not None and not _broadcasts_to(c.shape, shape):
+            raise EmuError(f"C has shape {c.shape}, but the result has {shape}. Make it broadcast.")
+        if out is not None:
+            _check_out(out, shape, dtype)
+        inputs = (a, b) if c is None else (a, b, c)
+        if out is None or not self._can_write_to(out, inputs):
+            self.target = _allocate(shape, dtype)
+        else:
+            self.target = np.asarray(out)
+        d = self.target[..., None] if b.ndim == 1 else self.target
+        self.d = d[..., None, :] if a.ndim == 1 else d
+        self.plan: Plan | None = None
+
+    def problem(self) -> Problem:
+        accumulate = self._c is not None
+        return Problem.of(self.a, self.b, self.d, accumulate=accumulate, symmetric=self.symmetric)
+
+    def is_trivial(self) -> bool:
+        """With an empty axis there is nothing to multiply, and this writes the result."""
+        if self.d.size and self.a.shape[-1]:
+            return False
+        self.target[...] = 0 if self._c is None else self._c
+        return True
+
+    def run(self, plan: Plan, threads: int | None) -> int:
+        if self._c is not None:
+            self.target[...] = self._c
+        self.plan = plan
+        return plan.run(self.a, self.b, self.d, threads)
+
+    def add_c(self) -> None:
+        """For kernels that cannot start from it."""
+        if self._c is not None:
+            self.target += self._c
+
+    def result(self) -> Any:
+        if self._out is None:
+            return self.target if self.target.ndim else self.target[()]
+        if not np.may_share_memory(self._out, self.target):
+            self._out[...] = self.target
+        return self._out
+
+    def _can_write_to(self, out: Array, inputs: tuple[Array, ...]) -> bool:
+        if self.symmetric and out.ndim and out.strides[-1] != out.itemsize:
+            return False
+        reach = out.itemsize
+        for stride, length in sorted(zip(map(abs, out.strides), out.shape, strict=True)):
+            if length > 1 and stride < reach:  # It may overlap itself.
+                return False
+            reach += stride * (length - 1)
+        return not any(np.may_share_memory(out, x) for x in inputs)
+
+
+def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    rows_of_b = b[-2:][0]
+    if a[-1] != rows_of_b:
+        mend = "Transpose B" if a[-1] == b[-1] else "Make them equal"
+        raise EmuError(
+            f"A of shape {a} has {a[-1]} columns, but B of shape {b} has {rows_of_b} rows. {mend}."
+        )
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2]) if b[:-2] else a[:-2]
+    except (ValueError, RuntimeError):
+        raise EmuError(
+            f"The batch axes do not broadcast: A {a[:-2]}, B {b[:-2]}. Make their lengths equal, or 1."
+        ) from None
+    return (*batch, *a[-2:-1], *b[1:][-1:])
+
+
+def _broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return len(shape) <= len(full) and all(length in (1, wanted) for length, wanted in pairs)
+
+
+def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    mend = f"Pass np.empty({shape}, {spell(dtype)}), or leave it out."
+    if not isinstance(out, np.ndarray):
+        raise EmuError(f"out is {type(out).__name__}, not an array. {mend}")
+    if out.shape != shape:
+        raise EmuError(f"out has shape {out.shape}, but the result has {shape}. {mend}")
+    if out.dtype != dtype:
+        raise EmuError(f"out is {out.dtype}, but the result is {dtype}. {mend}")
+    if not out.flags.writeable:
+        raise EmuError(f"out is read-only. {mend}")
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise EmuError(f"A result of shape {shape} does not fit in memory. Split A or B.") from None

@@ -1,0 +1,88 @@
+"""The microkernels by name, and the choice of a default."""
+
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+from emu.errors import EmuError, nearest, shorten
+from emu.gemm.compiling import on_host
+from emu.gemm.elements import Element
+from emu.gemm.steps import Step, steps_for
+from emu.jit.cpu import chosen_cpu
+
+# Rows and vectors of sums, by the number of vector registers. Ties go to the first.
+_ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
+_ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4)), 16: ((8, 1), (4, 2), (3, 4))}
+_TALL = ((16, 1), (32, 1))
+
+_LANE_SUM_COST = 4  # In multiply-adds.
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """It computes a tile of `rows` by `columns`. Its lanes hold columns, or else run `along_k`."""
+
+    name: str
+    rows: int
+    columns: int
+    lanes: int
+    along_k: bool
+    step: Step
+
+    def __repr__(self) -> str:
+        return f"<Microkernel {self.name}>"
+
+    def keeping_subnormals(self) -> "Microkernel":
+        """In place of the bf16 dot product: plain FMA, in the same order on the same panels."""
+        return replace(self, step=replace(self.step, name="pairs"))
+
+
+@cache
+def microkernels(element: Element) -> dict[str, Microkernel]:
+    """Those of this CPU, with the fastest multiply-add first."""
+    cpu = chosen_cpu()
+    lanes, registers = cpu.vector_bits // element.total.bits, cpu.vector_registers
+    tiles = [(rows, vectors * lanes, False) for rows, vectors in _ACROSS[registers]]
+    tiles += [(*tile, True) for tile in (*_ALONG_K[registers], *_TALL) if tile[1] <= lanes]
+    with on_host():
+        steps = steps_for(element)
+    kernels = [
+        Microkernel(f"{rows}x{columns}-{step.name}", rows, columns, lanes, along_k, step)
+        for step in steps
+        for rows, columns, along_k in tiles
+    ]
+    return {kernel.name: kernel for kernel in kernels}
+
+
+def find_microkernel(element: Element, name: str) -> Microkernel:
+    known = microkernels(element)
+    if name not in known:
+        raise EmuError(
+            f"There is no kernel {shorten(name)!r} for {element.name} on {chosen_cpu().name}."
+            f"{nearest(name, known)} emu.gemm.kernels({element.name!r}) lists them."
+        )
+    return known[name]
+
+
+@lru_cache(maxsize=1024)
+def default_microkernel(element: Element, n: int, k: int, step: str | None = None) -> Microkernel:
+    """The cheapest for a row of C, with the fastest multiply-add unless `step` names another."""
+    kernels = list(microkernels(element).values())
+    step = step or kernels[0].step.name
+    return min((x for x in kernels if x.step.name == step), key=lambda x: _cost(x, n, k))
+
+
+def _cost(kernel: Microkernel, n: int, k: int) -> float:
+    words = -(-k // kernel.step.width)
+    if kernel.along_k:
+        steps, ending, per_vector = -(-words // kernel.lanes), _LANE_SUM_COST, 1
+    else:
+        steps, ending, per_vector = words, 1, kernel.lanes
+
+    def panel(columns: int) -> float:
+        vectors = -(-columns // per_vector)
+        # Loads are not quite free, and a step lasts at least as long as one multiply-add's latency.
+        loads = (1 + vectors / kernel.rows) * (0.5 if kernel.along_k else 0.1)
+        return steps * (max(vectors, 8 / kernel.rows) + loads) + ending * vectors
+
+    whole, rest = divmod(n, kernel.columns)
+    return whole * panel(kernel.columns) + (panel(rest) if rest else 0)

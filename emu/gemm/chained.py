@@ -1,0 +1,120 @@
+"""Plans a product with a GPU's bits: one instruction's own kernel, chained over k."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from emu.gemm.compiling import routine
+from emu.gemm.driver import Side
+from emu.gemm.microkernel import Call
+from emu.gemm.packing import Lines
+from emu.gemm.plan import Plan, round_up
+from emu.gemm.problem import Operand, Problem
+from emu.gemm.reading import DONE
+from emu.isa.form import Form, Modifiers
+from emu.jit.flow import loop, when
+from emu.jit.memory import Pointer, constant_table, stack
+from emu.jit.vector import I64, Type, minimum, where
+from emu.matrix.kernel import compile_tile
+from emu.matrix.tile import Storage, Tile
+
+_BLOCK_DEPTH = 512
+_BLOCK_BYTES = 512 * 1024
+
+
+@lru_cache(maxsize=256)
+def plan_chain(
+    problem: Problem, form: Form, signed: str, order: tuple[int, ...], scalar: bool
+) -> Plan:
+    """`signed` has the letters of signed integer factors. `order` covers whole instructions.
+
+    For a sparse form, each K elements of A are the K/2 stored ones and then their indices.
+    """
+    kernel = compile_tile(_tile(form, signed), scalar)
+    a, b, d = (Type("u", 8 * form.operands[role].format.itemsize) for role in "abd")
+    depth = round_up(min(problem.k, _BLOCK_DEPTH), len(order))
+
+    def side(
+        operand: Operand, code: Type, tile: int, gaps: tuple[int, int], word: int
+    ) -> Side[int]:
+        packer, pitch = routine(_pack, code, tile, form.k, gaps, order), depth * code.size
+        block = round_up(min(operand.lines, _BLOCK_BYTES // pitch or 1), tile)
+        strides = operand.line_stride, operand.k_stride, depth * operand.k_stride
+        return Side(packer, tile, block, *strides, pitch, word, 0)
+
+    # Tiles need no strides, so those arguments carry the instruction's kernel instead.
+    side_a = side(problem.a, a, form.m, (form.k, 1), kernel.function)._replace(block=form.m)
+    side_b = side(problem.b, b, form.n, (1, form.n), kernel.plan)
+    chain = routine(_chain, (a, b, d), (form.m, form.n, form.k), len(order), form.sparse)
+    lengths = (problem.a.lines, form.m), (problem.b.lines, form.n), (problem.k, len(order))
+    multiply_adds = problem.items * math.prod(round_up(*length) for length in lengths)
+    time = multiply_adds * (5 if scalar else 0.01 if form.integer else 0.05)
+    return Plan(problem, (side_a, side_b), depth, lambda rows, columns: chain, time)
+
+
+def _tile(form: Form, signed: str) -> Tile:
+    storage = {role: Storage.in_array(operand) for role, operand in form.operands.items()}
+    if form.sparse:
+        halves = np.arange(form.m * form.k).reshape(1, form.m, 2, -1)[:, :, 0]
+        for role in ("a", "index"):
+            storage[role] = replace(
+                storage[role], offsets=halves * 8 * storage["a"].format.itemsize
+            )
+    return Tile.of(form, storage, Modifiers(signed), "hardware")
+
+
+def _pack(
+    code: Type, lines: int, k: int, gaps: tuple[int, int], order: tuple[int, ...], call: Lines
+) -> int:
+    """Row-major tiles, in which `gaps` elements lie between lines and between places along k."""
+    line_gap, k_gap = (gap * code.size for gap in gaps)
+    sources = constant_table(np.array(order, np.int64))
+    for first in loop(call.lines, step=lines):
+        present = minimum(call.lines - first, lines)
+        for start in loop(call.depth, step=len(order)):
+            for place in loop(len(order)):
+                tile = (
+                    call.target
+                    + first * call.pitch
+                    + (start + place - place % k) * (lines * code.size)
+                )
+                target, source_k = tile + place % k * k_gap, start + sources.word(place)
+                source = call.source + first * call.line_stride + source_k * call.k_stride
+                copied = where(source_k < call.depth, present, 0)
+                for line in loop(copied):
+                    (target + line * line_gap).store((source + line * call.line_stride).load(code))
+                for line in loop(lines, start=copied):
+                    (target + line * line_gap).store(code(0))
+    return DONE
+
+
+def _chain(
+    codes: tuple[Type, Type, Type],
+    shape: tuple[int, int, int],
+    period: int,
+    sparse: bool,
+    call: Call,
+) -> int:
+    (a, b, d), (m, n, k) = codes, shape
+    kernel, plan, tile = Pointer.from_address(call.a_stride), call.b_stride, stack(m * n * d.size)
+
+    def copy(inwards: bool) -> None:
+        for row in loop(call.rows):
+            for column in loop(call.columns):
+                inside = tile + (row * n + column) * d.size
+                outside = call.c + row * call.c_row_stride + column * call.c_column_stride
+                source, target = (outside, inside) if inwards else (inside, outside)
+                target.store(source.load(d))
+
+    for row in loop(m):
+        (tile + row * (n * d.size)).store(d(0, n))
+    with when(call.accumulate != 0):
+        copy(inwards=True)
+    for first in loop((call.depth + (period - 1)) // period * period, step=k):
+        a_tile, b_tile = call.a + first * (m * a.size), call.b + first * (n * b.size)
+        index = a_tile + k // 2 * a.size * sparse
+        kernel.call([a_tile, b_tile, tile, tile, index, I64(0), I64(0), plan])
+    copy(inwards=False)
+    return DONE

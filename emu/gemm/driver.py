@@ -1,0 +1,188 @@
+"""The native loops around packers and microkernels, the same for every type and kernel.
+
+A block of B is packed to stay in the second-level cache. A few rows of A, in the first, then meet
+each of its panels in turn.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.gemm.microkernel import Call
+from emu.gemm.packing import Lines, Rows
+from emu.gemm.reading import DONE
+from emu.jit.flow import loop, when
+from emu.jit.host import ieee_mode
+from emu.jit.memory import Pointer, Variable
+from emu.jit.vector import I64, Vec, minimum, where
+
+Word = TypeVar("Word", int, Vec)
+
+
+class Side(NamedTuple, Generic[Word]):
+    """How A or B reaches the microkernel. With no `packer`, it is read where it lies."""
+
+    packer: Word
+    tile: Word  # Lines in a microkernel's tile,
+    block: Word  # and in what is packed at one time.
+    line_stride: Word
+    k_stride: Word
+    block_stride: Word  # From one block of k to the next.
+    pitch: Word  # Bytes for each line, as the microkernel sees them.
+    stride: Word  # The microkernel's argument.
+    start: Word  # Where the first panel begins: in the scratch space, or in what was packed before.
+
+
+class Job(NamedTuple, Generic[Word]):
+    k: Word
+    block_depth: Word
+    c_row_stride: Word
+    c_column_stride: Word
+    accumulate: Word
+    swapped: Word  # The sides read each other's arrays.
+    mirror: Word  # If not 0, only squares of `square` on and below the diagonal are computed.
+    square: Word
+    axes: Word
+
+
+class Bounds(NamedTuple, Generic[Word]):
+    """The part of a job that one call does."""
+
+    first_item: Word
+    stop_item: Word
+    first_row: Word
+    stop_row: Word
+    first_column: Word
+    stop_column: Word
+
+
+class Arguments(NamedTuple):
+    job: Pointer
+    bounds: Pointer
+    a: Pointer
+    b: Pointer
+    c: Pointer
+    scratch: Pointer
+
+
+def job_words(
+    job: Job[int], a: Side[int], b: Side[int], axes: Iterable[Sequence[int]], kernels: Sequence[int]
+) -> NDArray[np.int64]:
+    """`axes` has a length and three strides for each batch axis, innermost first.
+
+    A tile's kernel is `kernels[2 * columns + short]`, where `short` says that it has fewer rows.
+    """
+    return np.array([*job, *a, *b, *(word for axis in axes for word in axis), *kernels], np.int64)
+
+
+def read_words(at: Pointer, count: int, first: int = 0) -> list[Vec]:
+    return [at.word(first + index) for index in range(count)]
+
+
+def drive(call: Arguments) -> Vec:
+    """Returns the first status other than `DONE`, and C is then unfinished."""
+    header, side = len(Job._fields), len(Side._fields)
+    job = Job(*read_words(call.job, header))
+    a, b = (Side(*read_words(call.job, side, header + n * side)) for n in range(2))
+    bounds = Bounds(*read_words(call.bounds, len(Bounds._fields)))
+    axes = call.job + 8 * (header + 2 * side)
+    product = _Product(job, a, b, bounds, axes + job.axes * 32, call.scratch)
+    first, second = call.a.address, call.b.address
+    bases = where(job.swapped != 0, second, first), where(job.swapped != 0, first, second)
+    with ieee_mode():
+        for item in loop(bounds.stop_item, bounds.first_item, unless=product.failed):
+            places, rest = [Variable(x) for x in (*bases, call.c.address)], Variable(item)
+            for axis in loop(job.axes):
+                length, *strides = read_words(axes + axis * 32, 4)
+                position, rest.value = rest.value % length, rest.value // length
+                for place, stride in zip(places, strides, strict=True):
+                    place.value += position * stride
+            product.run(*(Pointer.from_address(place.value) for place in places))
+    return product.status.value
+
+
+class _Product:
+    def __init__(
+        self,
+        job: Job[Vec],
+        a: Side[Vec],
+        b: Side[Vec],
+        bounds: Bounds[Vec],
+        kernels: Pointer,
+        scratch: Pointer,
+    ) -> None:
+        self._job, self._a, self._b, self._bounds = job, a, b, bounds
+        self._kernels, self._scratch = kernels, scratch
+        self.status = Variable(I64(DONE))
+
+    def failed(self) -> Vec:
+        return self.status.value != DONE
+
+    def run(self, a: Pointer, b: Pointer, c: Pointer) -> None:
+        job, bounds = self._job, self._bounds
+        for column in loop(bounds.stop_column, bounds.first_column, self._b.block, self.failed):
+            columns = minimum(bounds.stop_column - column, self._b.block)
+            block = Variable(I64(0))
+            for k in loop(job.k, step=job.block_depth, unless=self.failed):
+                depth = minimum(job.k - k, job.block_depth)
+                panels = self._packed(self._b, b, column, columns, block.value, depth)
+                for row in loop(bounds.stop_row, bounds.first_row, self._a.block, self.failed):
+                    rows = minimum(bounds.stop_row - row, self._a.block)
+                    with when(self._limit(row + rows, column + columns) > column):
+                        lines = self._packed(self._a, a, row, rows, block.value, depth)
+                        self._tiles(lines, panels, c, (row, rows), (column, columns), k, depth)
+                block.value += 1
+        with when(job.mirror != 0):
+            rows_done = Rows(c, job.c_row_stride, bounds.first_row, bounds.stop_row)
+            Pointer.from_address(job.mirror).call(rows_done)
+
+    def _packed(
+        self, side: Side[Vec], matrix: Pointer, first: Vec, lines: Vec, block: Vec, depth: Vec
+    ) -> Pointer:
+        source = matrix + first * side.line_stride + block * side.block_stride
+        target = self._scratch + side.start
+        with when(side.packer != 0):
+            call = Lines(source, target, side.line_stride, side.k_stride, lines, depth, side.pitch)
+            self.status.value |= Pointer.from_address(side.packer).call(call)
+        return Pointer.from_address(
+            where(side.packer != 0, target.address, (source + side.start).address)
+        )
+
+    def _limit(self, stop_row: Vec, stop_column: Vec) -> Vec:
+        diagonal = stop_row + self._job.square - 1 & -self._job.square
+        return where(self._job.mirror != 0, minimum(diagonal, stop_column), stop_column)
+
+    def _tiles(
+        self,
+        lines: Pointer,
+        panels: Pointer,
+        c: Pointer,
+        row_range: tuple[Vec, Vec],
+        column_range: tuple[Vec, Vec],
+        k: Vec,
+        depth: Vec,
+    ) -> None:
+        job, a, b = self._job, self._a, self._b
+        (top, height), (left, width) = row_range, column_range
+        for row in loop(height, step=a.tile):
+            rows = minimum(height - row, a.tile)
+            needed = self._limit(top + row + rows, left + width) - left
+            for column in loop(needed, step=b.tile):
+                columns = minimum(needed - column, b.tile)
+                call = Call(
+                    a=lines + row * a.pitch,
+                    b=panels + column * b.pitch,
+                    c=c + (top + row) * job.c_row_stride + (left + column) * job.c_column_stride,
+                    a_stride=a.stride,
+                    b_stride=b.stride,
+                    depth=depth,
+                    c_row_stride=job.c_row_stride,
+                    columns=columns,
+                    accumulate=k | job.accumulate,
+                    c_column_stride=job.c_column_stride,
+                    rows=rows,
+                )
+                kernel = self._kernels.word(2 * columns + (rows < a.tile).to(I64))
+                self.status.value |= Pointer.from_address(kernel).call(call)

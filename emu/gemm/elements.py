@@ -1,0 +1,87 @@
+"""The types that a product takes, and which of them go together."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emu.errors import EmuError, one_of, shorten
+from emu.jit.vector import F32, F64, I8, I16, I32, U8, U16, Type
+
+
+@dataclass(frozen=True)
+class Element:
+    """The type of A's or B's elements. Those of one `family` can be multiplied together.
+
+    A narrow float is loaded as its code, and `format` names it in `isa_specs/formats.toml`.
+    """
+
+    name: str
+    dtype_name: str
+    family: str
+    code: Type
+    total: Type
+    format: str = ""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        home = np if hasattr(np, self.dtype_name) else import_module("ml_dtypes")
+        scalar: type[np.generic] = getattr(home, self.dtype_name)
+        return np.dtype(scalar)
+
+    @property
+    def total_dtype(self) -> np.dtype[Any]:
+        return dtype_of(self.total)
+
+
+ELEMENTS = {
+    element.name: element
+    for element in (
+        Element("f64", "float64", "f64", F64, F64),
+        Element("f32", "float32", "f32", F32, F32),
+        Element("f16", "float16", "f16", U16, F32, "f16"),
+        Element("bf16", "bfloat16", "bf16", U16, F32, "bf16"),
+        Element("e4m3", "float8_e4m3fn", "fp8", U8, F32, "fp8"),
+        Element("e5m2", "float8_e5m2", "fp8", U8, F32, "bf8"),
+        Element("e4m3fnuz", "float8_e4m3fnuz", "fnuz", U8, F32, "fp8_fnuz"),
+        Element("e5m2fnuz", "float8_e5m2fnuz", "fnuz", U8, F32, "bf8_fnuz"),
+        Element("int8", "int8", "int8", I8, I32),
+        Element("uint8", "uint8", "int8", U8, I32),
+        Element("int16", "int16", "int16", I16, I32),
+    )
+}
+
+
+def dtype_of(type: Type) -> np.dtype[Any]:
+    return np.dtype(f"{type.kind}{type.size}")
+
+
+def find_element(name: str, type: DTypeLike) -> Element:
+    """`type` is a dtype, or a short name such as "bf16"."""
+    if isinstance(type, str) and type in ELEMENTS:
+        return ELEMENTS[type]
+    try:
+        dtype = np.dtype(type)
+    except (TypeError, ValueError):
+        raise EmuError(f"Unknown type {shorten(repr(type))}. Use {one_of(ELEMENTS)}.") from None
+    if element := _element_of(dtype):
+        return element
+    supported = one_of(element.dtype_name for element in ELEMENTS.values())
+    raise EmuError(f"{name} is {dtype.name}. Use .astype to make it {supported}.")
+
+
+@cache
+def _element_of(dtype: np.dtype[Any]) -> Element | None:
+    return next((x for x in ELEMENTS.values() if x.dtype_name == dtype.name), None)
+
+
+def check_pair(a: Element, b: Element) -> None:
+    if a.family != b.family:
+        partners = one_of(x.dtype_name for x in ELEMENTS.values() if x.family == a.family)
+        raise EmuError(
+            f"A is {a.dtype_name} and B is {b.dtype_name}, but {a.dtype_name} is multiplied only "
+            f"by {partners}. Convert one of them with .astype."
+        )

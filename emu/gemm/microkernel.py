@@ -1,0 +1,214 @@
+"""Microkernels, generated from one description of tile, lanes and multiply-add.
+
+A microkernel sets or adds to one tile of C. A's rows are lines of words. B's panel is one of:
+
+- **across**, for lanes that hold columns: a word of every column, then the next word of each.
+- **along k**, for lanes that hold consecutive words: a line for each column, like A's. Each sum is
+  then spread over a vector, whose halves are added at the end until one lane is left.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from emu.gemm.reading import DONE, Reader, Source
+from emu.gemm.steps import Step
+from emu.jit.context import cpu
+from emu.jit.flow import chunks, loop, when
+from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.partial import load_first, store_first
+from emu.jit.vector import I64, Vec, concatenate
+
+
+class Call(NamedTuple):
+    """A microkernel's arguments. Strides are in bytes, and `depth` counts elements.
+
+    `b_stride` leads to the next column along k, and to the next word or element across.
+    """
+
+    a: Pointer
+    b: Pointer
+    c: Pointer
+    a_stride: Vec
+    b_stride: Vec
+    depth: Vec
+    c_row_stride: Vec
+    columns: Vec
+    accumulate: Vec
+    c_column_stride: Vec
+    rows: Vec
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`vectors` of sums for each row. Across, only the last may be partly filled.
+
+    With `unpacked`, it reads that operand where it lies: A along k, or B across. If `scattered`,
+    C's columns are not adjacent.
+    """
+
+    step: Step
+    rows: int
+    vectors: int
+    lanes: int
+    along_k: bool
+    unpacked: Source | None = None
+    scattered: bool = False
+
+
+def multiply(shape: Shape, call: Call) -> Vec | int:
+    step, lanes = shape.step, shape.lanes
+    reader = Reader(shape.unpacked, step) if shape.unpacked else None
+    sums = [
+        [Variable(step.total(0, lanes)) for _ in range(shape.vectors)] for _ in range(shape.rows)
+    ]
+    (_along_k if shape.along_k else _across)(shape, call, sums, reader)
+    return reader.status() if reader else DONE
+
+
+Sums = Sequence[Sequence[Variable]]
+
+
+def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
+    step, word, lanes = shape.step, shape.step.total, shape.lanes
+    firsts = range(0, shape.vectors * lanes, lanes)
+    counts: list[Vec | None] = [None] * shape.vectors
+    if lanes > 1:
+        counts[-1] = call.columns - firsts[-1]
+
+    def add(index: Vec, b: Sequence[Vec]) -> None:
+        rows = [call.a + call.a_stride * row + index * word.size for row in range(shape.rows)]
+        _add_products(step, sums, lambda row: rows[row].load(word), b.__getitem__)
+
+    def packed(index: Vec | int) -> list[Vec]:
+        return [(call.b + call.b_stride * index + x * word.size).load(word, lanes) for x in firsts]
+
+    if reader and shape.unpacked:
+        for k, count in chunks(call.depth, step.width):
+            at, size = call.b + k * call.b_stride, shape.unpacked.element.code.size
+            pieces = zip(firsts, counts, strict=True)
+            b = [reader.across(at + x * size, lines, call.b_stride, count) for x, lines in pieces]
+            add(k // step.width, b)
+    else:
+        for index in loop(_words(step, call.depth)):
+            add(index, packed(index))
+    excess = packed(-1) if step.flip else [0] * shape.vectors
+    pieces_of_c = [
+        (row, first, sums[row][vector].value - excess[vector], counts[vector])
+        for row in range(shape.rows)
+        for vector, first in enumerate(firsts)
+    ]
+    _write(call, pieces_of_c, shape.scattered)
+
+
+def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
+    step, word, lanes = shape.step, shape.step.total, shape.lanes
+    rows = [call.a + call.a_stride * row for row in range(shape.rows)]
+    columns = [call.b + call.b_stride * column for column in range(shape.vectors)]
+
+    def add(k: Vec, count: Vec | None) -> None:
+        def packed(line: Pointer) -> Vec:
+            return (line + k * step.factor.size).load(word, lanes)
+
+        def a(row: int) -> Vec:
+            if reader and shape.unpacked:
+                return reader.along(rows[row] + k * shape.unpacked.element.code.size, count)
+            return packed(rows[row])
+
+        _add_products(step, sums, a, lambda column: packed(columns[column]))
+
+    if reader:
+        for k, count in chunks(call.depth, lanes * step.width):
+            add(k, count)
+    else:
+        for k in loop(call.depth, step=lanes * step.width):
+            add(k, None)
+
+    group = 1 << (shape.vectors - 1).bit_length()
+    count = None if group == shape.vectors else I64(shape.vectors)
+    padding = [word(0, lanes)] * (group - shape.vectors)
+    totals = _add_lanes([x for row in sums for x in (*(x.value for x in row), *padding)], group)
+    if step.flip:
+        excess = _join([(column + -word.size).load(word) for column in columns], group)
+        totals = [total - excess for total in totals]
+    _write(call, [(row, 0, total, count) for row, total in enumerate(totals)], shape.scattered)
+
+
+def _add_products(step: Step, sums: Sums, a: Callable[[int], Vec], b: Callable[[int], Vec]) -> None:
+    """Whichever operand has fewer vectors stays in registers while the other passes by."""
+    rows, vectors = range(len(sums)), range(len(sums[0]))
+    if len(rows) < len(vectors):
+        held = [a(row) for row in rows]
+        for vector in vectors:
+            passing = b(vector)
+            for row in rows:
+                sums[row][vector].value = step.apply(sums[row][vector].value, held[row], passing)
+    else:
+        held = [b(vector) for vector in vectors]
+        for row in rows:
+            passing = a(row)
+            for vector in vectors:
+                sums[row][vector].value = step.apply(sums[row][vector].value, passing, held[vector])
+
+
+def _add_lanes(vectors: list[Vec], group: int) -> list[Vec]:
+    """The sum of each vector's lanes, in vectors of `group` sums. Two share each addition."""
+    count, lanes = len(vectors), vectors[0].lanes
+    for half in (lanes >> shift for shift in range(1, lanes.bit_length())):
+        lower = [lane for lane in range(2 * lanes) if not lane & half]
+        pairs = [concatenate((vectors[at : at + 2] * 2)[:2]) for at in range(0, len(vectors), 2)]
+        vectors = [x.shuffle(lower) + x.shuffle(lane + half for lane in lower) for x in pairs]
+    return [vectors[at // lanes][at % lanes : at % lanes + group] for at in range(0, count, group)]
+
+
+def _join(scalars: Sequence[Vec], lanes: int) -> Vec:
+    type = scalars[0].type
+    space = stack(lanes * type.size)
+    space.store(type(0, lanes))
+    for lane, scalar in enumerate(scalars):
+        (space + lane * type.size).store(scalar)
+    return space.load(type, lanes)
+
+
+def _write(
+    call: Call, pieces: Sequence[tuple[int | Vec, int | Vec, Vec, Vec | None]], scattered: bool
+) -> None:
+    """Each piece is a row, a first column, sums and how many of them count."""
+    type = pieces[0][2].type
+    stride = call.c_column_stride if scattered else None
+    gap = type.size if stride is None else stride
+    places = [call.c + call.c_row_stride * row + gap * column for row, column, *_ in pieces]
+    results = [Variable(sums) for _, _, sums, _ in pieces]
+    with when(call.accumulate != 0):
+        for place, result, (*_, sums, count) in zip(places, results, pieces, strict=True):
+            result.value += load_first(place, type, sums.lanes, count, stride)
+    for place, result, (*_, count) in zip(places, results, pieces, strict=True):
+        store_first(place, result.value, count, stride)
+
+
+def multiply_scalars(step: Step, along_k: bool, call: Call) -> int:
+    """The reference: one output at a time, on the same panels and in the same order."""
+    word = step.total
+    lanes = cpu().vector_bits // word.bits if along_k else 1
+    next_word, next_column = (word.size, call.b_stride) if along_k else (call.b_stride, word.size)
+    partial = stack(lanes * word.size)
+    for row in loop(call.rows):
+        for column in loop(call.columns):
+            a, b = call.a + row * call.a_stride, call.b + column * next_column
+            for lane in loop(lanes):
+                total = Variable(word(0))
+                for first in loop(_words(step, call.depth), step=lanes):
+                    index = first + lane
+                    factors = (a + index * word.size).load(word), (b + index * next_word).load(word)
+                    total.value = step.apply(total.value, *factors)
+                (partial + lane * word.size).store(total.value)
+            sums = [(partial + lane * word.size).load(word) for lane in range(lanes)]
+            while half := len(sums) // 2:
+                sums = [x + y for x, y in zip(sums[:half], sums[half:], strict=True)]
+            result = sums[0] - (b + -next_word).load(word) if step.flip else sums[0]
+            _write(call, [(row, column, result, None)], scattered=True)
+    return DONE
+
+
+def _words(step: Step, depth: Vec) -> Vec:
+    return (depth + (step.width - 1)) // step.width

@@ -1,0 +1,192 @@
+"""Packers, which turn lines of any type and strides into the panels that microkernels read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from emu.gemm.reading import DONE, Reader, Source
+from emu.gemm.steps import TOP_BITS, Step
+from emu.jit.context import cpu
+from emu.jit.flow import chunks, loop, when
+from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.partial import store_first
+from emu.jit.vector import I32, I64, Type, Vec, minimum, transpose
+
+Adjacent = Literal["k", "lines", "neither"]
+
+
+class Lines(NamedTuple):
+    """A packer's arguments. Strides are in bytes, and a packed line takes `pitch` of them."""
+
+    source: Pointer
+    target: Pointer
+    line_stride: Vec
+    k_stride: Vec
+    lines: Vec
+    depth: Vec
+    pitch: Vec
+
+
+@dataclass(frozen=True)
+class Packer:
+    """It interleaves the words of each `panel` lines, or leaves lines whole if that is 0.
+
+    With `excess`, the word before each line's first gets the sum that `Step.flip` adds.
+    """
+
+    source: Source
+    step: Step
+    adjacent: Adjacent
+    panel: int = 0
+    excess: bool = False
+
+
+def pack(packer: Packer, call: Lines) -> Vec:
+    reader = Reader(packer.source, packer.step)
+    if (packer.adjacent == "lines") == bool(packer.panel):
+        (_copy_across if packer.panel else _copy_along)(packer, call, reader)
+    else:
+        (_turn_across if packer.panel else _turn_along)(packer, call, reader)
+    if packer.excess:
+        _store_excess(packer, call, reader.lanes)
+    return reader.status()
+
+
+def _place(packer: Packer, call: Lines, line: Vec, k: Vec) -> Pointer:
+    """Where the word that starts at element `k` of a line goes."""
+    offset = k * packer.step.factor.size
+    if not packer.panel:
+        return call.target + line * call.pitch + offset
+    within = line % packer.panel
+    start = call.target + (line - within) * call.pitch
+    return start + offset * packer.panel + within * packer.step.total.size
+
+
+def _along(
+    packer: Packer, call: Lines, reader: Reader, line: Vec, k: Vec, count: Vec | None
+) -> Vec:
+    if packer.adjacent == "k":
+        start = call.source + line * call.line_stride
+        return reader.along(start + k * packer.source.element.code.size, count)
+    return reader.along(
+        call.source + line * call.line_stride + k * call.k_stride, count, call.k_stride
+    )
+
+
+def _across(packer: Packer, call: Lines, line: Vec, k: Vec) -> Pointer:
+    return call.source + k * call.k_stride + line * packer.source.element.code.size
+
+
+def _copy_along(packer: Packer, call: Lines, reader: Reader) -> None:
+    for line in loop(call.lines):
+        for k, count in chunks(call.depth, reader.lanes * packer.step.width):
+            _place(packer, call, line, k).store(_along(packer, call, reader, line, k, count))
+
+
+def _copy_across(packer: Packer, call: Lines, reader: Reader) -> None:
+    size = packer.step.total.size
+    for k, count in chunks(call.depth, packer.step.width):
+        for first, rest in chunks(call.lines, packer.panel):
+            target = _place(packer, call, I64(0), k) + first * call.pitch
+            whole = [(I64(line), None) for line in range(0, packer.panel, reader.lanes)]
+            for line, lines in whole if rest is None else chunks(rest, reader.lanes):
+                source = _across(packer, call, first + line, k)
+                (target + line * size).store(reader.across(source, lines, call.k_stride, count))
+
+
+def _turn_across(packer: Packer, call: Lines, reader: Reader) -> None:
+    lanes, width = reader.lanes, packer.step.width
+    square = _Square(packer.step.total, lanes)
+    for first in loop(call.lines, step=lanes):
+        for k, count in chunks(call.depth, lanes * width):
+            for line in square.rows(call.lines - first):
+                square.store(line, _along(packer, call, reader, first + line, k, count))
+            target = _place(packer, call, first, k)
+            for word, column in enumerate(square.columns()):
+                (target + word * packer.panel * column.type.size).store(column)
+
+
+def _turn_along(packer: Packer, call: Lines, reader: Reader) -> None:
+    lanes, width = reader.lanes, packer.step.width
+    square = _Square(packer.step.total, lanes)
+    for first in loop(call.depth, step=lanes * width):
+        for line, lines in chunks(call.lines, lanes):
+            left = call.depth - first
+            for word in square.rows(left // width):
+                source = _across(packer, call, line, first + word * width)
+                square.store(word, reader.across(source, lines, call.k_stride, None))
+            with when((left < lanes * width) & (left % width > 0)):
+                source = _across(packer, call, line, call.depth - left % width)
+                square.store(
+                    left // width, reader.across(source, lines, call.k_stride, left % width)
+                )
+            for offset, column in enumerate(square.columns()):
+                with when(line + offset < call.lines):
+                    _place(packer, call, line + offset, first).store(column)
+
+
+class _Square:
+    """Vectors that are written as rows, and read as columns."""
+
+    def __init__(self, type: Type, lanes: int) -> None:
+        self._type, self._lanes, self._pitch = type, lanes, lanes * type.size
+        self._space = stack(lanes * self._pitch)
+
+    def rows(self, count: Vec) -> Iterator[Vec]:
+        """Loops over the first rows, having cleared the others."""
+        count = minimum(count, self._lanes)
+        with when(count < self._lanes):
+            self._space.store(self._type(0, self._lanes**2))
+        return loop(count)
+
+    def store(self, row: Vec, vector: Vec) -> None:
+        (self._space + row * self._pitch).store(vector)
+
+    def columns(self) -> list[Vec]:
+        rows = (self._space + row * self._pitch for row in range(self._lanes))
+        return transpose([row.load(self._type, self._lanes) for row in rows])
+
+
+def _store_excess(packer: Packer, call: Lines, lanes: int) -> None:
+    step, size = packer.step, 4 * lanes
+    vectors = packer.panel // lanes or 1
+    for line in loop(call.lines, step=packer.panel or 1):
+        start, sums = (
+            call.target + line * call.pitch,
+            [Variable(I32(0, lanes)) for _ in range(vectors)],
+        )
+        for k in loop(call.depth, step=step.width if packer.panel else size):
+            for vector, total in enumerate(sums):
+                words = (start + k * (packer.panel or 1) + vector * size).load(I32, lanes)
+                total.value = step.apply(total.value, I32(TOP_BITS), words)
+        if packer.panel:
+            for vector, total in enumerate(sums):
+                (start + (vector - vectors) * size).store(total.value)
+        else:
+            excess = sums[0].value
+            while half := excess.lanes // 2:
+                excess = excess[:half] + excess[half:]
+            (start + -4).store(excess)
+
+
+class Rows(NamedTuple):
+    """The arguments of `mirror`: rows of a square matrix, from a multiple of the vector's lanes."""
+
+    matrix: Pointer
+    stride: Vec
+    start: Vec
+    stop: Vec
+
+
+def mirror(type: Type, call: Rows) -> int:
+    """Copies what lies left of the squares on the diagonal to its place above them."""
+    lanes = cpu().vector_bits // type.bits
+    for offset, count in chunks(call.stop - call.start, lanes):
+        first = call.start + offset
+        rows = [call.matrix + minimum(first + x, call.stop - 1) * call.stride for x in range(lanes)]
+        for column in loop(first, step=lanes):
+            square = [(row + column * type.size).load(type, lanes) for row in rows]
+            for row, vector in enumerate(transpose(square)):
+                target = call.matrix + (column + row) * call.stride + first * type.size
+                store_first(target, vector, count)
+    return DONE

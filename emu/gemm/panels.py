@@ -1,0 +1,134 @@
+"""Where a microkernel's panels of B lie, and a B that is packed once for many products."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.gemm.catalogue import Microkernel
+from emu.gemm.compiling import on_host, routine
+from emu.gemm.elements import Element
+from emu.gemm.packing import Adjacent, Lines, Packer, pack
+from emu.gemm.plan import aligned_bytes, round_up
+from emu.gemm.problem import Operand
+from emu.gemm.reading import DONE, Source
+from emu.gemm.steps import Step
+from emu.jit.host import dot_needs_opposite_signs
+
+_ACROSS_LINE_BYTES = 2048
+_ALONG_K_PANEL_BYTES = 24 * 1024  # Every row of A meets it, so it should stay in the first cache.
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """B is cut into blocks of `depth` rows, and each of those into panels.
+
+    A column takes `pitch` bytes in a block. The first panel begins at `start`, after its excess.
+    """
+
+    kernel: Microkernel
+    element: Element
+    n: int
+    k: int
+    depth: int
+    pitch: int
+    start: int
+
+    @property
+    def block_bytes(self) -> int:
+        return self.pitch * (
+            self.n if self.kernel.along_k else round_up(self.n, self.kernel.columns)
+        )
+
+    @property
+    def stride(self) -> int:
+        kernel = self.kernel
+        return self.pitch if kernel.along_k else kernel.columns * kernel.step.total.size
+
+    def packer(self, b: Operand) -> int:
+        kernel, element = self.kernel, self.element
+        step, panel = (
+            signed_step(kernel.step, element, element),
+            kernel.columns * (not kernel.along_k),
+        )
+        order = adjacent(b, element, prefer="lines" if panel else "k")
+        return routine(pack, Packer(Source(element), step, order, panel, step.has_excess))
+
+
+@lru_cache(maxsize=1024)
+def panels_for(kernel: Microkernel, element: Element, n: int, k: int) -> Panels:
+    """The blocks of k depend on nothing else, and so neither does the order of a sum."""
+    step, size = kernel.step, kernel.step.factor.size
+    most = (
+        _ALONG_K_PANEL_BYTES // kernel.columns if kernel.along_k else _ACROSS_LINE_BYTES
+    ) // size
+    blocks = -(-k // most) or 1
+    depth = round_up(-(-k // blocks) or 1, kernel.lanes * step.width)
+    header = step.has_excess * step.total.size * (kernel.lanes if kernel.along_k else 1)
+    start = header * (1 if kernel.along_k else kernel.columns)
+    return Panels(kernel, element, n, k, depth, header + depth * size, start)
+
+
+def adjacent(operand: Operand, element: Element, prefer: Adjacent = "k") -> Adjacent:
+    """Which way a matrix's elements follow each other in memory."""
+    size = element.code.size
+    if operand.line_stride == size and operand.lines > 1:
+        return prefer if operand.k_stride == size else "lines"
+    return "k" if operand.k_stride == size else "neither"
+
+
+def signed_step(step: Step, a: Element, b: Element) -> Step:
+    with on_host():
+        return step.for_signs(a, b, dot_needs_opposite_signs())
+
+
+class Packed:
+    """A copy of B in a microkernel's own layout. `emu.pack` makes one, for `emu.matmul`."""
+
+    __slots__ = ("_array", "_bytes", "_panels", "dtype", "shape")
+
+    def __init__(self, b: NDArray[Any], element: Element, kernel: Microkernel) -> None:
+        self.shape: tuple[int, ...] = b.shape
+        self.dtype: np.dtype[Any] = b.dtype
+        matrices = b[:, None] if b.ndim == 1 else b
+        *batch, k, n = matrices.shape
+        panels = panels_for(kernel, element, n, k)
+        self._bytes = aligned_bytes((*batch, -(-k // panels.depth), panels.block_bytes))
+        if b.size and self._fill(matrices, panels) != DONE:
+            panels = panels_for(kernel.keeping_subnormals(), element, n, k)
+        self._panels = panels
+        # It stands in for B: of B's shape, and each of its matrices starts where the panels do.
+        strides = (*self._bytes.strides[:-2], 0, 0)[: b.ndim]
+        self._array = np.lib.stride_tricks.as_strided(self._bytes, b.shape, strides)
+
+    def __repr__(self) -> str:
+        return f"<Packed {self.dtype.name} {self.shape} for {self.kernel}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A packed matrix suits only the CPU that packed it. Pickle B itself.")
+
+    @property
+    def kernel(self) -> str:
+        """The name of the microkernel that it is packed for."""
+        return self._panels.kernel.name
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes.nbytes
+
+    def _fill(self, b: NDArray[Any], panels: Panels) -> int:
+        k_stride, line_stride = b.strides[-2:]
+        packer = panels.packer(Operand(panels.n, line_stride, k_stride, 0))
+        call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Lines._fields))(packer)
+        status = DONE
+        for *item, block in np.ndindex(self._bytes.shape[:-1]):
+            source = b[*item, block * panels.depth :][: panels.depth]
+            target = self._bytes[*item, block].ctypes.data + panels.start
+            strides = line_stride, k_stride
+            status |= call(
+                source.ctypes.data, target, *strides, panels.n, len(source), panels.pitch
+            )
+        return status

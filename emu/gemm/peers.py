@@ -1,0 +1,135 @@
+"""Other libraries' products, each in every form that could be its fastest.
+
+B is a weight, which a peer may convert or pack beforehand. Whatever it must do to A is timed.
+"""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Way(NamedTuple):
+    """`function(*prepare(a, b))` is the product, and `as_array` makes it one that can be checked."""
+
+    name: str
+    function: Callable[..., Any]
+    prepare: Callable[[Array, Array], tuple[Any, ...]]
+    as_array: Callable[[Any], Array] = np.asarray
+
+
+def installed() -> list[str]:
+    return [name for name in _PEERS if find_spec(name)]
+
+
+def ways(peer: str, a: Array, b: Array, symmetric: bool, threads: int) -> list[Way]:
+    """Those that take these operands. If `symmetric`, B is A's transpose, and no weight."""
+    return [way for way in _PEERS[peer](a, b, symmetric, threads) if _works(way, a, b)]
+
+
+def _works(way: Way, a: Array, b: Array) -> bool:
+    try:
+        way.function(*way.prepare(a, b))
+    except (RuntimeError, TypeError, ValueError, AttributeError):
+        return False
+    return True
+
+
+def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]:
+    wide = np.dtype(np.float64 if a.dtype == np.float64 or not _fits_f32(a, b) else np.float32)
+
+    def gram(a: Array) -> Any:
+        rows = a.astype(wide, copy=False)
+        return rows @ rows.T
+
+    def as_array(result: Array) -> Array:
+        return result.astype(np.int64).astype(np.int32) if a.dtype.kind in "iu" else result
+
+    if symmetric:
+        yield Way("numpy", gram, lambda a, b: (a,), as_array)
+    else:
+        product = np.dot if a.dtype == wide else lambda a, b: np.dot(a.astype(wide), b)
+        yield Way("numpy", product, lambda a, b: (a, b.astype(wide)), as_array)
+
+
+def _fits_f32(a: Array, b: Array) -> bool:
+    """Whether integer sums stay exact in it."""
+    return a.dtype.kind not in "iu" or (abs(a.astype(float)) @ abs(b.astype(float))).max() < 2**24
+
+
+def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]:
+    torch = import_module("torch")
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    is_integer, is_fp8 = a.dtype.kind in "iu", a.dtype.name.startswith("float8")
+
+    def tensor(x: Array) -> Any:
+        raw = torch.from_numpy(np.ascontiguousarray(x).view(f"i{x.itemsize}"))
+        return raw.view(getattr(torch, x.dtype.name)).clone()
+
+    def weight(b: Array) -> Any:
+        return tensor(b.T).bfloat16() if is_fp8 else tensor(b.T)
+
+    def as_array(result: Any) -> Array:
+        if result.dtype != torch.bfloat16:
+            return np.asarray(result.numpy())
+        return np.asarray(
+            result.view(torch.int16).numpy().view(import_module("ml_dtypes").bfloat16)
+        )
+
+    def way(name: str, function: Any, rest: Callable[[Array], tuple[Any, ...]]) -> Way:
+        """fp8 has no product of its own on a CPU, and is exact in bf16."""
+        product = (lambda a, *rest: function(a.bfloat16(), *rest)) if is_fp8 else function
+        return Way(f"torch {name}", product, lambda a, b: (tensor(a), *rest(b)), as_array)
+
+    mm, ops = torch._int_mm if is_integer else torch.mm, torch.ops
+    if symmetric:
+        yield way("mm", lambda a: mm(a, a.T), lambda b: ())
+        return
+    yield way("mm", mm, lambda b: (weight(b).T.contiguous(),))
+    yield way("mm, B by columns", mm, lambda b: (weight(b).T,))
+    if not is_integer:
+
+        def for_onednn(b: Array) -> tuple[Any, ...]:
+            return ops.mkldnn._reorder_linear_weight(weight(b), len(a)), None, "none", [], ""
+
+        yield way("oneDNN", lambda *x: ops.mkldnn._linear_pointwise.default(*x), for_onednn)
+    if a.dtype == np.float32:
+
+        def for_mkl(b: Array) -> tuple[Any, ...]:
+            return ops.mkl._mkl_reorder_linear_weight(weight(b), len(a)), weight(b), None, len(a)
+
+        yield way("MKL", lambda *x: ops.mkl._mkl_linear.default(*x), for_mkl)
+    if b.dtype == np.int8 and _fits_f32(a, b):
+
+        def quantized(b: Array) -> tuple[Any, ...]:
+            packed = ops.onednn.qlinear_prepack(weight(b), list(a.shape))
+            scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.int64)
+            return 1.0, 0, packed, scale, zero, None, 1.0, 0, torch.float32, "none", [], ""
+
+        yield way("oneDNN", lambda *x: ops.onednn.qlinear_pointwise.default(*x), quantized)
+
+
+def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]:
+    numkong = import_module("numkong")
+
+    def tensor(x: Array) -> Any:
+        return numkong.Tensor(np.ascontiguousarray(x))
+
+    def mirrored(upper: Any) -> Array:
+        return np.triu(np.asarray(upper)) + np.triu(np.asarray(upper), 1).T
+
+    if symmetric:
+        yield Way("numkong", numkong.dots_symmetric, lambda a, b: (tensor(a),), mirrored)
+    elif a.dtype == b.dtype:
+        yield Way(
+            "numkong", numkong.dots_packed, lambda a, b: (tensor(a), numkong.dots_pack(tensor(b.T)))
+        )
+
+
+_PEERS = {"numpy": _numpy, "torch": _torch, "numkong": _numkong}

@@ -1,0 +1,132 @@
+"""Plans a product on the CPU's own arithmetic: which kernel, and what is packed."""
+
+import math
+from functools import lru_cache
+
+from emu.gemm.catalogue import Microkernel, default_microkernel
+from emu.gemm.compiling import routine
+from emu.gemm.driver import Side
+from emu.gemm.elements import Element
+from emu.gemm.microkernel import Shape, multiply, multiply_scalars
+from emu.gemm.packing import Packer, mirror, pack
+from emu.gemm.panels import Panels, adjacent, panels_for, signed_step
+from emu.gemm.plan import Plan, round_up
+from emu.gemm.problem import Operand, Problem
+from emu.gemm.reading import Source
+from emu.gemm.steps import Step
+from emu.jit.cpu import chosen_cpu
+
+_FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
+
+
+@lru_cache(maxsize=256)
+def plan_product(
+    problem: Problem,
+    elements: tuple[Element, Element],
+    chosen: Microkernel | Panels | None,
+    scalar: bool,
+    keep_subnormals: bool = False,
+) -> Plan:
+    """`chosen` is the user's kernel, or the layout of a B that is already packed."""
+    if chosen is None and _is_better_transposed(problem, elements):
+        problem, elements = problem.transposed(), elements[::-1]
+    (a, b), n, k = elements, problem.b.lines, problem.k
+    prepacked = isinstance(chosen, Panels)
+    kernel = chosen.kernel if isinstance(chosen, Panels) else chosen or default_microkernel(b, n, k)
+    streams_b = not (prepacked or scalar) and _can_stream_b(problem, kernel, b)
+    if streams_b and kernel.step.has_excess:  # Only packing finds the excess.
+        streams_b = chosen is None
+        kernel = default_microkernel(b, n, k, "widening") if streams_b else kernel
+        streams_b &= not kernel.along_k
+    if keep_subnormals:
+        kernel = kernel.keeping_subnormals()
+    panels, step = panels_for(kernel, b, n, k), signed_step(kernel.step, a, b)
+
+    source = Source(a, step.flip)
+    streams_a = not scalar and _can_stream_a(problem, kernel, step, a)
+    side_a = _unpacked(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
+    if not streams_a:
+        side_a = _packed_a(
+            side_a, problem.a, kernel, Packer(source, step, adjacent(problem.a, a)), panels
+        )
+    side_b = _unpacked(problem.b, kernel.columns, panels.depth, problem.b.k_stride)
+    if not streams_b:
+        side_b = _packed_b(side_b, problem.b, panels, prepacked)
+    unpacked = Source(b) if streams_b else source if streams_a and kernel.along_k else None
+    scattered = problem.b.c_stride != step.total.size
+
+    def kernel_for(rows: int, columns: int) -> int:
+        if scalar:
+            return routine(multiply_scalars, step, kernel.along_k)
+        vectors = columns if kernel.along_k else -(-columns // kernel.lanes)
+        return routine(
+            multiply, Shape(step, rows, vectors, kernel.lanes, kernel.along_k, unpacked, scattered)
+        )
+
+    symmetry = (routine(mirror, step.total), kernel.lanes) if problem.symmetric else (0, 1)
+    time = _nanoseconds(problem, kernel, b, scalar)
+    return Plan(problem, (side_a, side_b), panels.depth, kernel_for, time, symmetry)
+
+
+def prefers_blas(problem: Problem, element: Element) -> bool:
+    return False
+
+
+def _is_better_transposed(problem: Problem, elements: tuple[Element, Element]) -> bool:
+    """Whether a thin operand then meets the other in the order in which that lies."""
+    if problem.symmetric:
+        return False
+    m, n = problem.a.lines, problem.b.lines
+    if m <= _FEW_LINES and m < n:
+        return adjacent(problem.b, elements[1], prefer="lines") == "k"
+    if n <= _FEW_LINES and n < m:
+        return adjacent(problem.a, elements[0]) == "lines"
+    return abs(problem.a.c_stride) < abs(problem.b.c_stride) and min(m, n) > 1
+
+
+def _can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:
+    if adjacent(problem.a, a) != "k":
+        return False
+    is_ready = a.code.size == step.factor.size and not (step.flip or step.flushes(a))
+    if kernel.along_k:
+        return is_ready or problem.b.lines <= 2 * kernel.columns
+    return is_ready and problem.k % step.width == 0
+
+
+def _can_stream_b(problem: Problem, kernel: Microkernel, b: Element) -> bool:
+    fits = problem.a.lines <= min(_FEW_LINES, kernel.rows) and not kernel.along_k
+    return fits and adjacent(problem.b, b, prefer="lines") == "lines"
+
+
+def _unpacked(operand: Operand, tile: int, depth: int, stride: int) -> Side[int]:
+    lines, line_stride, k_stride, _ = operand
+    block = round_up(lines, tile)
+    return Side(0, tile, block, line_stride, k_stride, depth * k_stride, line_stride, stride, 0)
+
+
+def _packed_a(
+    side: Side[int], a: Operand, kernel: Microkernel, packer: Packer, panels: Panels
+) -> Side[int]:
+    block = math.lcm(kernel.rows, kernel.lanes) if packer.adjacent == "lines" else kernel.rows
+    pitch = panels.depth * packer.step.factor.size
+    return side._replace(
+        packer=routine(pack, packer), block=min(block, a.lines), pitch=pitch, stride=pitch
+    )
+
+
+def _packed_b(side: Side[int], b: Operand, panels: Panels, prepacked: bool) -> Side[int]:
+    budget = (512 if chosen_cpu().vector_bits == 512 else 256) * 1024  # Half of a typical L2.
+    blocks = -(-b.lines * panels.pitch // (budget + budget // 16))
+    block = round_up(-(-b.lines // blocks), side.tile)
+    side = side._replace(block=block, pitch=panels.pitch, stride=panels.stride, start=panels.start)
+    if prepacked:
+        return side._replace(line_stride=panels.pitch, block_stride=panels.block_bytes)
+    return side._replace(packer=panels.packer(b))
+
+
+def _nanoseconds(problem: Problem, kernel: Microkernel, element: Element, scalar: bool) -> float:
+    m, n, k = problem.a.lines, problem.b.lines, problem.k
+    multiply_adds = m * n * k / (2 if problem.symmetric else 1)
+    per_nanosecond = 1 if scalar else 8 * kernel.lanes * kernel.step.width
+    traffic = (m + n) * k * element.code.size + m * n * element.total.size
+    return problem.items * (20 + multiply_adds / per_nanosecond + traffic / 100)

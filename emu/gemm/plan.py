@@ -1,0 +1,150 @@
+"""A job that is ready for the driver, and how it is shared among threads."""
+
+import ctypes
+import itertools
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.gemm import threads
+from emu.gemm.compiling import routine
+from emu.gemm.driver import Bounds, Job, Side, drive, job_words
+from emu.gemm.problem import Problem
+from emu.jit.memory import CACHE_LINE
+
+_TASK_NANOSECONDS = 5e7  # Python looks for Ctrl-C this often.
+_THREAD_NANOSECONDS = 1.5e5  # Less work does not pay for waking a thread.
+
+_local = threading.local()
+
+
+class Plan:
+    """`nanoseconds` is a rough time for the whole job on one core.
+
+    Each side's `start` counts from its own part of the scratch space.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        sides: tuple[Side[int], Side[int]],
+        block_depth: int,
+        kernel_for: Callable[[int, int], int],
+        nanoseconds: float,
+        mirror: tuple[int, int] = (0, 1),
+    ) -> None:
+        self._problem, self.nanoseconds = problem, nanoseconds
+        a, b = sides
+        a_bytes, b_bytes = (side.block * side.pitch if side.packer else 0 for side in sides)
+        a_bytes = round_up(a_bytes, CACHE_LINE)
+        if b.packer:
+            b = b._replace(start=b.start + a_bytes)
+        self.scratch_bytes = a_bytes + b_bytes
+        self._grain = (1, math.lcm(a.tile, mirror[1]), b.tile)
+        job = Job(
+            problem.k,
+            block_depth,
+            problem.a.c_stride,
+            problem.b.c_stride,
+            problem.accumulate,
+            problem.swapped,
+            *mirror,
+            len(problem.axes),
+        )
+        kernels = _kernel_table(problem, a.tile, b.tile, mirror[1], kernel_for)
+        self.job = job_words(job, a, b, problem.axes, kernels)
+        self._tasks: dict[int, NDArray[np.int64]] = {}
+
+    def workers(self, limit: int | None) -> int:
+        worthwhile = int(self.nanoseconds / _THREAD_NANOSECONDS)
+        return 1 if worthwhile < 2 else min(worthwhile, limit or threads.cores())
+
+    def tasks(self, workers: int) -> NDArray[np.int64]:
+        """Rows of `Bounds`. No sum is split, so a result does not depend on the threads."""
+        if workers not in self._tasks:
+            count = workers * math.ceil(self.nanoseconds / workers / _TASK_NANOSECONDS)
+            self._tasks[workers] = np.array(self._split(count), np.int64)
+        return self._tasks[workers]
+
+    def run(self, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], limit: int | None) -> int:
+        """Returns the driver's status."""
+        workers = self.workers(limit)
+        tasks = self.tasks(workers)
+        first, arrays = tasks.ctypes.data, [x.ctypes.data for x in (self.job, a, b, c)]
+        calls = (
+            partial(self._drive, first + n * tasks.strides[0], *arrays) for n in range(len(tasks))
+        )
+        return threads.run_all(list(calls), workers)
+
+    def _drive(self, bounds: int, job: int, a: int, b: int, c: int) -> int:
+        space, address = getattr(_local, "scratch", (b"", 0))
+        if len(space) < self.scratch_bytes:
+            space = aligned_bytes((self.scratch_bytes,))
+            _local.scratch = space, address = space, space.ctypes.data
+        return _driver()(job, bounds, a, b, c, address)
+
+    def _split(self, count: int) -> list[Bounds[int]]:
+        problem = self._problem
+        lengths = problem.items, problem.a.lines, problem.b.lines
+        most = [-(-length // grain) for length, grain in zip(lengths, self._grain, strict=True)]
+        if problem.symmetric:  # Only the task that computed an output may mirror it.
+            most[2] = 1
+        parts = [1, 1, 1]
+        for factor in _prime_factors(count):
+            # Matrices are split last, and across their longer side, since each part packs anew.
+            sizes = (math.inf, lengths[1] / parts[1], lengths[2] / parts[2] + 1)
+            axis = max(range(3), key=lambda x: (min(most[x] / parts[x], 2 * factor), sizes[x]))
+            parts[axis] = min(parts[axis] * factor, most[axis])
+        powers = (1, 0.5 if problem.symmetric else 1, 1)  # Rows of a triangle grow longer.
+        ranges = map(_ranges, lengths, self._grain, parts, powers)
+        return [Bounds(*i, *j, *k) for i, j, k in itertools.product(*ranges)]
+
+
+def _ranges(length: int, grain: int, parts: int, power: float) -> list[tuple[int, int]]:
+    cuts = {round(length * (part / parts) ** power / grain) * grain for part in range(parts)}
+    return list(itertools.pairwise([*sorted(cut for cut in cuts if cut < length), length]))
+
+
+def _prime_factors(number: int) -> list[int]:
+    """Largest first."""
+    factor = next((x for x in range(2, math.isqrt(number) + 1) if number % x == 0), None)
+    return [*_prime_factors(number // factor), factor] if factor else [number]
+
+
+def _kernel_table(
+    problem: Problem, rows: int, columns: int, square: int, kernel_for: Callable[[int, int], int]
+) -> Sequence[int]:
+    """Only the tiles that occur are compiled."""
+    m, n = problem.a.lines, problem.b.lines
+    widths = {min(n, columns), n % columns}
+    if problem.symmetric:
+        widths |= {min(stop, n) % columns for stop in range(0, square * columns, square)}
+    table = [0] * (2 * columns + 2)
+    for width in widths - {0}:
+        if m >= rows:
+            table[2 * width] = kernel_for(rows, width)
+        if m % rows:
+            table[2 * width + 1] = kernel_for(m % rows, width)
+    return table
+
+
+@cache
+def _driver() -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)(routine(drive))
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def aligned_bytes(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Zeros that start a cache line."""
+    size = math.prod(shape)
+    space = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -space.ctypes.data % CACHE_LINE
+    return space[start : start + size].reshape(shape)

@@ -1,0 +1,82 @@
+"""Reads a matrix of any type and strides as vectors of a step's words.
+
+A *line* is a row of A or a column of B, so that both run along k.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emu.gemm.elements import Element
+from emu.gemm.steps import TOP_BITS, Step
+from emu.isa.formats import number_format
+from emu.jit.context import cpu
+from emu.jit.host import look_up_bytes
+from emu.jit.memory import Pointer, Variable
+from emu.jit.partial import load_first
+from emu.jit.vector import I64, U16, U32, Vec, interleave, minimum, where
+from emu.matrix.simd.numbers import to_float
+
+# What packers and microkernels return.
+DONE = 0
+TINY = 1
+
+# bf16 values from 2^-56 up are multiples of 2^-63, so no sum of their products is subnormal.
+_LEAST_SAFE_BF16 = (127 - 56) << 7
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is read, for which step. Only A is ever flipped."""
+
+    element: Element
+    flip: bool = False
+
+
+class Reader:
+    """Converts what it loads, and notices values that the step could flush."""
+
+    def __init__(self, source: Source, step: Step) -> None:
+        self._element, self._flip, self._step = source.element, source.flip, step
+        self.lanes = cpu().vector_bits // step.total.bits
+        self._least = Variable(U16(0xFFFF, 2 * self.lanes))
+
+    def along(self, at: Pointer, count: Vec | None, stride: Vec | None = None) -> Vec:
+        """Consecutive words of one line, from `count` elements and then zeros."""
+        lanes = self.lanes * self._step.width
+        return self._words(load_first(at, self._element.code, lanes, count, stride))
+
+    def across(self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None) -> Vec:
+        """One word of each of some adjacent lines, from `count` elements of each and then zeros."""
+        parts = []
+        for k in range(self._step.width):
+            present = lines
+            if count is not None and k:
+                present = where(count > k, I64(self.lanes) if lines is None else lines, 0)
+            parts.append(load_first(at + k_stride * k, self._element.code, self.lanes, present))
+        return self._words(interleave(parts))
+
+    def status(self) -> Vec:
+        return where((self._least.value < 2 * _LEAST_SAFE_BF16 - 1).any(), I64(TINY), DONE)
+
+    def _words(self, codes: Vec) -> Vec:
+        element, step = self._element, self._step
+        if step.flushes(element):  # Doubling drops the sign, and zero then wraps round.
+            self._least.value = minimum(self._least.value, codes + codes - 1)
+        if not element.format or element.code == step.factor:
+            factors = codes.to(step.factor)
+        elif step.factor == U16:
+            factors = _fp8_to_bf16(codes, element)
+        else:
+            factors = to_float(codes, number_format(element.format))
+        words = factors.view(step.total)
+        return words ^ TOP_BITS if self._flip else words
+
+
+def _fp8_to_bf16(codes: Vec, element: Element) -> Vec:
+    if not cpu().has("avx512vbmi"):
+        return (to_float(codes, number_format(element.format)).view(U32) >> 16).to(U16)
+    values = np.arange(256, dtype=np.uint8).view(element.dtype).astype(np.float32)
+    low, high = (look_up_bytes(values[:128].view(np.uint8)[byte::4], codes) for byte in (2, 3))
+    halves = interleave([low, high | codes & 0x80]).view(U16)
+    return where(codes == 0x80, 0x7FC0, halves) if np.isnan(values[0x80]) else halves

@@ -1,0 +1,192 @@
+"""The same microkernels as WebAssembly, run under wasmtime on panels that numpy packs."""
+
+import warnings
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.errors import EmuError, EmuWarning, one_of, shorten
+from emu.gemm.catalogue import Microkernel
+from emu.gemm.compiling import generator
+from emu.gemm.elements import Element, dtype_of
+from emu.gemm.microkernel import Call, Shape, multiply
+from emu.gemm.plan import round_up
+from emu.gemm.reading import DONE
+from emu.gemm.steps import Step
+from emu.jit.cpu import Cpu
+from emu.jit.engine import ENTRY
+from emu.jit.flow import loop
+from emu.jit.memory import CACHE_LINE, Pointer
+from emu.jit.vector import F32, I8, I16, I32, I64, Vec
+
+_PAGE = 1 << 16  # The first one is the stack.
+_MOST_BYTES = 1 << 31
+
+_FLOAT_STEPS = {"simd128": Step("muladd", F32, F32), "relaxed": Step("relaxed-fma", F32, F32)}
+_KERNELS = {
+    "f32": [
+        Microkernel(f"wasm-{rows}x{columns}-{name}", rows, columns, 4, False, step)
+        for rows, columns in ((8, 8), (16, 1), (32, 1))
+        for name, step in _FLOAT_STEPS.items()
+    ],
+    "int8": [
+        Microkernel("wasm-4x4-scalar", 4, 4, 1, False, Step("widening", I32, I32)),
+        Microkernel("wasm-4x4-widening", 4, 4, 4, False, Step("widening", I16, I32)),
+        Microkernel("wasm-4x4-relaxed", 4, 4, 4, False, Step("relaxed-dot", I8, I32)),
+    ],
+}
+
+
+def is_installed() -> bool:
+    return find_spec("wasmtime") is not None
+
+
+def wasm_kernels(element: Element) -> dict[str, Microkernel]:
+    return {kernel.name: kernel for kernel in _KERNELS.get(element.family, ())}
+
+
+def choose(name: str, element: Element, a: NDArray[Any], b: NDArray[Any]) -> Microkernel:
+    """The name "wasm" leaves the choice open, among kernels that every engine computes exactly."""
+    known = wasm_kernels(element)
+    if not known:
+        raise EmuError(f"The wasm kernels take float32, int8 and uint8, not {element.dtype_name}.")
+    if name != "wasm" and name not in known:
+        choices = one_of(["wasm", *known])
+        raise EmuError(f"There is no kernel {shorten(name)!r} for {element.name}. Use {choices}.")
+    if element.family == "f32":
+        return known.get(name) or known[f"wasm-{'16x1' if b.shape[-1] == 1 else '8x8'}-simd128"]
+    a_fits, b_fits = a.max(initial=0) <= 127, fits_seven_bits(b)
+    kernel = known.get(name) or known[f"wasm-4x4-{'relaxed' if a_fits and b_fits else 'widening'}"]
+    if kernel.step.name == "relaxed-dot" and not a_fits:
+        raise EmuError(f"{name} takes signed bytes as A, but A exceeds 127. Use kernel='wasm'.")
+    if kernel.step.name == "relaxed-dot" and not b_fits:
+        message = f"B has values outside 0 to 127, so the result of {name} depends on the engine."
+        warnings.warn(f"{message} Use kernel='wasm'.", EmuWarning, stacklevel=4)
+    return kernel
+
+
+def fits_seven_bits(b: NDArray[Any]) -> bool:
+    return bool(b.min(initial=0) >= 0 and b.max(initial=0) <= 127)
+
+
+def multiply_all(kernel: Microkernel, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> None:
+    """Batch axes broadcast to C's."""
+    a, b = (np.broadcast_to(x, c.shape[:-2] + x.shape[-2:]) for x in (a, b))
+    for item in np.ndindex(c.shape[:-2]):
+        instance = Instance(kernel, a[item], b[item])
+        instance.run()
+        c[item] = instance.result()
+
+
+class Instance:
+    """One product of matrices, packed into a module's memory. Runs take its `copies` in turn."""
+
+    def __init__(
+        self, kernel: Microkernel, a: NDArray[Any], b: NDArray[Any], copies: int = 1
+    ) -> None:
+        self._transposed = kernel.columns < kernel.lanes  # A GEMV kernel's lanes hold rows.
+        rows, columns = sorted((kernel.rows, kernel.columns))
+        a, b = (b.T, a.T) if self._transposed else (a, b)
+        step, self._shape = kernel.step, (len(a), b.shape[1])
+        m, n, k = map(round_up, (*self._shape, len(b)), (rows, columns, step.width))
+        lines = np.pad(a, ((0, m - len(a)), (0, k - len(b))))
+        padded = np.pad(b, ((0, k - len(b)), (0, n - b.shape[1])))
+        panels = padded.reshape(-1, step.width, n // columns, columns).transpose(2, 0, 3, 1)
+
+        a_start = _PAGE + round_up(m * n * step.total.size, CACHE_LINE)
+        a_bytes, b_bytes = (
+            round_up(x.size * step.factor.size, CACHE_LINE) for x in (lines, panels)
+        )
+        gap = a_bytes + b_bytes
+        if a_start + copies * gap >= _MOST_BYTES:
+            raise EmuError("The product does not fit WebAssembly's memory. Use a native kernel.")
+        shape = Shape(step, rows, columns // kernel.lanes, kernel.lanes, along_k=False)
+        self._store, self._entry, memory = _instantiate(shape, a_start + copies * gap)
+        for start in range(a_start, a_start + copies * gap, gap):
+            for offset, packed in ((0, lines), (a_bytes, panels)):
+                np.ndarray(packed.shape, dtype_of(step.factor), memory, start + offset)[...] = (
+                    packed
+                )
+        self._c = np.ndarray((m, n), dtype_of(step.total), memory, _PAGE)
+        self._arguments = a_start, a_start + a_bytes, _PAGE, m, n, k, gap, copies
+        self._copies, self._turn = copies, 0
+
+    def run(self, passes: int = 1) -> None:
+        """The passes are a loop inside the module, so that timing them times no Python."""
+        self._entry(self._store, *self._arguments, self._turn, self._turn + passes)
+        self._turn = (self._turn + passes) % self._copies
+
+    def result(self) -> NDArray[Any]:
+        c = self._c[: self._shape[0], : self._shape[1]]
+        return (c.T if self._transposed else c).copy()
+
+
+class _Padded(NamedTuple):
+    a: Pointer
+    b: Pointer
+    c: Pointer
+    m: Vec
+    n: Vec
+    k: Vec
+    gap: Vec
+    copies: Vec
+    first_turn: Vec
+    stop_turn: Vec
+
+
+def _tiles(shape: Shape, call: _Padded) -> int:
+    columns, word = shape.vectors * shape.lanes, shape.step.total.size
+    pitch = call.k * shape.step.factor.size
+    for turn in loop(call.stop_turn, call.first_turn):
+        a, b = (x + turn % call.copies * call.gap for x in (call.a, call.b))
+        for column in loop(call.n, step=columns):
+            for row in loop(call.m, step=shape.rows):
+                tile = Call(
+                    a=a + row * pitch,
+                    b=b + column * pitch,
+                    c=call.c + (row * call.n + column) * word,
+                    a_stride=pitch,
+                    b_stride=I64(columns * word),
+                    depth=call.k,
+                    c_row_stride=call.n * word,
+                    columns=I64(columns),
+                    accumulate=I64(0),
+                    c_column_stride=I64(word),
+                    rows=I64(shape.rows),
+                )
+                multiply(shape, tile)
+    return DONE
+
+
+def module_bytes(shape: Shape) -> bytes:
+    """It uses no proposal that its multiply-add does not need."""
+    features = ["+simd128"] * (shape.lanes > 1) + ["+relaxed-simd"] * ("relaxed" in shape.step.name)
+    cpu = Cpu("wasm32-unknown-unknown", "generic", ",".join(features))
+    return cpu.emit_object(generator(_tiles, shape)(cpu))
+
+
+@cache
+def _module(shape: Shape) -> tuple[Any, Any]:
+    if not is_installed():
+        raise EmuError("The wasm kernels need wasmtime. Run: pip install 'matrix-emu[wasm]'")
+    import wasmtime
+
+    engine = wasmtime.Engine()
+    return engine, wasmtime.Module(engine, module_bytes(shape))
+
+
+def _instantiate(shape: Shape, size: int) -> tuple[Any, Any, Any]:
+    """An object file runs without a linker, given the memory and stack pointer that it imports."""
+    engine, module = _module(shape)
+    import wasmtime
+
+    store, linker = wasmtime.Store(engine), wasmtime.Linker(engine)
+    memory = wasmtime.Memory(store, wasmtime.MemoryType(wasmtime.Limits(-(-size // _PAGE), None)))
+    top = wasmtime.Global(store, wasmtime.GlobalType(wasmtime.ValType.i32(), True), _PAGE)
+    linker.define(store, "env", "__linear_memory", memory)
+    linker.define(store, "env", "__stack_pointer", top)
+    entry = linker.instantiate(store, module).exports(store)[ENTRY]
+    return store, entry, memory.get_buffer_ptr(store)
