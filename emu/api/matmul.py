@@ -24,13 +24,15 @@ from emu.matrix.path import scalar_forced
 
 _IMMUTABLE = (type(None), int, np.integer, str, Instruction)
 
+# Binding this in each call would cost a tenth of a small product, as would keyword-only arguments.
+_is_scalar = scalar_forced.get
+
 
 def matmul(
     a: ArrayLike,
     b: ArrayLike | Packed,
     out: Array | None = None,
     threads: int | None = None,
-    *,
     kernel: str | None = None,
     like: Instruction | str | None = None,
     k_order: Sequence[int] | str | None = None,
@@ -44,7 +46,7 @@ def matmul(
     The result then has the bits of that instruction chained over k. `k_order` says which k goes
     into each of its positions: a permutation, or "triton" or "iree" for those compilers' order.
     """
-    scalar = scalar_forced.get()
+    scalar = _is_scalar()
     if type(b) is Packed:
         array, panels = b._array, b._panels
     else:
@@ -70,10 +72,10 @@ def matmul(
 
 
 def syrk(
-    a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
+    a: ArrayLike, out: Array | None = None, threads: int | None = None, kernel: str | None = None
 ) -> Any:
     """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
-    scalar = scalar_forced.get()
+    scalar = _is_scalar()
     key = repeat(a, a, out, threads, kernel, scalar)
     if type(key) is not bytes:
         return key

@@ -12,9 +12,9 @@ from emu.jit.cpu import chosen_cpu
 # Rows and vectors of sums, by the number of vector registers. Ties go to the first.
 _ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
 _ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4)), 16: ((8, 1), (4, 2), (3, 4))}
-_TALL = ((16, 1), (32, 1))
+_TALL = ((4, 1), (16, 1), (32, 1))  # Never the default: so many rows at once defeat the cache.
 
-_LANE_SUM_COST = 4  # In multiply-adds.
+_SUMS_IN_FLIGHT = 8  # With fewer, each multiply-add waits for the one before.
 
 
 @dataclass(frozen=True)
@@ -68,21 +68,23 @@ def default_microkernel(element: Element, n: int, k: int, step: str | None = Non
     """The cheapest for a row of C, with the fastest multiply-add unless `step` names another."""
     kernels = list(microkernels(element).values())
     step = step or kernels[0].step.name
-    return min((x for x in kernels if x.step.name == step), key=lambda x: _cost(x, n, k))
+    usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _TALL)
+    return min(usual, key=lambda x: _cost(x, n, k))
 
 
 def _cost(kernel: Microkernel, n: int, k: int) -> float:
+    """A row of C, in vector multiply-adds. The weights are fitted to a sweep on Zen 5."""
     words = -(-k // kernel.step.width)
     if kernel.along_k:
-        steps, ending, per_vector = -(-words // kernel.lanes), _LANE_SUM_COST, 1
+        steps, per_vector, load_a, ending, packing = -(-words // kernel.lanes), 1, 0.5, 4, 0.0
     else:
-        steps, ending, per_vector = words, 1, kernel.lanes
+        steps, per_vector, load_a, ending = words, kernel.lanes, 0.1, 1
+        packing = 0.2 * words + 12 if kernel.step.width > 1 else 0
 
     def panel(columns: int) -> float:
         vectors = -(-columns // per_vector)
-        # Loads are not quite free, and a step lasts at least as long as one multiply-add's latency.
-        loads = (1 + vectors / kernel.rows) * (0.5 if kernel.along_k else 0.1)
-        return steps * (max(vectors, 8 / kernel.rows) + loads) + ending * vectors
+        busy = max(vectors, _SUMS_IN_FLIGHT / kernel.rows)
+        return steps * (busy + load_a + 0.1 * vectors / kernel.rows) + ending * vectors
 
     whole, rest = divmod(n, kernel.columns)
-    return whole * panel(kernel.columns) + (panel(rest) if rest else 0)
+    return packing + whole * panel(kernel.columns) + (panel(rest) if rest else 0)

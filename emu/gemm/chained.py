@@ -42,7 +42,7 @@ def plan_chain(
         packer, pitch = routine(_pack, code, tile, form.k, gaps, order), depth * code.size
         block = round_up(min(operand.lines, _BLOCK_BYTES // pitch or 1), tile)
         strides = operand.line_stride, operand.k_stride, depth * operand.k_stride
-        return Side(packer, tile, block, *strides, pitch, word, 0)
+        return Side(packer, tile, tile, block, *strides, pitch, word, 0)
 
     # Tiles need no strides, so those arguments carry the instruction's kernel instead.
     side_a = side(problem.a, a, form.m, (form.k, 1), kernel.function)._replace(block=form.m)

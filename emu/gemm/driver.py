@@ -26,6 +26,7 @@ class Side(NamedTuple, Generic[Word]):
 
     packer: Word
     tile: Word  # Lines in a microkernel's tile,
+    span: Word  # in one call of it,
     block: Word  # and in what is packed at one time.
     line_stride: Word
     k_stride: Word
@@ -166,8 +167,11 @@ class _Product:
     ) -> None:
         job, a, b = self._job, self._a, self._b
         (top, height), (left, width) = row_range, column_range
-        for row in loop(height, step=a.tile):
-            rows = minimum(height - row, a.tile)
+        whole, done = height - height % a.tile, Variable(I64(0))
+        for _ in loop(height, unless=lambda: done.value == height):
+            row = done.value
+            rows = where(row < whole, minimum(whole - row, a.span), height - row)
+            done.value += rows
             needed = self._limit(top + row + rows, left + width) - left
             for column in loop(needed, step=b.tile):
                 columns = minimum(needed - column, b.tile)

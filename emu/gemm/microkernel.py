@@ -1,6 +1,6 @@
 """Microkernels, generated from one description of tile, lanes and multiply-add.
 
-A microkernel sets or adds to one tile of C. A's rows are lines of words. B's panel is one of:
+A microkernel sets or adds to a column of tiles of C. A's rows are lines of words. B's panel is one of:
 
 - **across**, for lanes that hold columns: a word of every column, then the next word of each.
 - **along k**, for lanes that hold consecutive words: a line for each column, like A's. Each sum is
@@ -59,10 +59,11 @@ class Shape:
 def multiply(shape: Shape, call: Call) -> Vec | int:
     step, lanes = shape.step, shape.lanes
     reader = Reader(shape.unpacked, step) if shape.unpacked else None
-    sums = [
-        [Variable(step.total(0, lanes)) for _ in range(shape.vectors)] for _ in range(shape.rows)
-    ]
-    (_along_k if shape.along_k else _across)(shape, call, sums, reader)
+    for row in loop(call.rows, step=shape.rows):
+        tile = call._replace(a=call.a + row * call.a_stride, c=call.c + row * call.c_row_stride)
+        zero = step.total(0, lanes)
+        sums = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.rows)]
+        (_along_k if shape.along_k else _across)(shape, tile, sums, reader)
     return reader.status() if reader else DONE
 
 

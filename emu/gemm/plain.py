@@ -16,6 +16,8 @@ from emu.gemm.reading import Source
 from emu.gemm.steps import Step
 from emu.jit.cpu import chosen_cpu
 
+_SPAN_BYTES = 12 * 1024
+_NARROW_ROW_BYTES = 512
 _FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
 
 
@@ -45,6 +47,7 @@ def plan_product(
     source = Source(a, step.flip)
     streams_a = not scalar and _can_stream_a(problem, kernel, step, a)
     side_a = _unpacked(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
+    side_a = side_a._replace(span=_span(problem, panels))
     if not streams_a:
         side_a = _packed_a(
             side_a, problem.a, kernel, Packer(source, step, adjacent(problem.a, a)), panels
@@ -98,16 +101,26 @@ def _can_stream_b(problem: Problem, kernel: Microkernel, b: Element) -> bool:
     return fits and adjacent(problem.b, b, prefer="lines") == "lines"
 
 
+def _span(problem: Problem, panels: Panels) -> int:
+    """Short tiles go several to a call, as long as C is still written nearly in order."""
+    kernel = panels.kernel
+    if problem.symmetric or problem.b.lines * kernel.step.total.size > _NARROW_ROW_BYTES:
+        return kernel.rows
+    return max(_SPAN_BYTES // (panels.pitch * kernel.rows), 1) * kernel.rows
+
+
 def _unpacked(operand: Operand, tile: int, depth: int, stride: int) -> Side[int]:
     lines, line_stride, k_stride, _ = operand
     block = round_up(lines, tile)
-    return Side(0, tile, block, line_stride, k_stride, depth * k_stride, line_stride, stride, 0)
+    return Side(0, tile, tile, block, line_stride, k_stride, depth * k_stride, line_stride, stride, 0)
 
 
 def _packed_a(
     side: Side[int], a: Operand, kernel: Microkernel, packer: Packer, panels: Panels
 ) -> Side[int]:
-    block = math.lcm(kernel.rows, kernel.lanes) if packer.adjacent == "lines" else kernel.rows
+    block = side.span
+    if packer.adjacent == "lines":
+        block = round_up(block, math.lcm(kernel.rows, kernel.lanes))
     pitch = panels.depth * packer.step.factor.size
     return side._replace(
         packer=routine(pack, packer), block=min(block, a.lines), pitch=pitch, stride=pitch

@@ -23,12 +23,14 @@ from emu.jit.flow import branches, leave, loop, when
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.vector import I32, I64, Vec
 
-_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(object.__basicsize__, 999, 8)[:7]
+_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = (
+    object.__basicsize__ + 8 * field for field in range(-1, 7)
+)
 _WRITEABLE = 0x400
 _PYARRAY_NEW = 93  # Its place in numpy's table.
 _METH_FASTCALL = 0x80
 
-_MOST_ARGUMENTS, _MOST_AXES = 9, 64
+_KEY_BYTES = 8 * 9 * (2 + 2 * 64)  # Nine arguments, were each an array with numpy's most axes.
 _MOST_KNOWN = 512
 _SCRATCH_BYTES = 1 << 20
 _KEEP_GIL_NANOSECONDS = 5000
@@ -38,8 +40,9 @@ class _State(NamedTuple, Generic[Word]):
     """Addresses. The scratch space is `busy` while a call that has let go of the GIL uses it."""
 
     busy: Word
-    scratch: Word
+    latest: Word  # A reference of its own to the last value found in `known`, or 0.
     known: Word
+    scratch: Word
     ndarray: Word
     none: Word
     new_array: Word
@@ -52,18 +55,28 @@ class _State(NamedTuple, Generic[Word]):
 
 
 class _Entry(NamedTuple, Generic[Word]):
-    """The least and greatest offsets of A, B and C follow it, and then C's shape."""
+    """A known call. Its key follows it, and then the result's shape."""
 
+    key_bytes: Word
     driver: Word
     job: Word
     bounds: Word
     is_long: Word
     type_number: Word
     ndim: Word
+    a_low: Word  # The offsets between which each array lies.
+    a_high: Word
+    b_low: Word
+    b_high: Word
+    c_low: Word
+    c_high: Word
+
+
+_BUSY, _LATEST, _KEY = 0, 8, 8 * len(_Entry._fields)
 
 
 class _FastCall(NamedTuple):
-    state: Pointer
+    holder: Pointer
     arguments: Pointer
     number: Vec
 
@@ -77,75 +90,68 @@ def _words_of(holder: Pointer) -> Pointer:
     return _data((holder + tuple.__basicsize__).follow())
 
 
-def _call(function: Vec, *arguments: Pointer | Vec) -> Pointer:
-    return Pointer.from_address(Pointer.from_address(function).call(arguments))
+def _call(function: Vec, *arguments: Pointer | Vec) -> Vec:
+    return Pointer.from_address(function).call(arguments)
 
 
 def _repeat(call: _FastCall) -> Vec:
-    words = _words_of(call.state)
-    state = _State(*read_words(words, len(_State._fields)))
-    key = _key(state, call)
-    known = _call(state.PyDict_GetItem, state.known, key)
-    with when((known.address == 0) | (state.busy != 0)):
-        leave(key.address)
-    a, b, out = ((call.arguments + 8 * n).follow() for n in range(3))
-    entry_words = _words_of(known)
-    entry, rest = (
-        _Entry(*read_words(entry_words, len(_Entry._fields))),
-        entry_words + 8 * len(_Entry._fields),
-    )
+    """It returns 0 only where Python has set an exception."""
+    shared = _words_of(call.holder)
+    state = _State(*read_words(shared, len(_State._fields)))
+    key, size = _key(state, call)
+
+    def decline_if(condition: Vec) -> None:
+        with when(condition):
+            leave(_call(state.PyBytes_FromStringAndSize, key, size))
+
+    known = Pointer.from_address(_find(shared, state, key, size))
+    decline_if((known.address == 0) | (state.busy != 0))
+    entry = _Entry(*read_words(_words_of(known), len(_Entry._fields)))
+    a, b, out = ((call.arguments + 8 * position).follow() for position in range(3))
 
     result = Variable(out.address)
     for allocates in branches(out.address == state.none):
         if allocates:
-            described = state.ndarray, entry.ndim, rest + 8 * 6, entry.type_number
-            result.value = _call(state.new_array, *described, *[I64(0)] * 5).address
+            array = state.ndarray, entry.ndim, _words_of(known) + _KEY + size, entry.type_number
+            result.value = _call(state.new_array, *array, *[I64(0)] * 5)
             with when(result.value == 0):
-                _call(state.Py_DecRef, key)
                 leave(0)
         else:
-            spans = [
-                [_data(x).address + end for end in read_words(rest, 2, 2 * n)]
-                for n, x in enumerate((a, b, out))
-            ]
-            for low, high in spans[:2]:
-                with when((low < spans[2][1]) & (spans[2][0] < high)):
-                    leave(key.address)
+            for factor, low, high in (a, entry.a_low, entry.a_high), (b, entry.b_low, entry.b_high):
+                distance = _data(factor).address - _data(out).address
+                decline_if((distance + low < entry.c_high) & (entry.c_low < distance + high))
             _call(state.Py_IncRef, out)
 
-    arrays = _data(a), _data(b), _data(Pointer.from_address(result.value))
-    job, bounds, scratch = map(Pointer.from_address, (entry.job, entry.bounds, state.scratch))
+    job, bounds, scratch, c = map(Pointer.from_address, (entry.job, entry.bounds, state.scratch, result.value))
+    arguments = Arguments(job, bounds, _data(a), _data(b), _data(c), scratch)
     status = Variable(I64(DONE))
     for is_long in branches(entry.is_long != 0):
         if is_long:
-            words.store(I64(1))
+            (shared + _BUSY).store(I64(1))
             _call(state.Py_IncRef, known)
             thread = _call(state.PyEval_SaveThread)
-        status.value = _call(entry.driver, *Arguments(job, bounds, *arrays, scratch)).address
+        status.value = _call(entry.driver, *arguments)
         if is_long:
             _call(state.PyEval_RestoreThread, thread)
-            words.store(I64(0))
+            (shared + _BUSY).store(I64(0))
             _call(state.Py_DecRef, known)
     with when(status.value != DONE):
         _call(state.Py_DecRef, result.value)
-        leave(key.address)
-    _call(state.Py_DecRef, key)
+    decline_if(status.value != DONE)
     return result.value
 
 
-def _key(state: _State[Vec], call: _FastCall) -> Pointer:
-    """New bytes. An array's words start with a small number, which no object's address is."""
-    words, length = stack(8 * _MOST_ARGUMENTS * (2 + 2 * _MOST_AXES)), Variable(I64(0))
+def _key(state: _State[Vec], call: _FastCall) -> tuple[Pointer, Vec]:
+    """Words and their size. An array's start with a small number, which no object's address is."""
+    words, size = stack(_KEY_BYTES), Variable(I64(0))
 
     def append(word: Vec) -> None:
-        (words + length.value).store(word)
-        length.value += 8
+        (words + size.value).store(word)
+        size.value += 8
 
     for position in loop(call.number):
         argument = (call.arguments + position * 8).follow()
-        for is_array in branches(
-            (argument + (object.__basicsize__ - 8)).load(I64) == state.ndarray
-        ):
+        for is_array in branches((argument + _TYPE).load(I64) == state.ndarray):
             if is_array:
                 ndim = (argument + _NDIM).load(I32)
                 append((ndim | (argument + _FLAGS).load(I32) & _WRITEABLE).to(I64))
@@ -155,28 +161,46 @@ def _key(state: _State[Vec], call: _FastCall) -> Pointer:
                     append((argument + _STRIDES).follow().word(axis))
             else:
                 append(argument.address)
-    key = _call(state.PyBytes_FromStringAndSize, words, length.value)
-    with when(key.address == 0):
-        leave(0)
-    return key
+    return words, size.value
 
 
-def _python_function(name: str, result: Any, *arguments: Any) -> Any:
+def _find(shared: Pointer, state: _State[Vec], key: Pointer, size: Vec) -> Vec:
+    """Most calls are like the one before, and hashing would be a quarter of their time."""
+    found, differences = Variable(state.latest), Variable(I64(1))
+    with when(state.latest != 0):
+        latest = _words_of(Pointer.from_address(state.latest))
+        differences.value = latest.word(0) ^ size
+        with when(differences.value == 0):
+            for at in loop(size, step=8):
+                differences.value |= (key + at).load(I64) ^ (latest + _KEY + at).load(I64)
+    with when(differences.value != 0):
+        as_bytes = _call(state.PyBytes_FromStringAndSize, key, size)
+        with when(as_bytes == 0):
+            leave(0)
+        found.value = _call(state.PyDict_GetItem, state.known, as_bytes)
+        _call(state.Py_DecRef, as_bytes)
+        with when(found.value != 0):
+            _call(state.Py_IncRef, found.value)
+            (shared + _LATEST).store(found.value)
+            _call(state.Py_DecRef, state.latest)
+    return found.value
+
+
+def _python_api(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 def _make_state() -> NDArray[np.int64]:
-    open_capsule = _python_function(
-        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
-    )
+    words = ctypes.POINTER(ctypes.c_int64)
+    open_capsule = _python_api("PyCapsule_GetPointer", words, ctypes.py_object, ctypes.c_char_p)
     table = open_capsule(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
     functions = [
         ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
         for name in _State._fields
         if name.startswith("Py")
     ]
-    objects = map(id, (_known, np.ndarray, None))
-    return np.array([0, _scratch.ctypes.data, *objects, table[_PYARRAY_NEW], *functions], np.int64)
+    objects = id(_known), _scratch.ctypes.data, id(np.ndarray), id(None)
+    return np.array([0, 0, *objects, table[_PYARRAY_NEW], *functions], np.int64)
 
 
 _known: dict[bytes, tuple[Any, ...]] = {}
@@ -184,31 +208,26 @@ _scratch = aligned_bytes((_SCRATCH_BYTES,))
 _name = ctypes.create_string_buffer(b"repeat")
 _method = np.array([ctypes.addressof(_name), routine(_repeat), _METH_FASTCALL, 0], np.int64)
 
-repeat: Callable[..., Any] = _python_function(
+# `repeat(a, b, out, *settings)` returns the product, or else the bytes to `remember` it by.
+repeat: Callable[..., Any] = _python_api(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(_method.ctypes.data, (_make_state(), _known, _scratch, _method, _name), None)
-"""`repeat(a, b, out, *settings)` returns the product, or else the bytes to `remember` it by."""
 
 
 def remember(
-    key: bytes,
-    plan: Plan,
-    arrays: Sequence[NDArray[Any]],
-    settings: Sequence[object],
-    threads: int | None,
+    key: bytes, plan: Plan, arrays: Sequence[NDArray[Any]], settings: object, threads: int | None
 ) -> None:
-    """`arrays` are A, B and C. What `settings` means must not change while it lives."""
+    """`arrays` are A, B and C. `settings` holds the other objects in the key, which cannot change."""
     tasks = plan.tasks(plan.workers(threads))
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    if len(tasks) > 1 or plan.scratch_bytes > _SCRATCH_BYTES or not has_gil or key in _known:
+    if key in _known or len(tasks) > 1 or plan.scratch_bytes > _SCRATCH_BYTES or not has_gil:
         return
     c, is_long = arrays[2], plan.nanoseconds > _KEEP_GIL_NANOSECONDS
-    entry = _Entry(
-        routine(drive), plan.job.ctypes.data, tasks.ctypes.data, is_long, c.dtype.num, c.ndim
-    )
     spans = [end - x.ctypes.data for x in arrays for end in byte_bounds(x)]
-    if len(_known) >= _MOST_KNOWN:
+    code = routine(drive), plan.job.ctypes.data, tasks.ctypes.data
+    entry = _Entry(len(key), *code, is_long, c.dtype.num, c.ndim, *spans)
+    words = np.array([*entry, *np.frombuffer(key, np.int64), *c.shape], np.int64)
+    # Holding the objects whose addresses are in the key keeps others from taking their place.
+    _known.setdefault(key, (words, plan, tasks, [x.dtype for x in arrays], settings))
+    if len(_known) > _MOST_KNOWN:
         _known.clear()
-    # Holding what the key has the addresses of keeps those from being used again.
-    dtypes = [x.dtype for x in arrays]
-    _known[key] = np.array([*entry, *spans, *c.shape], np.int64), plan, dtypes, settings
