@@ -15,9 +15,11 @@ from emu.gemm.reading import DONE, Reader, Source
 from emu.gemm.steps import Step
 from emu.jit.context import cpu
 from emu.jit.flow import chunks, loop, when
-from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.memory import CACHE_LINE, Pointer, Variable, stack
 from emu.jit.partial import load_first, store_first
 from emu.jit.vector import I64, Vec, concatenate
+
+_WORDS_AHEAD = 8
 
 
 class Call(NamedTuple):
@@ -91,7 +93,12 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
             b = [reader.across(at + x * size, lines, call.b_stride, count) for x, lines in pieces]
             add(k // step.width, b)
     else:
+        for first in firsts:
+            for row in range(shape.rows):
+                (call.c + call.c_row_stride * row + first * word.size).prefetch()
         for index in loop(_words(step, call.depth)):
+            for offset in range(0, shape.vectors * lanes * word.size * (shape.rows > 2), CACHE_LINE):
+                (call.b + call.b_stride * (index + _WORDS_AHEAD) + offset).prefetch()
             add(index, packed(index))
     excess = packed(-1) if step.flip else [0] * shape.vectors
     pieces_of_c = [
