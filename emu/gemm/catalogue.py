@@ -11,7 +11,7 @@ from emu.jit.cpu import chosen_cpu
 
 # Rows and vectors of sums, by the number of vector registers. Ties go to the first.
 _ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
-_ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4)), 16: ((8, 1), (4, 2), (3, 4))}
+_ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4), (2, 8)), 16: ((8, 1), (4, 2), (3, 4))}
 _TALL = ((4, 1), (16, 1), (32, 1))  # Never the default: so many rows at once defeat the cache.
 
 _SUMS_IN_FLIGHT = 8  # With fewer, each multiply-add waits for the one before.
@@ -30,6 +30,15 @@ class Microkernel:
 
     def __repr__(self) -> str:
         return f"<Microkernel {self.name}>"
+
+    def converts_a(self, n: int) -> bool:
+        """Whether to convert A anew for each panel of B, and not pack it."""
+        return self.along_k and n <= 2 * self.columns
+
+    def widened(self, rows: int) -> "Microkernel":
+        """For only a few rows: a tile that reads longer runs of a B that is not packed."""
+        vectors = 1 << (chosen_cpu().vector_registers * 3 // 4 // rows).bit_length() - 1
+        return replace(self, rows=rows, columns=vectors * self.lanes)
 
     def keeping_subnormals(self) -> "Microkernel":
         """In place of the bf16 dot product: plain FMA, in the same order on the same panels."""
@@ -69,7 +78,14 @@ def default_microkernel(element: Element, n: int, k: int, step: str | None = Non
     kernels = list(microkernels(element).values())
     step = step or kernels[0].step.name
     usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _TALL)
-    return min(usual, key=lambda x: _cost(x, n, k))
+    return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, n, k)))
+
+
+def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
+    """Converting fp8 as it passes takes six registers more."""
+    converts = element.format and element.code.size == 1 and kernel.converts_a(n)
+    needed = kernel.rows * kernel.columns + min(kernel.rows, kernel.columns) + 1 + 6
+    return bool(converts) and needed > chosen_cpu().vector_registers
 
 
 def _cost(kernel: Microkernel, n: int, k: int) -> float:

@@ -100,6 +100,8 @@ def _turn_across(packer: Packer, call: Lines, reader: Reader) -> None:
     for first in loop(call.lines, step=lanes):
         for k, count in chunks(call.depth, lanes * width):
             for line in square.rows(call.lines - first):
+                ahead = call.source + (first + line + lanes) * call.line_stride + k * call.k_stride
+                ahead.prefetch()
                 square.store(line, _along(packer, call, reader, first + line, k, count))
             target = _place(packer, call, first, k)
             for word, column in enumerate(square.columns()):
@@ -114,6 +116,8 @@ def _turn_along(packer: Packer, call: Lines, reader: Reader) -> None:
             left = call.depth - first
             for word in square.rows(left // width):
                 source = _across(packer, call, line, first + word * width)
+                for k in range(width):  # The next call's lines: no hardware would foresee them.
+                    _across(packer, call, line + call.lines, first + word * width + k).prefetch()
                 square.store(word, reader.across(source, lines, call.k_stride, None))
             with when((left < lanes * width) & (left % width > 0)):
                 source = _across(packer, call, line, call.depth - left % width)

@@ -1,6 +1,7 @@
 """Plans a product on the CPU's own arithmetic: which kernel, and what is packed."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 from emu.gemm.catalogue import Microkernel, default_microkernel
@@ -38,8 +39,9 @@ def plan_product(
     streams_b = not (prepacked or scalar) and _can_stream_b(problem, kernel, b)
     if streams_b and kernel.step.has_excess:  # Only packing finds the excess.
         streams_b = chosen is None
-        kernel = default_microkernel(b, n, k, "widening") if streams_b else kernel
-        streams_b &= not kernel.along_k
+        kernel = replace(kernel, step=default_microkernel(b, n, k, "widening").step) if streams_b else kernel
+    if streams_b and chosen is None:
+        kernel = kernel.widened(problem.a.lines)
     if keep_subnormals:
         kernel = kernel.keeping_subnormals()
     panels, step = panels_for(kernel, b, n, k), signed_step(kernel.step, a, b)
@@ -92,7 +94,7 @@ def _can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element)
         return False
     is_ready = a.code.size == step.factor.size and not (step.flip or step.flushes(a))
     if kernel.along_k:
-        return is_ready or problem.b.lines <= 2 * kernel.columns
+        return is_ready or kernel.converts_a(problem.b.lines)
     return is_ready and problem.k % step.width == 0
 
 
