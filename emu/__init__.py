@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from emu import measure as measure
+    from emu.api.fragments import ldmatrix as ldmatrix
+    from emu.api.fragments import stmatrix as stmatrix
     from emu.api.instruction import Instruction as Instruction
     from emu.api.instruction import instruction as instruction
     from emu.api.instruction import instructions as instructions
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, so that `import emu` loads neither numpy nor LLVM.
 _NAMES = {
+    "api.fragments": ("ldmatrix", "stmatrix"),
     "api.instruction": ("Instruction", "instruction", "instructions"),
     "api.operand": ("Operand",),
     "api.scaling": ("dequantize", "quantize"),

@@ -10,7 +10,10 @@ import numpy as np
 import emu
 
 ROOT = Path(__file__).parents[1]
-WAVES = [("gfx1100", 32), ("gfx1100", 64), ("gfx1201", 32), ("gfx1201", 64), ("gfx1250", 32)]
+CDNA = ["gfx908", "gfx90a", "gfx942", "gfx950"]
+NVIDIA = ["sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+WMMA_WAVES = [("gfx1100", 32), ("gfx1100", 64), ("gfx1201", 32), ("gfx1201", 64), ("gfx1250", 32)]
+WAVES = [*((target, 64) for target in CDNA), *WMMA_WAVES]
 
 
 def _variants():
@@ -37,9 +40,28 @@ def _variants():
     yield emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_f16", index_key=1)
     yield emu.instruction("gfx1201", "v_swmmac_i32_16x16x32_iu8", 64, index_key=2)
     yield emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_bf8_fp8", 64, index_key=3)
+    mixed = "v_mfma_scale_f32_32x32x64_f8f6f4"
+    yield emu.instruction(
+        "gfx950", mixed, a_format="fp6", b_format="bf8", scale_a_byte=1, scale_b_byte=2
+    )
+    yield emu.instruction("gfx950", "v_mfma_f32_16x16x128_f8f6f4", a_format="fp4", b_format="bf6")
+    yield emu.instruction("gfx942", "v_smfmac_f32_32x32x16_f16", index_key=3)
+    yield emu.instruction(
+        "sm_80", "mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", index_key=3
+    )
+    yield emu.instruction(
+        "sm_80", "mma.sp.sync.aligned.m16n8k16.row.col.f32.tf32.tf32.f32", index_key=1
+    )
+    yield emu.instruction(
+        "sm_80", "mma.sp.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32", index_key=1
+    )
 
 
-EVERY_INSTRUCTION = [op for wave in WAVES for op in emu.instructions(*wave)] + list(_variants())
+EVERY_INSTRUCTION = [op for wave in WAVES for op in emu.instructions(*wave)]
+EVERY_INSTRUCTION += [op for target in NVIDIA for op in emu.instructions(target)] + list(
+    _variants()
+)
+AMD_INSTRUCTIONS = [op for op in EVERY_INSTRUCTION if op.target not in NVIDIA]
 
 
 def name_of(op):
@@ -61,14 +83,14 @@ def loaded_wave(op, matrices, arithmetic="auto"):
     wave = emu.Wave(op.target, op.lanes, arithmetic)
     for role, matrix in matrices.items():
         place = op.example_registers["d" if role == "c" and op.sparse else role]
-        wave.v[place] = getattr(op, role).pack(matrix)
+        wave[place] = getattr(op, role).pack(matrix)
     return wave
 
 
 def on_registers(op, matrices, modifiers="", arithmetic="auto"):
     wave = loaded_wave(op, matrices, arithmetic)
     wave.execute(f"{op.example} {modifiers}")
-    return op.d.unpack(wave.v[op.example_registers["d"]])
+    return op.d.unpack(wave[op.example_registers["d"]])
 
 
 def random_inputs(op, seed=0, batch=()):

@@ -1,6 +1,7 @@
 """Every arithmetic in exact rationals. It imports nothing of emu, and takes formats from ml_dtypes."""
 
 import math
+import operator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ TWO = Fraction(2)
 
 NAN_FACTOR = {F32: 0xFFC00A3D, F16: 0xFE3D, BF16: 0xFFFD}
 NAN_INVALID = {F32: 0xFFC00000, F16: 0xFE00, BF16: 0xFFC0}
-QUIET_NAN = {F32: 0x7FC00000, F16: 0x7E00, BF16: 0x7FC0}
+QUIET_NAN = {F32: 0x7FC00000, F16: 0x7E00, BF16: 0x7FC0, F64: 0x7FF8 << 48}
 
 
 class Term(NamedTuple):
@@ -49,6 +50,10 @@ def down(x, grid):
     return math.floor(x / TWO**grid) * TWO**grid
 
 
+def chop(x, grid):
+    return math.trunc(x / TWO**grid) * TWO**grid
+
+
 def nearest_even(x, dtype):
     """A non-zero rational, rounded into an IEEE format, as a Python float."""
     info = ml_dtypes.finfo(dtype)
@@ -60,17 +65,35 @@ def nearest_even(x, dtype):
 def exact_fma(a, b, c, dtype):
     if all(map(math.isfinite, (a, b, c))) and (exact := Fraction(a) * Fraction(b) + Fraction(c)):
         return nearest_even(exact, dtype)
-    return a * b + c  # Non-finite values and zeros, with their signs, need no rounding.
+    if a and b and math.isfinite(a) and math.isfinite(b):  # In f64, a * b itself might overflow.
+        return 0.0 if math.isfinite(c) else c
+    return a * b + c  # Non-finite factors and zeros, with their signs, need no rounding.
+
+
+def directed_fma(a, b, c, direction):
+    """In f64, towards zero ("rz"), down ("rm") or up ("rp")."""
+    nearest = exact_fma(a, b, c, F64)
+    if not all(map(math.isfinite, (a, b, c))):
+        return nearest
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    if not exact:
+        return -exact_fma(-a, b, -c, F64) if direction == "rm" else nearest
+    upwards = direction == "rp" or (direction == "rz" and exact < 0)
+    overshot = nearest < exact if upwards else nearest > exact
+    return math.nextafter(nearest, math.inf if upwards else -math.inf) if overshot else nearest
 
 
 def rounded(x, dtype):
     return exact_fma(x, 1.0, -0.0, dtype)
 
 
-def fused(a, b, c, output, scales=()):
+def fused(a, b, c, output, scales=(), direction=None):
     def chain(pairs, total):
         for x, y in pairs:
-            total = exact_fma(float(x), float(y), total, F32)
+            if direction:
+                total = directed_fma(float(x), float(y), total, direction)
+            else:
+                total = exact_fma(float(x), float(y), total, F64 if output == F64 else F32)
         return total
 
     pairs = list(zip(a, b, strict=True))
@@ -82,10 +105,10 @@ def fused(a, b, c, output, scales=()):
     return QUIET_NAN[output] if math.isnan(total) else to_code(rounded(total, output), output)
 
 
-def integer(a, b, c, clamp_every=None):
+def integer(a, b, c, clamp_every=None, combine=operator.mul):
     total = int(c)
     for count, (x, y) in enumerate(zip(a, b, strict=True), start=1):
-        total += int(x) * int(y)
+        total += combine(int(x), int(y))
         if clamp_every and count % clamp_every == 0:
             total = sorted([-(2**31), total, 2**31 - 1])[1]
     return total % 2**32
@@ -160,19 +183,163 @@ def _narrow(exact, output):
     return to_code(value or 0.0, through) >> (16 if output == BF16 else 0)
 
 
-def element(op, matrices, i, j, arithmetic, clamp=False):
-    """The bits of D[i, j]."""
-    a, b, c = matrices["a"][i], matrices["b"][:, j], matrices["c"][i, j]
+def _in_steps(step, size, a, b, c, nan, overflow=math.inf):
+    """Chains a step that maps (terms, c) to a float, with IEEE's rules for what is not finite."""
+    total = float(c)
+    for first in range(0, len(a), size):
+        pairs = [
+            (float(x), float(y)) for x, y in zip(a[first : first + size], b[first:], strict=False)
+        ]
+        products = [x * y * (math.inf if abs(x * y) >= overflow else 1) for x, y in pairs]
+        if math.isfinite(rough := sum(products, total)):
+            terms = [
+                Term(
+                    Fraction(x) * Fraction(y),
+                    stored_exponent(x, a.dtype) + stored_exponent(y, b.dtype),
+                    False,
+                )
+                for x, y in pairs
+            ]
+            rough = step(terms, total)
+        total = rough
+    return nan if math.isnan(total) else to_code(total, c.dtype)
+
+
+def _largest_exponent(terms):
+    return max((term.exponent for term in terms if term.value), default=-1000)
+
+
+def cdna1(a, b, c, size):
+    def step(terms, total):
+        exact = sum(term.value for term in terms) + Fraction(total)
+        return nearest_even(exact, F32) if exact else 0.0
+
+    return _in_steps(step, size, a, b, c, QUIET_NAN[F32])
+
+
+def cdna2(a, b, c, size):
+    def read(x):
+        return 0.0 if abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal else float(x)
+
+    def flushed_fma(x, y, z):
+        value = exact_fma(x, y, z, F32)
+        return math.copysign(0, value) if abs(value) < 2.0**-126 else value
+
+    def pairwise(values):
+        half = len(values) // 2
+        return (
+            flushed_fma(pairwise(values[:half]), 1.0, pairwise(values[half:]))
+            if half
+            else values[0]
+        )
+
+    total, products = (
+        read(c),
+        [flushed_fma(read(x), read(y), -0.0) for x, y in zip(a, b, strict=True)],
+    )
+    for first in range(0, len(a), size):
+        total = pairwise([total, pairwise(products[first : first + size])])
+    return QUIET_NAN[F32] if math.isnan(total) else to_code(total, F32)
+
+
+def cdna3(a, b, c):
+    eight_bit = a.itemsize == 1
+
+    def step(terms, total):
+        top = _largest_exponent(terms)
+        groups = (terms[::2], terms[1::2]) if eight_bit else (terms,)
+        sums = (
+            sum(chop(t.value, _largest_exponent(group) - 24) for t in group) for group in groups
+        )
+        own = stored_exponent(total, F32)
+        largest = max(top, own)
+        exact = down(sum(down(part, top - 24) for part in sums), largest - 32)
+        exact += 0 if eight_bit and own < largest - 25 else down(Fraction(total), largest - 24)
+        return nearest_even(down(exact, max(lead(exact), -126) - 31), F32) if exact else 0.0
+
+    return _in_steps(step, {1: 16, 2: 8, 4: 4}[a.itemsize], a, b, c, 0xFFC00000, overflow=2.0**128)
+
+
+def nvidia(sm, name, a, b, c):
+    output, nan, warp_group = c.dtype, 2 ** (8 * c.itemsize - 1) - 1, name.startswith("wgmma")
+    if a.itemsize == 1 and sm in (90, 100) and not warp_group:
+        total = output.type(0)
+        for half in (0, 1):
+            ks = [k for k in range(len(a)) if k % 4 // 2 == half]
+            total = from_code(nvidia(sm, name, a[ks].astype(F16), b[ks].astype(F16), total), output)
+        value = exact_fma(float(total), 1.0, float(c), output)
+        return nan if math.isnan(value) else to_code(value, output)
+
+    size, kept, least = {70: (4, 23, (None, -19)), 75: (8, 24, (None, -20))}.get(
+        sm, (8, 24, (-132, -20)) if sm < 90 else (16, 25, (-133, -21))
+    )
+    if a.itemsize == 4:
+        size = 4 if name.startswith("wmma") else size // 2
+    if a.itemsize == 1:
+        size, kept, least = {
+            89: (16, 13, (None, -20)),
+            90: (32, 13, (None, None)),
+            120: (32, 25, least),
+        }[sm]
+
+    def step(terms, total):
+        terms = [*terms, Term(Fraction(total), stored_exponent(total, output), False)]
+        grid = max(_largest_exponent(terms), least[output == F16] or -1000) - kept
+        exact = sum(chop(term.value, grid) for term in terms)
+        if not exact:
+            return 0.0
+        if output == F32:
+            cut = chop(exact, stored_exponent(exact, F32) - min(kept, 23))
+            return nearest_even(cut, F32) if cut else math.copysign(0, exact)
+        return nearest_even(exact, F16)
+
+    return _in_steps(step, size, a, b, c, nan)
+
+
+def element(op, matrices, place, arithmetic, clamp=False):
+    """The bits of D at (i, j), or at (block, i, j)."""
+    *block, i, j = place
+    a, b, c = matrices["a"][*block, i], matrices["b"][*block, :, j], matrices["c"][*place]
     if op.sparse:
-        b = b[[4 * (k // 2) + int(p) for k, p in enumerate(matrices["index"][i])]]
+        index, pairs = (
+            matrices["index"][i].tolist(),
+            op.target.startswith("sm") and a.dtype.name.endswith("int4"),
+        )
+        if a.dtype == F32:
+            b = b[[2 * k + p for k, p in enumerate(index)]]
+        else:
+            b = b[
+                [
+                    8 * (k // 4) + 2 * p + k % 2 if pairs else 4 * (k // 2) + p
+                    for k, p in enumerate(index)
+                ]
+            ]
+    if "tf32" in op.name or "xf32" in op.name:
+        a, b = ((x.copy().view(np.uint32) & 0xFFFFE000).view(F32) for x in (a, b))
     if c.dtype == np.int32:
-        nibbles = a.dtype.name.endswith("4")
-        every = {"gfx1100": 4 if nibbles else 2, "gfx1201": len(a) // 2, "gfx1250": len(a)}
-        return integer(a, b, c, every[op.target] if clamp else None)
+        every = {"gfx1100": 4 if a.dtype.name.endswith("4") else 2, "gfx1201": len(a) // 2}
+        clamps = every.get(op.target, len(a)) if clamp or "satfinite" in op.name else None
+        return integer(a, b, c, clamps, operator.xor if ".xor" in op.name else operator.mul)
     with np.errstate(invalid="ignore"):
-        if arithmetic == "hardware":
-            return rdna({"gfx1100": 3, "gfx1201": 4}[op.target], a, b, c)
+        if arithmetic == "hardware" and op.a.format not in ("f32", "f64"):
+            return _on_device(op, a, b, c)
         scales = (
             zip(matrices["scale_a"][i], matrices["scale_b"][:, j], strict=True) if op.scaled else ()
         )
-        return fused(a, b, c, op.d.dtype, list(scales))
+        directions = (
+            {"rz", "rm", "rp"} & set(op.name.split(".")) if arithmetic == "hardware" else ()
+        )
+        return fused(a, b, c, op.d.dtype, list(scales), *directions)
+
+
+def _on_device(op, a, b, c):
+    if op.target.startswith("sm_"):
+        return nvidia(int(op.target[3:]), op.name, a, b, c)
+    if op.target in ("gfx908", "gfx90a"):
+        size = 2 if op.name.endswith("bf16") else 4
+        return (cdna1 if op.target == "gfx908" else cdna2)(a, b, c, size)
+    return (
+        cdna3(a, b, c)
+        if op.target == "gfx942"
+        else rdna(3 if op.target == "gfx1100" else 4, a, b, c)
+    )

@@ -19,7 +19,8 @@ def _width(dtype):
 
 
 def raw_bits(operand, rng, _scale=0):
-    codes = rng.integers(2 ** _width(operand.dtype), size=operand.shape)
+    width = 1 if operand.format == "b1" else _width(operand.dtype)
+    codes = rng.integers(2**width, size=operand.shape, dtype=np.uint64)
     return codes.astype(f"u{operand.dtype.itemsize}").view(operand.dtype)
 
 
@@ -29,10 +30,12 @@ def finite(operand, rng, scale):
         return raw_bits(operand, rng)
     info, spread = ml_dtypes.finfo(operand.dtype), rng.choice([1, 4, 16])
     exponents = np.clip(
-        scale + rng.integers(-spread, spread + 1, operand.shape), info.minexp - info.nmant, None
+        scale + rng.integers(-spread, spread + 1, operand.shape),
+        info.minexp - info.nmant,
+        info.maxexp - 1,
     )
     # Short significands make ties and exact cancellation common.
-    steps = 2 ** rng.choice([1, 3, 23])
+    steps = 2 ** rng.choice([1, 3, 52])
     values = (1 + rng.integers(steps, size=operand.shape) / steps) * 2.0**exponents
     if not operand.name.startswith("scale"):
         values *= rng.choice([-1, 1], operand.shape) * (
@@ -43,6 +46,8 @@ def finite(operand, rng, scale):
 
 def directed(operand, rng, scale):
     """Finite values, some of them replaced by a format's edges."""
+    if operand.format == "b1":
+        return raw_bits(operand, rng)
     if "int" in operand.dtype.name:
         info = ml_dtypes.iinfo(operand.dtype)
         inwards = rng.integers(2 ** rng.integers(1, min(info.bits, 18) - 1), size=operand.shape)
@@ -68,7 +73,7 @@ def last_step(operand, rng, scale):
     """Only the last few products, and a C that is zero or tiny, so that no later step hides a bit."""
     matrix = finite(operand, rng, scale)
     if operand.name == "A":
-        matrix[:, : -rng.choice([2, 4])] = 0
+        matrix[..., : -rng.choice([2, 4])] = 0
     if operand.name == "C":
         tiny = float(ml_dtypes.finfo(operand.dtype).smallest_subnormal)
         matrix = _cast(rng.integers(-2, 3, operand.shape) * tiny, operand.dtype)
@@ -88,6 +93,8 @@ def probing_inputs(op, kind, seed):
     )
     scales = {"a": scale, "b": scale, "c": 2 * scale + rng.choice([0, 0, -25, 12])}
     for role in matrices:
+        if role == "index" and op.target.startswith("sm_"):
+            continue
         if role == "index":  # Equal and falling pairs too.
             matrices[role] = rng.integers(4, size=op.index.shape, dtype=np.uint8)
         else:

@@ -1,17 +1,21 @@
-"""Times an instruction's two paths against each other, on a wave's registers."""
+"""Times an instruction's two paths against each other."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.api.instruction import Instruction
 from emu.api.wave import Wave, assemble
+from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar
 from emu.measure import Arm, compare
 from emu.measure.arms import Arguments
+
+_BATCH_OUTPUTS = 2**16
 
 
 @dataclass(frozen=True)
@@ -25,41 +29,72 @@ class PathTimes:
 
 
 class WaveArm(Arm):
-    """`wave.run` of an instruction's example line. Its one argument is the VGPRs to start from."""
+    """`wave.run` of an instruction's example line. Its arguments are each operand's registers."""
 
     def __init__(self, op: Instruction, arithmetic: str = "auto", scalar: bool = False) -> None:
         self._wave, self._scalar = Wave(op.target, op.lanes, arithmetic), scalar
+        self._places = [self._wave[registers] for registers in op.example_registers.values()]
         # Calls on matrices of `op.a.dtype` are signed, so the line is too.
-        signed = " neg_lo:[1,1,0]" if op.d.format == "i32" else ""
-        self.line = op.example + signed
+        self.line = op.example + " neg_lo:[1,1,0]" * op.a.format.startswith("iu")
         self._program = assemble(self.line, op.target, op.lanes)
 
     def __call__(self, *arguments: NDArray[np.uint32]) -> NDArray[np.uint32]:
         self.seconds([arguments], 1)
-        return self._wave.v
+        return self._places[0]
 
     def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
         total = 0.0
         with force_scalar(self._scalar):
-            for [registers] in inputs:
-                self._wave.v[: len(registers)] = registers
+            for operands in inputs:
+                for place, registers in zip(self._places, operands, strict=True):
+                    place[...] = registers
                 start = time.perf_counter()
                 self._wave.run(self._program, passes)
                 total += time.perf_counter() - start
         return total
 
 
-def random_registers(op: Instruction, rng: np.random.Generator) -> NDArray[np.uint32]:
-    """VGPRs that hold random operands where `op.example` reads them."""
-    places = op.example_registers
-    registers = np.zeros((max(place.stop for place in places.values()), op.lanes), np.uint32)
-    for role, operand in op.operands.items():
-        registers[places[role]] = operand.pack(operand.random(rng))
-    return registers
+class BatchArm(Arm):
+    """`op(...)` on a batch, timed per tile. Its argument is the operands by name."""
+
+    def __init__(self, op: Instruction, arithmetic: str = "auto", scalar: bool = False) -> None:
+        self._op, self._arithmetic, self._scalar = op, arithmetic, scalar
+
+    def __call__(self, *arguments: dict[str, Any]) -> NDArray[Any]:
+        with force_scalar(self._scalar):
+            d = self._op(
+                **{role: x[:1] for role, x in arguments[0].items()}, arithmetic=self._arithmetic
+            )
+        return d.view(f"u{d.itemsize}")
+
+    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+        total = 0.0
+        with force_scalar(self._scalar):
+            for [operands] in inputs:
+                size = len(operands["a"])
+                for done in range(0, passes, size):
+                    batch = {role: x[: passes - done] for role, x in operands.items()}
+                    start = time.perf_counter()
+                    self._op(**batch, arithmetic=self._arithmetic)
+                    total += time.perf_counter() - start
+        return total
+
+
+def random_registers(op: Instruction, rng: np.random.Generator) -> Arguments:
+    return tuple(operand.pack(operand.random(rng)) for operand in op.operands.values())
+
+
+def random_batch(op: Instruction, rng: np.random.Generator) -> Arguments:
+    count = max(1, _BATCH_OUTPUTS // (op.blocks * op.m * op.n))
+    operands = {"c": op.c, **op.operands}
+    return ({role: x.random(rng, (count,)) for role, x in operands.items() if role != "d"},)
 
 
 def time_paths(op: Instruction, arithmetic: str = "auto") -> PathTimes:
-    arms = {"scalar": WaveArm(op, arithmetic, scalar=True), "simd": WaveArm(op, arithmetic)}
-    report = compare(arms, lambda rng: random_registers(op, rng))
+    """On a wave, or for NVIDIA, which has none, on batches of matrices."""
+    on_wave = not find_target(op.target).is_nvidia
+    arm, inputs = (WaveArm, random_registers) if on_wave else (BatchArm, random_batch)
+    arms = {"scalar": arm(op, arithmetic, scalar=True), "simd": arm(op, arithmetic)}
+    report = compare(arms, lambda rng: inputs(op, rng))
     simd = report["simd"]
     return PathTimes(report["scalar"].median, simd.median, simd.ratio, simd.mismatch is None)

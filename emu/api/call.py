@@ -1,25 +1,28 @@
 """`op(a, b, c)`: checks the arrays, and runs the form's kernel over them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import fields
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu import checks
 from emu.api.casts import as_array, as_matrices, check_index, convert, is_unsigned
 from emu.api.sparsity import compress
-from emu.errors import EmuError, shorten
+from emu.errors import EmuError, nearest, shorten
 from emu.isa.decode import label
-from emu.isa.form import Form, Modifiers, check_arithmetic
+from emu.isa.form import Form, Modifiers, OperandForm, check_arithmetic
 from emu.matrix.path import scalar_forced
 from emu.matrix.tile import Storage, Tile
 
 _INPUTS = ("a", "b", "c", "index", "scale_a", "scale_b")
+_BITS = {"neg", "neg_lo", "neg_hi"}
 _MOST_PREPARED = 256
 
 Inputs = tuple[Any, ...]  # In the order of _INPUTS, with None for what is absent.
-Settings = tuple[Any, Any, Any, Any]  # clamp, neg_lo, neg_hi and arithmetic, as a user gave them.
+Keywords = Mapping[str, Any]
 
 
 class _Prepared(NamedTuple):
@@ -32,22 +35,24 @@ class MatrixCall:
     """Remembers the types, shapes and strides that passed its checks, so a repeat skips them."""
 
     def __init__(self, form: Form) -> None:
-        self._form = form
+        self._form, self._tile_axes = form, len(form.operands["d"].shape)
         self._prepared: dict[Hashable, _Prepared] = {}
 
-    def run(self, inputs: Inputs, settings: Settings) -> NDArray[Any]:
+    def run(self, inputs: Inputs, arithmetic: str, keywords: Keywords) -> NDArray[Any]:
         scalar = scalar_forced.get()
         if inputs[2] is None:
             inputs = (*inputs[:2], self._zero_c, *inputs[3:])
         try:
-            prepared = self._prepared.get(_signature(inputs, settings, scalar))
-        except TypeError:  # A setting is a list.
+            prepared = self._prepared.get(
+                _signature(inputs, (arithmetic, scalar, *keywords.items()))
+            )
+        except TypeError:  # A keyword's value is a list.
             prepared = None
         if prepared is None:
-            inputs, prepared = self._prepare(inputs, settings, scalar)
+            inputs, prepared = self._prepare(inputs, arithmetic, scalar, _checked(keywords))
         a, b, c, index, scale_a, scale_b = inputs
         if index is not None:
-            check_index(index)
+            check_index(index, self._form.sparsity, self._form.indices)
         shape, dtype, batch = prepared
         d = np.empty(shape, dtype)
         batch((a, b, c, d, index, scale_a, scale_b))
@@ -56,25 +61,31 @@ class MatrixCall:
     @cached_property
     def _zero_c(self) -> NDArray[Any]:
         accumulator = self._form.operands["c"]
-        return np.zeros(accumulator.layout.shape, accumulator.format.dtype)
+        return np.zeros(accumulator.shape, accumulator.format.dtype)
 
     def _prepare(
-        self, inputs: Inputs, settings: Settings, scalar: bool
+        self, inputs: Inputs, arithmetic: str, scalar: bool, keywords: Keywords
     ) -> tuple[Inputs, _Prepared]:
         from emu.matrix.batch import Batch  # The catalogue works without loading LLVM.
         from emu.matrix.kernel import compile_tile
 
-        clamp, neg_lo, neg_hi, arithmetic = settings
+        form = self._form
         check_arithmetic(arithmetic)
-        settings = bool(clamp), _bits("neg_lo", neg_lo), _bits("neg_hi", neg_hi), arithmetic
         arrays = self._arrays(dict(zip(_INPUTS, inputs, strict=True)))
+        modifiers = self._modifiers(arrays, keywords)
+        moved = form.lane_sources(modifiers)
+        for role, lanes in moved.items():
+            arrays[role] = _with_lanes_moved(form.operands[role], arrays[role], lanes)
         inputs = tuple(arrays.get(role) for role in _INPUTS)
-        signature = _signature(inputs, settings, scalar)
+        # Where the values are checked or moved first, no later call may skip that.
+        signature = _signature(inputs, (arithmetic, scalar, *keywords.items()))
+        if moved or form.operands["a"].format.bits == 1:
+            signature = "never found by run", signature
         prepared = self._prepared.get(signature)
         if prepared is None:
-            tile = _tile(self._form, self._modifiers(arrays, *settings[:3]), arithmetic)
-            d = np.empty(self._result_shape(arrays), self._form.operands["d"].format.dtype)
-            batch = Batch(compile_tile(tile, scalar), {**arrays, "d": d})
+            tile = _tile(form, modifiers, arithmetic)
+            d = np.empty(self._result_shape(arrays), form.operands["d"].format.dtype)
+            batch = Batch(compile_tile(tile, scalar), {**arrays, "d": d}, self._tile_axes)
             if len(self._prepared) >= _MOST_PREPARED:
                 self._prepared.clear()
             prepared = self._prepared[signature] = _Prepared(d.shape, d.dtype, batch.run)
@@ -85,42 +96,42 @@ class MatrixCall:
         c = as_array("C", given["c"])
         if c.ndim == 0:
             accumulator = form.operands["c"]
-            c = np.full(accumulator.layout.shape, convert("C", c, accumulator.format))
+            c = np.full(accumulator.shape, convert("C", c, accumulator.format))
         given["c"] = c
         if form.sparse and given["index"] is None:
             full = as_array("A", given["a"])
             if full.shape[-2:] != (form.m, form.k):
                 raise EmuError(
-                    f"{form} takes a full 2:4 matrix of shape {(form.m, form.k)} as A, or its stored "
+                    f"{form} takes a full {form.sparsity} matrix of shape {(form.m, form.k)} as "
+                    "A, or its stored "
                     f"elements with index=. The array has shape {full.shape} and no index."
                 )
-            given["a"], given["index"] = compress(full)
+            given["a"], given["index"] = compress(full, form.sparsity)
         for role, value in given.items():
             if value is None and role in form.operands:
                 raise EmuError(f"{form} needs {label(role)}. Pass it as `{role}`.")
             if value is not None and role not in form.operands:
                 raise EmuError(f"{form} has no {role} operand. Leave it out.")
         present = [role for role in _INPUTS if role in form.operands]
-        return {role: _row_major(as_matrices(form, role, given[role])) for role in present}
+        matrices = {role: as_matrices(form, role, given[role]) for role in present}
+        return {role: _row_major(array, self._tile_axes) for role, array in matrices.items()}
 
-    def _modifiers(
-        self, arrays: dict[str, NDArray[Any]], clamp: bool, *negations: tuple[int, ...]
-    ) -> Modifiers:
-        low, high = (
-            "".join(x for x, bit in zip("abc", bits, strict=False) if bit) for bits in negations
-        )
-        if self._form.integer:
-            if low:
+    def _modifiers(self, arrays: dict[str, NDArray[Any]], keywords: Keywords) -> Modifiers:
+        values = dict(keywords)
+        for name in values.keys() & _BITS:
+            values[name] = "".join(x for x, bit in zip("abc", values[name], strict=False) if bit)
+        if self._form.operands["a"].format.unsigned_dtype:
+            if values.get("neg_lo"):
                 raise EmuError("In a call, signedness follows the arrays' dtypes. Drop neg_lo.")
-            low = "".join(role for role in "ab" if not is_unsigned(arrays[role]))
-        modifiers = Modifiers(low, high, clamp)
+            values["neg_lo"] = "".join(role for role in "ab" if not is_unsigned(arrays[role]))
+        modifiers = Modifiers(**values)
         self._form.check(modifiers)
         return modifiers
 
     def _result_shape(self, arrays: dict[str, NDArray[Any]]) -> tuple[int, ...]:
-        batches = {label(role): array.shape[:-2] for role, array in arrays.items()}
+        batches = {label(role): array.shape[: -self._tile_axes] for role, array in arrays.items()}
         try:
-            return (*np.broadcast_shapes(*batches.values()), self._form.m, self._form.n)
+            return (*np.broadcast_shapes(*batches.values()), *self._form.operands["d"].shape)
         except ValueError:
             listed = ", ".join(f"{name} {shape}" for name, shape in batches.items())
             raise EmuError(
@@ -128,10 +139,10 @@ class MatrixCall:
             ) from None
 
 
-def _signature(inputs: Inputs, settings: Settings, scalar: bool) -> Hashable:
+def _signature(inputs: Inputs, settings: Hashable) -> Hashable:
     """Only true arrays match, since compiled code reads their data pointers."""
     arrays = [(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else x is None for x in inputs]
-    return (*arrays, settings, scalar)
+    return (*arrays, settings)
 
 
 @cache
@@ -140,15 +151,37 @@ def _tile(form: Form, modifiers: Modifiers, arithmetic: str) -> Tile:
     return Tile.of(form, storage, modifiers, arithmetic)
 
 
-def _row_major(array: NDArray[Any]) -> NDArray[Any]:
+def _row_major(array: NDArray[Any], tile_axes: int) -> NDArray[Any]:
     """Batch axes may keep any strides."""
-    contiguous = array.strides[-2:] == (array.shape[-1] * array.itemsize, array.itemsize)
+    contiguous = array.size and array[(0,) * (array.ndim - tile_axes)].flags.c_contiguous
     return array if contiguous else np.ascontiguousarray(array)
 
 
-def _bits(name: str, value: Any) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple) or len(value) > 3 or any(x not in (0, 1) for x in value):
-        raise EmuError(
-            f"{name} takes a bit each for A, B and C, such as (0, 0, 1), not {shorten(value)}."
-        )
-    return tuple(value)
+def _with_lanes_moved(
+    operand: OperandForm, array: NDArray[Any], lanes: tuple[int, ...]
+) -> NDArray[Any]:
+    layout, code_dtype = operand.layout, operand.format.code_dtype
+    codes = layout.unpack(layout.pack(array.view(code_dtype))[..., lanes])
+    return np.ascontiguousarray(codes.reshape(array.shape), code_dtype).view(array.dtype)
+
+
+def _checked(keywords: Keywords) -> Keywords:
+    checked: dict[str, Any] = {}
+    names = [field.name for field in fields(Modifiers)]
+    for name, value in keywords.items():
+        if name not in names:
+            raise EmuError(
+                f"A call has no keyword {name}.{nearest(name, names)} Options such as a_format "
+                "go to emu.instruction."
+            )
+        if name not in _BITS:
+            checked[name] = bool(value) if name == "clamp" else checks.whole_number(name, value, 0)
+        elif (
+            isinstance(value, list | tuple) and len(value) <= 3 and all(x in (0, 1) for x in value)
+        ):
+            checked[name] = tuple(value)
+        else:
+            raise EmuError(
+                f"{name} takes a bit each for A, B and C, such as (0, 0, 1), not {shorten(value)}."
+            )
+    return checked

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu.errors import EmuError
 from emu.isa.decode import label
-from emu.isa.form import Form
+from emu.isa.form import SPARSITIES, Form
 from emu.isa.formats import Format
 
 _WIDE = ("float32", "float64", "int32", "int64")
@@ -30,16 +30,35 @@ def as_matrices(
 ) -> NDArray[Any]:
     """One of a form's operands, with any batch axes, in its own format unless another is given."""
     name, operand = label(role), form.operands[role]
-    array, shape = as_array(name, value), operand.layout.shape
-    if array.shape[-2:] != shape:
-        mend = "Transpose it" if array.shape[-2:] == shape[::-1] else "Pad or slice it"
+    array, shape = as_array(name, value), operand.shape
+    if array.shape[-len(shape) :] != shape:
+        mend = (
+            "Transpose it" if array.shape[-2:] == shape[:-3:-1] != shape[-2:] else "Pad or slice it"
+        )
+        if form.blocks > 1:
+            mend = f"Its {form.blocks} blocks go on the axis before the rows"
         if form.sparse and role == "a":
-            mend = "Pass the stored elements, which emu.compress takes from a full 2:4 matrix"
+            mend = "Pass the stored elements, which emu.compress takes from a full matrix"
         raise EmuError(
             f"{name} of {form} has shape {shape} after any batch axes, but the array has shape "
             f"{array.shape}. {mend}."
         )
+    if role == "index":
+        check_index(array, form.sparsity, form.indices)
     return convert(name, array, format or operand.format)
+
+
+def as_registers(name: str, value: ArrayLike) -> NDArray[np.uint32]:
+    words = as_array(name, value)
+    if (
+        words.dtype.kind not in "iu"
+        or words.itemsize < 4
+        or (words.itemsize > 4 and (words >> 32).any())
+    ):
+        raise EmuError(
+            f"Registers are 32-bit words, but these are {words.dtype}. Use .view(np.uint32)."
+        )
+    return words.astype(np.uint32, copy=False)
 
 
 def is_unsigned(array: NDArray[Any]) -> bool:
@@ -51,18 +70,37 @@ def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
     array = as_array(name, value)
     if format.unsigned_dtype and is_unsigned(array):
         format = format.as_unsigned()
-    if format.name == "index":
-        check_index(array)
+    if format.bits == 1 and array.size and (array.min() < 0 or array.max() > 1):
+        wrong = (array < 0) | (array > 1)
+        raise EmuError(f"{place(name, wrong)} is {array[wrong][0]}, but b1 is 0 or 1.")
     if array.dtype == format.dtype:
         return array
     _check_convertible(name, array.dtype, format)
     return _without_change(name, array, format)
 
 
-def check_index(index: NDArray[Any]) -> None:
-    if index.size and (index.max() > 3 or (index.dtype.kind != "u" and index.min() < 0)):
-        wrong = (index < 0) | (index > 3)
-        raise EmuError(f"{place('index', wrong)} is {index[wrong][0]}, but it must be from 0 to 3.")
+def check_index(index: NDArray[Any], pattern: str, pairs: str = "any") -> None:
+    """`pairs` says what the two indices of a chunk must be: "any", "distinct" or "rising"."""
+    chunk, kept, unit = SPARSITIES[pattern]
+    last = chunk // unit - 1
+    if index.size and (index.max() > last or (index.dtype.kind != "u" and index.min() < 0)):
+        wrong = (index < 0) | (index > last)
+        raise EmuError(
+            f"{place('index', wrong)} is {index[wrong][0]}, but it must be from 0 to {last}."
+        )
+    if unit > 1 and (wrong := index != index[..., ::unit].repeat(unit, axis=-1)).any():
+        raise EmuError(
+            f"{place('index', wrong)} differs from the one before it, but 4-bit elements go in "
+            "pairs that share an index."
+        )
+    if pairs != "any" and kept > 1:
+        first, second = index[..., ::kept], index[..., unit::kept]
+        if (wrong := first >= second if pairs == "rising" else first == second).any():
+            raise EmuError(
+                f"The chunk at {place('index', wrong.repeat(kept, axis=-1))} has indices "
+                f"{first[wrong][0]} and "
+                f"{second[wrong][0]}, which is undefined. Make them {pairs}."
+            )
 
 
 def spell(dtype: np.dtype[Any]) -> str:
@@ -71,13 +109,24 @@ def spell(dtype: np.dtype[Any]) -> str:
 
 
 def _check_convertible(name: str, source: np.dtype[Any], format: Format) -> None:
-    whole = "int" in source.name
+    whole = "int" in source.name or source.name == "bool"
     if source.name in (*_WIDE, format.dtype_name) or (whole and format.is_integer):
         return
-    if not whole and format.dtype_name == "float32":
+    if not whole and format.dtype_name in _WIDE[:2]:
         return
     target = spell(format.dtype)
     raw = f", or .view({target}) if it holds raw bits" if source.itemsize == format.itemsize else ""
+    dialects = {
+        source.name.removesuffix("uz").removesuffix("fn"),
+        format.dtype_name.removesuffix("uz").removesuffix("fn"),
+    }
+    if len(dialects) == 1:
+        expected = "OCP" if format.has_negative_zero else "FNUZ"
+        raise EmuError(
+            f"{name} is {source.name}, but this target's 8-bit floats are {expected}: "
+            f"{format.dtype_name}. The same bits differ by a factor of two. Convert the values, with "
+            f".astype(np.float32).astype({target})."
+        )
     raise EmuError(
         f"{name} is {source.name}, but the instruction takes {format.dtype_name} there, and narrow "
         f"types never convert by themselves. Use .astype({target}) to convert its values{raw}."

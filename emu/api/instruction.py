@@ -8,17 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu.api.call import MatrixCall
 from emu.api.operand import Operand
-from emu.isa.catalogue import find_form, mnemonics
-from emu.isa.decode import example, example_registers, modifier_names
+from emu.isa import decode, ptx
+from emu.isa.catalogue import find_form, forms_of
 from emu.isa.evidence import Evidence
 from emu.isa.form import ROLES, Form, Option
+from emu.isa.modifiers import modifier_names
 from emu.isa.targets import find_target
 
 
 def instructions(target: str, lanes: int | None = None) -> list["Instruction"]:
     """Every matrix instruction of a target, at its default wave size unless `lanes` says."""
-    found = find_target(target, lanes)
-    return [instruction_of(find_form(found, name)) for name in mnemonics(found)]
+    return [instruction_of(form) for form in forms_of(find_target(target, lanes))]
 
 
 def instruction(
@@ -27,9 +27,13 @@ def instruction(
     """One instruction. `options` are the modifiers that change an operand's type or place.
 
     They are `a_format`, `b_format`, `index_key`, `op_sel`, `scale_a_format`, `scale_b_format`,
-    `scale_a_row` and `scale_b_row`. `op.option_choices` says which ones an instruction takes.
+    `scale_a_row`, `scale_b_row`, `scale_a_byte` and `scale_b_byte`.
+    `op.option_choices` says which ones an instruction takes.
     """
-    return instruction_of(find_form(find_target(target, lanes), name, options))
+    whole_group = lanes == 128 and str(name).lower().startswith("wgmma")  # Its `op.lanes`.
+    return instruction_of(
+        find_form(find_target(target, None if whole_group else lanes), name, options)
+    )
 
 
 class Instruction:
@@ -39,9 +43,10 @@ class Instruction:
         self._form = form
         self._operands = {role: Operand(form, role) for role in form.operands}
         self._call = MatrixCall(form).run
-        self.name, self.target, self.lanes = form.name, form.target.name, form.target.lanes
+        self.name, self.target, self.lanes = form.name, form.target.name, form.lanes
         self.m, self.n, self.k, self.blocks = form.m, form.n, form.k, form.blocks
         self.sparse, self.scaled = form.sparse, form.scaled
+        self.sparsity = form.sparsity if form.sparse else None
         self.evidence: Evidence = form.evidence
         self.a, self.b, self.c, self.d = (self._operands[role] for role in "abcd")
         self.index, self.scale_a, self.scale_b = (self._operands.get(role) for role in ROLES[4:])
@@ -50,7 +55,7 @@ class Instruction:
         return f"<Instruction {self._form}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.target, self.name, self.lanes, self.options)
+        return _restore, (self.target, self.name, self._form.target.lanes, self.options)
 
     @property
     def arithmetic(self) -> str:
@@ -59,7 +64,7 @@ class Instruction:
 
     @property
     def multiply_adds(self) -> int:
-        return self.blocks * self.m * self.n * self.a.shape[1]
+        return self.blocks * self.m * self.n * self.a.shape[-1]
 
     @property
     def operands(self) -> dict[str, Operand]:
@@ -78,17 +83,17 @@ class Instruction:
     @property
     def modifiers(self) -> list[str]:
         """The modifiers that it takes in assembly."""
-        return modifier_names(self._form)
+        return [] if self._form.target.is_nvidia else modifier_names(self._form)
 
     @property
     def example(self) -> str:
-        """A legal line of assembly."""
-        return example(self._form)
+        """A legal line of assembly, or of PTX."""
+        return (ptx.example if self._form.target.is_nvidia else decode.example)(self._form)
 
     @property
-    def example_registers(self) -> dict[str, slice]:
-        """The rows of `wave.v` that each operand has in `example`."""
-        return {role: registers.rows for role, registers in example_registers(self._form).items()}
+    def example_registers(self) -> dict[str, str]:
+        """Each operand's registers in AMD's `example`, by which a `Wave` can be indexed."""
+        return {role: str(found) for role, found in decode.example_registers(self._form).items()}
 
     def __call__(
         self,
@@ -99,18 +104,16 @@ class Instruction:
         index: ArrayLike | None = None,
         scale_a: ArrayLike | None = None,
         scale_b: ArrayLike | None = None,
-        clamp: bool = False,
-        neg_lo: Sequence[int] = (),
-        neg_hi: Sequence[int] = (),
         arithmetic: str = "auto",
+        **modifiers: bool | int | Sequence[int],
     ) -> NDArray[Any]:
         """D, with the bits that the instruction leaves in registers. Batch axes broadcast.
 
         `c` may be one number, and defaults to 0. A sparse form takes the stored A with its `index`,
-        or a full 2:4 matrix alone. Integers are signed or unsigned as their dtypes are. On floats,
-        `neg_lo` and `neg_hi` are as in assembly.
+        or a full matrix alone. iu8 and iu4 are signed or unsigned as their dtypes are. `modifiers`
+        are `clamp`, `neg`, `neg_lo`, `neg_hi`, `cbsz`, `abid` and `blgp`, as in assembly.
         """
-        return self._call((a, b, c, index, scale_a, scale_b), (clamp, neg_lo, neg_hi, arithmetic))
+        return self._call((a, b, c, index, scale_a, scale_b), arithmetic, modifiers)
 
 
 @cache

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.api.casts import as_array, as_matrices
-from emu.errors import EmuError
+from emu.api.casts import as_matrices, as_registers, place
+from emu.errors import EmuError, one_of
 from emu.isa.decode import label
-from emu.isa.form import Form
-from emu.isa.layout import Place
+from emu.isa.form import SPARSITIES, Form
+from emu.isa.layout import Layout, Place
 
 
 class Operand:
@@ -20,12 +20,20 @@ class Operand:
 
     def __init__(self, form: Form, role: str) -> None:
         self.name = label(role)
-        self._form, self._role = form, role
-        self._format, self._layout = form.operands[role].format, form.operands[role].layout
+        self._form, self._role, self._format = form, role, form.operands[role].format
 
     def __repr__(self) -> str:
-        rows, cols = self.shape
-        return f"<{self.name} of {self._form}: {rows}x{cols} {self.format}, {self.registers} registers>"
+        shape = "x".join(map(str, self.shape))
+        return f"<{self.name} of {self._form}: {shape} {self.format}, {self.registers} registers>"
+
+    @property
+    def _layout(self) -> Layout:
+        if not self._form.operands[self._role].make_layout:
+            raise EmuError(
+                f"PTX gives {self.name} of {self._form.name} no register layout. Call the "
+                "instruction on whole matrices."
+            )
+        return self._form.operands[self._role].layout
 
     @property
     def format(self) -> str:
@@ -39,53 +47,55 @@ class Operand:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Rows and columns. A sparse A and its index have K/2 columns."""
-        return self._layout.shape
+        """Blocks if there are several, rows and columns. A sparse A has K/2 columns."""
+        return self._form.operands[self._role].shape
 
     @property
     def registers(self) -> int:
-        """How many 32-bit registers it takes in each lane."""
-        return self._layout.registers
+        """How many 32-bit registers it takes in each lane, or 0 if it has no layout."""
+        return self._form.operands[self._role].registers
 
     def locate(self, row: int, col: int, block: int = 0) -> list[Place]:
         """Where an element lies: one place for each copy of it."""
-        checks.whole_number(f"The block of {self.name}", block, 0, self._form.blocks - 1)
+        block = checks.whole_number(f"The block of {self.name}", block, 0, self._form.blocks - 1)
         return self._layout.locate(
-            checks.whole_number(f"The row of {self.name}", row, 0, self.shape[0] - 1),
-            checks.whole_number(f"The column of {self.name}", col, 0, self.shape[1] - 1),
+            *[block] * (self._form.blocks > 1),
+            checks.whole_number(f"The row of {self.name}", row, 0, self.shape[-2] - 1),
+            checks.whole_number(f"The column of {self.name}", col, 0, self.shape[-1] - 1),
         )
 
     def pack(self, matrix: ArrayLike) -> NDArray[np.uint32]:
         """A matrix, or a batch of them, as uint32 [..., registers, lanes]. Unused bits are 0."""
-        return self._layout.pack(
-            as_matrices(self._form, self._role, matrix).view(self._format.code_dtype)
-        )
+        codes = as_matrices(self._form, self._role, matrix).view(self._format.code_dtype)
+        if self._format.codes:
+            codes = np.array(self._format.codes, codes.dtype)[codes]
+        return self._layout.pack(codes)
 
     def unpack(self, registers: ArrayLike, signed: bool = True) -> NDArray[Any]:
         """The matrix in uint32 [..., registers, lanes]. `signed=False` is for iu8 and iu4."""
-        words = as_array(self.name, registers)
+        words = as_registers(self.name, registers)
         expected = (self.registers, self._layout.lanes)
         if words.shape[-2:] != expected:
             raise EmuError(
                 f"{self.name} of {self._form} lies in [registers, lanes] = {expected}, but the array "
-                f"has shape {words.shape}. Pass wave.v[first : first + {self.registers}]."
-            )
-        if (
-            words.dtype.kind not in "iu"
-            or words.itemsize < 4
-            or (words.itemsize > 4 and (words >> 32).any())
-        ):
-            raise EmuError(
-                f"Registers are 32-bit words, but these are {words.dtype}. Use .view(np.uint32)."
+                f"has shape {words.shape}. Pass only this operand's registers."
             )
         if not signed and not self._format.unsigned_dtype:
             raise EmuError(
                 f"{self.name} is {self.format}, which has no unsigned form. Drop `signed`."
             )
-        copies = self._layout.unpack(words.astype(np.uint32, copy=False))
+        copies = self._layout.unpack(words)
         self._check_copies(copies)
         format = self._format if signed else self._format.as_unsigned()
-        return copies[..., 0, :, :].astype(format.code_dtype).view(format.dtype)
+        codes: NDArray[Any] = copies.take(0, axis=-1 - len(self.shape)).astype(format.code_dtype)
+        if format.codes:
+            if (wrong := ~np.isin(codes, format.codes)).any():
+                raise EmuError(
+                    f"The metadata of {place(self.name, wrong)} is {codes[wrong][0]:#06b}, but "
+                    f"it must be {one_of(f'{code:#06b}' for code in format.codes)}."
+                )
+            return np.searchsorted(format.codes, codes).astype(format.dtype)
+        return codes.view(format.dtype)
 
     def random(
         self, seed: "int | np.random.Generator | None" = None, batch: tuple[int, ...] = ()
@@ -94,18 +104,19 @@ class Operand:
         rng, format, shape = np.random.default_rng(seed), self._format, (*batch, *self.shape)
         values: NDArray[Any]
         if self._role == "index":
-            pairs = np.array(list(combinations(range(4), 2)))
-            values = pairs[rng.integers(len(pairs), size=math.prod(shape) // 2)].reshape(shape)
+            chunk, kept, unit = SPARSITIES[self._form.sparsity]
+            rising = np.repeat(list(combinations(range(chunk // unit), kept // unit)), unit, axis=1)
+            values = rising[rng.integers(len(rising), size=math.prod(shape) // kept)].reshape(shape)
         elif self._role.startswith("scale"):
             values = 2.0 ** rng.uniform(-2, 2, shape)
         elif format.is_integer:
-            values = rng.integers(-format.sign_mask, format.sign_mask, shape)
+            values = rng.integers(-format.sign_mask, format.magnitude_mask + 1, shape)
         else:
-            values = rng.standard_normal(shape, np.float32)
+            values = rng.standard_normal(shape)
         return values.astype(format.dtype)
 
-    def _check_copies(self, copies: NDArray[np.uint32]) -> None:
-        if copies.shape[-3] == 1:
+    def _check_copies(self, copies: NDArray[np.unsignedinteger]) -> None:
+        if copies.shape[-1 - len(self.shape)] == 1:
             return
         for *_, copy, row, col in np.argwhere(copies != copies[..., :1, :, :])[:1]:
             places = self.locate(row, col)

@@ -1,69 +1,81 @@
-"""2:4 sparse matrices: at most two non-zeros in each four columns."""
+"""Sparse matrices, in which half of each chunk of columns is zero.
 
+Most forms are "2:4". NVIDIA's tf32 is "1:2", and its 4-bit integers are "4:8": two pairs of four.
+"""
+
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.api.casts import as_array, convert, place
-from emu.errors import EmuError
+from emu.api.casts import as_array, check_index, convert, place
+from emu.errors import EmuError, one_of, shorten
+from emu.isa.form import SPARSITIES, Sparsity
 from emu.isa.formats import number_format
 
 _TOO_MANY = 4
 
 
-def _kept_columns(occupied: int) -> list[int]:
-    """Two rising columns that include those whose bits are set in `occupied`."""
-    if occupied.bit_count() > 2:
-        return [_TOO_MANY] * 2
-    return sorted(sorted(range(4), key=lambda column: not occupied >> column & 1)[:2])
+def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """Splits a sparse matrix [..., K] into its stored elements and their indices, both [..., K/2].
 
-
-_KEPT = np.array([_kept_columns(occupied) for occupied in range(16)], np.uint8)
-
-
-def compress(matrix: ArrayLike) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """Splits a 2:4 matrix [..., K] into its stored elements and their indices, both [..., K/2].
-
-    Indices rise within each pair. A group with fewer than two non-zeros keeps its first zeros.
+    Indices rise within each chunk. One with too few non-zeros keeps its first zeros.
     """
-    full = as_array("The matrix", matrix)
-    if full.ndim == 0 or full.shape[-1] % 4:
-        raise EmuError(f"A 2:4 matrix has a multiple of 4 columns, but the shape is {full.shape}.")
-    groups = full.reshape(-1, 4)
-    with np.errstate(invalid="ignore"):
-        occupied = np.ascontiguousarray(groups != np.zeros((), full.dtype)).view("<u4")[:, 0]
-    index = _KEPT.take(occupied * np.uint32(0x01020408) >> 24, axis=0)  # Four flags into four bits.
-    if index.size and index.max() == _TOO_MANY:
-        crowded = (index[:, 0] == _TOO_MANY).repeat(4).reshape(full.shape)
+    full, sparsity = as_array("The matrix", matrix), _sparsity(pattern)
+    chunk, kept, _ = sparsity
+    if full.ndim == 0 or full.shape[-1] % chunk:
         raise EmuError(
-            f"The four elements from {place('A', crowded)} on hold more than two non-zeros. Prune "
-            "each group of four columns to two."
+            f"A {pattern} matrix has a multiple of {chunk} columns, but the shape is {full.shape}."
+        )
+    with np.errstate(invalid="ignore"):
+        flags = np.packbits(full != np.zeros((), full.dtype), axis=None, bitorder="little")
+    index = _indices_by_flags(sparsity).take(flags, axis=0).reshape(-1, kept)[: full.size // chunk]
+    if index.size and index.max() == _TOO_MANY:
+        crowded = (index[:, 0] == _TOO_MANY).repeat(chunk).reshape(full.shape)
+        raise EmuError(
+            f"The {chunk} elements from {place('A', crowded)} on have too many non-zeros for "
+            f"{pattern} sparsity. Prune half of each such chunk."
         )
     shape = (*full.shape[:-1], full.shape[-1] // 2)
-    return groups.take(_flat_columns(index)).reshape(shape), index.reshape(shape)
+    return full.take(_flat_columns(index, sparsity)).reshape(shape), index.reshape(shape)
 
 
-def expand(stored: ArrayLike, index: ArrayLike) -> NDArray[Any]:
+def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray[Any]:
     """The full matrix [..., K] of stored elements and indices [..., K/2]. It undoes `compress`."""
-    values = as_array("The stored matrix", stored)
-    columns = convert("index", index, number_format("index"))
-    if values.shape != columns.shape or values.ndim == 0 or values.shape[-1] % 2:
+    values, sparsity = as_array("The stored matrix", stored), _sparsity(pattern)
+    columns = as_array("index", index)
+    if values.shape != columns.shape or values.ndim == 0 or values.shape[-1] % sparsity.kept:
         raise EmuError(
-            "The stored matrix and its index need one shape, with an even number of columns, but "
-            f"have {values.shape} and {columns.shape}."
+            f"The stored matrix and its index need one shape, with a multiple of {sparsity.kept} "
+            f"columns, but have {values.shape} and {columns.shape}."
         )
-    pairs = columns.reshape(-1, 2)
-    if (equal := pairs[:, 0] == pairs[:, 1]).any():
-        first = place("index", equal.repeat(2).reshape(columns.shape))
-        raise EmuError(
-            f"{first} and the next pick the same column, so no full matrix holds both. Make them "
-            "differ, or pass the stored matrix and its index to the instruction."
-        )
+    check_index(columns, pattern, pairs="distinct")
+    chunks = convert("index", columns, number_format("index")).reshape(-1, sparsity.kept)
     full = np.zeros(2 * values.size, values.dtype)
-    full[_flat_columns(pairs)] = values.reshape(-1, 2)
+    full[_flat_columns(chunks, sparsity)] = values.reshape(chunks.shape)
     return full.reshape(*values.shape[:-1], 2 * values.shape[-1])
 
 
-def _flat_columns(pairs: NDArray[np.uint8]) -> NDArray[np.intp]:
-    return pairs + np.arange(0, 4 * len(pairs), 4)[:, None]
+def _sparsity(pattern: object) -> Sparsity:
+    if not isinstance(pattern, str) or pattern not in SPARSITIES:
+        raise EmuError(f"pattern is {shorten(repr(pattern))}. Use {one_of(map(repr, SPARSITIES))}.")
+    return SPARSITIES[pattern]
+
+
+@cache
+def _indices_by_flags(sparsity: Sparsity) -> NDArray[np.uint8]:
+    """Four indices for each way that eight columns can be non-zero."""
+    chunk, kept, unit = sparsity
+    flags = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little")
+    occupied = flags.reshape(-1, chunk // unit, unit).any(axis=-1)
+    chosen = np.sort(np.argsort(~occupied, kind="stable")[:, : kept // unit])
+    chosen[occupied.sum(axis=-1) > kept // unit] = _TOO_MANY
+    return chosen.repeat(unit, axis=-1).reshape(256, 4).astype(np.uint8)
+
+
+def _flat_columns(index: NDArray[np.uint8], sparsity: Sparsity) -> NDArray[np.intp]:
+    chunk, kept, unit = sparsity
+    within = index * np.uint8(unit) + (np.arange(kept) % unit).astype(np.uint8)
+    columns: NDArray[np.intp] = within + np.arange(0, chunk * len(index), chunk)[:, None]
+    return columns

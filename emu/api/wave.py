@@ -5,12 +5,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.errors import EmuError, EmuWarning
+from emu.errors import EmuError, EmuWarning, shorten
 from emu.isa.form import check_arithmetic
 from emu.isa.listing import read_listing
+from emu.isa.syntax import parse_registers
 from emu.isa.targets import find_target
 from emu.machine.executable import Executable
 from emu.machine.state import WaveState
@@ -68,6 +69,21 @@ class Wave:
         self._state.words[:] = words
         self.exec = self.exec
 
+    def __getitem__(self, registers: str) -> NDArray[np.uint32]:
+        """The writable registers that assembly would name so, such as "a[0:3]"."""
+        found = parse_registers(
+            "".join(shorten(checks.text("A wave's index", registers)).lower().split())
+        )
+        if found is None or found.rows.stop > len(getattr(self._state, found.file)):
+            raise EmuError(
+                f"{self.target} has no registers {shorten(registers)!r}. Write them as in 'v[4:7]'."
+            )
+        rows: NDArray[np.uint32] = getattr(self._state, found.file)[found.rows]
+        return rows
+
+    def __setitem__(self, registers: str, words: ArrayLike) -> None:
+        self[registers][...] = words
+
     @property
     def target(self) -> str:
         return self._state.target.name
@@ -93,14 +109,14 @@ class Wave:
 
     @property
     def exec(self) -> int:
-        """The mask of active lanes. Matrix instructions use all lanes, and warn if it is partial."""
+        """The mask of active lanes. Matrix instructions use all lanes, and WMMA warns if it is partial."""
         return int(self._state.exec[0])
 
     @exec.setter
     def exec(self, mask: int) -> None:
         full = (1 << self.lanes) - 1
         self._state.exec[0] = checks.whole_number("EXEC", mask, 0, full)
-        self._partial_exec = mask != full
+        self._partial_exec = mask != full and self._state.target.registers.full_exec
 
     @property
     def arithmetic(self) -> str:

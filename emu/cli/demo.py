@@ -24,10 +24,10 @@ def main(arguments: Namespace) -> int:
     def execute(scalar: bool) -> np.typing.NDArray[np.float32]:
         wave = Wave(op.target)
         for role, matrix in zip("abc", (a, b, c), strict=True):
-            wave.v[places[role]] = op.operands[role].pack(matrix)
+            wave[places[role]] = op.operands[role].pack(matrix)
         with force_scalar(scalar):
             wave.execute(op.example)
-        return op.d.unpack(wave.v[places["d"]])
+        return op.d.unpack(wave[places["d"]])
 
     simd, scalar = execute(scalar=False), execute(scalar=True)
     equal = int((simd.view(np.uint32) == scalar.view(np.uint32)).sum())
@@ -44,7 +44,7 @@ def main(arguments: Namespace) -> int:
     print(f"D = A @ B + C on random values, in the registers of {op.lanes} lanes. For example,")
     print(
         f"A[3, 13] = {a[3, 13]:.4g} is bits {place.bit + 15}:{place.bit} of "
-        f"v{places['a'].start + place.register} in lane {place.lane}.\n"
+        f"register {place.register} of {places['a']}, in lane {place.lane}.\n"
     )
     for name, d, nanoseconds in (
         ("SIMD", simd, times.simd_ns),

@@ -7,7 +7,9 @@ from emu.cli.arguments import add_selection
 from emu.cli.output import print_json, print_table
 from emu.cli.selection import select
 from emu.cli.show import describe
-from emu.isa.targets import family_by_target, find_target
+from emu.isa import specs
+from emu.isa.rows import rows_of
+from emu.isa.targets import families, family_by_target, find_target
 
 _HEADERS = ("instruction", "m x n x k", "A B C D", "arithmetic", "evidence: layout, arithmetic")
 
@@ -17,18 +19,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    if not (arguments.selection or arguments.json):
+        _print_targets()
+        return 0
     selected = select(arguments.selection, arguments.lanes)
     if arguments.json:
         print_json([describe(op) for op in selected])
         return 0
-    for target, group in groupby(selected, lambda op: find_target(op.target, op.lanes)):
+    for target, group in groupby(selected, lambda op: find_target(op.target, arguments.lanes)):
         family = [name for name, base in family_by_target().items() if base == target.family]
         siblings = ", ".join(name for name in family if name != target.name)
         print(f"{target} ({target.generation})" + f"; siblings: {siblings}" * bool(siblings))
         rows = (
             (
                 op.name,
-                f"{op.m}x{op.n}x{op.k}",
+                f"{op.m}x{op.n}x{op.k}" + f", {op.blocks} blocks" * (op.blocks > 1),
                 " ".join(operand.format for operand in (op.a, op.b, op.c, op.d)),
                 op.arithmetic,
                 f"{op.evidence.layout}, {op.evidence.arithmetic}",
@@ -38,3 +43,24 @@ def main(arguments: Namespace) -> int:
         print_table(_HEADERS, rows)
         print()
     return 0
+
+
+def _print_targets() -> None:
+    products = specs.read("targets")["products"]
+    rows = (
+        (
+            target.name,
+            target.generation,
+            len(rows_of(target)),
+            ", ".join(map(str, target.wave_sizes)),
+            ", ".join(products[target.name]),
+            ", ".join(target.facts.get("siblings", ())),
+        )
+        for target in map(find_target, families())
+    )
+    print_table(
+        ("target", "generation", "instructions", "lanes", "also called", "siblings"),
+        rows,
+        ["instructions"],
+    )
+    print("\n`emu list TARGET` shows a target's instructions, and `emu list f16` all that match.")

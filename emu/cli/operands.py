@@ -23,7 +23,11 @@ _INPUTS = [role for role in ROLES if role != "d"]
 def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Registers, Path]:
     """The file for each range of registers that has one."""
     wanted: list[tuple[object, Path, str]] = [
-        (first.operands.get(role), path, f"The first line holds no {label(role)} in VGPRs")
+        (
+            first.operands.get(role),
+            path,
+            f"The first line holds no {label(role)} in vector registers",
+        )
         for role in _INPUTS
         if (path := getattr(arguments, role))
     ]
@@ -34,12 +38,12 @@ def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Regist
             (
                 registers,
                 Path(path),
-                f"--load takes VGPRs and a file, as in v[8:15]=b.npy, not {word!r}",
+                f"--load takes registers and a file, as in v[8:15]=b.npy, not {word!r}",
             )
         )
     files: dict[Registers, Path] = {}
     for place, file, complaint in wanted:
-        if not isinstance(place, Registers) or place.file != "v":
+        if not isinstance(place, Registers) or place.file == "s":
             raise EmuError(f"{complaint}, so {file} cannot be loaded.")
         if place in files:
             raise EmuError(f"Both {files[place]} and {file} are for {place}. Drop one.")
@@ -51,7 +55,7 @@ def fill(
     wave: Wave, lines: Sequence[Line], files: dict[Registers, Path], rng: np.random.Generator
 ) -> list[str]:
     """Loads each operand that is read before it is written. Returns those that were made up."""
-    defined = {"v": np.zeros(len(wave.v), bool), "s": np.zeros(len(wave.s), bool)}
+    defined = {file: np.zeros(len(getattr(wave, file)), bool) for file in "vas"}
     random, unused = [], dict(files)
     for instruction in {line.text: line.instruction for line in lines}.values():
         op, places = instruction_of(instruction.form), instruction.operands
@@ -60,16 +64,15 @@ def fill(
                 continue
             operand, fresh = getattr(op, role), ~defined[place.file][place.rows]
             if place in unused and fresh.all():
-                wave.v[place.rows] = _load(unused.pop(place), instruction, role)
+                wave[str(place)] = _load(unused.pop(place), instruction, role)
             elif fresh.any():
                 words = operand.pack(operand.random(rng))
-                held, words = (wave.v, words) if place.file == "v" else (wave.s, words[:, 0])
-                held[place.rows][fresh] = words[fresh]
+                wave[str(place)][fresh] = (words[:, 0] if place.file == "s" else words)[fresh]
                 random.append(str(place))
             defined[place.file][place.rows] = True
         written = places["d"]
         assert isinstance(written, Registers)
-        defined["v"][written.rows] = True
+        defined[written.file][written.rows] = True
     for place, file in unused.items():
         raise EmuError(
             f"No line first reads exactly {place}, so {file} would go unused. Name an operand's range."
@@ -84,9 +87,9 @@ def _load(path: Path, instruction: MatrixInstruction, role: str) -> NDArray[np.u
     if array.shape == (layout.registers, layout.lanes) and array.dtype.name == "uint32":
         return array
     try:
-        if array.ndim != 2:
+        if array.ndim != len(layout.shape):
             raise EmuError(
-                f"it has shape {array.shape}, but {label(role)} is one matrix {layout.shape}."
+                f"it has shape {array.shape}, but {label(role)} has shape {layout.shape}."
             )
         if format.unsigned_dtype and role not in instruction.modifiers.neg_lo:
             format = format.as_unsigned()

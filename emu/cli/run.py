@@ -1,6 +1,5 @@
 """`emu run`."""
 
-import math
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -19,7 +18,6 @@ from emu.cli.operands import fill, operand_files
 from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, shorten
 from emu.isa.listing import read_listing
-from emu.isa.syntax import Registers
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar, scalar_forced
 
@@ -53,14 +51,14 @@ def main(arguments: Namespace) -> int:
 
     last = lines[-1].instruction
     op, registers = instruction_of(last.form), last.operands["d"]
-    assert isinstance(registers, Registers)
-    d = op.d.unpack(wave.v[registers.rows])
+    d = op.d.unpack(wave[str(registers)])
     arithmetic = op.arithmetic if wave.arithmetic == "auto" else wave.arithmetic
     path = "scalar" if scalar else "SIMD"
     if arguments.output:
         save_array(arguments.output, d)
     if arguments.json:
-        values = [[x if math.isfinite(x) else str(x) for x in row] for row in _plain(d).tolist()]
+        plain = _plain(d)
+        values = np.where(np.isfinite(plain), plain.astype(object), plain.astype(str)).tolist()
         facts = {"target": op.target, "lanes": op.lanes, "arithmetic": arithmetic, "path": path}
         bits = d.view(f"u{d.itemsize}").tolist()
         print_json({**facts, "random": random, "format": op.d.format, "d": values, "bits": bits})
@@ -71,8 +69,13 @@ def main(arguments: Namespace) -> int:
     if not arguments.output:
         columns = [str(column) for column in range(op.n)]
         rows = (
-            [i, *(format(x, ".5g" if isinstance(x, float) else "d") for x in row)]
-            for i, row in enumerate(_plain(d).tolist())
+            [
+                ".".join(map(str, at)),
+                *(format(x, ".5g" if isinstance(x, float) else "d") for x in row),
+            ]
+            for at, row in zip(
+                np.ndindex(d.shape[:-1]), _plain(d).reshape(-1, op.n).tolist(), strict=True
+            )
         )
         print_table(["", *columns], rows, numeric=["", *columns])
     return 0

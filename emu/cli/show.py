@@ -31,7 +31,8 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print_json(facts)
         return 0
-    kind = "2:4 sparse" if op.sparse else "block-scaled" if op.scaled else "dense"
+    kind = f"{op.sparsity} sparse" if op.sparse else "block-scaled" if op.scaled else "dense"
+    kind += f", in {op.blocks} blocks" * (op.blocks > 1)
     print(f"{op.name} on {target}: {op.m}x{op.n}x{op.k}, {kind}\n\n  {op.example}\n")
     rows = (
         (

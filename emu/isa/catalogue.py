@@ -1,58 +1,62 @@
 """Builds forms from the rows of the family files."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from emu import checks
-from emu.errors import EmuError, nearest, one_of, shorten
-from emu.isa import specs
+from emu.errors import EmuError, one_of, shorten
 from emu.isa.evidence import ArithmeticEvidence, Evidence, LayoutEvidence
-from emu.isa.form import Form, OperandForm, Option, arithmetic_model
-from emu.isa.formats import number_format
+from emu.isa.form import SPARSITIES, Form, OperandForm, Option, arithmetic_model
 from emu.isa.layout import Layout
-from emu.isa.targets import Target, families, find_target
-
-Row = Mapping[str, Any]
+from emu.isa.names import find_name
+from emu.isa.rows import Row, rows_of
+from emu.isa.targets import Target
 
 # The option that moves each operand within its registers: `select` in the layout formulas.
 _SELECTED_BY = {
-    "c": "op_sel",
-    "d": "op_sel",
-    "index": "index_key",
-    "scale_a": "scale_a_row",
-    "scale_b": "scale_b_row",
+    "c": ["op_sel"],
+    "d": ["op_sel"],
+    "index": ["index_key"],
+    "scale_a": ["scale_a_row", "scale_a_byte"],
+    "scale_b": ["scale_b_row", "scale_b_byte"],
 }
 
 
-def mnemonics(target: Target) -> list[str]:
-    return list(_rows(target.family, target.lanes))
+def forms_of(target: Target) -> list[Form]:
+    return [find_form(target, name) for name in rows_of(target)]
 
 
-def find_mnemonic(target: Target, spelling: str) -> str:
-    name = checks.text("The instruction", spelling).strip().lower().removesuffix("_e64")
-    if name in _rows(target.family, target.lanes):
-        return name
-    owners = [family for family in families() if name in mnemonics(find_target(family))]
-    elsewhere = f" It belongs to {one_of(owners)}." if owners else ""
+def dense_form(target: Target, a_format: str, b_format: str) -> Form:
+    """The plain form of largest K for two formats, with the widest output. On NVIDIA, an mma.sync."""
+
+    def suits(form: Form) -> bool:
+        formats = tuple(form.operands[role].format.name for role in "ab")
+        whole_group = form.name.startswith(("wmma", "wgmma"))
+        return formats == (a_format, b_format) and not (form.sparse or form.scaled or whole_group)
+
+    def merit(form: Form) -> tuple[int, ...]:
+        return form.k, *(form.operands[role].format.bits for role in "dc"), -form.blocks
+
+    if forms := [form for form in forms_of(target) if suits(form)]:
+        return max(forms, key=merit)
     raise EmuError(
-        f"{target.name} has no matrix instruction {shorten(spelling)!r}.{elsewhere}"
-        f"{nearest(name, mnemonics(target))} `emu list {target.name}` shows them all."
+        f"{target.name} has no dense instruction for {a_format} times {b_format}. "
+        f"`emu list {target.name}` shows the types that it takes."
     )
 
 
 def option_choices(target: Target, name: str) -> dict[str, list[Option]]:
     """The options that an instruction takes, each with its default value first."""
-    row = _rows(target.family, target.lanes)[name]
-    scales = specs.read(target.family)["scales"]["options"] if "scale_block" in row else {}
+    row = rows_of(target)[name]
+    scales = target.spec["scales"]["options"] if "scale_block" in row else {}
     own = row.get("options", {})
     return {**own, **scales, **own}  # The row's own come first, and win.
 
 
 def find_form(target: Target, spelling: str, options: Mapping[str, object] | None = None) -> Form:
-    name = find_mnemonic(target, spelling)
+    name = find_name(target, spelling)
     choices = option_choices(target, name)
     chosen = {keyword: values[0] for keyword, values in choices.items()}
     for keyword, value in (options or {}).items():
@@ -70,35 +74,30 @@ def find_form(target: Target, spelling: str, options: Mapping[str, object] | Non
 
 
 @cache
-def _rows(family: str, lanes: int) -> dict[str, Row]:
-    """A row overrides its group, which overrides the defaults; a wave size overrides all three."""
-    spec = specs.read(family)
-    rows: dict[str, Row] = {}
-    for group in spec["groups"]:
-        for name, own in group["instructions"].items():
-            row = spec["defaults"] | group | own
-            rows[name] = row | row.get(f"wave{lanes}", {})
-    return rows
-
-
-@cache
 def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> Form:
-    row, options = _rows(target.family, target.lanes)[name], dict(chosen)
+    row, options = rows_of(target)[name], dict(chosen)
     m, n, k = row["shape"]
+    datapaths = target.spec.get("datapaths", {}).get(target.family, {})
+    model = row.get("arithmetic") or datapaths.get(row.get("datapath"))
     form = Form(
         target,
         name,
         m,
         n,
         k,
-        blocks=1,
+        blocks=row.get("blocks", 1),
+        lanes=row.get("lanes", target.lanes),
         operands=_operands(target, row, options),
-        hardware=arithmetic_model(row["arithmetic"]) if "arithmetic" in row else None,
-        evidence=_evidence(target, row),
+        hardware=arithmetic_model(model) if model else None,
+        evidence=_evidence(target, row, modelled=bool(model)),
         options=options,
         option_choices=option_choices(target, name),
-        legal_bits={modifier: row.get(modifier, "") for modifier in ("neg_lo", "neg_hi")},
+        spellings=row.get("spellings", {}),
+        legal_bits={modifier: row.get(modifier, "") for modifier in ("neg_lo", "neg_hi", "neg")},
         flags=tuple(row.get("flags", ())),
+        lane_controls=tuple(row.get("lane_controls", ())),
+        sparsity=row.get("sparsity", "2:4"),
+        indices=row.get("indices", "any"),
     )
     if form.scaled:
         _check_scale_formats(form)
@@ -106,54 +105,72 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
 
 
 def _operands(target: Target, row: Row, options: Mapping[str, Any]) -> dict[str, OperandForm]:
-    spec = specs.read(target.family)
-    m, n, k = row["shape"]
-    stored = k // 2 if "index_layout" in row else k
-    types = dict(zip("abcd", row["types"].split(), strict=True), index="index")
+    (m, n, k), blocks = row["shape"], row.get("blocks", 1)
+    stored, kept = (
+        k // 2 if "index_layout" in row else k,
+        SPARSITIES[row.get("sparsity", "2:4")].kept,
+    )
+    types = dict(zip("abcd", row["types"].split(), strict=True))
+    types["index"] = "index" if kept > 1 else "index_of_two"
+    types["scale_a"] = types["scale_b"] = "e8m0"
 
-    def operand(role: str, layout: str, shape: tuple[int, int]) -> OperandForm:
-        element = number_format(options.get(f"{role}_format") or types[role])
-        run = row.get("run", 0)
-        run = run.get(element.name, 0) if isinstance(run, dict) else run
-        return OperandForm(
-            element,
-            Layout.from_formulas(
-                spec["layouts"][layout],
-                shape,
-                k_axis=0 if role in ("b", "scale_b") else 1,
-                lanes=target.lanes,
-                bits=element.bits,
-                run=run * stored // k if role == "a" else run,
-                select=options.get(_SELECTED_BY.get(role, ""), 0),
-            ),
+    def operand(role: str, layout: str, rows: int, cols: int) -> OperandForm:
+        element = target.number_format(options.get(f"{role}_format") or types[role])
+        shape = (blocks, rows, cols) if blocks > 1 else (rows, cols)
+        if not layout:
+            return OperandForm(element, shape, None)
+
+        def by_format(key: str) -> int:
+            value = row.get(f"{role}_{key}", row.get(key, 0)) if role in "ab" else 0
+            return int(value.get(element.name, 0) if isinstance(value, dict) else value)
+
+        make_layout = partial(
+            Layout.from_formulas,
+            target.spec["layouts"][layout],
+            shape,
+            k_axis=-2 if role in ("b", "scale_b") else -1,
+            m=m,
+            blocks=blocks,
+            kept=kept,
+            lanes=row.get("lanes", target.lanes),
+            bits=element.bits,
+            pitch=by_format("pitch") or element.bits,
+            shift=by_format("shift"),
+            run=by_format("run") * (stored if role == "a" else k) // k,
+            select=sum(options.get(keyword, 0) for keyword in _SELECTED_BY.get(role, ())),
         )
+        return OperandForm(element, shape, make_layout)
 
     operands = {
-        "a": operand("a", row["a_layout"], (m, stored)),
-        "b": operand("b", row["b_layout"], (k, n)),
-        "c": operand("c", row["d_layout"], (m, n)),
-        "d": operand("d", row["d_layout"], (m, n)),
+        "a": operand("a", row["a_layout"], m, stored),
+        "b": operand("b", row["b_layout"], k, n),
+        "c": operand("c", row["d_layout"], m, n),
+        "d": operand("d", row["d_layout"], m, n),
     }
     if "index_layout" in row:
-        operands["index"] = operand("index", row["index_layout"], (m, stored))
+        operands["index"] = operand("index", row["index_layout"], m, stored)
     if "scale_block" in row:
-        layout, count = spec["scales"]["layout"], k // row["scale_block"]
-        operands["scale_a"] = operand("scale_a", layout, (m, count))
-        operands["scale_b"] = operand("scale_b", layout, (count, n))
+        layout, count = target.spec["scales"]["layout"], k // row["scale_block"]
+        operands["scale_a"] = operand("scale_a", layout, m, count)
+        operands["scale_b"] = operand("scale_b", layout, count, n)
     return operands
 
 
-def _evidence(target: Target, row: Row) -> Evidence:
-    note = row.get("note", "")
+def _evidence(target: Target, row: Row, modelled: bool) -> Evidence:
+    layout, arithmetic, note = row["layout_evidence"], "unknown", row.get("note", "")
+    if modelled:
+        captured = row["types"] in row.get("captured_types", [row["types"]])
+        captured &= target.family in row.get("captured_on", ())
+        arithmetic = "captured" if captured else row["arithmetic_evidence"]
     if target.name != target.family:
         note = f"{target.name} is assumed to behave as {target.family}. {note}".strip()
-        return Evidence(LayoutEvidence.SIBLING, ArithmeticEvidence.SIBLING, note)
-    layout, arithmetic = row["layout_evidence"], row["arithmetic_evidence"]
+        layout = layout if layout == "unspecified" else "sibling"
+        arithmetic = arithmetic if arithmetic in ("unknown", "guess") else "sibling"
     return Evidence(LayoutEvidence(layout), ArithmeticEvidence(arithmetic), note)
 
 
 def _check_scale_formats(form: Form) -> None:
-    restricted = specs.read(form.target.family)["scales"].get("restricted", {})
+    restricted = form.target.spec["scales"].get("restricted", {})
     data = {role: form.operands[role].format.name for role in "ab"}
     scale = {role: form.operands[f"scale_{role}"].format.name for role in "ab"}
     for role, other in ("ab", "ba"):

@@ -17,6 +17,8 @@ class LayoutEvidence(_Described):
     VENDOR = "vendor", "the vendor's own layout tables"
     TWO_SOURCES = "two sources", "two or more independent sources agree"
     ONE_SOURCE = "one source", "one source, with nothing to check it against"
+    INFERRED = "inferred", "the metadata's places follow those of larger shapes, unchecked"
+    UNSPECIFIED = "unspecified", "the vendor fixes none, so it works on whole matrices only"
     DISPUTED = "disputed", "sources conflict, and this is the likelier reading"
     SIBLING = "sibling", "assumed equal to that of a sibling target"
 
@@ -24,6 +26,9 @@ class LayoutEvidence(_Described):
 class ArithmeticEvidence(_Described):
     CAPTURED = "captured", "reproduces results captured on a device, bit for bit"
     REPORTED = "reported", "measured on a device by others; no captures were at hand to check"
+    MODELLED = "modelled", "a published model that its authors checked on a device"
+    EXACT = "exact", "exact integer sums, which wrap"
+    GUESS = "guess", "nobody is known to have measured it; it follows the forms that were"
     ONE_SOURCE = "one source", "exact integer sums; when they clamp rests on one source"
     UNKNOWN = "unknown", "no measurement is public, so the device's last bits may differ"
     SIBLING = "sibling", "assumed equal to that of a sibling target"

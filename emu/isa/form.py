@@ -1,9 +1,11 @@
 """A form: one matrix instruction, on one target, with its types and layouts fixed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Literal
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
@@ -22,13 +24,23 @@ Option = int | str
 class Model:
     """A row of `isa_specs/arithmetic.toml`: how products are summed."""
 
-    rule: Literal["fma", "integer", "rdna3", "rdna4"]
+    rule: Literal["fma", "integer", "rdna3", "rdna4", "cdna1", "cdna2", "cdna3", "nvidia"]
     products: int = 0
     group: int = 0
     product_bits: int = 0
     accumulator_bits: int = 0
-    nan_factor: Mapping[str, int] = field(default_factory=dict)
+    sum_bits: int = 0
+    result_bits: int = 23
+    reach: int = 0
+    least_exponent: Mapping[str, int] = field(default_factory=dict)
+    nan: Mapping[str, int] = field(default_factory=dict)
     nan_invalid: Mapping[str, int] = field(default_factory=dict)
+    keeps_nan: bool = False
+    products_overflow: bool = False
+    through_f16: bool = False
+    rounding: Literal["nearest", "zero", "down", "up"] = "nearest"
+    clamp: bool = False
+    xor: bool = False
 
 
 @cache
@@ -44,21 +56,49 @@ def check_arithmetic(arithmetic: object) -> None:
 
 @dataclass(frozen=True)
 class Modifiers:
-    """The modifiers that change values. `neg_lo` and `neg_hi` hold the letters of their set bits.
+    """The modifiers that change values. Each kind of `neg` holds the letters of its set bits.
 
-    On floats they negate the even and the odd k of A and B; on C, `neg_hi` takes the absolute value
-    and then `neg_lo` negates. On integers `neg_lo` marks A or B as signed.
+    `neg` negates all of A, B or C. On floats `neg_lo` and `neg_hi` negate the even and the odd k of
+    A and B; on C, `neg_hi` takes the absolute value and then `neg_lo` negates. On integers `neg_lo`
+    marks A or B as signed. `cbsz` and `abid` move A between lanes, and `blgp` moves B.
     """
 
     neg_lo: str = ""
     neg_hi: str = ""
+    neg: str = ""
     clamp: bool = False
+    cbsz: int = 0
+    abid: int = 0
+    blgp: int = 0
+
+
+class Sparsity(NamedTuple):
+    """Of each `chunk` columns, `kept` are stored. An index counts in runs of `unit` columns."""
+
+    chunk: int
+    kept: int
+    unit: int
+
+
+SPARSITIES = {"2:4": Sparsity(4, 2, 1), "1:2": Sparsity(2, 1, 1), "4:8": Sparsity(8, 4, 2)}
 
 
 @dataclass(frozen=True)
 class OperandForm:
+    """`shape` has a block axis only if there are several. Some operands have no layout."""
+
     format: Format
-    layout: Layout
+    shape: tuple[int, ...]
+    make_layout: Callable[[], Layout] | None
+
+    @cached_property
+    def layout(self) -> Layout:
+        assert self.make_layout
+        return self.make_layout()
+
+    @property
+    def registers(self) -> int:
+        return self.layout.registers if self.make_layout else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +111,18 @@ class Form:
     n: int
     k: int
     blocks: int
+    lanes: int
     operands: Mapping[str, OperandForm]
     hardware: Model | None
     evidence: Evidence
     options: Mapping[str, Option]
     option_choices: Mapping[str, list[Option]]
+    spellings: Mapping[str, str]
     legal_bits: Mapping[str, str]
     flags: tuple[str, ...]
+    lane_controls: tuple[str, ...]
+    sparsity: str
+    indices: Literal["any", "distinct", "rising"]
 
     def __str__(self) -> str:
         return f"{self.name} on {self.target}"
@@ -113,7 +158,10 @@ class Form:
 
     def check(self, modifiers: Modifiers) -> None:
         if modifiers.clamp and "clamp" not in self.flags:
-            raise EmuError(f"{self} has no clamp: only integer forms saturate. Remove it.")
+            saturating = (
+                ".satfinite forms saturate" if self.target.is_nvidia else "integer WMMA saturates"
+            )
+            raise EmuError(f"{self} has no clamp: only {saturating}. Remove it.")
         for name, legal in self.legal_bits.items():
             for letter in getattr(modifiers, name):
                 if letter not in legal:
@@ -122,3 +170,32 @@ class Form:
                         f"{self} takes {name} {where}. Clear its bit for {letter.upper()}, or "
                         "prepare that operand beforehand."
                     )
+        self._check_lane_controls(modifiers)
+
+    def _check_lane_controls(self, modifiers: Modifiers) -> None:
+        # Sizes of broadcast are powers of two up to the blocks, and `abid` picks one block of those.
+        highest = {"cbsz": self.blocks.bit_length() - 1, "abid": None, "blgp": 7}
+        for name, limit in highest.items():
+            value = getattr(modifiers, name)
+            if value and name not in self.lane_controls:
+                raise EmuError(f"{self} has no {name}, as it cannot move its operands. Remove it.")
+            limit = 2**modifiers.cbsz - 1 if limit is None else limit
+            if not 0 <= value <= limit:
+                within = (
+                    f"with cbsz {modifiers.cbsz}"
+                    if name == "abid"
+                    else f"with {self.blocks} block(s)"
+                )
+                raise EmuError(f"{name} is {value}, but {self} {within} takes 0 to {limit}.")
+
+    def lane_sources(self, modifiers: Modifiers) -> dict[str, tuple[int, ...]]:
+        """For A and B, if the modifiers move them: the lane that is read in place of each lane."""
+        lane, sources = np.arange(self.lanes), {}
+        if modifiers.cbsz:
+            block = lane // self.m % self.blocks
+            chosen = (block >> modifiers.cbsz << modifiers.cbsz) + modifiers.abid
+            sources["a"] = lane + self.m * (chosen - block)
+        if modifiers.blgp:
+            formula = specs.read("amd_assembly")["lane_controls"]["blgp"][modifiers.blgp]
+            sources["b"] = specs.evaluate(formula, {"l": lane})
+        return {role: tuple(lanes.tolist()) for role, lanes in sources.items()}

@@ -20,10 +20,12 @@ class Format:
     exponent_bits: int = 0
     fraction_bits: int = 0
     bias: int = 0
-    special: Literal["ieee", "nan", "none"] = "none"
+    special: Literal["ieee", "nan", "fnuz", "none"] = "none"
     signed: bool = True
     subnormals: bool = True
     unsigned_dtype: str | None = None
+    ignored_bits: int = 0
+    codes: tuple[int, ...] = ()
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -44,6 +46,10 @@ class Format:
     @property
     def is_integer(self) -> bool:
         return self.exponent_bits == 0
+
+    @property
+    def has_negative_zero(self) -> bool:
+        return self.special != "fnuz"
 
     @property
     def sign_mask(self) -> int:
@@ -77,8 +83,12 @@ class Format:
         assert self.unsigned_dtype
         return replace(self, dtype_name=self.unsigned_dtype, signed=False)
 
+    def without_ignored_bits(self) -> "Format":
+        bits, fraction = self.bits - self.ignored_bits, self.fraction_bits - self.ignored_bits
+        return replace(self, bits=bits, fraction_bits=fraction, ignored_bits=0)
+
 
 @cache
 def number_format(name: str) -> Format:
     row = dict(specs.read("formats")[name])
-    return Format(name, row.pop("dtype"), **row)
+    return Format(name, row.pop("dtype"), codes=tuple(row.pop("codes", ())), **row)

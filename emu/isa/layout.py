@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from emu.isa import specs
 
 
 class Place(NamedTuple):
@@ -21,34 +23,34 @@ class Place(NamedTuple):
 class Layout:
     """The lane and slot of every element, each as an array [copies, rows, cols].
 
-    Within a lane an operand's registers form one little-endian string of bits, and slot s starts at
-    bit s * bits of it. So a 6-bit element can straddle two registers.
+    A multi-block form has a block axis before the rows. Within a lane an operand's registers form
+    one little-endian string of bits, and slot s starts at bit s * pitch + shift of it. So a 6-bit
+    element can straddle two registers, and an f64 fills two.
     """
 
     lane: NDArray[np.int64]
     slot: NDArray[np.int64]
     bits: int
     lanes: int
+    pitch: int
+    shift: int
 
     @classmethod
     def from_formulas(
-        cls,
-        formulas: Mapping[str, str],
-        shape: tuple[int, int],
-        k_axis: int,
-        **parameters: int,
+        cls, formulas: Mapping[str, str], shape: tuple[int, ...], k_axis: int, **parameters: int
     ) -> "Layout":
-        """Evaluates the `lane`, `slot` and `copies` formulas of a family file."""
-
-        def evaluate(formula: str, names: Mapping[str, object]) -> NDArray[np.int64]:
-            return np.asarray(eval(formula, {"__builtins__": {}}, names))  # The package's own data.
-
-        copies = int(evaluate(formulas.get("copies", "1"), parameters))
-        copy, i, j = np.indices((copies, *shape))
-        x, k = (i, j) if k_axis == 1 else (j, i)
-        names = {"copy": copy, "i": i, "j": j, "x": x, "k": k, "K": shape[k_axis], **parameters}
-        lane, slot = evaluate(formulas["lane"], names), evaluate(formulas["slot"], names)
-        return cls(lane, slot, parameters["bits"], parameters["lanes"])
+        """Evaluates a family file's formulas in order. `k_axis` is -1 or -2."""
+        names: dict[str, Any] = {"pitch": parameters["bits"], "shift": 0, **parameters}
+        copy, *block, i, j = np.indices(
+            (specs.evaluate(formulas.get("copies", "1"), names), *shape)
+        )
+        x, k = (i, j) if k_axis == -1 else (j, i)
+        names |= {"copy": copy, "block": block[0] if block else 0, "i": i, "j": j, "x": x, "k": k}
+        names |= {"K": shape[k_axis], "X": shape[-3 - k_axis]}
+        for name, formula in formulas.items():
+            names[name] = specs.evaluate(formula, names)
+        lane, slot = (np.broadcast_to(names[name], copy.shape) for name in ("lane", "slot"))
+        return cls(lane, slot, *(names[name] for name in ("bits", "lanes", "pitch", "shift")))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,54 +58,66 @@ class Layout:
 
     @cached_property
     def register(self) -> NDArray[np.int64]:
-        return self.slot * self.bits // 32
+        return self.slot * self.pitch // 32
 
     @cached_property
     def bit(self) -> NDArray[np.int64]:
-        return self.slot * self.bits % 32
+        return self.slot * self.pitch % 32 + self.shift
 
     @cached_property
     def registers(self) -> int:
-        return -(-(int(self.slot.max()) + 1) * self.bits // 32)
+        return -(-(int(self.slot.max()) + 1) * self.pitch // 32)
 
     @cached_property
     def word(self) -> NDArray[np.int64]:
         """Each element's first word in a flattened array [registers, lanes]."""
         return self.register * self.lanes + self.lane
 
-    def locate(self, row: int, col: int) -> list[Place]:
-        columns = (table[:, row, col].tolist() for table in (self.register, self.lane, self.bit))
+    def locate(self, *element: int) -> list[Place]:
+        copies: Any = (slice(None), *element)
+        columns = (table[copies].tolist() for table in (self.register, self.lane, self.bit))
         return [Place(*place) for place in zip(*columns, strict=True)]
 
     def pack(self, codes: NDArray[np.unsignedinteger]) -> NDArray[np.uint32]:
-        """Codes [..., rows, cols] to registers [..., registers, lanes], with 0 in unused bits."""
-        batch = codes.shape[:-2]
+        """Codes [..., *shape] to registers [..., registers, lanes], with 0 in unused bits."""
+        batch = codes.shape[: -len(self.shape)]
         element, mask, left, right = self._fields_by_word
         flat = codes.reshape(*batch, self.lane[0].size)
-        fields = (flat.take(element, axis=-1) & mask) << left >> right
-        words: NDArray[np.uint32] = np.bitwise_or.reduce(fields, axis=-2)
+        fields = (flat.take(element.astype(np.intp), axis=-1) & mask) << left >> right
+        words: NDArray[np.uint32] = np.bitwise_or.reduce(fields, axis=-2).astype(
+            np.uint32, copy=False
+        )
         return words.reshape(*batch, self.registers, self.lanes)
 
-    def unpack(self, registers: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        """Registers [..., registers, lanes] to codes [..., copies, rows, cols]."""
+    def unpack(self, registers: NDArray[np.uint32]) -> NDArray[np.unsignedinteger]:
+        """Registers [..., registers, lanes] to codes [..., copies, *shape]."""
         words = registers.reshape(*registers.shape[:-2], self.registers * self.lanes)
-        bit = self.bit.astype(np.uint32)
-        codes = words.take(self.word, axis=-1) >> bit
-        if 32 % self.bits:
+        words, bit = words.astype(self._wide, copy=False), self.bit.astype(self._wide)
+        codes: NDArray[np.unsignedinteger] = words.take(self.word, axis=-1) >> bit
+        if 32 % self.pitch:
             codes |= words.take(self.word + self.lanes, axis=-1, mode="clip") << (32 - bit)
-        return codes & np.uint32((1 << self.bits) - 1)
+        return codes & self._wide((1 << self.bits) - 1)
+
+    @property
+    def _wide(self) -> type[np.unsignedinteger]:
+        return np.uint64 if self.bits > 32 else np.uint32
 
     @cached_property
-    def _fields_by_word(self) -> tuple[NDArray[np.uint32], ...]:
+    def _fields_by_word(self) -> tuple[NDArray[np.unsignedinteger], ...]:
         """Tables [fields, words] of which element fills each field, its mask and its shifts."""
-        per_word = -(-32 // self.bits)
-        tables = np.zeros((4, per_word, self.registers * self.lanes), np.uint32)
+        per_word = -(-32 // self.pitch)
+        tables = np.zeros((4, per_word, self.registers * self.lanes), self._wide)
         element = np.broadcast_to(np.arange(self.lane[0].size).reshape(self.shape), self.lane.shape)
         for spill in (0, 1):  # The element's first word, then the one that it may spill into.
             shift = self.bit - 32 * spill
             here = shift + self.bits > 0
             field, word = self.slot[here] % per_word, self.word[here] + spill * self.lanes
-            mask = np.full(len(word), (1 << self.bits) - 1)
-            left, right = np.maximum(shift[here], 0), np.maximum(-shift[here], 0)
-            tables[:, field, word] = element[here], mask, left, right
+            columns = (
+                element[here],
+                (1 << self.bits) - 1,
+                shift[here].clip(0),
+                (-shift[here]).clip(0),
+            )
+            for table, column in zip(tables, columns, strict=True):
+                table[field, word] = column
         return tuple(tables)

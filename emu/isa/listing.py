@@ -15,7 +15,7 @@ class Line(NamedTuple):
 
 
 def read_listing(text: str, target: Target) -> list[Line]:
-    lines, decoded = [], {}
+    lines, decoded, _ = [], {}, target.registers  # A target without registers has no assembly.
     for number, line in numbered_lines(text):
         if line not in decoded:
             try:

@@ -1,6 +1,7 @@
 """Reads the files of `isa_specs/`."""
 
 import tomllib
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,3 +14,8 @@ FOLDER = Path(isa_specs.__file__).parent
 @cache
 def read(name: str) -> dict[str, Any]:
     return tomllib.loads((FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def evaluate(formula: str, names: Mapping[str, object]) -> Any:
+    """A formula of these files, which are the package's own, as a Python expression."""
+    return eval(formula, {"__builtins__": {}}, names)

@@ -25,6 +25,10 @@ class Registers(NamedTuple):
     def rows(self) -> slice:
         return slice(self.first, self.first + self.length)
 
+    def overlaps(self, other: "Registers") -> bool:
+        apart = self.rows.stop <= other.first or other.rows.stop <= self.first
+        return self.file == other.file and not apart
+
     def __str__(self) -> str:
         if self.length == 1:
             return f"{self.file}{self.first}"

@@ -1,29 +1,80 @@
 """Targets, their families, and the names that they go by."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 from emu import checks
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
+from emu.isa.formats import Format, number_format
+
+
+@dataclass(frozen=True)
+class RegisterRules:
+    """A row of `registers` in `isa_specs/targets.toml`."""
+
+    v: int
+    s: int
+    a: int = 0
+    alignment: int = 1
+    accumulators: str = "v"
+    factors: str = "v"
+    scales: str = "v"
+    inline_c: bool = True
+    overlapping: int | None = None
+    full_exec: bool = False
 
 
 @dataclass(frozen=True)
 class Target:
-    """A chip and a wave size. `family` names the file that describes its instructions."""
+    """A chip and a wave size. `family` is the chip whose instructions it has."""
 
     name: str
     family: str
-    generation: str
     lanes: int
-    wave_sizes: tuple[int, ...]
-    vector_registers: int
-    accumulator_registers: int
-    scalar_registers: int
-    alignment: int
 
     def __str__(self) -> str:
         return f"{self.name} wave{self.lanes}" if len(self.wave_sizes) > 1 else self.name
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        facts: Mapping[str, Any] = specs.read("targets")["families"][self.family]
+        return facts
+
+    @property
+    def spec(self) -> Mapping[str, Any]:
+        """The file that describes its instructions."""
+        return specs.read(self.facts["file"])
+
+    @property
+    def generation(self) -> str:
+        return str(self.facts["generation"])
+
+    @property
+    def wave_sizes(self) -> tuple[int, ...]:
+        return tuple(self.facts["lanes"])
+
+    @property
+    def is_nvidia(self) -> bool:
+        return "sm" in self.facts
+
+    @cached_property
+    def registers(self) -> RegisterRules:
+        if self.is_nvidia:
+            raise EmuError(
+                f"{self.name} has no waves or assembly here, since PTX has no fixed registers. Call "
+                "the instruction on matrices, and use pack and unpack for its fragments."
+            )
+        return RegisterRules(**specs.read("targets")["registers"][self.facts["registers"]])
+
+    def number_format(self, name: str) -> Format:
+        """What a type's name means on this target."""
+        return number_format(
+            specs.read("targets")["formats"].get(self.facts.get("formats"), {}).get(name, name)
+        )
 
 
 def families() -> list[str]:
@@ -33,43 +84,32 @@ def families() -> list[str]:
 @cache
 def family_by_target() -> dict[str, str]:
     rows = specs.read("targets")["families"].items()
-    return {name: family for family, row in rows for name in (family, *row["siblings"])}
+    return {name: family for family, row in rows for name in (family, *row.get("siblings", ()))}
 
 
 def find_target(name: str, lanes: int | None = None) -> Target:
     if lanes is not None:
         lanes = checks.whole_number("lanes", lanes, 1)
-    return _target(_llvm_name(checks.text("The target", name)), lanes)
+    return _target(_canonical_name(checks.text("The target", name)), lanes)
 
 
-def _llvm_name(spelling: str) -> str:
+def _canonical_name(spelling: str) -> str:
     table = specs.read("targets")
+    products = {product: name for name, names in table["products"].items() for product in names}
     name = "".join(spelling.partition(":")[0].lower().split())
-    name = str(table["products"].get(name, name))
+    name = re.sub(r"^sm_?([0-9]+)[af]?$", r"sm_\1", products.get(name, name))
     if name in family_by_target():
         return name
-    choices = f"Choose {one_of(families())}, or a sibling that `emu list` shows."
     if name in table["without_matrix_instructions"]:
-        raise EmuError(f"{name} has no matrix instructions. {choices}")
-    suggestion = nearest(name, [*family_by_target(), *table["products"]])
-    raise EmuError(f"Unknown target {shorten(spelling)!r}.{suggestion} {choices}")
+        raise EmuError(f"{name} has no matrix instructions. `emu list` shows the targets that do.")
+    suggestion = nearest(name, [*family_by_target(), *products])
+    raise EmuError(f"Unknown target {shorten(spelling)!r}.{suggestion} `emu list` shows them all.")
 
 
 @cache
 def _target(name: str, lanes: int | None) -> Target:
     family = family_by_target()[name]
-    spec = specs.read(family)
-    sizes, files = tuple(spec["lanes"]), spec["registers"]
+    sizes = specs.read("targets")["families"][family]["lanes"]
     if lanes is not None and lanes not in sizes:
         raise EmuError(f"{name} has no waves of {lanes} lanes. Use lanes={one_of(sizes)}.")
-    return Target(
-        name,
-        family,
-        spec["generation"],
-        lanes or sizes[0],
-        sizes,
-        vector_registers=files["v"],
-        accumulator_registers=files["a"],
-        scalar_registers=files["s"],
-        alignment=files["alignment"],
-    )
+    return Target(name, family, lanes or sizes[0])

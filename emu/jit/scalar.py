@@ -81,10 +81,10 @@ def stack(typing: Any, words: Any) -> Any:
 
 
 @intrinsic
-def fma32(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c in f32, rounded once."""
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in the type of c, rounded once."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         return builder.fma(*arguments)
 
-    return types.float32(types.float32, types.float32, types.float32), emit
+    return c(c, c, c), emit

@@ -15,7 +15,7 @@ class Executable:
     """Runs in slices of a few hundredths of a second, between which Python can see Ctrl-C."""
 
     def __init__(self, lines: Sequence[Line], arithmetic: str, scalar: bool) -> None:
-        self._lines, self._loop = lines, run_loop()
+        self._loop = run_loop()
         encoded = {}
         for line in lines:
             if line.text not in encoded:
@@ -23,13 +23,14 @@ class Executable:
                     encoded[line.text] = matrix.encode(line.instruction, arithmetic, scalar)
                 except EmuError as error:
                     raise at_line(line.number, line.text, error) from None
-        self._steps = np.array([encoded[line.text][0] for line in lines], np.int64)
+        self._steps = np.array([step for line in lines for step in encoded[line.text][0]], np.int64)
+        self._lines = [line for line in lines for _ in encoded[line.text][0]]  # One for each step.
         self._slice = min((calls for _, calls in encoded.values()), default=1)
         start = self._steps.ctypes.data
         self._runs = np.array(
             [
-                (start + 8 * STEP_WORDS * first, min(self._slice, len(lines) - first), 1)
-                for first in range(0, len(lines), self._slice)
+                (start + 8 * STEP_WORDS * first, min(self._slice, len(self._lines) - first), 1)
+                for first in range(0, len(self._lines), self._slice)
             ],
             np.int64,
         )

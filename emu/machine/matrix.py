@@ -1,5 +1,6 @@
 """Matrix instructions as steps of the run loop."""
 
+from ctypes import c_int64
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ from emu.jit.flow import function
 from emu.jit.memory import Pointer
 from emu.jit.vector import Vec, where
 from emu.machine.loop import STEP_WORDS
+from emu.machine.staging import stage
 from emu.machine.state import WaveState, byte_offset
 from emu.matrix.kernel import compile_tile
 from emu.matrix.tile import Storage, Tile
@@ -22,14 +24,17 @@ _FUNCTION, _PLAN, _PLACES = 1, 2, 3
 _CONSTANTS = _PLACES + len(ROLES)
 
 
-def encode(instruction: MatrixInstruction, arithmetic: str, scalar: bool) -> tuple[list[int], int]:
-    """The step's words, and how many such steps make a slice of time."""
+def encode(
+    instruction: MatrixInstruction, arithmetic: str, scalar: bool
+) -> tuple[list[list[int]], int]:
+    """The words of its steps, and how many such instructions make a slice of time."""
     form, words = instruction.form, [0] * STEP_WORDS
+    copies, operands = stage(instruction)
     storage, constants = {}, iter(range(_CONSTANTS, STEP_WORDS))
-    for role, operand in instruction.operands.items():
+    for role, operand in operands.items():
         if isinstance(operand, Constant):
             word = next(constants)
-            words[word], place = operand.code, -8 * word
+            words[word], place = c_int64(operand.code).value, -8 * word
         else:
             place = byte_offset(form.target, operand)
         words[_PLACES + ROLES.index(role)] = place
@@ -39,7 +44,7 @@ def encode(instruction: MatrixInstruction, arithmetic: str, scalar: bool) -> tup
         )
     kernel = compile_tile(Tile.of(form, storage, instruction.modifiers, arithmetic), scalar)
     words[:_PLACES] = _handler(), kernel.function, kernel.plan
-    return words, kernel.calls_per_slice
+    return [*copies, words], kernel.calls_per_slice
 
 
 def explain_failure(instruction: MatrixInstruction, state: WaveState) -> str:

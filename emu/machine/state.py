@@ -11,18 +11,21 @@ _SCALARS = 16
 _VECTORS = 128
 _CACHE_LINE = 64
 
+# After the AGPRs comes room for copies of a matrix instruction's operands: file "t".
+STAGING_REGISTERS = 32
+
 
 class WaveState:
     def __init__(self, target: Target) -> None:
-        self.target = target
-        count = target.vector_registers + target.accumulator_registers
+        self.target, files = target, target.registers
+        count = files.v + files.a + STAGING_REGISTERS
         size = _VECTORS + count * target.lanes
         block = np.zeros(size + _CACHE_LINE // 4, np.uint32)
         self.words = block[-block.ctypes.data % _CACHE_LINE // 4 :][:size]
         self.address: int = self.words.ctypes.data
         vectors = self.words[_VECTORS:].reshape(count, target.lanes)
-        self.v, self.a = np.split(vectors, [target.vector_registers])
-        self.s = self.words[_SCALARS : _SCALARS + target.scalar_registers]
+        self.v, self.a, _ = np.split(vectors, [files.v, files.v + files.a])
+        self.s = self.words[_SCALARS : _SCALARS + files.s]
         self.exec = self.words[EXEC : EXEC + 2].view(np.uint64)
         self.exec[0] = (1 << target.lanes) - 1
 
@@ -30,4 +33,5 @@ class WaveState:
 def byte_offset(target: Target, registers: Registers) -> int:
     if registers.file == "s":
         return 4 * (_SCALARS + registers.first)
-    return 4 * (_VECTORS + registers.first * target.lanes)
+    before = {"v": 0, "a": target.registers.v, "t": target.registers.v + target.registers.a}
+    return 4 * (_VECTORS + (before[registers.file] + registers.first) * target.lanes)

@@ -29,13 +29,15 @@ _DATA_POINTER = object.__basicsize__
 class Batch:
     """A kernel bound to the batch shape and strides of some arrays, for any arrays like them.
 
-    Each array's matrices must be contiguous, and D's batch axes are those of the whole call.
+    Each array's last `tile_axes` axes must be contiguous, and D's batch axes are those of the whole call.
     """
 
-    def __init__(self, kernel: Kernel, arrays: Mapping[str, NDArray[Any]]) -> None:
-        shape = arrays["d"].shape[:-2]
+    def __init__(
+        self, kernel: Kernel, arrays: Mapping[str, NDArray[Any]], tile_axes: int = 2
+    ) -> None:
+        shape = arrays["d"].shape[:-tile_axes]
         strides = {
-            role: np.broadcast_to(array, shape + array.shape[-2:]).strides
+            role: np.broadcast_to(array, shape + array.shape[-tile_axes:]).strides
             for role, array in arrays.items()
         }
         axes = [

@@ -1,7 +1,7 @@
 """Compiled code for a tile, on either path.
 
-Every kernel is `status = kernel(a, b, c, d, index, scale_a, scale_b, plan)`, on pointers. It reads
-all of its inputs before it writes D, and writes nothing unless it returns `DONE`.
+Every kernel is `status = kernel(a, b, c, d, index, scale_a, scale_b, plan)`, on pointers. It writes
+nothing unless it returns `DONE`. Each part of a tile reads its inputs before it writes its D.
 """
 
 from functools import cache
@@ -11,14 +11,13 @@ import llvmlite.binding as llvm
 
 from emu.jit.cpu import Cpu
 from emu.jit.engine import native
+from emu.matrix.parts import Parts
 from emu.matrix.scalar.plan import Plan
 from emu.matrix.tile import Tile
 
 # Multiply-adds that a path does in some hundredths of a second. Python looks for Ctrl-C that often.
 _SIMD_SLICE = 2**29
 _SCALAR_SLICE = 2**22
-
-_plans: dict[str, Plan] = {}
 
 
 class Kernel(NamedTuple):
@@ -29,18 +28,33 @@ class Kernel(NamedTuple):
     calls_per_slice: int
 
 
-def compile_tile(tile: Tile, scalar: bool) -> Kernel:
-    work = tile.rows * tile.columns * tile.depth
-    if scalar:
-        plan = _plans.setdefault(tile.key, Plan(tile))
-        return Kernel(_scalar_function(tile.model.rule), plan.address, _SCALAR_SLICE // work)
+# Each with the plan that it points to, which must stay alive.
+_kernels: dict[tuple[str, bool], tuple[Kernel, object]] = {}
 
+
+def compile_tile(tile: Tile, scalar: bool) -> Kernel:
+    if (tile.key, scalar) not in _kernels:
+        part, moves = tile.split()
+        plan: Plan | Parts | None = Plan(part) if scalar else None
+        function = _scalar_function(part.model.rule) if scalar else _simd_function(part)
+        if len(moves) > 1 or tile.model.rounding != "nearest":
+            plan = Parts(function, plan, moves, tile.model.rounding)
+            function = plan.function
+        work = tile.operands["d"].offsets.size * tile.depth
+        calls = max((_SCALAR_SLICE if scalar else _SIMD_SLICE) // work, 1)
+        _kernels.setdefault(
+            (tile.key, scalar), (Kernel(function, plan.address if plan else 0, calls), plan)
+        )
+    return _kernels[tile.key, scalar][0]
+
+
+def _simd_function(tile: Tile) -> int:
     def generate(cpu: Cpu) -> llvm.ModuleRef:
         from emu.matrix.simd.generate import generator
 
         return generator(tile)(cpu)
 
-    return Kernel(native(f"simd {tile.key}", generate), 0, _SIMD_SLICE // work)
+    return native(f"simd {tile.key}", generate)
 
 
 @cache

@@ -5,6 +5,7 @@ kernels serve both.
 """
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,20 +13,26 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.form import Form, Model, Modifiers, OperandForm
-from emu.isa.formats import Format
+from emu.isa.form import ROLES, SPARSITIES, Form, Model, Modifiers, OperandForm, Sparsity
+from emu.isa.formats import Format, number_format
 
 # What a kernel returns.
 DONE = 0
 COPIES_DIFFER = 1
 
 
+# A kernel computes at most this many columns, and decodes at most this many elements of A.
+STRIP = 16
+MOST_FACTORS = 4096
+
+
 @dataclass(frozen=True, eq=False)
 class Storage:
     """An operand in memory. `offsets` [copies, rows, cols] counts bits from its address.
 
-    An element that overruns its 32-bit word goes on in the word `spill` bytes further. If it is
-    `batched`, the next tile's operand probably follows it in memory.
+    A multi-block form has a block axis before the rows. An element that overruns its 32-bit word
+    goes on in the word `spill` bytes further. If the operand is `batched`, the next tile's probably
+    follows it in memory.
     """
 
     format: Format
@@ -40,14 +47,17 @@ class Storage:
 
     @classmethod
     def in_array(cls, operand: OperandForm) -> "Storage":
-        rows, cols = operand.layout.shape
-        elements = np.arange(rows * cols).reshape(1, rows, cols)
+        elements = np.arange(math.prod(operand.shape)).reshape(1, *operand.shape)
         return cls(operand.format, elements * 8 * operand.format.itemsize, batched=True)
 
     @classmethod
     def in_one_word(cls, operand: OperandForm) -> "Storage":
         """Every element is the low bits of the same word: a constant, or an SGPR."""
-        return cls(operand.format, np.zeros((1, *operand.layout.shape), np.int64))
+        return cls(operand.format, np.zeros((1, *operand.shape), np.int64))
+
+    def without_ignored_bits(self) -> "Storage":
+        offsets = self.offsets + self.format.ignored_bits
+        return replace(self, format=self.format.without_ignored_bits(), offsets=offsets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +69,7 @@ class Tile:
 
     operands: Mapping[str, Storage]
     model: Model
+    sparsity: Sparsity
     clamp: bool = False
     negate_products: tuple[bool, ...] = (False, False)
     absolute_c: bool = False
@@ -68,33 +79,47 @@ class Tile:
     def of(
         cls, form: Form, operands: Mapping[str, Storage], modifiers: Modifiers, arithmetic: str
     ) -> "Tile":
-        model, low, high = form.model(arithmetic), modifiers.neg_lo, modifiers.neg_hi
+        model, sparsity = form.model(arithmetic), SPARSITIES[form.sparsity]
+        a, b = (operands[role].without_ignored_bits() for role in "ab")
         if form.integer:
-            unsigned = {
-                role: replace(operands[role], format=operands[role].format.as_unsigned())
-                for role in "ab"
-                if role not in low
-            }
-            return cls({**operands, **unsigned}, model, clamp=modifiers.clamp)
-        negate = tuple(("a" in bits) != ("b" in bits) for bits in (low, high))
-        return cls(operands, model, False, negate, absolute_c="c" in high, negate_c="c" in low)
+            a, b = _signed_as(a, "a" in modifiers.neg_lo), _signed_as(b, "b" in modifiers.neg_lo)
+            return cls(
+                {**operands, "a": a, "b": b}, model, sparsity, modifiers.clamp or model.clamp
+            )
+        if model.through_f16:  # The first step takes the even pairs of k, and the second the odd.
+            order = np.argsort(np.arange(form.k) // 2 % 2, kind="stable")
+            a, b = (
+                replace(a, offsets=a.offsets[:, :, order]),
+                replace(b, offsets=b.offsets[:, order]),
+            )
+        low, high = modifiers.neg_lo + modifiers.neg, modifiers.neg_hi + modifiers.neg
+        return cls(
+            {**operands, "a": a, "b": b},
+            model,
+            sparsity,
+            negate_products=tuple(("a" in bits) != ("b" in bits) for bits in (low, high)),
+            absolute_c="c" in modifiers.neg_hi,
+            negate_c="c" in low,
+        )
 
     @property
     def rows(self) -> int:
-        return int(self.operands["d"].offsets.shape[1])
+        return int(self.operands["d"].offsets.shape[-2])
 
     @property
     def columns(self) -> int:
-        return int(self.operands["d"].offsets.shape[2])
+        return int(self.operands["d"].offsets.shape[-1])
 
     @property
     def depth(self) -> int:
         """Products in each output: K, or K/2 if A is sparse."""
-        return int(self.operands["a"].offsets.shape[2])
+        return int(self.operands["a"].offsets.shape[-1])
 
     @property
     def step(self) -> int:
         """Products in each step."""
+        if self.model.through_f16:
+            return self.depth // 2
         return min(self.model.products or self.depth, self.depth)
 
     @property
@@ -103,15 +128,46 @@ class Tile:
 
     @property
     def scale_blocks(self) -> int:
-        return int(self.operands["scale_a"].offsets.shape[2]) if "scale_a" in self.operands else 0
+        return int(self.operands["scale_a"].offsets.shape[-1]) if "scale_a" in self.operands else 0
+
+    def least_exponent(self, role: str) -> int:
+        """The exponent that a subnormal of A or B has when products are aligned."""
+        format = number_format("f16") if self.model.through_f16 else self.operands[role].format
+        return format.least_exponent
+
+    def split(self) -> tuple["Tile", NDArray[np.int64]]:
+        """Cuts the tile into equal parts that a kernel can take: blocks, and strips of each.
+
+        Returns the first part, and for each part how many bytes on its operands lie, by `ROLES`.
+        """
+        height, width = min(self.rows, MOST_FACTORS // self.depth), math.gcd(self.columns, STRIP)
+        blocks = math.prod(self.operands["d"].offsets.shape[1:-2])
+        moves = np.zeros((blocks, self.rows // height, self.columns // width, len(ROLES)), np.int64)
+        operands = {}
+        for role, storage in self.operands.items():
+            copies, *_, rows, cols = storage.offsets.shape
+            rows = rows if role in ("b", "scale_b") else height
+            cols = width if role in ("b", "scale_b", "c", "d") else cols
+            offsets = storage.offsets.reshape(copies, blocks, *storage.offsets.shape[-2:])
+            moves[..., ROLES.index(role)] = (
+                offsets[0, :, ::rows, ::cols] - offsets[0, 0, 0, 0]
+            ) // 8
+            batched = storage.batched and cols == offsets.shape[-1]
+            operands[role] = replace(storage, offsets=offsets[:, 0, :rows, :cols], batched=batched)
+        return replace(self, operands=operands), moves.reshape(-1, len(ROLES))
 
     @cached_property
     def key(self) -> str:
         """Equal for tiles that compute the same, such as those of sibling targets."""
         state = hashlib.sha256(repr(replace(self, operands={})).encode())
         for role, storage in sorted(self.operands.items()):
-            state.update(
-                f"{role} {storage.format} {storage.offsets.shape} {storage.spill} {storage.batched}".encode()
-            )
-            state.update(storage.offsets.tobytes())
+            facts = role, storage.format, storage.offsets.shape, storage.spill, storage.batched
+            state.update(repr(facts).encode() + storage.offsets.tobytes())
         return state.hexdigest()
+
+
+def _signed_as(storage: Storage, signed: bool) -> Storage:
+    """Only iu8 and iu4 leave their sign to a modifier."""
+    if signed or not storage.format.unsigned_dtype:
+        return storage
+    return replace(storage, format=storage.format.as_unsigned())

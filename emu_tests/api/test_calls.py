@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu_tests.helpers import assert_same_bits, random_inputs
+from emu_tests.helpers import assert_same_bits, on_registers, random_inputs
 
 F16 = emu.instruction("gfx1201", "v_wmma_f32_16x16x16_f16")
 FP8 = emu.instruction("gfx1201", "v_wmma_f32_16x16x16_fp8_fp8")
@@ -12,6 +12,51 @@ IU4 = emu.instruction("gfx1201", "v_wmma_i32_16x16x16_iu4")
 WIDE = emu.instruction("gfx1250", "v_wmma_f32_16x16x32_f16")
 SPARSE = emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_f16")
 SCALED = emu.instruction("gfx1250", "v_wmma_scale_f32_16x16x128_f8f6f4")
+FNUZ = emu.instruction("gfx942", "v_mfma_f32_16x16x32_fp8_fp8")
+BLOCKS = emu.instruction("gfx942", "v_mfma_f32_4x4x4_16b_f16")
+BITS = emu.instruction("sm_80", "mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.xor.popc")
+ORDERED = emu.instruction(
+    "sm_80", "mma.sp::ordered_metadata.sync.aligned.m16n8k64.row.col.s32.s8.s8.s32"
+)
+NIBBLES = emu.instruction("sm_80", "mma.sp.sync.aligned.m16n8k64.row.col.s32.s4.u4.s32")
+WGMMA = emu.instruction("sm_90", "wgmma.mma_async.sync.aligned.m64n48k16.f32.f16.f16")
+
+
+def test_a_block_axis_stands_between_the_batch_and_the_matrices(path):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-9, 9, (3, 16, 4, 4)), rng.integers(-9, 9, (16, 4, 4))
+    np.testing.assert_array_equal(BLOCKS(a, b, 2), a @ b + 2)
+
+
+def test_lane_controls_act_as_they_do_on_registers(path):
+    rng = np.random.default_rng(0)
+    a, b, c = rng.integers(-9, 9, (3, 16, 4, 4)).astype(np.float16)
+    expected = a[np.arange(16) // 4 * 4 + 1] @ b[(np.arange(16) + 4) % 16] + c
+    for _ in range(2):
+        np.testing.assert_array_equal(BLOCKS(a, b, c.astype("f"), cbsz=2, abid=1, blgp=3), expected)
+    matrices = {"a": a, "b": b, "c": c}
+    np.testing.assert_array_equal(on_registers(BLOCKS, matrices, "cbsz:2 abid:1 blgp:3"), expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "neg"),
+    [(WGMMA, (0, 1, 0)), (emu.instruction("gfx942", "v_mfma_f64_4x4x4_4b_f64"), (1, 0, 1))],
+)
+def test_neg_negates_whole_operands(op, neg, path):
+    a, b, c = random_inputs(op).values()
+    negated = (-x if bit else x for x, bit in zip((a, b, c), neg, strict=True))
+    assert_same_bits(op(a, b, c, neg=neg), op(*negated))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [NIBBLES, emu.instruction("sm_80", "mma.sp.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32")],
+)
+def test_nvidias_other_sparse_patterns(op):
+    rng = np.random.default_rng(0)
+    full = emu.expand(rng.integers(-7, 8, op.a.shape), op.index.random(1), op.sparsity)
+    b = rng.integers(16, size=op.b.shape)
+    np.testing.assert_array_equal(op(full, b, -5), full @ b - 5)
 
 
 def test_batch_axes_broadcast(path):
@@ -104,7 +149,7 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (
             FP8,
             {"a": SQUARE.astype(ml_dtypes.float8_e4m3fnuz)},
-            "float8_e4m3fnuz, but .* float8_e4m3fn ",
+            "float8_e4m3fnuz, but .* are OCP",
         ),
         (FP8, {"a": SQUARE + np.inf}, "is inf"),
         (IU8, {"a": SQUARE + 200}, r"astype\(np.uint8\) for unsigned"),
@@ -115,8 +160,18 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (F16, {"a": "text"}, "real numbers"),
         (F16, {"a": [[1, 2], [3]]}, "not an array"),
         (F16, {"a": None}, "needs A"),
-        (F16, {"clamp": True}, "only integer forms saturate"),
+        (F16, {"clamp": True}, "only integer WMMA saturates"),
         (F16, {"neg_lo": 1}, "a bit each"),
+        (F16, {"clam": True}, "Did you mean clamp"),
+        (F16, {"blgp": 1}, "has no blgp"),
+        (FNUZ, {"a": np.zeros((16, 32), ml_dtypes.float8_e4m3fn)}, "are FNUZ: float8_e4m3fnuz"),
+        (BLOCKS, {"a": np.zeros((4, 4))}, "16 blocks go on the axis before the rows"),
+        (BLOCKS, {"cbsz": 5}, "takes 0 to 4"),
+        (BITS, {"a": np.full((8, 128), 2, np.uint8)}, "b1 is 0 or 1"),
+        (BITS, {"clamp": True}, ".satfinite forms saturate"),
+        (ORDERED, {"index": np.resize([2, 1], (16, 32))}, "Make them rising"),
+        (NIBBLES, {"index": np.resize([0, 1, 2, 3], (16, 32))}, "pairs that share an index"),
+        (NIBBLES, {"index": np.full((16, 32), 1)}, "Make them distinct"),
         (F16, {"index": SQUARE}, "has no index operand"),
         (F16, {"arithmetic": "exact"}, "Unknown arithmetic"),
         (WIDE, {"arithmetic": "hardware"}, "no hardware arithmetic"),
@@ -124,10 +179,11 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (SCALED, {"scale_a": np.full((16, 4), 3.0)}, "is 3.0, which float8_e8m0fnu cannot hold"),
         (SPARSE, {"index": None}, r"full 2:4 matrix of shape \(16, 32\)"),
         (SPARSE, {"index": SQUARE}, r"index\[0, 0\] is -2"),
-        (SPARSE, {"a": np.ones((16, 32)), "index": None}, "more than two non-zeros"),
+        (SPARSE, {"a": np.ones((16, 32)), "index": None}, "too many non-zeros"),
     ],
 )
 def test_refusals(op, changes, message):
+    op(**random_inputs(op))  # A call that passed must not let the next one skip a check.
     with pytest.raises(emu.EmuError, match=message):
         op(**(random_inputs(op) | changes))
 
@@ -135,6 +191,7 @@ def test_refusals(op, changes, message):
 @pytest.mark.parametrize(
     ("action", "message"),
     [
+        (lambda: WGMMA.b.pack(WGMMA.b.random()), "no register layout"),
         (lambda: F16.a.locate(16, 0), "row of A is 16; it must be from 0 to 15"),
         (lambda: F16.a.locate(0, -1), "column of A is -1"),
         (lambda: F16.a.locate(0, 0, block=1), "block of A is 1"),

@@ -29,10 +29,10 @@ def test_compress_keeps_nan_and_drops_negative_zero():
     [
         (
             lambda: emu.compress([[1, 0, 0, 2, 3, -4, 0, 5]]),
-            r"from A\[0, 4\] on hold more than two",
+            r"from A\[0, 4\] on have too many",
         ),
         (lambda: emu.compress([[1, 0, 0]]), "multiple of 4"),
-        (lambda: emu.expand([[1, -2]], [[2, 2]]), "same column"),
+        (lambda: emu.expand([[1, -2]], [[2, 2]]), "Make them distinct"),
         (lambda: emu.expand([[1, -2]], [[0, 4]]), "from 0 to 3"),
         (lambda: emu.expand([[1, -2]], [0, 1]), "one shape"),
     ],

@@ -36,6 +36,26 @@ def test_d_may_overlap_any_input_and_nothing_else_changes(d, path):
     np.testing.assert_array_equal(wave.v, expected)
 
 
+@pytest.mark.parametrize("file", ["v", "a"])
+def test_a_d_written_in_parts_may_overlap_a_and_b(file, path):
+    op = emu.instruction("gfx942", "v_mfma_f32_32x32x4_2b_f16")
+    wave, (a, b) = emu.Wave("gfx942"), (op.a.random(0), op.b.random(1))
+    wave[f"{file}[2:3]"], wave[f"{file}[6:7]"], wave.exec = op.a.pack(a), op.b.pack(b), 1
+    wave.execute(f"{op.name} {file}[0:31], {file}[2:3], {file}[6:7], -0.5")
+    assert_same_bits(op.d.unpack(getattr(wave, file)[:32]), op(a, b, -0.5))
+
+
+def test_an_inline_f64(path):
+    op, wave = emu.instruction("gfx90a", "v_mfma_f64_4x4x4f64"), emu.Wave("gfx90a")
+    for constant, code in [
+        ("0.15915494309189532", 0x3FC45F306DC9C882),
+        ("-2.0", 0xC << 60),
+        ("7", 7),
+    ]:
+        wave.execute(f"{op.name} v[0:1], v[2:3], v[4:5], {constant}")
+        np.testing.assert_array_equal(op.d.unpack(wave["v[0:1]"]).view(np.uint64), code)
+
+
 @pytest.mark.parametrize("half", [0, 1])
 def test_gfx1100_keeps_the_other_half_of_d(half, path):
     op = emu.instruction("gfx1100", "v_wmma_f16_16x16x16_f16", op_sel=half)
@@ -125,6 +145,7 @@ def test_waves_and_programs_pickle():
             lambda wave: wave.run(emu.assemble(ACCUMULATE, "gfx1201")),
             "program is for gfx1201 wave32",
         ),
+        (lambda wave: wave["a[0:3]"], "gfx1250 has no registers 'a"),
         (lambda wave: wave.run(WIDE.example), "takes a Program"),
         (lambda wave: wave.run(emu.assemble(WIDE.example, "gfx1250"), -1), "repeat is -1"),
         (lambda wave: wave.run(emu.assemble(WIDE.example, "gfx1250"), 1e3), "must be an integer"),

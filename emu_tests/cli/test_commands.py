@@ -16,7 +16,7 @@ def test_list(emu_command):
     assert [(op["k"], op["lanes"]) for op in selected] == [(16, 64), (32, 64), (64, 64)]
     text = emu_command("list")
     assert "gfx1151" in text
-    assert "v_wmma_scale16_f32_16x16x128_f8f6f4" in text
+    assert "v_mfma_f32_4x4x1f32 " in emu_command("list 4x4x1")
 
 
 def test_show(emu_command):
@@ -39,7 +39,7 @@ def test_bench(emu_command):
     assert (row["multiply_adds"], row["agree"], row["arithmetic"]) == (4096, True, "hardware")
     assert row["share_of_r"] == pytest.approx(8192 / row["simd_ns"] / report["r_gflops"])
     assert "v_wmma_f32_16x16x16_f16" in Path("bench.svg").read_text()
-    assert "share of R" in emu_command("bench gfx1100 iu4")
+    assert " yes" in emu_command("bench sm_80 m16n8k4.row.col.f32")
 
 
 @pytest.mark.parametrize(

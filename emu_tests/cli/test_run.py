@@ -12,7 +12,11 @@ SCALED = emu.instruction("gfx1250", "v_wmma_scale_f32_16x16x128_f8f6f4", a_forma
 SPARSE = emu.instruction("gfx1201", "v_swmmac_f32_16x16x32_bf8_fp8")
 
 
-@pytest.mark.parametrize("op", [BF16, SCALED, SPARSE], ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    "op",
+    [BF16, SCALED, SPARSE, emu.instruction("gfx908", "v_mfma_f32_4x4x2bf16")],
+    ids=lambda op: op.name,
+)
 @pytest.mark.parametrize("flag", ["", "--scalar"])
 def test_operands_and_result_as_raw_bits(emu_command, op, flag):
     matrices = random_inputs(op)
@@ -58,7 +62,7 @@ def test_random_operands_follow_the_seed(emu_command):
         ("--a wide.npy", "does not fit the 4 bits"),
         ("--index wide.npy", "holds no index"),
         ("--load v99=wide.npy", "would go unused"),
-        ("--load wide.npy", "--load takes VGPRs and a file"),
+        ("--load wide.npy", "--load takes registers and a file"),
         ("--seed -1", "--seed is -1"),
         ("-o missing/d.npy", "missing/d.npy"),
         ("missing.s", "No such file"),

@@ -18,10 +18,13 @@ def test_register_cases(conformance, target, part, path):
         cases = list(enumerate(json.loads(str(data["cases"]))))[part::PARTS]
         assert cases
         for number, case in cases:
-            wave, before = emu.Wave(target, case["wave"]), data[f"v_in_{number}"]
-            wave.v[: len(before)] = before
+            wave = emu.Wave(target, case["wave"])
+            files = [file for file in "va" if f"{file}_in_{number}" in data]
+            for file in files:
+                before = data[f"{file}_in_{number}"]
+                getattr(wave, file)[: len(before)] = before
             wave.execute(case["asm"])
-            np.testing.assert_array_equal(
-                wave.v[: len(before)], data[f"v_out_{number}"], case["asm"]
-            )
-            assert not wave.v[len(before) :].any()
+            for file in files:
+                held, after = getattr(wave, file), data[f"{file}_out_{number}"]
+                np.testing.assert_array_equal(held[: len(after)], after, case["asm"])
+                assert not held[len(after) :].any()

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 import emu
-from emu_tests.helpers import WAVES
+from emu_tests.helpers import NVIDIA, WAVES
 
 TARGETS = sorted({target for target, _ in WAVES})
 ROLES = {"A": "a", "B": "b", "C": "c", "D": "d", "K": "index", "SA": "scale_a", "SB": "scale_b"}
@@ -54,3 +54,16 @@ def test_layouts(conformance, target):
                 row,
                 col,
             )
+
+
+def test_nvidia_layouts(conformance):
+    ops = {op.name: op for target in NVIDIA for op in emu.instructions(target)}
+    with gzip.open(conformance / "layouts" / "nvidia.csv.gz", "rt") as file:
+        rows = list(csv.reader(file))[1:]
+    assert rows
+    for name, _, role, *numbers in rows:
+        block, row, col, register, lane, bit, high = map(int, numbers)
+        words = 2 if high == 63 else 1  # The table counts an f64 register as one.
+        assert getattr(ops[name], ROLES[role]).locate(row, col, block) == [
+            (words * register, lane, bit)
+        ], name

@@ -8,16 +8,70 @@ import pytest
 import emu
 from emu.isa import specs
 from emu.isa.formats import number_format
-from emu_tests.helpers import EVERY_INSTRUCTION, WAVES, python
+from emu_tests.helpers import CDNA, EVERY_INSTRUCTION, NVIDIA, WAVES, python
 
 
 def test_each_target_has_all_its_instructions():
-    assert [len(emu.instructions(*wave)) for wave in WAVES] == [6, 6, 22, 22, 43]
+    assert [len(emu.instructions(*wave)) for wave in WAVES] == [20, 27, 46, 68, 6, 6, 22, 22, 43]
 
 
-def test_each_row_agrees_with_its_mnemonic():
+def test_each_cdna_row_agrees_with_its_mnemonic():
+    pattern = r"v_(s?)mfmac?_(scale_)?([fi]\d+)_(\d+)x(\d+)x(\d+)_?(?:(\d+)b_)?([a-z0-9]+)(?:_(.f?.8))?(?:_1k)?"
+    for op in (op for op in EVERY_INSTRUCTION if op.target in CDNA):
+        sparse, scale, d, m, n, k, blocks, a, b = re.fullmatch(pattern, op.name).groups()
+        assert (op.m, op.n, op.k, op.d.format) == (int(m), int(n), int(k), d)
+        assert (op.sparse, op.scaled) == (bool(sparse), bool(scale))
+        assert op.target < "gfx942" or op.blocks == int(blocks or 1)
+        dialect = "_fnuz" * (op.target == "gfx942" and a in ("fp8", "bf8"))
+        assert a == "f8f6f4" or (op.a.format, op.b.format) == (a + dialect, (b or a) + dialect)
+
+
+def test_each_nvidia_row_agrees_with_its_name():
+    ours = {"e4m3": "fp8", "e5m2": "bf8", "e2m3": "fp6", "e3m2": "bf6", "e2m1": "fp4"}
+    ours |= {"s32": "i32", "s8": "i8", "s4": "i4"}
+    for op in (op for op in EVERY_INSTRUCTION if op.target in NVIDIA):
+        assert f".m{op.m}n{op.n}k{op.k}." in op.name
+        assert op.sparse == op.name.startswith("mma.sp")
+        types = [ours.get(x, x) for x in re.findall(r"\.([sufb]\d+|[bt]f\d+|e\dm\d)", op.name)]
+        operands = {2: (op.d, op.c), 3: (op.d, op.a, op.b), 4: (op.d, op.a, op.b, op.c)}[len(types)]
+        assert types == [operand.format for operand in operands]
+
+
+@pytest.mark.parametrize(
+    ("target", "spelling", "name"),
+    [
+        ("mi300x", "v_mfma_f32_32x32x4bf16", "v_mfma_f32_32x32x4_2b_bf16"),
+        ("mi250", "v_mfma_f32_32x32x4bf16", "v_mfma_f32_32x32x4bf16"),
+        (
+            "sm_90a",
+            "mma.sync.aligned.m8n8k16.row.col.s32.s8.u8.s32.satfinite",
+            "mma.sync.aligned.m8n8k16.row.col.satfinite.s32.s8.u8.s32",
+        ),
+        (
+            "A100",
+            "mma.sync.aligned.m8n8k4.row.col.rn.f64.f64.f64.f64",
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64",
+        ),
+        (
+            "sm70",
+            "wmma.mma.sync.aligned.m16n16k16.col.row.f32.f32",
+            "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32",
+        ),
+    ],
+)
+def test_other_spellings(target, spelling, name):
+    assert emu.instruction(target, spelling).name == name
+
+
+def test_the_generic_cdna_target_has_only_what_both_its_chips_agree_on():
+    ops = emu.instructions("gfx9-4-generic")
+    assert {op.a.format for op in ops} == {"f64", "f32", "f16", "bf16", "i8"}
+    assert {op.a.format for op in ops if op.arithmetic == "hardware"} == {"i8"}
+
+
+def test_each_wmma_row_agrees_with_its_mnemonic():
     pattern = r"v_(s?)wmmac?_(scale\d*_)?([a-z]+\d+)(f32)?_(\d+)x(\d+)x(\d+)_([a-z0-9]+)(?:_(\w+))?"
-    for op in EVERY_INSTRUCTION:
+    for op in (op for op in EVERY_INSTRUCTION if op.target.startswith("gfx1")):
         sparse, scale, d, wide_c, m, n, k, a, b = re.fullmatch(pattern, op.name).groups()
         assert (op.m, op.n, op.k, op.blocks) == (int(m), int(n), int(k), 1)
         assert (op.sparse, op.scaled) == (bool(sparse), bool(scale))
@@ -73,7 +127,12 @@ def test_a_sibling_computes_as_its_base_and_says_so(sibling, base):
 
 def test_only_unmeasured_forms_default_to_fma():
     for op in EVERY_INSTRUCTION:
-        unmeasured = op.target == "gfx1250" and op.d.format != "i32"
+        unmeasured = op.d.format != "i32" and (
+            op.target in ("gfx950", "gfx1250")
+            or op.name.startswith("v_smfmac")
+            or op.c.format != op.d.format
+            or (op.sparse and op.target in ("sm_90", "sm_100") and op.a.dtype.itemsize == 1)
+        )
         assert op.arithmetic == ("fma" if unmeasured else "hardware")
         assert (op.evidence.arithmetic is emu.ArithmeticEvidence.UNKNOWN) == unmeasured
 
@@ -85,6 +144,15 @@ SCALED = "v_wmma_scale_f32_16x16x128_f8f6f4"
     ("target", "name", "keywords", "message"),
     [
         ("gfx1251", SCALED, {}, "Unknown target 'gfx1251'. Did you mean gfx1"),
+        (
+            "sm_80",
+            "mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32",
+            {},
+            "belongs to sm_70 or sm_75",
+        ),
+        ("sm_100", "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16", {}, "belongs to sm_90"),
+        ("sm_80", "mma.sync.aligned.m16n8k16.col.row.f32.f16.f16.f32", {}, "Did you mean"),
+        ("gfx950", "v_mfma_f32_16x16x8_xf32", {}, "belongs to gfx942"),
         ("gfx1170", SCALED, {}, "Unknown target"),
         ("gfx1030", SCALED, {}, "gfx1030 has no matrix instructions"),
         (1250, SCALED, {}, "must be a string"),
@@ -115,7 +183,7 @@ def test_instructions_pickle():
 
 
 def test_the_catalogue_imports_nothing_heavy():
-    code = "import sys; from emu.cli.main import main; main(['list']); main(['show', 'gfx1250', sys.argv[1]])"
+    code = "import sys; from emu.cli.main import main; main(['list']); main(['list', 'h100']); main(['show', 'gfx1250', sys.argv[1]])"
     result = python(
         "-c", f"{code}; print({{'ml_dtypes', 'numba', 'llvmlite'}} & set(sys.modules))", SCALED
     )

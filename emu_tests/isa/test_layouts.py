@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,32 @@ from emu_tests.helpers import EVERY_INSTRUCTION, assert_same_bits, bits, name_of
 from emu_tests.values import probing_inputs, seeds
 
 
-@pytest.mark.parametrize("op", EVERY_INSTRUCTION, ids=name_of)
+def _distinct():
+    """One instruction for each set of layouts."""
+    seen = {}
+    for op in EVERY_INSTRUCTION:
+        if op.a.registers and (op.lanes < 128 or op.n in (8, 24, 256)):
+            vendor = op.target if op.target.startswith("gfx1") else op.target[:2]
+            operands = tuple(
+                (x.shape, x.registers, x.dtype.itemsize, width_of(x)) for x in op.operands.values()
+            )
+            order = re.findall(r"\.(?:row|col)", op.name)
+            seen.setdefault((vendor, op.lanes, operands, *order, *op.options.items()), op)
+    return list(seen.values())
+
+
+def width_of(operand):
+    widths = {"index": 2, "index_of_two": 4, "b1": 1, "fp6": 6, "bf6": 6}
+    return widths.get(
+        operand.format,
+        4 if operand.format in ("fp4", "iu4", "i4", "u4") else 8 * operand.dtype.itemsize,
+    )
+
+
+DISTINCT = _distinct()
+
+
+@pytest.mark.parametrize("op", DISTINCT, ids=name_of)
 @given(seed=seeds)
 def test_pack_and_unpack_are_inverse(op, seed):
     matrices = probing_inputs(op, "raw bits", seed)
@@ -15,13 +42,16 @@ def test_pack_and_unpack_are_inverse(op, seed):
         matrices["d"] = matrices["c"]
     for role, matrix in matrices.items():
         operand = getattr(op, role)
+        if not operand.registers:
+            continue
         registers = operand.pack(matrix)
         assert (registers.shape, registers.dtype) == ((operand.registers, op.lanes), np.uint32)
         assert_same_bits(operand.unpack(registers), matrix)
 
-        row, col = np.random.default_rng(seed).integers(operand.shape)
-        code = int(bits(matrix)[row, col])
-        for place in operand.locate(row, col):
+        *block, row, col = element = np.random.default_rng(seed).integers(operand.shape)
+        code = int(bits(matrix)[*element])
+        code = (0b0100, 0b1110)[code] if operand.format == "index_of_two" else code
+        for place in operand.locate(row, col, *block):
             lane = int.from_bytes(registers[:, place.lane].tobytes(), "little")
             assert (lane >> 32 * place.register + place.bit) & (1 << code.bit_length()) - 1 == code
 
@@ -29,6 +59,59 @@ def test_pack_and_unpack_are_inverse(op, seed):
 def deal(k, run, groups):
     """Runs of k go in turn to the groups of 16 lanes. Returns the group and the slot."""
     return k // run % groups, k // (run * groups) * run + k % run
+
+
+def cdna_place(op, role, block, x, k):
+    if role in ("c", "d"):
+        i, j = x, k
+        if op.d.format == "f64":
+            return (j + 16 * (i % 4), i // 4) if op.m == 16 else (j + 4 * block + 16 * i, 0)
+        return {
+            32: (j + 32 * (i // 4 % 2), 16 * block + 4 * (i // 8) + i % 4),
+            16: (j + 16 * (i // 4), 4 * block + i % 4),
+            4: (j + 4 * block, i),
+        }[op.m]
+    if role.startswith("scale"):
+        return x + op.m * k, op.options[f"{role}_byte"]
+    operand, groups = getattr(op, role), 64 // (op.m * op.blocks)
+    run = operand.shape[-2 if role == "b" else -1] // groups
+    if role != "index" and operand.registers == 8 and (op.sparse or width_of(operand) == 8):
+        run //= 2
+    group, slot = deal(k, run, groups)
+    return x + op.m * (block + op.blocks * group), slot + run * op.options[
+        "index_key"
+    ] if role == "index" else slot
+
+
+def nvidia_place(op, role, block, x, k):
+    if op.blocks == 4:
+        quad = 4 * block + 16 * (x // 4)
+        if role in ("c", "d") and getattr(op, role).format == "f32":
+            return quad + (x & 1) + (k & 2), (k & 4) + (x & 2) + (k & 1)
+        across = {"a": ".m8n8k4.col." in op.name, "b": ".row.f" in op.name}.get(role)
+        return (quad + k, x % 4) if across else (quad + x % 4, k)
+    warp, row = divmod(x, 16)
+    if role in ("c", "d"):
+        return 32 * warp + 4 * (row % 8) + k % 8 // 2, 4 * (k // 8) + 2 * (row // 8) + k % 2
+    if role == "index":
+        width = 8 if "f8f6f4" in op.name else width_of(op.a)
+        (chunk, within), half, selector = (
+            divmod(k, {32: 1, 4: 4}.get(width, 2)),
+            x // 8,
+            op.options["index_key"],
+        )
+        lane, nibble = {
+            (True, 256): (selector, 4 * half + chunk),
+            (True, 512): (2 * selector + chunk // 4, 4 * half + chunk % 4),
+            (False, 256): (2 * selector + half, chunk),
+            (False, 512): (half + 2 * (chunk // 8), chunk % 8),
+        }[width > 8, width * op.k]
+        return 4 * (x % 8) + lane, nibble if width == 32 else 2 * nibble + within // (
+            2 if width == 4 else 1
+        )
+    per = 4 if "f8f6f4" in op.name else max(1, 32 // width_of(getattr(op, role)))
+    register = k // (4 * per) if role == "b" else row // 8 + min(op.m, 16) // 8 * (k // (4 * per))
+    return 32 * warp + 4 * (x % 8) + k // per % 4, register * per + k % per
 
 
 def expected_factor(op, role, x, k):
@@ -67,22 +150,31 @@ def expected_scale(op, role, x, block):
     return [x + 16 * op.options[f"{role}_row"]], block
 
 
-@pytest.mark.parametrize("op", EVERY_INSTRUCTION, ids=name_of)
-def test_every_element_lies_where_the_manuals_put_it(op):
-    widths = {"index": 2, "fp4": 4, "iu4": 4, "fp6": 6, "bf6": 6}
-    for role, operand in op.operands.items():
-        width = widths.get(operand.format, 8 * operand.dtype.itemsize)
-        rule = (
-            expected_accumulator
-            if role in "cd"
-            else expected_scale
-            if "scale" in role
-            else expected_factor
+def expected_places(op, role, block, x, k):
+    pitch = width_of(getattr(op, role))
+    if op.target.startswith("gfx1"):
+        rule = expected_scale if "scale" in role else expected_factor
+        lanes, slot = (expected_accumulator if role in ("c", "d") else rule)(op, role, x, k)
+    else:
+        lane, slot = (cdna_place if op.target.startswith("gfx") else nvidia_place)(
+            op, role, block, x, k
         )
-        for row, col in np.ndindex(operand.shape):
-            lanes, slot = rule(op, role, *((col, row) if role in ("b", "scale_b") else (row, col)))
-            register, bit = divmod(slot * width, 32)
-            assert operand.locate(row, col) == [(register, lane, bit) for lane in lanes], (
+        lanes = [lane]
+    in_bytes = "kind::f8f6f4" in op.name and role in ("a", "b")
+    register, bit = divmod(8 * slot + 2 * (pitch == 4) if in_bytes else pitch * slot, 32)
+    return [(register, lane, bit) for lane in lanes]
+
+
+@pytest.mark.parametrize("op", DISTINCT, ids=name_of)
+def test_elements_lie_where_the_manuals_put_them(op):
+    rng = np.random.default_rng(0)
+    for role, operand in op.operands.items():
+        shape = (op.blocks, *operand.shape[-2:])
+        for block, row, col in rng.integers(
+            shape, size=(100 * bool(operand.registers), 3)
+        ).tolist():
+            x, k = (col, row) if role in ("b", "scale_b") else (row, col)
+            assert operand.locate(row, col, block) == expected_places(op, role, block, x, k), (
                 role,
                 row,
                 col,

@@ -21,6 +21,9 @@ ONE_OF_EACH_KIND = [
     "gfx1250-w32-v_wmma_f16_16x16x64_fp8_bf8",
     "gfx1250-w32-v_wmma_scale_f32_16x16x128_f8f6f4-fma",
     "gfx1250-w32-v_wmma_i32_16x16x64_iu8-clamp",
+    "gfx908-w64-v_mfma_i32_4x4x4i8",
+    "gfx942-w64-v_mfma_f32_16x16x16_bf16-hardware",
+    "sm_80-w32-mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16-hardware",
 ]
 
 

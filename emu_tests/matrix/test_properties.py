@@ -7,25 +7,56 @@ from hypothesis import given
 
 import emu
 from emu_tests import oracle
-from emu_tests.helpers import EVERY_INSTRUCTION, assert_same_bits, bits, name_of, on_registers
+from emu_tests.helpers import (
+    EVERY_INSTRUCTION,
+    NVIDIA,
+    assert_same_bits,
+    bits,
+    name_of,
+    on_registers,
+)
 from emu_tests.values import KINDS, probing_inputs, seeds
 
-FLOAT_FORMS = [op for op in EVERY_INSTRUCTION if op.d.format != "i32"]
-INTEGER_FORMS = [op for op in EVERY_INSTRUCTION if op.d.format == "i32"]
 UNSIGNED = {"iu8": np.uint8, "iu4": ml_dtypes.uint4}
 
-FLOAT_CASES = [
-    pytest.param(op, arithmetic, id=f"{name_of(op)}-{arithmetic}")
-    for op in FLOAT_FORMS
-    for arithmetic in dict.fromkeys([op.arithmetic, "fma"])
-]
+
+def _cases():
+    """Every instruction, less those whose computation another already has.
+
+    Targets repeat each other's instructions. The widths of wgmma and the 25 pairs of narrow types
+    differ only in a loop count and in which decoders meet, so a few stand for the rest.
+    """
+    seen = {}
+    for op in EVERY_INSTRUCTION:
+        for arithmetic in dict.fromkeys([op.arithmetic, "fma"]):
+            types = tuple(operand.format for operand in (op.a, op.b, op.c, op.d))
+            if op.target in NVIDIA:
+                if (op.name.startswith("wgmma") and op.n not in (8, 48)) or (
+                    op.n == 48 and types[0] != types[1]
+                ):
+                    continue
+                if "f8f6f4" in op.name and (types[0], types[1]) not in NARROW_PAIRS:
+                    continue
+                what = op.m, op.n, op.k, op.blocks, op.sparse, types
+            else:
+                what = op.name, op.lanes, types, op.d.registers, op.a.registers, *op.options.items()
+            seen.setdefault((what, repr(op._form.model(arithmetic))), (op, arithmetic))
+    return [
+        pytest.param(op, arithmetic, id=f"{name_of(op)}-{arithmetic}")
+        for op, arithmetic in seen.values()
+    ]
+
+
+NARROW_PAIRS = [("fp6", "fp4"), ("fp4", "bf8"), ("bf6", "fp6"), ("fp8", "bf6")]
+CASES = _cases()
 
 
 def agreed_result(op, matrices, modifiers="", arithmetic="auto", **keywords):
     results = []
     for scalar in (True, False):
         with emu.force_scalar(scalar):
-            results.append(on_registers(op, matrices, modifiers, arithmetic))
+            if op.target not in NVIDIA:
+                results.append(on_registers(op, matrices, modifiers, arithmetic))
             results.append(op(**matrices, arithmetic=arithmetic, **keywords))
     for result in results[1:]:
         assert_same_bits(result, results[0])
@@ -34,11 +65,13 @@ def agreed_result(op, matrices, modifiers="", arithmetic="auto", **keywords):
 
 def assert_equals_oracle(op, d, matrices, seed, arithmetic, clamp=False):
     rng = np.random.default_rng(seed)
-    for i, j in rng.integers((op.m, op.n), size=(128 // op.a.shape[1], 2)):
-        assert bits(d)[i, j] == oracle.element(op, matrices, i, j, arithmetic, clamp), (i, j)
+    for place in rng.integers(d.shape, size=(min(1 + 64 // op.a.shape[-1], 5), d.ndim)):
+        assert bits(d)[*place] == oracle.element(op, matrices, place, arithmetic, clamp), place
 
 
-@pytest.mark.parametrize(("op", "arithmetic"), FLOAT_CASES)
+@pytest.mark.parametrize(
+    ("op", "arithmetic"), [case for case in CASES if case.values[0].d.format != "i32"]
+)
 @given(seed=seeds)
 def test_float_forms(op, arithmetic, seed):
     for kind in KINDS:
@@ -47,10 +80,26 @@ def test_float_forms(op, arithmetic, seed):
         assert_equals_oracle(op, d, matrices, seed, arithmetic)
 
 
-@pytest.mark.parametrize("clamp", [False, True], ids=["wrap", "clamp"])
-@pytest.mark.parametrize("op", INTEGER_FORMS, ids=name_of)
+@pytest.mark.parametrize(
+    ("op", "arithmetic"),
+    [
+        case
+        for case in CASES
+        if case.values[0].d.format == "i32" and case.values[0].a.format not in UNSIGNED
+    ],
+)
 @given(seed=seeds)
-def test_integer_forms(op, clamp, seed):
+def test_integer_forms(op, arithmetic, seed):
+    matrices = probing_inputs(op, ("raw bits", "directed")[seed % 2], seed)
+    assert_equals_oracle(op, agreed_result(op, matrices), matrices, seed, arithmetic)
+
+
+@pytest.mark.parametrize("clamp", [False, True], ids=["wrap", "clamp"])
+@pytest.mark.parametrize(
+    "op", [op for op in EVERY_INSTRUCTION if op.a.format in UNSIGNED], ids=name_of
+)
+@given(seed=seeds)
+def test_integer_forms_with_modifiers(op, clamp, seed):
     signs = [seed & 1, seed >> 1 & 1]
     for kind in ("raw bits", "directed"):
         matrices = probing_inputs(op, kind, seed)

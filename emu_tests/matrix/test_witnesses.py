@@ -11,6 +11,10 @@ F32_F16, F16_F16 = "v_wmma_f32_16x16x16_f16", "v_wmma_f16_16x16x16_f16"
 F32_BF16, BF16_BF16 = "v_wmma_f32_16x16x16_bf16", "v_wmma_bf16_16x16x16_bf16"
 F32_BF8 = "v_wmma_f32_16x16x16_bf8_bf8"
 
+MFMA = "v_mfma_f32_16x16x16f16"
+MMA_F16 = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+MMA_FP8 = "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"
+
 WITNESSES = {
     "rdna3 complements": ("gfx1100", F32_F16, [3, 8], [8, 4], -1, 0x425C0001),
     "rdna4 does not": ("gfx1201", F32_F16, [3, 8], [8, 4], -1, 0x425C0000),
@@ -52,6 +56,51 @@ WITNESSES = {
     "a later step replaces a NaN": ("gfx1100", F16_F16, [NAN, 1, INF], [1, 1, 0], 1, 0xFE00),
     "opposite infinities": ("gfx1201", F32_F16, [INF], [-1], INF, 0xFFC00000),
     "opposite infinities of bf8": ("gfx1201", F32_BF8, [INF], [-1], INF, 0xFFC00A3D),
+    "cdna1 rounds once": (
+        "gfx908",
+        MFMA,
+        [2.0**15, 1, 2.0**-24],
+        [2.0**9, 1, 2.0**-24],
+        0,
+        0x4B800001,
+    ),
+    "cdna2 adds in pairs": ("gfx90a", MFMA, [2.0**15, 1, 1], [2.0**9, 1, 1], 0, 0x4B800000),
+    "cdna2 flushes f16": ("gfx90a", MFMA, [2.0**-15], [-4], 0, 0),
+    "cdna3 pays for a tiny c": ("gfx942", MFMA, [1, 1], [1, -1], -(2.0**-60), 0xB3800000),
+    "cdna3's products overflow": (
+        "gfx942",
+        "v_mfma_f32_16x16x16_bf16",
+        [2.0**64] * 2,
+        [2.0**64, -(2.0**64)],
+        0,
+        0xFFC00000,
+    ),
+    "ampere cuts at 24 bits": (
+        "sm_80",
+        MMA_F16,
+        [1] + [2.0**-12] * 15,
+        [1] + [2.0**-13] * 15,
+        0,
+        0x3F800000,
+    ),
+    "hopper cuts at 25 bits": (
+        "sm_90",
+        MMA_F16,
+        [1] + [2.0**-12] * 15,
+        [1] + [2.0**-13] * 15,
+        0,
+        0x3F800003,
+    ),
+    "hopper widens fp8": ("sm_90", MMA_FP8, [256] + [1] * 31, [256] + [1] * 31, 0, 0x47800F80),
+    "ada keeps 13 bits of fp8": (
+        "sm_89",
+        MMA_FP8,
+        [256] + [1] * 31,
+        [256] + [1] * 31,
+        0,
+        0x47800800,
+    ),
+    "nvidia's NaN": ("sm_80", MMA_F16, [INF], [0], 1, 0x7FFFFFFF),
     "fma runs in ascending k": (
         "gfx1250",
         "v_wmma_f32_16x16x4_f32",
@@ -70,8 +119,8 @@ def test_witness(case, path):
     target, name, row, column, c, expected = WITNESSES[case]
     op = emu.instruction(target, name)
     a, b = np.zeros(op.a.shape), np.zeros(op.b.shape)
-    a[5, : len(row)], b[: len(column), 9] = row, column
-    assert hex(bits(op(a, b, c))[5, 9]) == hex(expected)
+    a[5, : len(row)], b[: len(column), 6] = row, column
+    assert hex(bits(op(a, b, c))[5, 6]) == hex(expected)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Codes, values and rounding. Every value and product here is exact in a float64."""
+"""Codes, values and rounding. Every value, and every product of narrower ones, is exact in a float64."""
 
 import math
 
@@ -38,9 +38,21 @@ def down(value: float, grid: int) -> float:
 
 
 @compiled
+def chop(value: float, grid: int) -> float:
+    """Rounds towards zero, to a multiple of 2**grid."""
+    return np.trunc(value * power_of_two(-grid)) * power_of_two(grid)
+
+
+@compiled
 def nearest(value: float, grid: int) -> float:
     """Rounds to the nearest multiple of 2**grid, ties to even."""
     return np.rint(value * power_of_two(-grid)) * power_of_two(grid)
+
+
+@compiled
+def flush(value: float, least_exponent: int) -> float:
+    """Keeps only the sign of a subnormal."""
+    return value * 0.0 if lead(value) < least_exponent else value
 
 
 @compiled
@@ -48,6 +60,10 @@ def decode(code: int, format: Record) -> float:
     magnitude, negative = code & format.magnitude_mask, code & format.sign_mask
     if format.is_integer:
         return float(magnitude - negative)
+    if format.bits == 64:
+        return np.int64(code).view(np.float64)
+    if negative and not magnitude and not format.has_negative_zero:
+        return math.nan
     if magnitude > format.largest_finite:
         value = math.inf if magnitude == format.infinity and format.quiet_bit else math.nan
     else:
@@ -65,6 +81,8 @@ def encode(value: float, format: Record) -> int:
     """The code of an IEEE format nearest to `value`, ties to even. A NaN is the positive quiet one."""
     if math.isnan(value):
         return format.infinity | format.quiet_bit
+    if format.bits == 64:
+        return np.float64(value).view(np.int64)
     sign = format.sign_mask if is_negative(value) else 0
     exponent = exponent_of(value, format)
     if exponent > format.bias:

@@ -1,16 +1,18 @@
 """A tile as a numpy record, so that one compiled function serves every tile of its rule."""
 
+from ctypes import c_int64
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from emu.isa.form import ROLES
-from emu.matrix.tile import Tile
+from emu.matrix.tile import MOST_FACTORS, Tile
 
 Record: TypeAlias = Any  # numba reads a record's fields as attributes.
 
-# What the compiled function has room for on its stack.
-MOST_FACTORS, MOST_OUTPUTS, MOST_PRODUCTS, MOST_SCALES = 4096, 1024, 128, 256
+# What the compiled function has room for on its stack, beside MOST_FACTORS.
+MOST_OUTPUTS, MOST_PRODUCTS, MOST_SCALES = 1024, 256, 256
+NO_GRID = -500  # Finer than any grid: that of terms which are all zero.
 
 
 def _record(names: str, **nested: np.dtype[Any]) -> np.dtype[Any]:
@@ -19,11 +21,15 @@ def _record(names: str, **nested: np.dtype[Any]) -> np.dtype[Any]:
 
 FORMAT = _record(
     "bits is_integer fraction_bits bias subnormals least_exponent sign_mask magnitude_mask "
-    "largest_finite infinity quiet_bit"
+    "largest_finite infinity quiet_bit has_negative_zero"
 )
-OPERAND = _record("offsets copies rows cols spill", format=FORMAT)
+OPERAND = _record("offsets copies rows cols spill least_exponent", format=FORMAT)
+_FROM_MODEL = (
+    "product_bits accumulator_bits sum_bits result_bits reach keeps_nan products_overflow "
+    "through_f16 xor"
+)
 PLAN = _record(
-    "step group product_bits accumulator_bits nan_factor nan_invalid "
+    f"{_FROM_MODEL} step group least_exponent nan nan_invalid chunk kept unit "
     "clamp negate_even negate_odd absolute_c negate_c",
     **dict.fromkeys(ROLES, OPERAND),
 )
@@ -41,16 +47,20 @@ class Plan:
         self._tables = {}
         for role, storage in tile.operands.items():
             table = self._tables[role] = np.ascontiguousarray(storage.offsets, np.int64)
-            format = tuple(getattr(storage.format, name) for name in FORMAT.names or ())
-            self._record[role] = (table.ctypes.data, *table.shape, storage.spill, format)
+            format = tuple(
+                c_int64(getattr(storage.format, name)).value for name in FORMAT.names or ()
+            )
+            least = tile.least_exponent(role)
+            self._record[role] = (table.ctypes.data, *table.shape, storage.spill, least, format)
         model, output = tile.model, tile.operands["d"].format.name
         fields = {
+            **{name: getattr(model, name) for name in _FROM_MODEL.split()},
+            **tile.sparsity._asdict(),
             "step": tile.step,
-            "group": model.group,
-            "product_bits": model.product_bits,
-            "accumulator_bits": model.accumulator_bits,
-            "nan_factor": model.nan_factor.get(output, 0),
-            "nan_invalid": model.nan_invalid.get(output, 0),
+            "group": min(model.group, tile.step),
+            "least_exponent": model.least_exponent.get(output, NO_GRID),
+            "nan": model.nan.get(output, 0),
+            "nan_invalid": (model.nan_invalid or model.nan).get(output, 0),
             "clamp": tile.clamp,
             "negate_even": tile.negate_products[0],
             "negate_odd": tile.negate_products[1],

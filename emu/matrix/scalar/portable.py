@@ -3,15 +3,21 @@
 Each rule gives one output's code from its factors' values, C's code and its blocks' scales.
 """
 
+from typing import TypeVar
+
 import numpy as np
 
-from emu.jit.scalar import Values, compiled, fma32
+from emu.jit.scalar import Values, compiled, fma
 from emu.matrix.scalar.numbers import decode, encode
 from emu.matrix.scalar.plan import Record
+
+Real = TypeVar("Real", float, np.float32)
 
 
 @compiled
 def fused(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
+    if plan.d.format.bits == 64:
+        return encode(chain(a, b, decode(c, plan.c.format)), plan.d.format)
     total = np.float32(decode(c, plan.c.format))
     if len(scales) == 0:
         total = chain(a, b, total)
@@ -23,9 +29,10 @@ def fused(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
 
 
 @compiled
-def chain(a: Values, b: Values, total: np.float32) -> np.float32:
+def chain(a: Values, b: Values, total: Real) -> Real:
+    """In the type of `total`."""
     for k in range(len(a)):
-        total = fma32(a[k], b[k], total)
+        total = fma(a[k], b[k], total)
     return total
 
 
@@ -34,7 +41,7 @@ def integer(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     total = int(decode(c, plan.c.format))
     for step in range(len(a) // plan.step):
         for k in range(step * plan.step, (step + 1) * plan.step):
-            total += int(a[k] * b[k])
+            total += int(a[k]) ^ int(b[k]) if plan.xor else int(a[k] * b[k])
         if plan.clamp:
             total = min(max(total, -(2**31)), 2**31 - 1)
     return total & 0xFFFFFFFF

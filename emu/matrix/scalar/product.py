@@ -8,23 +8,26 @@ from numpy.typing import NDArray
 from emu.isa.form import ROLES
 from emu.jit.engine import Generator
 from emu.jit.scalar import Values, array_at, compiled, scalar_function, stack
-from emu.matrix.scalar import portable, rdna
+from emu.matrix.scalar import cdna, nvidia, portable, rdna
 from emu.matrix.scalar.numbers import decode
 from emu.matrix.scalar.plan import (
-    MOST_FACTORS,
     MOST_OUTPUTS,
     MOST_PRODUCTS,
     MOST_SCALES,
     PLAN,
     Record,
 )
-from emu.matrix.tile import COPIES_DIFFER, DONE
+from emu.matrix.tile import COPIES_DIFFER, DONE, MOST_FACTORS
 
 _RULES = {
     "fma": portable.fused,
     "integer": portable.integer,
     "rdna3": rdna.rdna3,
     "rdna4": rdna.rdna4,
+    "cdna1": cdna.cdna1,
+    "cdna2": cdna.cdna2,
+    "cdna3": cdna.cdna3,
+    "nvidia": nvidia.nvidia,
 }
 
 Codes = NDArray[np.int64]
@@ -66,7 +69,7 @@ def generator(rule_name: str) -> Generator:
                 for k in range(depth):
                     negated = plan.negate_odd if k % 2 else plan.negate_even
                     row[k] = -a[i, k] if negated else a[i, k]
-                    column[k] = b[k // 2 * 4 + int(index[i, k]) if len(index) else k, j]
+                    column[k] = b[selected(plan, k, int(index[i, k])) if len(index) else k, j]
                 for block in range(blocks):
                     scales[block] = scale_a[i, block] * scale_b[block, j]
                 c = read(plan.c, c_at, 0, i, j)
@@ -79,6 +82,12 @@ def generator(rule_name: str) -> Generator:
         return DONE
 
     return scalar_function(product, [types.int64] * len(ROLES) + [from_dtype(PLAN)])
+
+
+@compiled
+def selected(plan: Record, k: int, index: int) -> int:
+    """The row of B that stored element k of a sparse A meets."""
+    return k // plan.kept * plan.chunk + index * plan.unit + k % plan.unit
 
 
 @compiled
@@ -99,7 +108,7 @@ def read(operand: Record, address: int, copy: int, row: int, col: int) -> int:
     bits = np.int64(array_at(word, (1,), np.uint32)[0])
     if bit + operand.format.bits > 32:
         bits |= np.int64(array_at(word + operand.spill, (1,), np.uint32)[0]) << 32
-    return bits >> bit & (1 << operand.format.bits) - 1
+    return bits if operand.format.bits == 64 else bits >> bit & (1 << operand.format.bits) - 1
 
 
 @compiled
@@ -121,9 +130,11 @@ def copies_differ(operand: Record, address: int) -> bool:
 
 @compiled
 def write(operand: Record, address: int, codes: Codes) -> None:
-    mask = (1 << operand.format.bits) - 1
+    mask = (1 << min(operand.format.bits, 32)) - 1
     for row in range(operand.rows):
         for col in range(operand.cols):
             place, bit = locate(operand, address, 0, row, col)
             word = array_at(place, (1,), np.uint32)
             word[0] = word[0] & ~(mask << bit) | codes[row, col] << bit
+            if operand.format.bits == 64:
+                array_at(place + operand.spill, (1,), np.uint32)[0] = codes[row, col] >> 32

@@ -15,7 +15,11 @@ _TOP_BITS = 0x80808080
 
 def multiply(tile: Tile, at: Addresses) -> None:
     step = tile.step if tile.clamp else tile.depth
-    width = 1 if tile.sparse else next(width for width in dot_widths() if step % width == 0)
+    width = (
+        1
+        if tile.sparse or tile.model.xor
+        else next(width for width in dot_widths() if step % width == 0)
+    )
     a_signed, b_signed = (tile.operands[role].format.signed for role in "ab")
     # Flipping a byte's top bit swaps its signedness, and adds the value that 0x80 then has.
     flip = width == 4 and (a_signed != b_signed) != dot_needs_opposite_signs()
@@ -28,7 +32,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
     factors = Factors(_first_of_each_word(tile, width), at, decode)
     totals = read_c(tile, at, lambda codes: codes.view(I32), unroll=True)
     count, words, zero = rows_in_registers(tile), step // width, I32(0, tile.columns)
-    unrolled = min(words, 2)
+    unrolled = min(words, max(2, tile.sparsity.kept))
     for first_row in loop(tile.rows, step=count):
         rows = [first_row + row for row in range(count)]
         for first in loop(tile.depth // width, step=words):
@@ -37,7 +41,10 @@ def multiply(tile: Tile, at: Addresses) -> None:
                 for offset in range(unrolled):
                     for row, total in zip(rows, sums, strict=True):
                         [a], [b] = factors.pair(row, k, offset)
-                        total.value = dot(total.value, a, b, width, signed)
+                        if tile.model.xor:
+                            total.value += a ^ b
+                        else:
+                            total.value = dot(total.value, a, b, width, signed)
                     if flip:
                         excess.value = dot(excess.value, I32(_TOP_BITS), b, width, signed)
             for row, total in zip(rows, sums, strict=True):

@@ -5,12 +5,13 @@ So one load and a shift fetch such a line, and nothing is gathered.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.isa.formats import number_format
 from emu.jit.flow import loop
 from emu.jit.memory import CACHE_LINE, Pointer, constant_table, stack
 from emu.jit.vector import Type, Vec, concatenate
@@ -71,6 +72,11 @@ class Chunk:
         """Stores codes, and keeps the bits around them."""
         width, mask = self.offsets.shape[1], (1 << self.storage.format.bits) - 1
         cell = Type("u", int(self.offsets[0, 1] - self.offsets[0, 0]))
+        if cell.bits < self.storage.format.bits:  # An f64, in two registers.
+            half = replace(self, storage=replace(self.storage, format=number_format("i32")))
+            half.write(codes)
+            replace(half, base=self.base + self.storage.spill).write(codes >> 32)
+            return
         cells: dict[int, tuple[Vec | int, int]] = {}
         for line, offset in enumerate(self.offsets[:, 0].tolist()):
             number, shift = divmod(offset, cell.bits)
@@ -100,7 +106,9 @@ class Chunk:
         place, lanes = self.base + number * cell.size, len(offsets) if strides[0] else 1
         codes = place.load(cell, lanes) >> shift
         if shift + bits > cell.bits:
-            codes |= (place + self.storage.spill).load(cell, lanes) << (cell.bits - shift)
+            wide = Type("u", max(bits, cell.bits))
+            rest = (place + self.storage.spill).load(cell, lanes).to(wide)
+            codes = codes.to(wide) | rest << (cell.bits - shift)
         return (codes & (1 << bits) - 1).to(type).broadcast(len(offsets))
 
 

@@ -2,37 +2,48 @@
 
 from emu.isa.formats import Format
 from emu.jit.host import float_to_half, half_to_float
-from emu.jit.vector import F32, I16, U16, U32, Type, Vec, maximum, where
+from emu.jit.vector import F32, F64, I16, I32, U16, U32, U64, Type, Vec, maximum, where
 
 
 def code_type(format: Format) -> Type:
     """The lanes in which `to_float` does least work."""
-    return U16 if _fits_half(format) else U32
+    return U16 if _fits_half(format) else U64 if format.bits == 64 else U32
 
 
 def to_float(codes: Vec, format: Format) -> Vec:
-    """Exact, except that a NaN may lose its payload."""
+    """As f32, or as f64 if it is one. Exact, except that a NaN may lose its payload."""
+    if format.bits == 64:
+        return codes.view(F64)
     if _fits_half(format):
         return half_to_float(_as_half(codes.to(U16), format)) * 2.0 ** (15 - format.bias)
-    bits = codes.to(U32) << (23 - format.fraction_bits)
+    codes = codes.to(U32)
+    bits = codes << (23 - format.fraction_bits)
+    if format.exponent_bits < 8:
+        magnitude, one = codes & format.magnitude_mask, 1 << format.fraction_bits
+        normal = magnitude + (127 - format.bias) * one << 23 - format.fraction_bits
+        subnormal = magnitude.view(I32).to(F32) * (2.0**format.least_exponent / one)
+        sign = (codes & format.sign_mask) << 32 - format.bits
+        bits = where(magnitude < one, subnormal.view(U32), normal) | sign
     if not format.subnormals:
         bits = maximum(bits, 1 << 22)  # 2^-127 is a subnormal in f32.
-    if format.special == "nan":
-        bits = where(codes > format.largest_finite, 0x7FC00000, bits)
-    return bits.view(F32) * 2.0 ** (127 - format.bias)
+    if format.special != "ieee":
+        bits = where(is_finite(codes, format), bits, 0x7FC00000)
+    return bits.view(F32)
 
 
 def from_float(values: Vec, format: Format) -> Vec:
-    """Codes in 32-bit lanes, rounded to nearest even. A NaN gives an unspecified code."""
+    """Codes in lanes as wide as `values`, rounded to nearest even. A NaN gives any code."""
     if _fits_half(format):
         return float_to_half(values).to(U32)
-    bits, dropped = values.view(U32), 32 - format.bits
+    bits, dropped = values.view(Type("u", values.type.bits)), values.type.bits - format.bits
     if dropped:
         bits += (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
     return bits >> dropped
 
 
 def is_finite(codes: Vec, format: Format) -> Vec:
+    if format.special == "fnuz":
+        return codes != format.sign_mask
     return codes & format.magnitude_mask <= format.largest_finite
 
 
@@ -47,4 +58,6 @@ def _as_half(codes: Vec, format: Format) -> Vec:
     if format.special == "nan":
         # Only the largest magnitude carries into the gap, which fills the exponent.
         half |= half + (1 << 10 - format.fraction_bits) & 0x4000
+    if format.special == "fnuz":
+        half = where(half == 0x8000, 0x7E00, half)
     return half

@@ -32,13 +32,14 @@ class Factors:
         lazy: bool = False,
     ) -> None:
         def row_offsets(chunk: Chunk) -> list[Vec]:
-            return [chunk.read(U32) * tile.columns]
+            return [chunk.read(U32) * (tile.columns * tile.sparsity.unit)]
 
         self._a = unpack(lines_of(tile, at, "a"), partial(decode, "a"))
         self._index = unpack(lines_of(tile, at, "index"), row_offsets)[0] if tile.sparse else None
         self._b = Unpacker(lines_of(tile, at, "b"), partial(decode, "b"))
+        self._sparsity = tile.sparsity
         self._lazy = lazy and not tile.sparse
-        self.stride = self._b.lines.period if self._lazy else 2
+        self.stride = self._b.lines.period if self._lazy else min(2, tile.depth)
         if not self._lazy:
             self._b.fill(self._b.lines)
 
@@ -50,12 +51,14 @@ class Factors:
     def pair(self, row: Index, first: Index, offset: int) -> tuple[list[Vec], list[Vec]]:
         """The scalars of A's stored element `first + offset`, and the row of B that it meets.
 
-        If A is sparse, `first` is even.
+        If A is sparse, `first` starts a chunk.
         """
         a = [panel.at(row, first + offset) for panel in self._a]
         if self._index is None:
             return a, [panel.load(first + offset) for panel in self._b.panels]
-        group, skip = 2 * first + offset // 2 * 4, self._index.at(row, first + offset).to(I64)
+        chunk, kept, unit = self._sparsity
+        group = 2 * first + offset // kept * chunk + offset % unit
+        skip = self._index.at(row, first + offset).to(I64)
         return a, [panel.load(group, skip=skip) for panel in self._b.panels]
 
 
@@ -111,4 +114,6 @@ def leave_if_copies_differ(tile: Tile, at: Addresses) -> None:
 
 def rows_in_registers(tile: Tile) -> int:
     """How many rows of sums fill half of the vector registers, leaving the rest for factors."""
-    return max(1, cpu().vector_registers * cpu().vector_bits // 2 // (32 * tile.columns))
+    row_bits = tile.columns * max(32, tile.operands["d"].format.bits)
+    fitting = cpu().vector_registers // 2 // max(1, row_bits // cpu().vector_bits)
+    return min(max(1, fitting), tile.rows)

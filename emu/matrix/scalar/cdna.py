@@ -1,0 +1,97 @@
+"""The steps of CDNA1, CDNA2 and CDNA3. Their output is always f32."""
+
+import math
+
+import numpy as np
+
+from emu.jit.scalar import Values, compiled
+from emu.matrix.scalar.numbers import (
+    chop,
+    decode,
+    down,
+    encode,
+    exponent_of,
+    flush,
+    lead,
+    power_of_two,
+)
+from emu.matrix.scalar.plan import Record
+from emu.matrix.scalar.steps import LEAST_F32_EXPONENT, in_steps, product_grid
+
+
+@compiled
+def cdna1_step(plan: Record, a: Values, b: Values, code: int) -> int:
+    """The exact sum, rounded once."""
+    terms, total = a, decode(code, plan.d.format)
+    for k in range(len(a)):
+        terms[k] *= b[k]
+    # Each sweep keeps the exact sum and moves its weight towards `total`. When nothing moves, every
+    # term is below the last bit of the next.
+    moved = True
+    while moved:
+        moved = False
+        for k in range(len(terms)):
+            above = terms[k + 1] if k + 1 < len(terms) else total
+            rounded, terms[k] = two_sum(above, terms[k])
+            moved |= rounded != above
+            if k + 1 < len(terms):
+                terms[k + 1] = rounded
+            else:
+                total = rounded
+    if total == 0:
+        return 0
+    if terms[-1] != 0 and total == down(total, lead(total) - 51):  # Round to odd, so not twice.
+        total += math.copysign(power_of_two(lead(total) - 52), terms[-1])
+    return encode(total, plan.d.format)
+
+
+@compiled
+def two_sum(x: float, y: float) -> tuple[float, float]:
+    """A rounded sum, and exactly what rounding took from it."""
+    total = x + y
+    y_part = total - x
+    return total, (x - (total - y_part)) + (y - y_part)
+
+
+@compiled
+def cdna2(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
+    """Products, then pairs, then the accumulator, each rounded to f32 and flushed."""
+    for k in range(len(a)):  # Adding +0 turns -0 into it.
+        x, y = flush(a[k], plan.a.least_exponent) + 0.0, flush(b[k], plan.b.least_exponent) + 0.0
+        a[k] = flushed_f32(x * y)
+    total = flush(decode(c, plan.c.format), LEAST_F32_EXPONENT) + 0.0
+    for step in range(len(a) // plan.step):
+        first = step * plan.step
+        pairs = flushed_f32(a[first] + a[first + 1])
+        if plan.step == 4:
+            pairs = flushed_f32(pairs + flushed_f32(a[first + 2] + a[first + 3]))
+        total = flushed_f32(total + pairs)
+    return plan.nan if math.isnan(total) else encode(total, plan.d.format)
+
+
+@compiled
+def flushed_f32(value: float) -> float:
+    return flush(np.float64(np.float32(value)), LEAST_F32_EXPONENT)
+
+
+@compiled
+def cdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
+    output, groups = plan.d.format, len(a) // plan.group
+    grid, products = product_grid(plan, a, b, 0, 1), 0.0
+    for group in range(groups):
+        group_grid, group_sum = product_grid(plan, a, b, group, groups), 0.0
+        for number in range(plan.group):
+            group_sum += chop(a[group + number * groups] * b[group + number * groups], group_grid)
+        products += down(group_sum, grid)
+    c = decode(code, output)
+    largest = max(grid + plan.product_bits, exponent_of(c, output))
+    if plan.reach and exponent_of(c, output) < largest - plan.reach:
+        c = 0.0
+    total = down(products, largest - plan.sum_bits) + down(c, largest - plan.accumulator_bits)
+    if total == 0:
+        return 0
+    return encode(down(total, exponent_of(total, output) - (plan.sum_bits - 1)), output)
+
+
+cdna1 = in_steps(cdna1_step)
+cdna3 = in_steps(cdna3_step)

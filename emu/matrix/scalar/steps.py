@@ -1,0 +1,73 @@
+"""What the devices' arithmetics share. docs/arithmetic.md states each of them in words.
+
+The products are cut into steps. Each step takes an accumulator's code and gives the next one.
+"""
+
+import math
+from collections.abc import Callable
+
+from emu.jit.scalar import Values, compiled
+from emu.matrix.scalar.numbers import decode, encode, lead
+from emu.matrix.scalar.plan import NO_GRID, Record
+
+Step = Callable[[Record, Values, Values, int], int]
+Rule = Callable[[Record, Values, Values, int, Values], int]
+
+ALL_FINITE = -1
+LEAST_F32_EXPONENT = -126
+
+
+def in_steps(finite_step: Step) -> Rule:
+    @compiled
+    def rule(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
+        for step in range(len(a) // plan.step):
+            first, last = step * plan.step, (step + 1) * plan.step
+            special = non_finite(plan, a[first:last], b[first:last], c)
+            c = (
+                finite_step(plan, a[first:last], b[first:last], c)
+                if special == ALL_FINITE
+                else special
+            )
+        return c
+
+    return rule
+
+
+@compiled
+def non_finite(plan: Record, a: Values, b: Values, code: int) -> int:
+    """The step's result if an infinity or a NaN takes part, and otherwise ALL_FINITE."""
+    products, c = 0.0, decode(code, plan.d.format)
+    for k in range(len(a)):
+        if math.isnan(a[k]) or math.isnan(b[k]):
+            return plan.nan
+        product = a[k] * b[k]
+        products += (
+            product * math.inf if plan.products_overflow and lead(product) > 127 else product
+        )
+    if plan.keeps_nan and math.isnan(c) and not math.isnan(products):
+        return code | plan.d.format.quiet_bit
+    if math.isnan(products + c):
+        return plan.nan_invalid
+    return encode(products + c, plan.d.format) if math.isinf(products + c) else ALL_FINITE
+
+
+@compiled
+def product_grid(plan: Record, a: Values, b: Values, first: int, stride: int) -> int:
+    """The grid that the largest non-zero product sets, among every `stride` from `first`.
+
+    A product's exponent is the sum of its factors', and is not renormalised.
+    """
+    grid = NO_GRID
+    for number in range(len(a) // stride):
+        k = first + number * stride
+        if a[k] * b[k] != 0:
+            exponent = max(lead(a[k]), plan.a.least_exponent) + max(
+                lead(b[k]), plan.b.least_exponent
+            )
+            grid = max(grid, exponent - plan.product_bits)
+    return grid
+
+
+@compiled
+def is_half(format: Record) -> bool:
+    return format.least_exponent > LEAST_F32_EXPONENT
