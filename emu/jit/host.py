@@ -117,7 +117,7 @@ def dot(total: Vec, a: Vec, b: Vec, width: int, signed: tuple[bool, bool]) -> Ve
     if width == 1:
         return total + a * b
     total, a, b = unify(total, a, b)
-    lanes = cpu().vector_bits // 32
+    lanes = min(cpu().vector_bits // 32, total.lanes)
     pieces = [slice(start, start + lanes) for start in range(0, total.lanes, lanes)]
     return concatenate([_native_dot(total[at], a[at], b[at], width, signed) for at in pieces])
 
@@ -127,7 +127,7 @@ def _has_vnni() -> bool:
 
 
 def _native_dot(total: Vec, a: Vec, b: Vec, width: int, signed: tuple[bool, bool]) -> Vec:
-    bits, result = cpu().vector_bits, total.value.type
+    bits, result = 32 * total.lanes, total.value.type
     if width == 2:
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
         pairs = call_intrinsic(f"llvm.x86.{name}", result, a.view(U16).value, b.view(U16).value)

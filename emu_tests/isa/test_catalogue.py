@@ -16,7 +16,9 @@ def test_each_target_has_all_its_instructions():
 
 
 def test_each_cdna_row_agrees_with_its_mnemonic():
-    pattern = r"v_(s?)mfmac?_(scale_)?([fi]\d+)_(\d+)x(\d+)x(\d+)_?(?:(\d+)b_)?([a-z0-9]+)(?:_(.f?.8))?(?:_1k)?"
+    pattern = (
+        r"v_(s?)mfmac?_(scale_)?(.\d+)_(\d+)x(\d+)x(\d+)_?(?:(\d+)b_)?([^_]+)(?:_(..8))?(?:_1k)?"
+    )
     for op in (op for op in EVERY_INSTRUCTION if op.target in CDNA):
         sparse, scale, d, m, n, k, blocks, a, b = re.fullmatch(pattern, op.name).groups()
         assert (op.m, op.n, op.k, op.d.format) == (int(m), int(n), int(k), d)
@@ -183,8 +185,12 @@ def test_instructions_pickle():
 
 
 def test_the_catalogue_imports_nothing_heavy():
-    code = "import sys; from emu.cli.main import main; main(['list']); main(['list', 'h100']); main(['show', 'gfx1250', sys.argv[1]])"
-    result = python(
-        "-c", f"{code}; print({{'ml_dtypes', 'numba', 'llvmlite'}} & set(sys.modules))", SCALED
-    )
+    code = """
+import sys
+from emu.cli.main import main
+for words in (["list"], ["list", "h100"], ["show", "gfx1250", sys.argv[1]]):
+    main(words)
+print({"ml_dtypes", "numba", "llvmlite"} & set(sys.modules))
+"""
+    result = python("-c", code, SCALED)
     assert result.stdout.endswith("set()\n"), result.stderr

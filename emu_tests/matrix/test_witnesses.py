@@ -98,7 +98,7 @@ WITNESSES = {
         [256] + [1] * 31,
         [256] + [1] * 31,
         0,
-        0x47800800,
+        0x47800000,
     ),
     "nvidia's NaN": ("sm_80", MMA_F16, [INF], [0], 1, 0x7FFFFFFF),
     "fma runs in ascending k": (

@@ -73,7 +73,7 @@ def read_factor(tile: Tile, role: str, chunk: Chunk, type: Type) -> Vec:
     if role == "b" or not any(tile.negate_products):
         return codes
     negated = np.resize(tile.negate_products, storage.offsets.shape[1:])
-    return codes ^ chunk.lookup(negated * storage.format.sign_mask, type)
+    return codes ^ chunk.lookup(negated * np.uint64(storage.format.sign_mask), type)
 
 
 def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool = False) -> Panel:
