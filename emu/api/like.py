@@ -13,7 +13,7 @@ from emu.api.product import Array, Product
 from emu.api.sparsity import compress
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm.chained import plan_chain
-from emu.isa import catalogue
+from emu.isa.catalogue import dense_form, forms_of
 from emu.isa.form import Form
 from emu.isa.targets import find_target
 
@@ -40,8 +40,10 @@ def multiply_like(
             product.a, product.b = _compressed(form, product.a, product.b, order)
             order = tuple(range(form.k))
         roles = zip("ab", (a, b), strict=True)
-        signed = "".join(role for role, x in roles if form.integer and not is_unsigned(x))
+        signed = "".join(r for r, x in roles if formats[r].unsigned_dtype and not is_unsigned(x))
         product.run(plan_chain(product.problem(), form, signed, order, scalar), threads)
+    if formats["a"].bits == 1:  # Its values must be checked in every call.
+        product.plan = None
     return product
 
 
@@ -50,13 +52,22 @@ def _form(like: object, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
         return like._form
     if not isinstance(like, str):
         raise EmuError(f"like is {type(like).__name__}. Pass a target's name or an Instruction.")
-    return _dense_form(like, a.name, b.name)
+    return _dense_form(like, a, b)
 
 
 @cache
-def _dense_form(name: str, a: str, b: str) -> Form:
+def _dense_form(name: str, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
     target = find_target(name)
-    return catalogue.dense_form(target, a, b)
+    forms = [form for form in forms_of(target) if not form.scaled]
+
+    def format_name(role: str, dtype: np.dtype[Any]) -> str:
+        """float32 means tf32 only on a target that has nothing better."""
+        formats = {form.operands[role].format for form in forms}
+        fitting = [x for x in formats if dtype.name in (x.dtype_name, x.unsigned_dtype)]
+        best = max(fitting, key=lambda x: x.bits - x.ignored_bits, default=None)
+        return best.name if best else dtype.name
+
+    return dense_form(target, format_name("a", a), format_name("b", b))
 
 
 def _chainable(form: Form) -> Form:
@@ -93,7 +104,7 @@ def _named_order(form: Form, name: str) -> tuple[int, ...]:
     if name.lower() not in _COMPILERS:
         names = one_of(map(repr, _COMPILERS))
         raise EmuError(f"Unknown k_order {shorten(name)!r}. Use a list of k, {names}.")
-    if form.sparse or not form.target.name.startswith("gfx"):
+    if form.sparse or form.target.is_nvidia:
         raise EmuError(
             f"The order of {name} is known only for AMD's dense forms. Pass a list of k."
         )
@@ -111,6 +122,6 @@ def _compressed(form: Form, a: Array, b: Array, order: Sequence[int]) -> tuple[A
         return padded.reshape(-1, len(order))[:, order].reshape(padded.shape)
 
     full = arranged(a)
-    stored, index = (x.reshape(-1, form.k // 2) for x in compress(full))
+    stored, index = (x.reshape(-1, form.k // 2) for x in compress(full, form.sparsity))
     codes = stored.view(form.operands["a"].format.code_dtype)
     return np.concatenate([codes, index], axis=-1).reshape(full.shape), arranged(b.mT).mT

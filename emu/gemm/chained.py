@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -54,14 +54,17 @@ def plan_chain(
     return Plan(problem, (side_a, side_b), depth, lambda rows, columns: chain, time)
 
 
+@cache
 def _tile(form: Form, signed: str) -> Tile:
-    storage = {role: Storage.in_array(operand) for role, operand in form.operands.items()}
-    if form.sparse:
-        halves = np.arange(form.m * form.k).reshape(1, form.m, 2, -1)[:, :, 0]
-        for role in ("a", "index"):
-            storage[role] = replace(
-                storage[role], offsets=halves * 8 * storage["a"].format.itemsize
-            )
+    """The blocks of a form are products of their own, so the first does for all."""
+    storage = {}
+    for role, operand in form.operands.items():
+        whole = Storage.in_array(operand)
+        offsets = whole.offsets.reshape(-1, *operand.shape[-2:])[:1]
+        if form.sparse and role in ("a", "index"):
+            places = np.arange(form.m * form.k).reshape(1, form.m, 2, -1)[:, :, 0]
+            offsets = places * 8 * form.operands["a"].format.itemsize
+        storage[role] = replace(whole, offsets=offsets)
     return Tile.of(form, storage, Modifiers(signed), "hardware")
 
 

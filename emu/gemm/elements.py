@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from emu.errors import EmuError, one_of, shorten
+from emu.isa.formats import number_format
 from emu.jit.vector import F32, F64, I8, I16, I32, U8, U16, Type
 
 
@@ -28,9 +28,7 @@ class Element:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        home = np if hasattr(np, self.dtype_name) else import_module("ml_dtypes")
-        scalar: type[np.generic] = getattr(home, self.dtype_name)
-        return np.dtype(scalar)
+        return number_format(self.format).dtype if self.format else dtype_of(self.code)
 
     @property
     def total_dtype(self) -> np.dtype[Any]:
