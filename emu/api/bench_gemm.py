@@ -104,7 +104,7 @@ def serve() -> None:
     for case in cases:
         reply: list[Row] | str
         try:
-            reply = _time_case(Case(**case), Settings(**settings))
+            reply = time_case(Case(**case), Settings(**settings))
         except (EmuError, MemoryError, ValueError) as error:
             reply = str(error)
         except KeyboardInterrupt:
@@ -112,7 +112,7 @@ def serve() -> None:
         print(json.dumps(reply), file=replies, flush=True)
 
 
-def _time_case(case: Case, settings: Settings) -> list[Row]:
+def time_case(case: Case, settings: Settings) -> list[Row]:
     rng, (first, _, second) = np.random.default_rng(0), case.types.partition(",")
     a = _random(rng, first, (case.m, case.k))
     b = a.T if case.symmetric else _random(rng, second or first, (case.k, case.n))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emu.api.casts import convert, is_unsigned
+from emu.api.casts import as_array, convert, is_unsigned
 from emu.api.instruction import Instruction
 from emu.api.product import Array, Product
 from emu.api.sparsity import compress
@@ -22,7 +22,7 @@ _COMPILERS = ("triton", "iree")
 
 def multiply_like(
     like: object,
-    k_order: object,
+    k_order: ArrayLike | None,
     factors: tuple[Array, Array],
     c: ArrayLike | None,
     out: Array | None,
@@ -84,19 +84,19 @@ def _chainable(form: Form) -> Form:
     return form
 
 
-def _order(form: Form, k_order: object) -> tuple[int, ...]:
+def _order(form: Form, k_order: ArrayLike | None) -> tuple[int, ...]:
     if k_order is None:
         return tuple(range(form.k))
     if isinstance(k_order, str):
         return _named_order(form, k_order)
-    order = np.asarray(k_order, object).tolist()
-    is_list = isinstance(order, list) and all(isinstance(k, int | np.integer) for k in order)
-    if not is_list or not order or len(order) % form.k or sorted(order) != list(range(len(order))):
+    order = as_array("k_order", k_order)
+    is_list = order.ndim == 1 and order.dtype.kind in "iu" and order.size % form.k == 0
+    if not (is_list and order.size and np.array_equal(np.sort(order), np.arange(order.size))):
         raise EmuError(
             f"k_order is {shorten(k_order)}, but {form} has K = {form.k}. List each k from 0 to "
             f"{form.k - 1} once, or each k of several instructions."
         )
-    return tuple(map(int, order))
+    return tuple(order.tolist())
 
 
 def _named_order(form: Form, name: str) -> tuple[int, ...]:

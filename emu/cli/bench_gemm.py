@@ -82,7 +82,17 @@ def main(arguments: Namespace) -> int:
 
     console = Console(stderr=True)
     timed = time_cases(cases, settings)
-    cells = list(track(timed, "Timing", len(cases), False, console, transient=console.is_terminal))
+    cells = list(
+        track(
+            timed,
+            "Timing",
+            len(cases),
+            auto_refresh=False,
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+    )
     rows, summary = [row for cell in cells for row in cell], _against_peers(cells, settings.peers)
     if arguments.json:
         print_json({"cpu": chosen_cpu().name, "rows": rows, "against_peers": summary})

@@ -8,6 +8,7 @@ from emu.gemm.compiling import on_host
 from emu.gemm.elements import Element
 from emu.gemm.steps import Step, steps_for
 from emu.jit.cpu import chosen_cpu
+from emu.jit.vector import U16
 
 # Rows and vectors of sums, by the number of vector registers. Ties go to the first.
 _ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
@@ -82,10 +83,12 @@ def default_microkernel(element: Element, n: int, k: int, step: str | None = Non
 
 
 def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
-    """Converting fp8 as it passes takes six registers more."""
-    converts = element.format and element.code.size == 1 and kernel.converts_a(n)
-    needed = kernel.rows * kernel.columns + min(kernel.rows, kernel.columns) + 1 + 6
-    return bool(converts) and needed > chosen_cpu().vector_registers
+    vectors = kernel.columns if kernel.along_k else kernel.columns // kernel.lanes
+    needed = kernel.rows * vectors + min(kernel.rows, vectors) + 1
+    needed += kernel.step.name in ("muladd", "widening")  # The product.
+    if kernel.step.factor == U16 and element.code.size == 1 and kernel.converts_a(n):
+        needed += 6  # The tables that turn fp8 into bf16.
+    return needed > chosen_cpu().vector_registers
 
 
 def _cost(kernel: Microkernel, n: int, k: int) -> float:

@@ -7,8 +7,10 @@ A microkernel sets or adds to a column of tiles of C. A's rows are lines of word
   then spread over a vector, whose halves are added at the end until one lane is left.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from emu.gemm.reading import DONE, Reader, Source
@@ -79,28 +81,31 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
     if lanes > 1:
         counts[-1] = call.columns - firsts[-1]
 
-    def add(index: Vec, b: Sequence[Vec]) -> None:
-        rows = [call.a + call.a_stride * row + index * word.size for row in range(shape.rows)]
-        _add_products(step, sums, lambda row: rows[row].load(word), b.__getitem__)
+    def a(index: Vec, row: int) -> Vec:
+        return (call.a + call.a_stride * row + index * word.size).load(word)
 
-    def packed(index: Vec | int) -> list[Vec]:
-        return [(call.b + call.b_stride * index + x * word.size).load(word, lanes) for x in firsts]
+    def packed(index: Vec | int, vector: int) -> Vec:
+        return (call.b + call.b_stride * index + firsts[vector] * word.size).load(word, lanes)
 
-    if reader and shape.unpacked:
+    def unpacked(reader: Reader, k: Vec, count: Vec | None, vector: int) -> Vec:
+        at = call.b + k * call.b_stride + firsts[vector] * reader.element_size
+        return reader.across(at, counts[vector], call.b_stride, count)
+
+    if reader:
         for k, count in chunks(call.depth, step.width):
-            at, size = call.b + k * call.b_stride, shape.unpacked.element.code.size
-            pieces = zip(firsts, counts, strict=True)
-            b = [reader.across(at + x * size, lines, call.b_stride, count) for x, lines in pieces]
-            add(k // step.width, b)
+            _add_products(
+                step, sums, partial(a, k // step.width), partial(unpacked, reader, k, count)
+            )
     else:
-        for first in firsts:
-            for row in range(shape.rows):
-                (call.c + call.c_row_stride * row + first * word.size).prefetch()
+        lines = range(0, shape.vectors * lanes * word.size, CACHE_LINE)
+        for row, offset in itertools.product(range(shape.rows), lines):
+            (call.c + call.c_row_stride * row + offset).prefetch()
         for index in loop(_words(step, call.depth)):
-            for offset in range(0, shape.vectors * lanes * word.size * (shape.rows > 2), CACHE_LINE):
-                (call.b + call.b_stride * (index + _WORDS_AHEAD) + offset).prefetch()
-            add(index, packed(index))
-    excess = packed(-1) if step.flip else [0] * shape.vectors
+            if shape.rows > 2:  # With fewer, loading B is the bottleneck already.
+                for offset in lines:
+                    (call.b + call.b_stride * (index + _WORDS_AHEAD) + offset).prefetch()
+            _add_products(step, sums, partial(a, index), partial(packed, index))
+    excess = [packed(-1, vector) if step.flip else 0 for vector in range(shape.vectors)]
     pieces_of_c = [
         (row, first, sums[row][vector].value - excess[vector], counts[vector])
         for row in range(shape.rows)
@@ -119,8 +124,8 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
             return (line + k * step.factor.size).load(word, lanes)
 
         def a(row: int) -> Vec:
-            if reader and shape.unpacked:
-                return reader.along(rows[row] + k * shape.unpacked.element.code.size, count)
+            if reader:
+                return reader.along(rows[row] + k * reader.element_size, count)
             return packed(rows[row])
 
         _add_products(step, sums, a, lambda column: packed(columns[column]))
@@ -199,7 +204,7 @@ def multiply_scalars(step: Step, along_k: bool, call: Call) -> int:
     word = step.total
     lanes = cpu().vector_bits // word.bits if along_k else 1
     next_word, next_column = (word.size, call.b_stride) if along_k else (call.b_stride, word.size)
-    partial = stack(lanes * word.size)
+    space = stack(lanes * word.size)
     for row in loop(call.rows):
         for column in loop(call.columns):
             a, b = call.a + row * call.a_stride, call.b + column * next_column
@@ -209,8 +214,8 @@ def multiply_scalars(step: Step, along_k: bool, call: Call) -> int:
                     index = first + lane
                     factors = (a + index * word.size).load(word), (b + index * next_word).load(word)
                     total.value = step.apply(total.value, *factors)
-                (partial + lane * word.size).store(total.value)
-            sums = [(partial + lane * word.size).load(word) for lane in range(lanes)]
+                (space + lane * word.size).store(total.value)
+            sums = [(space + lane * word.size).load(word) for lane in range(lanes)]
             while half := len(sums) // 2:
                 sums = [x + y for x, y in zip(sums[:half], sums[half:], strict=True)]
             result = sums[0] - (b + -next_word).load(word) if step.flip else sums[0]

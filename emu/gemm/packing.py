@@ -8,6 +8,7 @@ from emu.gemm.reading import DONE, Reader, Source
 from emu.gemm.steps import TOP_BITS, Step
 from emu.jit.context import cpu
 from emu.jit.flow import chunks, loop, when
+from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.partial import store_first
 from emu.jit.vector import I32, I64, Type, Vec, minimum, transpose
@@ -50,6 +51,13 @@ def pack(packer: Packer, call: Lines) -> Vec:
     if packer.excess:
         _store_excess(packer, call, reader.lanes)
     return reader.status()
+
+
+def pack_alone(packer: Packer, call: Lines) -> Vec:
+    """For use outside the driver, which otherwise sets the floating-point mode."""
+    with ieee_mode():
+        status = pack(packer, call)
+    return status
 
 
 def _place(packer: Packer, call: Lines, line: Vec, k: Vec) -> Pointer:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.errors import EmuError
 from emu.gemm.catalogue import Microkernel
 from emu.gemm.compiling import on_host, routine
 from emu.gemm.elements import Element
-from emu.gemm.packing import Adjacent, Lines, Packer, pack
+from emu.gemm.packing import Adjacent, Lines, Packer, pack_alone
 from emu.gemm.plan import aligned_bytes, round_up
 from emu.gemm.problem import Operand
 from emu.gemm.reading import DONE, Source
@@ -48,14 +49,14 @@ class Panels:
         kernel = self.kernel
         return self.pitch if kernel.along_k else kernel.columns * kernel.step.total.size
 
-    def packer(self, b: Operand) -> int:
+    def packer(self, b: Operand) -> Packer:
         kernel, element = self.kernel, self.element
         step, panel = (
             signed_step(kernel.step, element, element),
             kernel.columns * (not kernel.along_k),
         )
         order = adjacent(b, element, prefer="lines" if panel else "k")
-        return routine(pack, Packer(Source(element), step, order, panel, step.has_excess))
+        return Packer(Source(element), step, order, panel, step.has_excess)
 
 
 @lru_cache(maxsize=1024)
@@ -96,7 +97,12 @@ class Packed:
         matrices = b[:, None] if b.ndim == 1 else b
         *batch, k, n = matrices.shape
         panels = panels_for(kernel, element, n, k)
-        self._bytes = aligned_bytes((*batch, -(-k // panels.depth), panels.block_bytes))
+        try:
+            self._bytes = aligned_bytes((*batch, -(-k // panels.depth), panels.block_bytes))
+        except (MemoryError, ValueError):
+            raise EmuError(
+                f"A packed B of shape {b.shape} does not fit in memory. Split it."
+            ) from None
         if b.size and self._fill(matrices, panels) != DONE:
             panels = panels_for(kernel.keeping_subnormals(), element, n, k)
         self._panels = panels
@@ -108,7 +114,7 @@ class Packed:
         return f"<Packed {self.dtype.name} {self.shape} for {self.kernel}>"
 
     def __reduce__(self) -> Any:
-        raise TypeError("A packed matrix suits only the CPU that packed it. Pickle B itself.")
+        raise EmuError("A packed matrix suits only the CPU that packed it. Pickle B itself.")
 
     @property
     def kernel(self) -> str:
@@ -121,7 +127,7 @@ class Packed:
 
     def _fill(self, b: NDArray[Any], panels: Panels) -> int:
         k_stride, line_stride = b.strides[-2:]
-        packer = panels.packer(Operand(panels.n, line_stride, k_stride, 0))
+        packer = routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
         call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Lines._fields))(packer)
         status = DONE
         for *item, block in np.ndindex(self._bytes.shape[:-1]):

@@ -4,6 +4,7 @@ B is a weight, which a peer may convert or pack beforehand. Whatever it must do 
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -29,15 +30,13 @@ def installed() -> list[str]:
 
 def ways(peer: str, a: Array, b: Array, symmetric: bool, threads: int) -> list[Way]:
     """Those that take these operands. If `symmetric`, B is A's transpose, and no weight."""
-    return [way for way in _PEERS[peer](a, b, symmetric, threads) if _works(way, a, b)]
-
-
-def _works(way: Way, a: Array, b: Array) -> bool:
-    try:
-        way.function(*way.prepare(a, b))
-    except (RuntimeError, TypeError, ValueError, AttributeError):
-        return False
-    return True
+    found = []
+    with suppress(AttributeError):  # This build lacks the rest.
+        for way in _PEERS[peer](a, b, symmetric, threads):
+            with suppress(RuntimeError, TypeError, ValueError):
+                way.function(*way.prepare(a, b))
+                found.append(way)
+    return found
 
 
 def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]:
@@ -98,21 +97,25 @@ def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]:
         def for_onednn(b: Array) -> tuple[Any, ...]:
             return ops.mkldnn._reorder_linear_weight(weight(b), len(a)), None, "none", [], ""
 
-        yield way("oneDNN", lambda *x: ops.mkldnn._linear_pointwise.default(*x), for_onednn)
+        yield way("oneDNN", ops.mkldnn._linear_pointwise.default, for_onednn)
     if a.dtype == np.float32:
 
         def for_mkl(b: Array) -> tuple[Any, ...]:
             return ops.mkl._mkl_reorder_linear_weight(weight(b), len(a)), weight(b), None, len(a)
 
-        yield way("MKL", lambda *x: ops.mkl._mkl_linear.default(*x), for_mkl)
+        yield way("MKL", ops.mkl._mkl_linear.default, for_mkl)
     if b.dtype == np.int8 and _fits_f32(a, b):
 
-        def quantized(b: Array) -> tuple[Any, ...]:
+        def quantized(a: Array, b: Array) -> tuple[Any, ...]:
+            """It is fast only on an unsigned A, so it gets one for nothing, with a zero point."""
+            offset = 128 * (a.dtype == np.int8)
+            unsigned = tensor(a.view(np.uint8) ^ np.uint8(offset)), 1.0, offset
             packed = ops.onednn.qlinear_prepack(weight(b), list(a.shape))
-            scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.int64)
-            return 1.0, 0, packed, scale, zero, None, 1.0, 0, torch.float32, "none", [], ""
+            weights = packed, torch.ones(1), torch.zeros(1, dtype=torch.int64)
+            return *unsigned, *weights, None, 1.0, 0, torch.float32, "none", [], ""
 
-        yield way("oneDNN", lambda *x: ops.onednn.qlinear_pointwise.default(*x), quantized)
+        linear = ops.onednn.qlinear_pointwise.default
+        yield Way("torch oneDNN", linear, quantized, as_array)
 
 
 def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]:
@@ -122,7 +125,7 @@ def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Way]
         return numkong.Tensor(np.ascontiguousarray(x))
 
     def mirrored(upper: Any) -> Array:
-        return np.triu(np.asarray(upper)) + np.triu(np.asarray(upper), 1).T
+        return np.asarray(np.triu(upper) + np.triu(upper, 1).T)
 
     if symmetric:
         yield Way("numkong", numkong.dots_symmetric, lambda a, b: (tensor(a),), mirrored)

@@ -17,6 +17,8 @@ from emu.gemm.reading import Source
 from emu.gemm.steps import Step
 from emu.jit.cpu import chosen_cpu
 
+_BLAS_DOT_LENGTH = 2**18
+_BLAS_MULTIPLY_ADDS = 2**24
 _SPAN_BYTES = 12 * 1024
 _NARROW_ROW_BYTES = 512
 _FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
@@ -39,7 +41,11 @@ def plan_product(
     streams_b = not (prepacked or scalar) and _can_stream_b(problem, kernel, b)
     if streams_b and kernel.step.has_excess:  # Only packing finds the excess.
         streams_b = chosen is None
-        kernel = replace(kernel, step=default_microkernel(b, n, k, "widening").step) if streams_b else kernel
+        kernel = (
+            replace(kernel, step=default_microkernel(b, n, k, "widening").step)
+            if streams_b
+            else kernel
+        )
     if streams_b and chosen is None:
         kernel = kernel.widened(problem.a.lines)
     if keep_subnormals:
@@ -74,7 +80,19 @@ def plan_product(
 
 
 def prefers_blas(problem: Problem, element: Element) -> bool:
-    return False
+    """Whether numpy's BLAS is the faster, for f32 and f64 in strides that it takes as they are.
+
+    With AVX2 or AVX-512 that is only a long dot product. The other CPUs' kernels are untuned, and
+    their BLAS may use units that these do not, such as SVE or a matrix engine.
+    """
+    size, sides = element.code.size, (problem.a, problem.b)
+    strides = [sorted((side.line_stride, side.k_stride)) for side in sides]
+    if element.code.kind != "f" or any(least != size or most % size for least, most in strides):
+        return False
+    if problem.a.lines == problem.b.lines == 1:
+        return problem.k >= _BLAS_DOT_LENGTH and all(side.k_stride == size for side in sides)
+    work = problem.a.lines * problem.b.lines * problem.k
+    return chosen_cpu().vector_bits == 128 and work >= _BLAS_MULTIPLY_ADDS
 
 
 def _is_better_transposed(problem: Problem, elements: tuple[Element, Element]) -> bool:
@@ -114,7 +132,9 @@ def _span(problem: Problem, panels: Panels) -> int:
 def _unpacked(operand: Operand, tile: int, depth: int, stride: int) -> Side[int]:
     lines, line_stride, k_stride, _ = operand
     block = round_up(lines, tile)
-    return Side(0, tile, tile, block, line_stride, k_stride, depth * k_stride, line_stride, stride, 0)
+    return Side(
+        0, tile, tile, block, line_stride, k_stride, depth * k_stride, line_stride, stride, 0
+    )
 
 
 def _packed_a(
@@ -136,7 +156,7 @@ def _packed_b(side: Side[int], b: Operand, panels: Panels, prepacked: bool) -> S
     side = side._replace(block=block, pitch=panels.pitch, stride=panels.stride, start=panels.start)
     if prepacked:
         return side._replace(line_stride=panels.pitch, block_stride=panels.block_bytes)
-    return side._replace(packer=panels.packer(b))
+    return side._replace(packer=routine(pack, panels.packer(b)))
 
 
 def _nanoseconds(problem: Problem, kernel: Microkernel, element: Element, scalar: bool) -> float:

@@ -67,7 +67,7 @@ class Plan:
     def tasks(self, workers: int) -> NDArray[np.int64]:
         """Rows of `Bounds`. No sum is split, so a result does not depend on the threads."""
         if workers not in self._tasks:
-            count = workers * math.ceil(self.nanoseconds / workers / _TASK_NANOSECONDS)
+            count = workers << int(self.nanoseconds / workers / _TASK_NANOSECONDS).bit_length()
             self._tasks[workers] = np.array(self._split(count), np.int64)
         return self._tasks[workers]
 

@@ -39,6 +39,7 @@ class Reader:
     def __init__(self, source: Source, step: Step) -> None:
         self._element, self._flip, self._step = source.element, source.flip, step
         self.lanes = cpu().vector_bits // step.total.bits
+        self.element_size = source.element.code.size
         self._least = Variable(U16(0xFFFF, 2 * self.lanes))
 
     def along(self, at: Pointer, count: Vec | None, stride: Vec | None = None) -> Vec:

@@ -122,7 +122,9 @@ def _repeat(call: _FastCall) -> Vec:
                 decline_if((distance + low < entry.c_high) & (entry.c_low < distance + high))
             _call(state.Py_IncRef, out)
 
-    job, bounds, scratch, c = map(Pointer.from_address, (entry.job, entry.bounds, state.scratch, result.value))
+    job, bounds, scratch, c = map(
+        Pointer.from_address, (entry.job, entry.bounds, state.scratch, result.value)
+    )
     arguments = Arguments(job, bounds, _data(a), _data(b), _data(c), scratch)
     status = Variable(I64(DONE))
     for is_long in branches(entry.is_long != 0):

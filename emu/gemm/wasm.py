@@ -92,17 +92,15 @@ class Instance:
         a, b = (b.T, a.T) if self._transposed else (a, b)
         step, self._shape = kernel.step, (len(a), b.shape[1])
         m, n, k = map(round_up, (*self._shape, len(b)), (rows, columns, step.width))
-        lines = np.pad(a, ((0, m - len(a)), (0, k - len(b))))
-        padded = np.pad(b, ((0, k - len(b)), (0, n - b.shape[1])))
-        panels = padded.reshape(-1, step.width, n // columns, columns).transpose(2, 0, 3, 1)
-
         a_start = _PAGE + round_up(m * n * step.total.size, CACHE_LINE)
-        a_bytes, b_bytes = (
-            round_up(x.size * step.factor.size, CACHE_LINE) for x in (lines, panels)
-        )
+        a_bytes, b_bytes = (round_up(x * k * step.factor.size, CACHE_LINE) for x in (m, n))
         gap = a_bytes + b_bytes
         if a_start + copies * gap >= _MOST_BYTES:
             raise EmuError("The product does not fit WebAssembly's memory. Use a native kernel.")
+
+        lines = np.pad(a, ((0, m - len(a)), (0, k - len(b))))
+        padded = np.pad(b, ((0, k - len(b)), (0, n - b.shape[1])))
+        panels = padded.reshape(-1, step.width, n // columns, columns).transpose(2, 0, 3, 1)
         shape = Shape(step, rows, columns // kernel.lanes, kernel.lanes, along_k=False)
         self._store, self._entry, memory = _instantiate(shape, a_start + copies * gap)
         for start in range(a_start, a_start + copies * gap, gap):

@@ -1,0 +1,95 @@
+"""Microkernels by name, on this CPU and on others."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+
+import emu
+from emu.gemm.compiling import generator
+from emu.gemm.microkernel import Shape, multiply
+from emu.gemm.steps import Step
+from emu.jit.cpu import Cpu
+from emu.jit.vector import F32, I8, I16, I32, U16
+from emu_tests.gemm.matrices import assert_product, factors
+from emu_tests.helpers import assert_same_bits, python
+
+
+def native(name):
+    return {k: tile for k, tile in emu.gemm.kernels(name).items() if tile and "wasm" not in k}
+
+
+@pytest.mark.parametrize(
+    ("types", "kernel"), [(types, kernel) for types in ("f32", "int8") for kernel in native(types)]
+)
+def test_each_kernel_is_right_on_two_tiles(types, kernel):
+    rows, columns = native(types)[kernel]
+    a, b = factors(types, 2 * rows, columns, 203)
+    packed = emu.pack(b, kernel=kernel)
+    assert packed.kernel == kernel
+    assert_product(emu.matmul(a, packed), a, b)
+
+
+@pytest.mark.parametrize("step", ["fma", "muladd"])
+def test_fused_and_separate_multiply_adds_round_differently(step):
+    kernel = next((name for name in native("f32") if name.endswith(step)), None)
+    if not kernel:
+        pytest.skip("this CPU has no FMA")
+    x = np.float32(1 + 2**-12)
+    a, b = np.array([[-1, x]], np.float32), np.array([[1 + 2**-11], [x]], np.float32)
+    assert emu.matmul(a, b, kernel=kernel) == (2**-24 if step == "fma" else 0)
+
+
+@pytest.mark.parametrize("kernel", ["scalar", "blas"])
+def test_the_kernels_without_a_tile(kernel):
+    a, b = factors("f32", 13, 125, 75)
+    assert emu.gemm.kernels(np.float32)[kernel] is None
+    assert_product(emu.matmul(a, b, kernel=kernel), a, b)
+    assert_same_bits(emu.matmul(a, b, kernel=kernel, c=2), emu.matmul(a, b, kernel=kernel) + 2)
+
+
+def test_the_default_follows_the_shape():
+    tiles = native("f32")
+    assert tiles[emu.gemm.default_kernel("f32", 1, 512)][1] == 1
+    assert tiles[emu.gemm.default_kernel("f32", 1024, 512)][1] >= 8
+
+
+def test_blas_takes_a_long_dot_product_unless_threads_are_limited(monkeypatch):
+    (a, b), calls, original = factors("f32", 1, 1, 2**18), [], np.matmul
+    monkeypatch.setattr(np, "matmul", lambda *x, out: calls.append(original(*x, out=out)))
+    for threads in None, 1:
+        assert_product(emu.matmul(a, b, threads=threads), a, b)
+        assert len(calls) == 1
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 CPUs")
+@pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
+def test_a_lesser_cpu_is_right_too(cpu):
+    code = """
+import numpy as np, emu
+from emu_tests.gemm.matrices import assert_product, factors
+for types, order in ("e4m3", "C"), ("uint8,int8", "F"):
+    for shape in (12, 47, 75), (8, 1, 203):
+        a, b = (np.asarray(x, order=order) for x in factors(types, *shape))
+        assert_product(emu.matmul(a, emu.pack(b)), a, b)
+"""
+    result = python("-c", code, EMU_CPU=cpu)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("triple", "name", "step", "instruction"),
+    [
+        ("x86_64", "haswell", Step("fma", F32, F32), r"vfmadd.*%ymm"),
+        ("x86_64", "haswell", Step("widening", I16, I32), r"vpmaddwd.*%ymm"),
+        ("x86_64", "znver4", Step("dot", I8, I32, (False, True)), r"vpdpbusd.*%zmm"),
+        ("x86_64", "znver4", Step("dot", U16, F32), r"vdpbf16ps.*%zmm"),
+        ("aarch64", "neoverse-n1", Step("dot", I8, I32), r"sdot\s+v"),
+        ("aarch64", "cortex-a72", Step("fma", F32, F32), r"fmla\s+v"),
+    ],
+)
+def test_each_cpu_gets_its_own_instructions(triple, name, step, instruction):
+    cpu = Cpu(f"{triple}-linux-gnu", name)
+    module = generator(multiply, Shape(step, 2, 2, cpu.vector_bits // 32, along_k=False))(cpu)
+    assert re.search(instruction, cpu.machine().emit_assembly(module))

@@ -1,0 +1,185 @@
+"""Right results, for every type, shape and layout."""
+
+import platform
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import emu
+from emu.gemm.elements import ELEMENTS
+from emu_tests.gemm.matrices import LAYOUTS, assert_product, factors, random
+from emu_tests.helpers import assert_same_bits, python
+
+MIXED = ["int8,uint8", "uint8,int8", "e4m3,e5m2", "e5m2fnuz,e4m3fnuz"]
+WIDE, THIN = (13, 125, 75), (9, 3, 203)
+
+
+@pytest.mark.parametrize("shape", [WIDE, THIN], ids=["wide", "thin"])
+@pytest.mark.parametrize("types", [*ELEMENTS, *MIXED])
+def test_each_type_is_right_and_has_the_same_bits_packed_or_scalar(types, shape):
+    a, b = factors(types, *shape)
+    d = emu.matmul(a, b)
+    assert_product(d, a, b)
+    assert_same_bits(emu.matmul(a, emu.pack(b)), d)
+    with emu.force_scalar():
+        assert_same_bits(emu.matmul(a, b), d)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("types", ["f32", "int8"])
+def test_any_strides(types, layout):
+    for shape in WIDE, THIN, (1, 70, 37):
+        a, b = map(LAYOUTS[layout], factors(types, *shape))
+        assert_product(emu.matmul(a, b), a, b)
+
+
+@pytest.mark.parametrize("types", ["f32", "int8"])
+@pytest.mark.parametrize("shape", [(13, 1085, 2203), (9, 3, 9001)], ids=["wide", "thin"])
+def test_sums_go_on_across_blocks(types, shape):
+    a, b = factors(types, *shape)
+    assert_product(emu.matmul(a, b), a, b)
+    assert_product(emu.matmul(a, emu.pack(b)), a, b)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((75,), (75,)),
+        ((75,), (2, 75, 3)),
+        ((2, 9, 75), (75,)),
+        ((3, 3, 75), (75, 3)),
+        ((2, 1, 9, 75), (3, 75, 3)),
+        ((0, 75), (75, 3)),
+        ((9, 0), (0, 3)),
+        ((9, 75), (0, 75, 3)),
+        ((9, 75), (75, 0)),
+    ],
+)
+def test_batches_vectors_and_empty_axes_are_as_in_numpy(a_shape, b_shape):
+    a, b = random("int8", a_shape), random("int8", b_shape, seed=1)
+    for operand in b, b, emu.pack(b):
+        d = emu.matmul(a, operand)
+        assert type(d) is type(a.astype(np.int32) @ b)
+        assert_product(d, a, b)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_out_may_have_any_strides(layout):
+    a, b = factors("int8", *THIN)
+    out = LAYOUTS[layout](np.full((9, 3), 7, np.int32))
+    assert emu.matmul(a, b, out) is out
+    assert_product(out, a, b)
+
+
+def test_nothing_beside_out_is_written():
+    (a, b), frame = factors("f32", *WIDE), np.full((15, 130), 7, np.float32)
+    assert_product(emu.matmul(a, b, frame[1:-1, 2:-3]), a, b)
+    frame[1:-1, 2:-3] = 7
+    assert (frame == 7).all()
+
+
+def test_c_is_added_even_if_it_is_out():
+    (a, b), c = factors("int8", *THIN), np.arange(-9, 18, dtype=np.int32).reshape(9, 3)
+    expected = emu.matmul(a, b) + c
+    assert_same_bits(emu.matmul(a, b, c=c[0]), emu.matmul(a, b) + c[0])
+    assert_same_bits(emu.matmul(a, b, out=c, c=c), expected)
+
+
+@pytest.mark.parametrize("types", ["f32", "bf16", "int8"])
+def test_syrk_fills_both_triangles(types):
+    a = random(types, (2, 61, 75))
+    d = emu.syrk(a)
+    assert_product(d, a, a.mT)
+    assert_same_bits(d, d.mT)
+    assert_same_bits(emu.syrk(a, np.empty_like(d).mT), d)
+
+
+@pytest.mark.parametrize("name", [name for name, x in ELEMENTS.items() if x.format])
+def test_every_code_keeps_its_value(name):
+    """That covers subnormals, infinities and NaN, on both ways into a kernel."""
+    dtype = ELEMENTS[name].dtype
+    values = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
+    with np.errstate(invalid="ignore"):
+        expected = values.astype(np.float32)
+    column = np.zeros((len(values), 75), dtype)
+    column[:, 33], unit = values, np.eye(75, 1, -33).astype(dtype)
+    np.testing.assert_array_equal(emu.matmul(column, unit)[:, 0], expected)
+    np.testing.assert_array_equal(emu.matmul(unit.T, emu.pack(column.T))[0], expected)
+
+
+@pytest.mark.parametrize("shape", [WIDE, THIN], ids=["wide", "thin"])
+@pytest.mark.parametrize(("x", "y"), [(-130, 20), (20, -130), (-70, -70), (-57, -75)])
+def test_no_bf16_subnormal_is_dropped(shape, x, y):
+    """Neither a subnormal factor, nor a subnormal product of normal ones."""
+    a, b = factors("bf16", *shape)
+    emu.matmul(a, b)  # The same call on ordinary values must not settle the kernel.
+    a[-1], b[:, -1] = 0, 0
+    a[-1, -1], b[-1, -1] = -(2.0**x), 2.0**y
+    for operand in b, emu.pack(b):
+        assert emu.matmul(a, operand)[-1, -1] == -(2.0 ** (x + y))
+
+
+def test_a_bf16_sum_that_cancels_to_a_subnormal_is_kept():
+    a = np.array([1 + 2**-7, -1], ml_dtypes.bfloat16) * ml_dtypes.bfloat16(2.0**-60)
+    assert emu.matmul(a, np.full(2, 2.0**-60, a.dtype)) == 2.0**-127
+
+
+def test_padding_makes_no_nan_of_an_infinity():
+    for shape in WIDE, THIN:
+        a, b = factors("f16", *shape)
+        a[2, -1], b[0, 1], b[-1, 0] = np.inf, np.nan, 0
+        with np.errstate(invalid="ignore"):
+            expected = (a.astype(float)[:, :, None] * b).sum(axis=1)
+        np.testing.assert_allclose(emu.matmul(a, b), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("types", ["int8", "uint8", "uint8,int8", "int8,uint8", "int16"])
+def test_extreme_integers_wrap_and_never_saturate(types):
+    a, b = factors(types, 9, 3, 140_001)
+    for x in a[:2], b.T[:2]:
+        x[0], x[1] = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    assert_product(emu.matmul(a, b), a, b)
+
+
+def test_a_packed_matrix_is_a_copy():
+    a, b = factors("f32", *THIN)
+    packed, before = emu.pack(b), b.copy()
+    b[:] = 0
+    assert (packed.shape, packed.dtype) == (b.shape, b.dtype)
+    assert_product(emu.matmul(a, packed), a, before)
+
+
+def test_no_operand_is_converted_whole():
+    a, b = factors("f16", 1003, 1085, 2203)
+    out = emu.matmul(a, b, threads=1)
+    tracemalloc.start()
+    emu.matmul(a, b, out, threads=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < a.nbytes / 3
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="needs mprotect")
+def test_no_read_passes_the_end_of_an_operand():
+    code = """
+import ctypes, mmap, numpy as np, emu
+from emu_tests.gemm.matrices import assert_product, factors
+
+def before_a_hole(x, order):
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    space = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(space.ctypes.data + size), mmap.PAGESIZE, 0)
+    moved = np.ndarray(x.shape, x.dtype, space, size - x.nbytes, order=order)
+    moved[...] = x
+    return moved
+
+for types in "f32", "int8":
+    for shape in (13, 125, 75), (9, 3, 203), (1, 70, 37):
+        for order in "CF":
+            a, b = (before_a_hole(x, order) for x in factors(types, *shape))
+            assert_product(emu.matmul(a, b), a, b)
+"""
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import emu
+from emu.gemm import wasm
+from emu.gemm.elements import ELEMENTS
+from emu_tests.gemm.matrices import assert_product, factors
+
+needs_wasmtime = pytest.mark.skipif(not wasm.is_installed(), reason="needs the extra `wasm`")
+
+
+@needs_wasmtime
+@pytest.mark.parametrize("kernel", ["wasm", *wasm.wasm_kernels(ELEMENTS["f32"])])
+def test_float_kernels(kernel):
+    a, b = factors("f32", 35, 11, 23)
+    assert_product(emu.matmul(np.stack([a, -a]), b, kernel=kernel), np.stack([a, -a]), b)
+
+
+@needs_wasmtime
+@pytest.mark.parametrize("kernel", ["wasm", "wasm-4x4-scalar", "wasm-4x4-widening"])
+@pytest.mark.parametrize("types", ["int8", "uint8", "int8,uint8"])
+def test_integer_kernels_are_exact_over_the_whole_range(types, kernel):
+    a, b = factors(types, 9, 11, 203)
+    assert_product(emu.matmul(a, b, kernel=kernel), a, b)
+
+
+@needs_wasmtime
+def test_relaxed_dot_is_exact_on_seven_bits_and_warns_beyond_them():
+    a, b = factors("int8", 9, 11, 203)
+    a[0], b[:, 0] = -128, 127
+    assert_product(emu.matmul(a, b & 127, kernel="wasm-4x4-relaxed"), a, b & 127)
+    with pytest.warns(emu.EmuWarning, match="depends on the engine"):
+        emu.matmul(a, b, kernel="wasm-4x4-relaxed")
+
+
+@pytest.mark.parametrize(("last", "chosen"), [(127, "relaxed"), (-1, "widening")])
+def test_relaxed_dot_is_chosen_only_where_it_is_exact(last, chosen):
+    a, b = factors("int8", 9, 11, 203)
+    b &= 127
+    b[-1, -1] = last
+    assert wasm.choose("wasm", ELEMENTS["int8"], a, b).name == f"wasm-4x4-{chosen}"
+
+
+def test_without_wasmtime_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(wasm, "is_installed", lambda: False)
+    wasm._module.cache_clear()
+    assert not any("wasm" in name for name in emu.gemm.kernels("f32"))
+    with pytest.raises(emu.EmuError, match=r"matrix-emu\[wasm\]"):
+        emu.matmul(*factors("f32", 2, 2, 2), kernel="wasm")
