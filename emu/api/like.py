@@ -16,6 +16,7 @@ from emu.gemm.chained import plan_chain
 from emu.isa.catalogue import dense_form, forms_of
 from emu.isa.form import Form
 from emu.isa.targets import find_target
+from emu.matrix.path import scalar_forced
 
 _COMPILERS = ("triton", "iree")
 
@@ -27,7 +28,6 @@ def multiply_like(
     c: ArrayLike | None,
     out: Array | None,
     threads: int | None,
-    scalar: bool,
 ) -> Product:
     form = _chainable(_form(like, *(x.dtype for x in factors)))
     formats = {role: operand.format for role, operand in form.operands.items()}
@@ -41,9 +41,11 @@ def multiply_like(
             order = tuple(range(form.k))
         roles = zip("ab", (a, b), strict=True)
         signed = "".join(r for r, x in roles if formats[r].unsigned_dtype and not is_unsigned(x))
-        product.run(plan_chain(product.problem(), form, signed, order, scalar), threads)
-    if formats["a"].bits == 1:  # Its values must be checked in every call.
-        product.plan = None
+        product.run(
+            plan_chain(product.problem(), form, signed, order, scalar_forced.get()), threads
+        )
+    # The values of b1, and of an order that can change, must be checked in every call.
+    product.repeatable &= formats["a"].bits > 1 and isinstance(k_order, str | tuple | range | None)
     return product
 
 

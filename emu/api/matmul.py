@@ -1,8 +1,5 @@
 """Whole matrix products: on the CPU's own arithmetic, or with a GPU instruction's bits."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,29 +12,26 @@ from emu.errors import EmuError
 from emu.gemm import wasm
 from emu.gemm.catalogue import Microkernel, default_microkernel, find_microkernel
 from emu.gemm.elements import Element, check_pair, find_element
-from emu.gemm.panels import Packed, Panels
+from emu.gemm.panels import Packed, Panels, unwrap
 from emu.gemm.plain import plan_product, prefers_blas
 from emu.gemm.reading import DONE
-from emu.gemm.shortcut import remember, repeat
+from emu.gemm.shortcut import Outcome, with_shortcut
 from emu.isa.formats import number_format
 from emu.matrix.path import scalar_forced
 
-_IMMUTABLE = (type(None), int, np.integer, str, Instruction)
 
-# Binding this in each call would cost a tenth of a small product, as would keyword-only arguments.
-_is_scalar = scalar_forced.get
-
-
+@with_shortcut
 def matmul(
     a: ArrayLike,
     b: ArrayLike | Packed,
     out: Array | None = None,
     threads: int | None = None,
+    *,
     kernel: str | None = None,
     like: Instruction | str | None = None,
-    k_order: Sequence[int] | str | None = None,
+    k_order: ArrayLike | None = None,
     c: ArrayLike | None = None,
-) -> Any:
+) -> Outcome:
     """c + a @ b, with numpy's rules for shapes. Narrow floats give f32, and integers i32.
 
     `threads` is an upper limit, by default every core. `kernel` is a name from `emu.gemm.kernels`.
@@ -46,43 +40,27 @@ def matmul(
     The result then has the bits of that instruction chained over k. `k_order` says which k goes
     into each of its positions: a permutation, or "triton" or "iree" for those compilers' order.
     """
-    scalar = _is_scalar()
-    if type(b) is Packed:
-        array, panels = b._array, b._panels
-    else:
-        array, panels = b, None  # type: ignore[assignment]
-    key = None
-    if c is None:
-        key = repeat(a, array, out, panels, threads, kernel, scalar, like, k_order)
-        if type(key) is not bytes:
-            return key
-    settings = threads, kernel, like, k_order
+    array, panels = unwrap(b)
     factors, threads = (as_factor("A", a), as_factor("B", array)), _thread_limit(threads)
     if like is None:
         if k_order is not None:
             raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
-        product = _multiply(factors, panels, c, out, threads, kernel, scalar)
-    elif panels or kernel is not None:
+        return _multiply(factors, panels, c, out, threads, kernel).outcome()
+    if panels or kernel is not None:
         raise EmuError(
             "like= runs the instruction's own kernel. Pass B as an array, and no kernel."
         )
-    else:
-        product = multiply_like(like, k_order, factors, c, out, threads, scalar)
-    return _finish(product, key, (a, array, out), threads, settings, panels)
+    return multiply_like(like, k_order, factors, c, out, threads).outcome()
 
 
+@with_shortcut
 def syrk(
-    a: ArrayLike, out: Array | None = None, threads: int | None = None, kernel: str | None = None
-) -> Any:
+    a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
+) -> Outcome:
     """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
-    scalar = _is_scalar()
-    key = repeat(a, a, out, threads, kernel, scalar)
-    if type(key) is not bytes:
-        return key
-    rows, limit = as_factor("A", a), _thread_limit(threads)
+    rows, threads = as_factor("A", a), _thread_limit(threads)
     factors = rows, rows.mT if rows.ndim > 1 else rows
-    product = _multiply(factors, None, None, out, limit, kernel, scalar, symmetric=True)
-    return _finish(product, key, (a, a, out), limit, (threads, kernel), None)
+    return _multiply(factors, None, None, out, threads, kernel, symmetric=True).outcome()
 
 
 def pack(b: ArrayLike, *, kernel: str | None = None) -> Packed:
@@ -113,7 +91,6 @@ def _multiply(
     out: Array | None,
     threads: int | None,
     kernel: str | None,
-    scalar: bool,
     symmetric: bool = False,
 ) -> Product:
     a, b = factors
@@ -125,7 +102,7 @@ def _multiply(
     total = elements[0].total
     start = None if c is None else convert("C", c, number_format(f"{total.kind}{total.bits}"))
     product = Product(a, b, elements[0].total_dtype, out, start, symmetric)
-    scalar = scalar or name == "scalar"
+    scalar = scalar_forced.get() or name == "scalar"
     if name == "blas" and elements[0].code.kind != "f":
         raise EmuError(f"BLAS takes float32 and float64, not {a.dtype}. Leave kernel= out.")
     in_wasm = wasm.choose(name, elements[0], a, b) if name.startswith("wasm") else None
@@ -144,33 +121,5 @@ def _multiply(
         product.add_c()
     elif product.run(plan_product(problem, elements, chosen, scalar), threads) != DONE:
         product.run(plan_product(problem, elements, chosen, scalar, keep_subnormals=True), threads)
-        product.plan = None  # The next values may suit the faster plan.
+        product.repeatable = False  # The next values may suit the faster plan.
     return product
-
-
-def _finish(
-    product: Product,
-    key: bytes | None,
-    given: tuple[Any, Any, Any],
-    threads: int | None,
-    settings: tuple[Any, ...],
-    panels: Panels | None,
-) -> Any:
-    """Lets `repeat` do the next such call, if this one ran on the very arrays that were given."""
-    (a, b, out), plan = given, product.plan
-    used = zip(
-        (product.a, product.b, product.target),
-        (a, b, product.target if out is None else out),
-        strict=True,
-    )
-    if (
-        key
-        and plan
-        and product.target.ndim
-        and all(isinstance(setting, _IMMUTABLE) for setting in settings)
-        and all(type(x) is np.ndarray and np.may_share_memory(x, view) for view, x in used)
-    ):
-        remember(
-            key, plan, (a, b, product.target), (settings, panels, out is None or out.dtype), threads
-        )
-    return product.result()

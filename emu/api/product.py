@@ -9,6 +9,7 @@ from emu.api.casts import as_array, spell
 from emu.errors import EmuError
 from emu.gemm.plan import Plan
 from emu.gemm.problem import Problem
+from emu.gemm.shortcut import Outcome
 
 Array = NDArray[Any]
 
@@ -49,7 +50,8 @@ class Product:
             self.target = np.asarray(out)
         d = self.target[..., None] if b.ndim == 1 else self.target
         self.d = d[..., None, :] if a.ndim == 1 else d
-        self.plan: Plan | None = None
+        self.repeatable = c is None and bool(shape)
+        self._run_by: tuple[Plan, int] | None = None
 
     def problem(self) -> Problem:
         accumulate = self._c is not None
@@ -65,20 +67,22 @@ class Product:
     def run(self, plan: Plan, threads: int | None) -> int:
         if self._c is not None:
             self.target[...] = self._c
-        self.plan = plan
-        return plan.run(self.a, self.b, self.d, threads)
+        self._run_by = plan, plan.workers(threads)
+        return plan.run(self.a, self.b, self.d, self._run_by[1])
 
     def add_c(self) -> None:
         """For kernels that cannot start from it."""
         if self._c is not None:
             self.target += self._c
 
-    def result(self) -> Any:
-        if self._out is None:
-            return self.target if self.target.ndim else self.target[()]
-        if not np.may_share_memory(self._out, self.target):
-            self._out[...] = self.target
-        return self._out
+    def outcome(self) -> Outcome:
+        result = self._out
+        if result is None:
+            result = self.target if self.target.ndim else self.target[()]
+        elif not np.may_share_memory(result, self.target):
+            result[...] = self.target
+        arrays = self.a, self.b, self.target
+        return Outcome(result, arrays, self._run_by if self.repeatable else None)
 
     def _can_write_to(self, out: Array, inputs: tuple[Array, ...]) -> bool:
         if self.symmetric and out.ndim and out.strides[-1] != out.itemsize:

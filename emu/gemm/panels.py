@@ -89,26 +89,22 @@ def signed_step(step: Step, a: Element, b: Element) -> Step:
 class Packed:
     """A copy of B in a microkernel's own layout. `emu.pack` makes one, for `emu.matmul`."""
 
-    __slots__ = ("_array", "_bytes", "_panels", "dtype", "shape")
+    # Compiled code reads this one slot. Its array stands in for B: it has B's shape, and each of
+    # its matrices starts where that matrix's panels do.
+    __slots__ = ("_parts",)
 
     def __init__(self, b: NDArray[Any], element: Element, kernel: Microkernel) -> None:
-        self.shape: tuple[int, ...] = b.shape
-        self.dtype: np.dtype[Any] = b.dtype
         matrices = b[:, None] if b.ndim == 1 else b
         *batch, k, n = matrices.shape
         panels = panels_for(kernel, element, n, k)
         try:
-            self._bytes = aligned_bytes((*batch, -(-k // panels.depth), panels.block_bytes))
+            space = aligned_bytes((*batch, -(-k // panels.depth), panels.block_bytes))
         except (MemoryError, ValueError):
-            raise EmuError(
-                f"A packed B of shape {b.shape} does not fit in memory. Split it."
-            ) from None
-        if b.size and self._fill(matrices, panels) != DONE:
+            raise EmuError(f"B of shape {b.shape} does not fit in memory. Split it.") from None
+        if b.size and _fill(space, matrices, panels) != DONE:
             panels = panels_for(kernel.keeping_subnormals(), element, n, k)
-        self._panels = panels
-        # It stands in for B: of B's shape, and each of its matrices starts where the panels do.
-        strides = (*self._bytes.strides[:-2], 0, 0)[: b.ndim]
-        self._array = np.lib.stride_tricks.as_strided(self._bytes, b.shape, strides)
+        strides = (*space.strides[:-2], 0, 0)[: b.ndim]
+        self._parts = np.lib.stride_tricks.as_strided(space, b.shape, strides), panels
 
     def __repr__(self) -> str:
         return f"<Packed {self.dtype.name} {self.shape} for {self.kernel}>"
@@ -117,24 +113,31 @@ class Packed:
         raise EmuError("A packed matrix suits only the CPU that packed it. Pickle B itself.")
 
     @property
-    def kernel(self) -> str:
-        """The name of the microkernel that it is packed for."""
-        return self._panels.kernel.name
+    def shape(self) -> tuple[int, ...]:
+        return self._parts[0].shape
 
     @property
-    def nbytes(self) -> int:
-        return self._bytes.nbytes
+    def dtype(self) -> np.dtype[Any]:
+        return self._parts[1].element.dtype
 
-    def _fill(self, b: NDArray[Any], panels: Panels) -> int:
-        k_stride, line_stride = b.strides[-2:]
-        packer = routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
-        call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Lines._fields))(packer)
-        status = DONE
-        for *item, block in np.ndindex(self._bytes.shape[:-1]):
-            source = b[*item, block * panels.depth :][: panels.depth]
-            target = self._bytes[*item, block].ctypes.data + panels.start
-            strides = line_stride, k_stride
-            status |= call(
-                source.ctypes.data, target, *strides, panels.n, len(source), panels.pitch
-            )
-        return status
+    @property
+    def kernel(self) -> str:
+        """The name of the microkernel that it is packed for."""
+        return self._parts[1].kernel.name
+
+
+def unwrap(b: Any) -> tuple[Any, Panels | None]:
+    """The array that stands in for a packed B, and its layout. Anything else is left as it is."""
+    return b._parts if isinstance(b, Packed) else (b, None)
+
+
+def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
+    k_stride, line_stride = b.strides[-2:]
+    packer = routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
+    call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Lines._fields))(packer)
+    status = DONE
+    for *item, block in np.ndindex(space.shape[:-1]):
+        source = b[*item, block * panels.depth :][: panels.depth]
+        addresses = source.ctypes.data, space[*item, block].ctypes.data + panels.start
+        status |= call(*addresses, line_stride, k_stride, panels.n, len(source), panels.pitch)
+    return status

@@ -71,9 +71,8 @@ class Plan:
             self._tasks[workers] = np.array(self._split(count), np.int64)
         return self._tasks[workers]
 
-    def run(self, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], limit: int | None) -> int:
+    def run(self, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], workers: int) -> int:
         """Returns the driver's status."""
-        workers = self.workers(limit)
         tasks = self.tasks(workers)
         first, arrays = tasks.ctypes.data, [x.ctypes.data for x in (self.job, a, b, c)]
         calls = (

@@ -64,7 +64,7 @@ def choose(name: str, element: Element, a: NDArray[Any], b: NDArray[Any]) -> Mic
         raise EmuError(f"{name} takes signed bytes as A, but A exceeds 127. Use kernel='wasm'.")
     if kernel.step.name == "relaxed-dot" and not b_fits:
         message = f"B has values outside 0 to 127, so the result of {name} depends on the engine."
-        warnings.warn(f"{message} Use kernel='wasm'.", EmuWarning, stacklevel=4)
+        warnings.warn(f"{message} Use kernel='wasm'.", EmuWarning, stacklevel=5)
     return kernel
 
 

@@ -1,6 +1,8 @@
 """Refusals, repeated calls and threads."""
 
+import inspect
 import os
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -130,3 +132,19 @@ print(os.wait()[1])
 atexit.register(lambda: print((emu.matmul(a, b, threads=2) == d).all()))
 """
     assert python("-c", code).stdout.split() == ["0", "True"]
+
+
+def test_the_built_in_functions_behave_as_functions():
+    assert list(inspect.signature(emu.matmul).parameters)[:4] == ["a", "b", "out", "threads"]
+    assert "both triangles" in emu.syrk.__doc__
+    assert pickle.loads(pickle.dumps(emu.matmul)) is emu.matmul
+    with pytest.raises(TypeError, match="positional"):
+        emu.matmul(*[A] * 1000)
+
+
+def test_keywords_may_come_in_any_order():
+    a, b = factors("f32", 13, 13, 13)
+    for _ in range(2):
+        assert_product(emu.matmul(a=a, b=b), a, b)
+        assert_product(emu.matmul(b=a, a=b), b, a)
+        assert_product(emu.matmul(out=np.empty_like(a), b=emu.pack(b), a=a), a, b)

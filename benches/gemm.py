@@ -1,0 +1,57 @@
+"""What `emu bench gemm` does not time: two threads, `like=` and the first call."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import numpy as np
+
+import emu
+from emu.gemm.elements import ELEMENTS
+
+FIRST_CALL = """
+import time, numpy as np
+a = np.ones((100, 100), np.float16)
+start = time.perf_counter()
+import emu
+emu.matmul(a, a)
+print(time.perf_counter() - start)
+"""
+
+
+def square_factors(name, size):
+    values = 20 * np.random.default_rng(0).standard_normal((2, size, size))
+    return [tuple(values.astype(ELEMENTS[name].dtype))]
+
+
+def threads():
+    arms = {count: partial(emu.matmul, threads=count) for count in (1, 2)}
+    for name in "f32", "bf16", "f16", "e4m3", "int8":
+        report = emu.measure.compare(arms, square_factors(name, 1024), tolerance=0)
+        print(f"{name} 1024^3: two threads give {report[2].ratio:.2f} times one")
+
+
+def like():
+    rate = emu.measure.yardstick()
+    cases = [("gfx1201", name, size) for name in ("f16", "bf16", "e4m3") for size in (64, 512)]
+    cases += [(target, "f16", 512) for target in ("gfx1100", "gfx90a", "gfx942", "sm_80", "sm_90")]
+    for target, name, size in cases:
+        arm = partial(emu.matmul, threads=1, like=target)
+        report = emu.measure.compare({target: arm}, square_factors(name, size), rounds=5)
+        print(f"like={target} {name} {size}^3: {2 * size**3 / report[target].median / rate:.3f} R")
+
+
+def first_call():
+    with tempfile.TemporaryDirectory() as folder:
+        for cache in "an empty", "a warm":
+            settings = os.environ | {"EMU_CACHE_DIR": folder}
+            seconds = subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=settings)
+            print(f"The first result with {cache} code cache: {float(seconds):.2f} s")
+
+
+if __name__ == "__main__":
+    threads()
+    like()
+    first_call()
