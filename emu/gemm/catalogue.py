@@ -95,15 +95,16 @@ def _cost(kernel: Microkernel, n: int, k: int) -> float:
     """A row of C, in vector multiply-adds. The weights are fitted to a sweep on Zen 5."""
     words = -(-k // kernel.step.width)
     if kernel.along_k:
-        steps, per_vector, load_a, ending, packing = -(-words // kernel.lanes), 1, 0.5, 4, 0.0
+        steps, per_vector, ending, packing = -(-words // kernel.lanes), 1, 4, 0.0
     else:
-        steps, per_vector, load_a, ending = words, kernel.lanes, 0.1, 1
+        steps, per_vector, ending = words, kernel.lanes, 1
         packing = 0.2 * words + 12 if kernel.step.width > 1 else 0
+    load_b = 0.25 if kernel.along_k and n > 8 else 0.01  # Few columns stay in the first cache.
 
     def panel(columns: int) -> float:
         vectors = -(-columns // per_vector)
         busy = max(vectors, _SUMS_IN_FLIGHT / kernel.rows)
-        return steps * (busy + load_a + 0.1 * vectors / kernel.rows) + ending * vectors
+        return steps * (busy + 0.1 + load_b * vectors / kernel.rows) + ending * vectors
 
     whole, rest = divmod(n, kernel.columns)
     return packing + whole * panel(kernel.columns) + (panel(rest) if rest else 0)
