@@ -10,7 +10,7 @@ from emu.gemm.steps import Step, steps_for
 from emu.jit.cpu import chosen_cpu
 from emu.jit.vector import U16
 
-# Rows and vectors of sums, by the number of vector registers. Ties go to the first.
+# Rows and vectors of sums, by the number of vector registers.
 _ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
 _ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4), (2, 8)), 16: ((8, 1), (4, 2), (3, 4))}
 _TALL = ((4, 1), (16, 1), (32, 1))  # Never the default: so many rows at once defeat the cache.
@@ -79,7 +79,7 @@ def default_microkernel(element: Element, n: int, k: int, step: str | None = Non
     kernels = list(microkernels(element).values())
     step = step or kernels[0].step.name
     usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _TALL)
-    return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, n, k)))
+    return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, n, k), x.columns))
 
 
 def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
@@ -95,16 +95,16 @@ def _cost(kernel: Microkernel, n: int, k: int) -> float:
     """A row of C, in vector multiply-adds. The weights are fitted to a sweep on Zen 5."""
     words = -(-k // kernel.step.width)
     if kernel.along_k:
-        steps, per_vector, ending, packing = -(-words // kernel.lanes), 1, 4, 0.0
+        steps, per_vector, load_a, ending, packing = -(-words // kernel.lanes), 1, 0.2, 4, 0.0
     else:
-        steps, per_vector, ending = words, kernel.lanes, 1
+        steps, per_vector, load_a, ending = words, kernel.lanes, 0.1, 1
         packing = 0.2 * words + 12 if kernel.step.width > 1 else 0
     load_b = 0.25 if kernel.along_k and n > 8 else 0.01  # Few columns stay in the first cache.
 
     def panel(columns: int) -> float:
         vectors = -(-columns // per_vector)
         busy = max(vectors, _SUMS_IN_FLIGHT / kernel.rows)
-        return steps * (busy + 0.1 + load_b * vectors / kernel.rows) + ending * vectors
+        return steps * (busy + load_a + load_b * vectors / kernel.rows) + ending * vectors
 
     whole, rest = divmod(n, kernel.columns)
     return packing + whole * panel(kernel.columns) + (panel(rest) if rest else 0)

@@ -21,7 +21,7 @@ from emu.jit.memory import CACHE_LINE, Pointer, Variable, stack
 from emu.jit.partial import load_first, store_first
 from emu.jit.vector import I64, Vec, concatenate
 
-_WORDS_AHEAD = 8
+_STEPS_AHEAD = 8
 
 
 class Call(NamedTuple):
@@ -103,7 +103,7 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
         for index in loop(_words(step, call.depth)):
             if shape.rows > 2:  # With fewer, loading B is the bottleneck already.
                 for offset in lines:
-                    (call.b + call.b_stride * (index + _WORDS_AHEAD) + offset).prefetch()
+                    (call.b + call.b_stride * (index + _STEPS_AHEAD) + offset).prefetch()
             _add_products(step, sums, partial(a, index), partial(packed, index))
     excess = [packed(-1, vector) if step.flip else 0 for vector in range(shape.vectors)]
     pieces_of_c = [
@@ -124,9 +124,12 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
             return (line + k * step.factor.size).load(word, lanes)
 
         def a(row: int) -> Vec:
-            if reader:
-                return reader.along(rows[row] + k * reader.element_size, count)
-            return packed(rows[row])
+            if not reader:
+                return packed(rows[row])
+            at = rows[row] + k * reader.element_size
+            if shape.vectors <= 2:  # So little arithmetic cannot hide the wait for A.
+                (at + _STEPS_AHEAD * CACHE_LINE).prefetch()
+            return reader.along(at, count)
 
         _add_products(step, sums, a, lambda column: packed(columns[column]))
 
