@@ -10,7 +10,7 @@ from emu.gemm.compiling import routine
 from emu.gemm.driver import Side
 from emu.gemm.microkernel import Call
 from emu.gemm.packing import Lines
-from emu.gemm.plan import Plan, round_up
+from emu.gemm.plan import Plan, round_up, unpacked_side
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.reading import DONE
 from emu.isa.form import Form, Modifiers
@@ -41,8 +41,8 @@ def plan_chain(
     ) -> Side[int]:
         packer, pitch = routine(_pack, code, tile, form.k, gaps, order), depth * code.size
         block = round_up(min(operand.lines, _BLOCK_BYTES // pitch or 1), tile)
-        strides = operand.line_stride, operand.k_stride, depth * operand.k_stride
-        return Side(packer, tile, tile, block, *strides, pitch, word, 0)
+        lying = unpacked_side(operand, tile, depth, word)
+        return lying._replace(packer=packer, block=block, pitch=pitch)
 
     # Tiles need no strides, so those arguments carry the instruction's kernel instead.
     side_a = side(problem.a, a, form.m, (form.k, 1), kernel.function)._replace(block=form.m)

@@ -1,6 +1,7 @@
 """Microkernels, generated from one description of tile, lanes and multiply-add.
 
-A microkernel sets or adds to a column of tiles of C. A's rows are lines of words. B's panel is one of:
+A microkernel sets or adds to a column of tiles of C. A word is as wide as a sum, and holds
+as many factors as fit. A's rows are lines of words, and B's panel is one of:
 
 - **across**, for lanes that hold columns: a word of every column, then the next word of each.
 - **along k**, for lanes that hold consecutive words: a line for each column, like A's. Each sum is

@@ -11,7 +11,7 @@ from emu.gemm.elements import Element
 from emu.gemm.microkernel import Shape, multiply, multiply_scalars
 from emu.gemm.packing import Packer, mirror, pack
 from emu.gemm.panels import Panels, adjacent, panels_for, signed_step
-from emu.gemm.plan import Plan, round_up
+from emu.gemm.plan import Plan, round_up, unpacked_side
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.reading import Source
 from emu.gemm.steps import Step
@@ -35,34 +35,21 @@ def plan_product(
     """`chosen` is the user's kernel, or the layout of a B that is already packed."""
     if chosen is None and _is_better_transposed(problem, elements):
         problem, elements = problem.transposed(), elements[::-1]
-    (a, b), n, k = elements, problem.b.lines, problem.k
-    prepacked = isinstance(chosen, Panels)
-    kernel = chosen.kernel if isinstance(chosen, Panels) else chosen or default_microkernel(b, n, k)
-    streams_b = not (prepacked or scalar) and _can_stream_b(problem, kernel, b)
-    if streams_b and kernel.step.has_excess:  # Only packing finds the excess.
-        streams_b = chosen is None
-        kernel = (
-            replace(kernel, step=default_microkernel(b, n, k, "widening").step)
-            if streams_b
-            else kernel
-        )
-    if streams_b and chosen is None:
-        kernel = kernel.widened(problem.a.lines)
+    a, b = elements
+    kernel, streams_b = _choose(problem, b, chosen, scalar)
     if keep_subnormals:
         kernel = kernel.keeping_subnormals()
-    panels, step = panels_for(kernel, b, n, k), signed_step(kernel.step, a, b)
+    panels = panels_for(kernel, b, problem.b.lines, problem.k)
+    step = signed_step(kernel.step, a, b)
 
-    source = Source(a, step.flip)
-    streams_a = not scalar and _can_stream_a(problem, kernel, step, a)
-    side_a = _unpacked(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
+    source, streams_a = Source(a, step.flip), not scalar and _can_stream_a(problem, kernel, step, a)
+    side_a = unpacked_side(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
     side_a = side_a._replace(span=_span(problem, panels))
     if not streams_a:
-        side_a = _packed_a(
-            side_a, problem.a, kernel, Packer(source, step, adjacent(problem.a, a)), panels
-        )
-    side_b = _unpacked(problem.b, kernel.columns, panels.depth, problem.b.k_stride)
+        side_a = _packed_a(side_a, Packer(source, step, adjacent(problem.a, a)), panels)
+    side_b = unpacked_side(problem.b, kernel.columns, panels.depth, problem.b.k_stride)
     if not streams_b:
-        side_b = _packed_b(side_b, problem.b, panels, prepacked)
+        side_b = _packed_b(side_b, problem.b, panels, prepacked=isinstance(chosen, Panels))
     unpacked = Source(b) if streams_b else source if streams_a and kernel.along_k else None
     scattered = problem.b.c_stride != step.total.size
 
@@ -107,6 +94,24 @@ def _is_better_transposed(problem: Problem, elements: tuple[Element, Element]) -
     return abs(problem.a.c_stride) < abs(problem.b.c_stride) and min(m, n) > 1
 
 
+def _choose(
+    problem: Problem, b: Element, chosen: Microkernel | Panels | None, scalar: bool
+) -> tuple[Microkernel, bool]:
+    """The kernel, and whether it reads B where that lies."""
+    if isinstance(chosen, Panels):
+        return chosen.kernel, False
+    m, n, k = problem.a.lines, problem.b.lines, problem.k
+    kernel = chosen or default_microkernel(b, n, k)
+    is_thin = m <= min(_FEW_LINES, kernel.rows) and not kernel.along_k
+    if scalar or not is_thin or adjacent(problem.b, b, prefer="lines") != "lines":
+        return kernel, False
+    if chosen:
+        return kernel, not kernel.step.has_excess  # Only packing finds the excess.
+    if kernel.step.has_excess:
+        kernel = replace(kernel, step=default_microkernel(b, n, k, "widening").step)
+    return kernel.widened(m), True
+
+
 def _can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:
     if adjacent(problem.a, a) != "k":
         return False
@@ -114,11 +119,6 @@ def _can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element)
     if kernel.along_k:
         return is_ready or kernel.converts_a(problem.b.lines)
     return is_ready and problem.k % step.width == 0
-
-
-def _can_stream_b(problem: Problem, kernel: Microkernel, b: Element) -> bool:
-    fits = problem.a.lines <= min(_FEW_LINES, kernel.rows) and not kernel.along_k
-    return fits and adjacent(problem.b, b, prefer="lines") == "lines"
 
 
 def _span(problem: Problem, panels: Panels) -> int:
@@ -129,29 +129,17 @@ def _span(problem: Problem, panels: Panels) -> int:
     return max(_SPAN_BYTES // (panels.pitch * kernel.rows), 1) * kernel.rows
 
 
-def _unpacked(operand: Operand, tile: int, depth: int, stride: int) -> Side[int]:
-    lines, line_stride, k_stride, _ = operand
-    block = round_up(lines, tile)
-    return Side(
-        0, tile, tile, block, line_stride, k_stride, depth * k_stride, line_stride, stride, 0
-    )
-
-
-def _packed_a(
-    side: Side[int], a: Operand, kernel: Microkernel, packer: Packer, panels: Panels
-) -> Side[int]:
-    block = side.span
-    if packer.adjacent == "lines":
-        block = round_up(block, math.lcm(kernel.rows, kernel.lanes))
-    pitch = panels.depth * packer.step.factor.size
-    return side._replace(
-        packer=routine(pack, packer), block=min(block, a.lines), pitch=pitch, stride=pitch
-    )
+def _packed_a(side: Side[int], packer: Packer, panels: Panels) -> Side[int]:
+    block, pitch = side.span, panels.depth * packer.step.factor.size
+    if packer.adjacent == "lines":  # It is turned a square of lanes at a time.
+        block = round_up(block, math.lcm(side.tile, panels.kernel.lanes))
+    block = min(block, side.block)
+    return side._replace(packer=routine(pack, packer), block=block, pitch=pitch, stride=pitch)
 
 
 def _packed_b(side: Side[int], b: Operand, panels: Panels, prepacked: bool) -> Side[int]:
     budget = (512 if chosen_cpu().vector_bits == 512 else 256) * 1024  # Half of a typical L2.
-    blocks = -(-b.lines * panels.pitch // (budget + budget // 16))
+    blocks = -(-b.lines * panels.pitch // (budget + budget // 16))  # The slack is for excesses.
     block = round_up(-(-b.lines // blocks), side.tile)
     side = side._replace(block=block, pitch=panels.pitch, stride=panels.stride, start=panels.start)
     if prepacked:

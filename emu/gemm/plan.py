@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from emu.gemm import threads
 from emu.gemm.compiling import routine
 from emu.gemm.driver import Bounds, Job, Side, drive, job_words
-from emu.gemm.problem import Problem
+from emu.gemm.problem import Operand, Problem
 from emu.jit.memory import CACHE_LINE
 
 _TASK_NANOSECONDS = 5e7  # Python looks for Ctrl-C this often.
@@ -102,6 +102,22 @@ class Plan:
         powers = (1, 0.5 if problem.symmetric else 1, 1)  # Rows of a triangle grow longer.
         ranges = map(_ranges, lengths, self._grain, parts, powers)
         return [Bounds(*i, *j, *k) for i, j, k in itertools.product(*ranges)]
+
+
+def unpacked_side(operand: Operand, tile: int, block_depth: int, stride: int) -> Side[int]:
+    """One that is read where it lies, in a single block. The others are changes to this."""
+    return Side(
+        packer=0,
+        tile=tile,
+        span=tile,
+        block=round_up(operand.lines, tile),
+        line_stride=operand.line_stride,
+        k_stride=operand.k_stride,
+        block_stride=block_depth * operand.k_stride,
+        pitch=operand.line_stride,
+        stride=stride,
+        start=0,
+    )
 
 
 def _ranges(length: int, grain: int, parts: int, power: float) -> list[tuple[int, int]]:

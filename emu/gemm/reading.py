@@ -27,7 +27,7 @@ _LEAST_SAFE_BF16 = (127 - 56) << 7
 
 @dataclass(frozen=True)
 class Source:
-    """What is read, for which step. Only A is ever flipped."""
+    """An operand as it lies in memory. Only A is ever flipped."""
 
     element: Element
     flip: bool = False
