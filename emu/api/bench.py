@@ -15,7 +15,7 @@ from emu.matrix.path import force_scalar
 from emu.measure import Arm, compare
 from emu.measure.arms import Arguments
 
-_BATCH_OUTPUTS = 2**16
+_BATCH_OUTPUTS = 2**17
 
 
 @dataclass(frozen=True)

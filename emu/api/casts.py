@@ -94,7 +94,8 @@ def check_index(index: NDArray[Any], pattern: str, pairs: str = "any") -> None:
             "pairs that share an index."
         )
     if pairs != "any" and kept > 1:
-        first, second = index[..., ::kept], index[..., unit::kept]
+        chunks = np.ascontiguousarray(index, np.uint8).view(f"<u{kept}")  # Faster than slices.
+        first, second = chunks & 3, chunks >> 8 * unit & 3
         if (wrong := first >= second if pairs == "rising" else first == second).any():
             raise EmuError(
                 f"The chunk at {place('index', wrong.repeat(kept, axis=-1))} has indices "

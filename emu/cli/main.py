@@ -35,16 +35,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> Namespace:
-    if " ".join(words[:2]) in _COMMANDS:  # A command's name may have two words.
-        words[:2] = [" ".join(words[:2])]
-    parser = ArgumentParser("emu", description="Run GPU matrix instructions on a CPU.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, help in _COMMANDS.items():
-        command = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
-        if [name] == words[:1]:
-            module = import_module(f"emu.cli.{name.replace(' ', '_')}")
-            module.add_arguments(command)
-            command.add_argument("--json", action="store_true", help="print JSON")
-            command.set_defaults(main=module.main)
-    return parser.parse_args(words)
+    length = 2 if " ".join(words[:2]) in _COMMANDS else 1  # A command's name may have two words.
+    name = " ".join(words[:length])
+    overview = ArgumentParser("emu", description="Run GPU matrix instructions on a CPU.")
+    overview.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = overview.add_subparsers(required=True, metavar="COMMAND")
+    parsers = {
+        command: commands.add_parser(command, help=help, description=help, allow_abbrev=False)
+        for command, help in _COMMANDS.items()
+    }
+    overview.parse_args([name] if name else [])
+    module = import_module(f"emu.cli.{name.replace(' ', '_')}")
+    module.add_arguments(parsers[name])
+    parsers[name].add_argument("--json", action="store_true", help="print JSON")
+    return parsers[name].parse_intermixed_args(words[length:], Namespace(main=module.main))

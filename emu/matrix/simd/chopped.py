@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
-from emu.jit.flow import loop
-from emu.jit.host import float_to_half, floor_to_int, half_to_float
+from emu.jit.host import float_to_half, floor_to_int, half_to_float, to_float_rounding_to_odd
 from emu.jit.vector import (
     F32,
     F64,
@@ -15,7 +14,6 @@ from emu.jit.vector import (
     I64,
     U64,
     Vec,
-    floor,
     fma,
     intrinsic,
     maximum,
@@ -43,7 +41,10 @@ class _Chopped(Steps):
     """A factor is its value, and its share of a product's grid."""
 
     @abstractmethod
-    def finite_step(self, pairs: Pairs, c: Vec) -> Vec: ...
+    def finite_sum(self, pairs: Pairs, c: Vec) -> Sequence[Vec]: ...
+
+    @abstractmethod
+    def finite_round(self, parts: Sequence[Vec], c: Vec) -> Vec: ...
 
     def decode_factor(self, role: str, chunk: Chunk) -> Sequence[Vec]:
         format = self.tile.operands[role].format
@@ -55,15 +56,21 @@ class _Chopped(Steps):
             value == 0, ZERO, field - (self.model.product_bits if role == "a" else 127)
         )
 
-    def step(self, pairs: Pairs, c: Vec) -> Vec:
-        result = self.finite_step(pairs, c)
+    def sum(self, pairs: Pairs, c: Vec) -> Sequence[Vec]:
+        parts = self.finite_sum(pairs, c)
         if not self.general:
-            return where(abs(c) < math.inf, result, c) if self.half else result
+            return parts
         products = [self.product(a, b) for (a, _), (b, _) in pairs]
         if self.model.products_overflow:
             products = [where(abs(x) < 2.0**128, x, x * math.inf) for x in products]
-        outcome = reduce(add, products, c.to(F64))
-        return where(abs(outcome) < math.inf, result, outcome.to(F32))
+        return [*parts, reduce(add, products, c.to(F64))]
+
+    def round(self, parts: Sequence[Vec], c: Vec) -> Vec:
+        if self.general:
+            *parts, rough = parts
+            return where(abs(rough) < math.inf, self.finite_round(parts, c), rough.to(F32))
+        result = self.finite_round(parts, c)
+        return where(abs(c) < math.inf, result, c) if self.half else result
 
     def product(self, a: Vec, b: Vec) -> Vec:
         return a.to(F64) * b.to(F64) if self.general else a * b
@@ -84,8 +91,8 @@ class _Chopped(Steps):
 
 
 class Cdna3(_Chopped):
-    def finite_step(self, pairs: Pairs, c: Vec) -> Vec:
-        model, count = self.model, -(-len(pairs) // self.model.group)
+    def finite_sum(self, pairs: Pairs, c: Vec) -> Sequence[Vec]:
+        count = -(-len(pairs) // self.model.group)
         groups = [pairs[first::count] for first in range(count)]
         grids = [self.products_grid(group) for group in groups]
         products_grid = maximum(*grids)
@@ -93,7 +100,10 @@ class Cdna3(_Chopped):
         products = reduce(
             add, (shift_down(self.chopped_sum(*sum), products_grid - sum[1]) for sum in sums)
         )
+        return products, products_grid
 
+    def finite_round(self, parts: Sequence[Vec], c: Vec) -> Vec:
+        (products, products_grid), model = parts, self.model
         field = maximum(exponent_field(c), 1)
         grid = maximum(products_grid, field - model.accumulator_bits)
         units = floor_to_int(self.in_units(c, grid))
@@ -101,18 +111,23 @@ class Cdna3(_Chopped):
             units = where(field < grid, -(c < 0).to(I32), units)
         if model.reach:
             units = where(field < grid + (model.accumulator_bits - model.reach), 0, units)
-        fine, coarse = grid - (model.sum_bits - model.accumulator_bits), units.to(F64)
-        if self.general:  # A subnormal result is cut as if it had the least normal exponent.
-            fine = maximum(fine, 2 - model.sum_bits)
-        total = floor(products.to(F64) * unit_of(products_grid - fine + 127, F64))
-        total = fma(coarse, unit_of(grid - fine + 127, F64), total)
-        return (self._cut(total) * unit_of(fine, F64)).to(F32)
 
-    def _cut(self, total: Vec) -> Vec:
-        """Rounds down to `sum_bits` significant bits."""
-        dropped = (1 << 53 - self.model.sum_bits) - 1
-        bits = total.view(I64)
-        return (bits + (bits >> 63 & dropped) & ~dropped).view(F64) + 0.0
+        # The sum is wider than a lane: whole units, and `finer` bits of a fraction.
+        finer, distance = model.sum_bits - model.accumulator_bits, grid - products_grid
+        units += shift_down(products, distance)
+        fraction = shift_down(
+            products << maximum(finer - distance, 0), maximum(distance - finer, 0)
+        )
+        # Rounding down to `sum_bits` significant bits cuts only the fraction.
+        cut = maximum(
+            exponent_field(((units ^ units >> 31) >> model.accumulator_bits).to(F32)) - 126, 0
+        )
+        if self.general:  # A subnormal result is cut as if it had the least normal exponent.
+            cut = maximum(cut, 2 - model.accumulator_bits - grid)
+        low = (1 << finer) - 1
+        high, rest = units & ~low, (units & low) << finer | fraction & I32(-1) << cut & low
+        real = F64 if self.general else F32
+        return (fma(rest.to(real), 2.0**-finer, high.to(real)) * unit_of(grid, real)).to(F32)
 
 
 class Nvidia(_Chopped):
@@ -121,16 +136,15 @@ class Nvidia(_Chopped):
             return super().run()
         # C waits aside, and is added after the last step.
         self._c, self.totals = self.totals, Panel.empty(F32, self.tile.rows, self.tile.columns)
-        for row in loop(self.tile.rows):
-            self.totals.store(row, F32(0, self.tile.columns))
+        self.totals.store(0, F32(0, self.tile.rows * self.tile.columns))
         super().run()
 
     def finish(self) -> None:
         if self.model.through_f16:
-            for row in loop(self.tile.rows):
-                self.totals.store(row, self.totals.load(row) + self._c.load(row))
+            rows = self.tile.rows
+            self.totals.store(0, self.totals.load(0, rows) + self._c.load(0, rows))
 
-    def finite_step(self, pairs: Pairs, c: Vec) -> Vec:
+    def finite_sum(self, pairs: Pairs, c: Vec) -> Sequence[Vec]:
         model, output = self.model, self.output
         field = maximum(exponent_field(c), output.least_exponent + 127)
         grid = maximum(self.products_grid(pairs), where(c == 0, ZERO, field - model.product_bits))
@@ -143,11 +157,20 @@ class Nvidia(_Chopped):
             for first in range(0, len(pairs), size)
         ]
         sums[0] += self.in_units(c, grid).to(I32)
-        return self._round(reduce(add, (part.to(F64) for part in sums)) * unit_of(grid, F64))
+        return *sums, grid
 
-    def _round(self, exact: Vec) -> Vec:
+    def finite_round(self, parts: Sequence[Vec], c: Vec) -> Vec:
         """To nearest even for f16, and otherwise towards zero."""
+        *sums, grid = parts
         kept = self.output.fraction_bits if self.half else self.model.result_bits
+        if not self.general and (4 * self.tile.step + 2) << self.model.product_bits < 2**30:
+            [total], unit = sums, unit_of(grid, F32)
+            if self.half:
+                return half_to_float(float_to_half(to_float_rounding_to_odd(total) * unit))
+            nearest = total.to(F32)
+            bits = nearest.view(I32) - (abs(nearest.to(I32)) > abs(total)).to(I32)
+            return (bits & -1 << 23 - kept).view(F32) * unit
+        exact = reduce(add, (part.to(F64) for part in sums)) * unit_of(grid, F64)
         if not (self.half or self.general):
             return (exact.view(I64) & -1 << 52 - kept).view(F64).to(F32)
         field = maximum(abs(exact).view(U64) >> 52, self.output.least_exponent + 1023) - kept

@@ -12,6 +12,7 @@ from emu.matrix.simd.operands import (
     read_c,
     read_factor,
     rows_in_registers,
+    rows_in_vector,
     write_d,
 )
 from emu.matrix.tile import Tile
@@ -27,17 +28,17 @@ def multiply(tile: Tile, at: Addresses) -> None:
         quiet_nan = formats["d"].infinity | formats["d"].quiet_bit
         return where(values != values, quiet_nan, from_float(values, formats["d"]))
 
-    count = rows_in_registers(tile)
+    count, fold = rows_in_registers(tile), rows_in_vector(tile)
     one_pass = count == tile.rows
     factors = Factors(tile, at, decode, lazy=one_pass)
     totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]), unroll=one_pass)
     scales = [_scales(tile, at, role) for role in ("scale_a", "scale_b") if role in formats]
     for first_row in loop(tile.rows, step=count):
-        rows = [first_row + row for row in range(count)]
+        rows = [first_row + row for row in range(0, count, fold)]
         if scales:
             _add_scaled_blocks(tile, factors, rows, totals, *scales)
         else:
-            sums = chain(factors, rows, [totals.load(row) for row in rows], 0, tile.depth)
+            sums = chain(factors, rows, [totals.load(row, fold) for row in rows], 0, tile.depth)
             for row, total in zip(rows, sums, strict=True):
                 totals.store(row, total)
     write_d(tile, at, totals, encode, unroll=one_pass)

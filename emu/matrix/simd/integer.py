@@ -7,7 +7,14 @@ from emu.jit.host import dot, dot_needs_opposite_signs, dot_widths
 from emu.jit.memory import Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
 from emu.matrix.simd.lines import Chunk
-from emu.matrix.simd.operands import Addresses, Factors, read_c, rows_in_registers, write_d
+from emu.matrix.simd.operands import (
+    Addresses,
+    Factors,
+    read_c,
+    rows_in_registers,
+    rows_in_vector,
+    write_d,
+)
 from emu.matrix.tile import Tile
 
 _TOP_BITS = 0x80808080
@@ -31,10 +38,11 @@ def multiply(tile: Tile, at: Addresses) -> None:
 
     factors = Factors(_first_of_each_word(tile, width), at, decode)
     totals = read_c(tile, at, lambda codes: codes.view(I32), unroll=True)
-    count, words, zero = rows_in_registers(tile), step // width, I32(0, tile.columns)
+    count, fold = rows_in_registers(tile), rows_in_vector(tile)
+    words, zero = step // width, I32(0, fold * tile.columns)
     unrolled = min(words, max(2, tile.sparsity.kept))
     for first_row in loop(tile.rows, step=count):
-        rows = [first_row + row for row in range(count)]
+        rows = [first_row + row for row in range(0, count, fold)]
         for first in loop(tile.depth // width, step=words):
             sums, excess = [Variable(zero) for _ in rows], Variable(zero)
             for k in loop(first + words, start=first, step=unrolled):
@@ -48,7 +56,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
                     if flip:
                         excess.value = dot(excess.value, I32(_TOP_BITS), b, width, signed)
             for row, total in zip(rows, sums, strict=True):
-                before, exact = totals.load(row), total.value - excess.value
+                before, exact = totals.load(row, fold), total.value - excess.value
                 totals.store(row, saturating_add(before, exact) if tile.clamp else before + exact)
     write_d(tile, at, totals, lambda values: values.view(U32), unroll=True)
 

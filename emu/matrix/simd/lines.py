@@ -15,7 +15,7 @@ from emu.isa.formats import number_format
 from emu.jit.flow import loop
 from emu.jit.memory import CACHE_LINE, Pointer, constant_table, stack
 from emu.jit.vector import Type, Vec, concatenate
-from emu.matrix.tile import Storage
+from emu.matrix.tile import STRIP, Storage
 
 Index = Vec | int
 
@@ -25,29 +25,37 @@ _TILES_AHEAD = 2
 
 @dataclass(frozen=True)
 class Panel:
-    """A matrix in scratch memory, as lines of `width`: its rows, or if transposed its columns."""
+    """A matrix in scratch memory, as lines of `width`: its rows, or if transposed its columns.
+
+    Loads and stores go in pieces of one size, so that LLVM can match them and keep it in registers.
+    """
 
     start: Pointer
     type: Type
     width: int
     transposed: bool = False
+    piece: int = STRIP
 
     @classmethod
     def empty(cls, type: Type, lines: int, width: int, transposed: bool = False) -> "Panel":
         return cls(stack(lines * width * type.size), type, width, transposed)
 
-    def at(self, row: Index, col: Index) -> Vec:
-        line, position = (col, row) if self.transposed else (row, col)
-        return (self._address(line) + position * self.type.size).load(self.type)
+    def at(self, row: Index, col: Index, count: int = 1) -> Vec:
+        """An element, or those of `count` rows from `row` on, which must have been folded."""
+        line, position = (col, row) if self.transposed else (row, col * count)
+        return (self._address(line) + position * self.type.size).load(self.type, count)
 
     def load(self, line: Index, count: int = 1, skip: Index = 0) -> Vec:
         """`count` lines as one vector, from `skip` elements past the start of `line`."""
-        places = (self._address(line + number) + skip * self.type.size for number in range(count))
-        return concatenate([place.load(self.type, self.width) for place in places])
+        start = self._address(line) + skip * self.type.size
+        lanes = min(self.piece, count * self.width)
+        places = (start + first * self.type.size for first in range(0, count * self.width, lanes))
+        return concatenate([place.load(self.type, lanes) for place in places])
 
     def store(self, line: Index, values: Vec) -> None:
-        for number, first in enumerate(range(0, values.lanes, self.width)):
-            self._address(line + number).store(values[first : first + self.width])
+        lanes = min(self.piece, values.lanes)
+        for first in range(0, values.lanes, lanes):
+            (self._address(line) + first * self.type.size).store(values[first : first + lanes])
 
     def _address(self, line: Index) -> Pointer:
         return self.start + line * (self.width * self.type.size)
@@ -115,12 +123,14 @@ class Chunk:
 class Lines:
     """An operand's rows, or with `any_order` whichever lines load best, in chunks of `period`."""
 
-    def __init__(self, storage: Storage, base: Pointer, any_order: bool = False) -> None:
+    def __init__(
+        self, storage: Storage, base: Pointer, any_order: bool = False, fold: int = 1
+    ) -> None:
         offsets = storage.offsets[0]
         self.transposed = any_order and bool(offsets[1, 0] - offsets[0, 0] <= 32)
         self._storage, self._base = storage, base
         self._offsets = offsets.T if self.transposed else offsets
-        self.period = _period(self._offsets)
+        self.period = _period(self._offsets, least=1 if self.transposed else fold)
         self._starts = (self._offsets[:: self.period, 0] - self._offsets[0, 0]) // 8
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -144,17 +154,30 @@ class Lines:
 class Unpacker:
     """Fills one panel for each of the vectors that `decode` makes of a chunk."""
 
-    def __init__(self, lines: Lines, decode: Callable[[Chunk], Sequence[Vec]]) -> None:
-        self.lines, self._decode = lines, decode
+    def __init__(
+        self, lines: Lines, decode: Callable[[Chunk], Sequence[Vec]], piece: int = STRIP
+    ) -> None:
+        self.lines, self._decode, self._piece = lines, decode, piece
         self.panels: list[Panel] = []
 
     def fill(self, chunks: Iterable[Chunk]) -> list[Panel]:
         for chunk in chunks:
             planes = self._decode(chunk)
-            self.panels = self.panels or [_panel_for(chunk, plane.type) for plane in planes]
+            self.panels = self.panels or [
+                replace(_panel_for(chunk, x.type), piece=self._piece) for x in planes
+            ]
             for panel, plane in zip(self.panels, planes, strict=True):
                 panel.store(chunk.first, plane)
         return self.panels
+
+
+def folded(lines: Vec, width: int, fold: int) -> Vec:
+    """Interleaves each `fold` lines of `width`. Folding that by `width` undoes it."""
+    if 1 in (width, fold):
+        return lines
+    return lines.shuffle(
+        np.arange(lines.lanes).reshape(-1, fold, width).swapaxes(1, 2).ravel().tolist()
+    )
 
 
 def unpack(lines: Lines, decode: Callable[[Chunk], Sequence[Vec]]) -> list[Panel]:
@@ -166,9 +189,9 @@ def _panel_for(chunk: Chunk, type: Type) -> Panel:
     return Panel.empty(type, chunk.storage.offsets[0].size // width, width, chunk.transposed)
 
 
-def _period(lines: NDArray[np.int64]) -> int:
+def _period(lines: NDArray[np.int64], least: int) -> int:
     """The fewest lines after which the pattern repeats, a whole number of words further on."""
-    count = 1
+    count = least
     while count < len(lines):
         moves = lines.reshape(-1, count * lines.shape[1]) - lines[:count].ravel()
         if (

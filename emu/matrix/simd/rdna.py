@@ -8,7 +8,6 @@ from operator import add
 from typing import NamedTuple
 
 from emu.isa.formats import Format
-from emu.jit.flow import loop
 from emu.jit.host import float_to_half, floor_to_int, half_to_float, to_float_rounding_to_odd
 from emu.jit.vector import (
     F32,
@@ -24,10 +23,11 @@ from emu.jit.vector import (
     shift_down,
     where,
 )
-from emu.matrix.simd.lines import Chunk, Panel
+from emu.matrix.simd.lines import Chunk
 from emu.matrix.simd.numbers import from_float, is_finite, to_float
-from emu.matrix.simd.operands import read_factor
+from emu.matrix.simd.operands import Addresses, read_factor
 from emu.matrix.simd.steps import ORDINARY_FACTORS, ZERO, Pairs, Steps, exponent_field, unit_of
+from emu.matrix.tile import Tile
 
 _NAN = 4000  # The exponent of a NaN factor.
 
@@ -49,8 +49,12 @@ class _Rdna(Steps):
 
     signed_significands: bool
 
+    def __init__(self, tile: Tile, at: Addresses, general: bool) -> None:
+        super().__init__(tile, at, general)
+        self.in_two_loops = self.half and not general
+
     @abstractmethod
-    def sum(self, products: Products, c: Vec) -> tuple[Vec, Vec]:
+    def finite_sum(self, products: Products, c: Vec) -> tuple[Vec, Vec]:
         """The step's sum as a count of units, and the grid that is the unit."""
 
     @abstractmethod
@@ -91,22 +95,12 @@ class _Rdna(Steps):
     def encode(self, values: Vec) -> Vec:
         return values if self.general else self._narrowed(values)
 
-    def step_every_row(self, first: Vec) -> None:
-        if self.general or not self.half:
-            return super().step_every_row(first)
-        # With rounding to f16, a row's chain is too long for the CPU to overlap with the next.
-        sums, grids = (Panel.empty(I32, self.tile.rows, self.tile.columns) for _ in range(2))
-        for row in loop(self.tile.rows):
-            total, grid = self.sum(_named(self.pairs(row, first)), self.totals.load(row))
-            sums.store(row, total)
-            grids.store(row, grid)
-        for row in loop(self.tile.rows):
-            self.totals.store(row, self._round(sums.load(row), grids.load(row)))
+    def sum(self, pairs: Pairs, c: Vec) -> Sequence[Vec]:
+        products = [(Factor(*a), Factor(*b)) for a, b in pairs]
+        return [self._general_step(products, c)] if self.general else self.finite_sum(products, c)
 
-    def step(self, pairs: Pairs, c: Vec) -> Vec:
-        if self.general:
-            return self._general_step(_named(pairs), c)
-        return self._round(*self.sum(_named(pairs), c))
+    def round(self, parts: Sequence[Vec], c: Vec) -> Vec:
+        return parts[0] if self.general else self._round(*parts)
 
     def c_grid(self, c: Vec) -> Vec:
         field = exponent_field(c)
@@ -127,7 +121,7 @@ class _Rdna(Steps):
         for a, b in products:
             kinds = fma(a.kind, b.kind, kinds)
         outcome = kinds + c
-        value = self._round(*self.sum(products, where(abs(c) < math.inf, c, 0.0)))
+        value = self._round(*self.finite_sum(products, where(abs(c) < math.inf, c, 0.0)))
         result = self._narrowed(where(abs(outcome) < math.inf, value, outcome))
         result = where(outcome != outcome, self.model.nan_invalid.get(output.name, nan), result)
         result = where((c != c) & (kinds == kinds), codes | output.quiet_bit, result)
@@ -157,7 +151,7 @@ class Rdna3(_Rdna):
             return codes
         return where(codes & format.infinity == 0, codes & format.sign_mask, codes)
 
-    def sum(self, products: Products, c: Vec) -> tuple[Vec, Vec]:
+    def finite_sum(self, products: Products, c: Vec) -> tuple[Vec, Vec]:
         grids = [a.exponent + b.exponent for a, b in products]
         products_grid = maximum(*grids)
         # A zero c should set no grid, but where that would show, the sum is flushed anyway.
@@ -188,7 +182,7 @@ class Rdna4(_Rdna):
         # In the ordinary pass, terms that are all zero have no grid and may leave -0.
         return super().encode(values if self.general or self.half else values + 0.0)
 
-    def sum(self, products: Products, c: Vec) -> tuple[Vec, Vec]:
+    def finite_sum(self, products: Products, c: Vec) -> tuple[Vec, Vec]:
         size = self.model.group
         groups = [
             _group_sum(products[first : first + size]) for first in range(0, len(products), size)
@@ -205,10 +199,6 @@ class Rdna4(_Rdna):
         if not self.general:
             return total.to(F32) * unit_of(grid, F32)
         return (total.to(F64) * unit_of(grid, F64)).to(F32) + 0.0
-
-
-def _named(pairs: Pairs) -> Products:
-    return [(Factor(*a), Factor(*b)) for a, b in pairs]
 
 
 def _group_sum(products: Products) -> tuple[Vec, Vec]:

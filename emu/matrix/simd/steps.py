@@ -14,9 +14,9 @@ from emu.isa.formats import Format
 from emu.jit.flow import leave, loop, when
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, F64, I32, I64, U32, Type, Vec, where
-from emu.matrix.simd.lines import Chunk
+from emu.matrix.simd.lines import Chunk, Panel
 from emu.matrix.simd.numbers import from_float, is_finite, to_float
-from emu.matrix.simd.operands import Addresses, Factors, read_c, write_d
+from emu.matrix.simd.operands import Addresses, Factors, read_c, rows_in_vector, write_d
 from emu.matrix.tile import DONE, Tile
 
 Pairs = Sequence[tuple[Sequence[Vec], Sequence[Vec]]]
@@ -33,6 +33,8 @@ class Steps(ABC):
     """One pass. It decodes the operands when it is made, and `run` does the rest."""
 
     has_ordinary_pass = True
+    # Where a whole step is too long a chain for the CPU to overlap one row with the next.
+    in_two_loops = True
 
     @classmethod
     def multiply(cls, tile: Tile, at: Addresses) -> None:
@@ -53,11 +55,15 @@ class Steps(ABC):
 
     @abstractmethod
     def decode_factor(self, role: str, chunk: Chunk) -> Sequence[Vec]:
-        """What `step` needs of each element of A or B."""
+        """What `sum` needs of each element of A or B."""
 
     @abstractmethod
-    def step(self, pairs: Pairs, c: Vec) -> Vec:
-        """A row's next accumulator."""
+    def sum(self, pairs: Pairs, c: Vec) -> Sequence[Vec]:
+        """The first half of a step."""
+
+    @abstractmethod
+    def round(self, parts: Sequence[Vec], c: Vec) -> Vec:
+        """The second half: the next accumulator, from what `sum` gave."""
 
     def decode_c(self, codes: Vec) -> Vec:
         self.note_unusual(codes, self.output, ORDINARY_ACCUMULATORS)
@@ -78,11 +84,19 @@ class Steps(ABC):
 
     def step_every_row(self, first: Vec) -> None:
         """Rows are independent and steps are not, so rows go innermost to keep the CPU busy."""
-        for row in loop(self.tile.rows):
-            self.totals.store(row, self.step(self.pairs(row, first), self.totals.load(row)))
-
-    def pairs(self, row: Vec, first: Vec) -> Pairs:
-        return [self.factors.pair(row, first, k) for k in range(self.tile.step)]
+        tile, totals, count = self.tile, self.totals, rows_in_vector(self.tile)
+        for row in loop(tile.rows, step=count):
+            c = totals.load(row, count)
+            parts = self.sum([self.factors.pair(row, first, k) for k in range(tile.step)], c)
+            if not self.in_two_loops:
+                totals.store(row, self.round(parts, c))
+                continue
+            panels = [Panel.empty(part.type, tile.rows, tile.columns) for part in parts]
+            for panel, part in zip(panels, parts, strict=True):
+                panel.store(row, part)
+        for row in loop(tile.rows, step=count) if self.in_two_loops else ():
+            parts = [panel.load(row, count) for panel in panels]
+            totals.store(row, self.round(parts, totals.load(row, count)))
 
     def note_unusual(self, codes: Vec, format: Format, exponents: tuple[int, int]) -> None:
         low, high = (max(e + format.bias, 0) << format.fraction_bits for e in exponents)
