@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from emu import cuda as cuda
     from emu import measure as measure
+    from emu import tiles as tiles
     from emu.api.instruction import Instruction as Instruction
     from emu.api.instruction import instruction as instruction
     from emu.api.instruction import instructions as instructions
@@ -35,7 +37,7 @@ _NAMES = {
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
 }
-_MODULES = ("measure",)
+_MODULES = ("cuda", "measure", "tiles")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]

@@ -15,6 +15,8 @@ _COMMANDS = {
     "show": "describe one instruction",
     "run": "run lines of assembly, and print the last one's D",
     "bench": "time instructions on both paths",
+    "tile": "choose a GEMM tile for an NVIDIA GPU, and say why",
+    "sweep": "compile, check and time variants of a kernel on an NVIDIA GPU",
 }
 
 
