@@ -15,6 +15,9 @@ _COMMANDS = {
     "show": "describe one instruction",
     "run": "run lines of assembly, and print the last one's D",
     "bench": "time instructions on both paths",
+    "probe": "hold the model against the mma.sync of the local NVIDIA GPU",
+    "tile": "choose a GEMM tile for an NVIDIA GPU, and say why",
+    "sweep": "compile, check and time variants of a kernel on an NVIDIA GPU",
 }
 
 

@@ -15,7 +15,7 @@ from emu_tests.helpers import (
     name_of,
     on_registers,
 )
-from emu_tests.values import KINDS, probing_inputs, seeds
+from emu_tests.values import kinds, probing_inputs, seeds
 
 UNSIGNED = {"iu8": np.uint8, "iu4": ml_dtypes.uint4}
 
@@ -74,7 +74,7 @@ def assert_equals_oracle(op, d, matrices, seed, arithmetic, clamp=False):
 )
 @given(seed=seeds)
 def test_float_forms(op, arithmetic, seed):
-    for kind in KINDS:
+    for kind in kinds(seed):
         matrices = probing_inputs(op, kind, seed)
         d = agreed_result(op, matrices, arithmetic=arithmetic)
         assert_equals_oracle(op, d, matrices, seed, arithmetic)

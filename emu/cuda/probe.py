@@ -1,0 +1,107 @@
+"""Runs mma.sync on an NVIDIA GPU, and holds the results against the model."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.api.instruction import Instruction, instruction_of
+from emu.api.probing import KINDS, probing_inputs
+from emu.cuda.driver import Device, Function
+from emu.cuda.probe_kernels import LANES, compile_probes, kernel_name, parameters
+from emu.isa.catalogue import find_form, forms_of
+from emu.isa.form import Form
+from emu.isa.targets import Target
+
+FILE_VERSION = 1
+_MOST_SAVED = 64
+
+Matrices = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`mismatches` counts outputs by kind of input, and `file` holds some of them."""
+
+    op: Instruction
+    outputs: int
+    mismatches: dict[str, int]
+    file: Path | None
+
+
+def probe_forms(target: Target) -> list[Form]:
+    """Every mma.sync and mma.sp of a target, the sparse ones with each selector."""
+    return [
+        find_form(target, form.name, {"index_key": key} if form.sparse else {})
+        for form in forms_of(target)
+        if form.name.startswith("mma.")
+        for key in form.option_choices.get("index_key", [0])
+    ]
+
+
+def probe(device: Device, forms: Sequence[Form], folder: Path, tiles: int) -> Iterator[Finding]:
+    """Runs `tiles` tiles of each kind of input through each form."""
+    kinds = np.repeat(list(KINDS), tiles)
+    largest = max(form.operands[role].registers for form in forms for role in parameters(form))
+    buffers = [device.allocate(len(kinds) * largest * LANES * 4) for _ in range(5)]
+    for form in forms:
+        op, function = instruction_of(form), device.load(compile_probes([form]), kernel_name(0))
+        cases = [probing_inputs(op, kind, seed) for seed, kind in enumerate(kinds)]
+        inputs = {role: np.stack([case[role] for case in cases]) for role in cases[0]}
+        got, expected = _run(device, function, form, inputs, buffers), op(**inputs)  # type: ignore[arg-type]
+        wrong = _bits(got) != _bits(expected)
+        counts = {kind: int(wrong[kinds == kind].sum()) for kind in KINDS}
+        file = _save(folder, device, op, kinds, inputs, got, expected) if wrong.any() else None
+        yield Finding(
+            op, wrong.size, {kind: count for kind, count in counts.items() if count}, file
+        )
+
+
+def _run(
+    device: Device, function: Function, form: Form, inputs: Matrices, buffers: list[int]
+) -> NDArray[Any]:
+    op, addresses = instruction_of(form), dict(zip(parameters(form), buffers, strict=False))
+    for role, matrices in inputs.items():
+        device.upload(addresses[role], np.ascontiguousarray(getattr(op, role).pack(matrices)))
+    registers = np.empty((len(inputs["a"]), op.d.registers, LANES), np.uint32)
+    device.launch(function, [len(registers)], LANES, list(map(np.uint64, addresses.values())))
+    device.download(addresses["d"], registers)
+    return op.d.unpack(registers)
+
+
+def _save(
+    folder: Path,
+    device: Device,
+    op: Instruction,
+    kinds: NDArray[np.str_],
+    inputs: Matrices,
+    got: NDArray[Any],
+    expected: NDArray[Any],
+) -> Path:
+    """Some mismatches from all over the batch, each as one dot product in raw bits."""
+    places = np.argwhere(_bits(got) != _bits(expected))
+    *tile, i, j = places[:: -(-len(places) // _MOST_SAVED)].T
+    rows = {role: _bits(inputs[role])[*tile, i] for role in ("a", "index") if role in inputs}
+    outputs = {"c": inputs["c"], "d": got, "model": expected}
+    arrays: dict[str, Any] = {name: _bits(x)[*tile, i, j] for name, x in outputs.items()}
+    arrays |= rows | {"b": _bits(inputs["b"]).swapaxes(-1, -2)[*tile, j], "kind": kinds[tile[0]]}
+    selector = op.options.get("index_key", 0)
+    stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}") + f"_selector{selector}" * op.sparse
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{stem}.npz"
+    facts = {
+        "device": device.name,
+        "target": op.target,
+        "instruction": op.name,
+        "index_key": selector,
+    }
+    np.savez_compressed(path, version=FILE_VERSION, **(arrays | facts))
+    return path
+
+
+def _bits(array: NDArray[Any]) -> NDArray[Any]:
+    return array.view(f"u{array.itemsize}")
