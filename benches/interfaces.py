@@ -19,6 +19,7 @@ INSTRUCTIONS = [
     ("gfx1250", "v_wmma_i32_16x16x64_iu8"),
     ("gfx1201", "v_wmma_f32_16x16x16_f16"),
     ("gfx1201", "v_wmma_f32_16x16x16_fp8_fp8"),
+    ("gfx942", "v_mfma_f32_16x16x16_f16"),
     ("gfx1100", "v_wmma_f32_16x16x16_f16"),
 ]
 BATCHES = (1, 1000, 50_000)
@@ -36,11 +37,12 @@ def run_and_execute(op):
     """Nanoseconds for an instruction in `wave.run`, and for `wave.execute` of a line seen before."""
     registers = random_registers(op, np.random.default_rng(0))
     wave, arm = emu.Wave(op.target), WaveArm(op)
-    wave.v[: len(registers)] = registers
+    for place, words in zip(op.example_registers.values(), registers, strict=True):
+        wave[place] = words
     execute, line = wave.execute, arm.line
     wave.execute(line)
-    after = wave.v
-    report = compare({"run": arm, "execute": lambda _: execute(line) or after}, [registers])
+    after = wave[op.example_registers["d"]]
+    report = compare({"run": arm, "execute": lambda *_: execute(line) or after}, [registers])
     return report["run"].median, report["execute"].median
 
 

@@ -93,7 +93,7 @@ def _save(
     stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}") + f"_selector{selector}" * op.sparse
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}.npz"
-    facts = {
+    facts: dict[str, Any] = {
         "device": device.name,
         "target": op.target,
         "instruction": op.name,
