@@ -12,6 +12,7 @@ F32_BF16, BF16_BF16 = "v_wmma_f32_16x16x16_bf16", "v_wmma_bf16_16x16x16_bf16"
 F32_BF8 = "v_wmma_f32_16x16x16_bf8_bf8"
 
 MFMA = "v_mfma_f32_16x16x16f16"
+MFMA_BF16 = "v_mfma_f32_16x16x16_bf16"
 MMA_F16 = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 MMA_FP8 = "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"
 
@@ -69,7 +70,7 @@ WITNESSES = {
     "cdna3 pays for a tiny c": ("gfx942", MFMA, [1, 1], [1, -1], -(2.0**-60), 0xB3800000),
     "cdna3's products overflow": (
         "gfx942",
-        "v_mfma_f32_16x16x16_bf16",
+        MFMA_BF16,
         [2.0**64] * 2,
         [2.0**64, -(2.0**64)],
         0,
@@ -99,6 +100,46 @@ WITNESSES = {
         [256] + [1] * 31,
         0,
         0x47800000,
+    ),
+    "cdna2 flushes a pair": (
+        "gfx90a",
+        "v_mfma_f32_16x16x16bf16_1k",
+        [1.5 * 2.0**-63, 2.0**-63],
+        [2.0**-63, -(2.0**-63)],
+        2.0**-126,
+        0x00800000,
+    ),
+    "cdna3 cuts a subnormal sum": (
+        "gfx942",
+        MFMA_BF16,
+        [2.0**-75, 2.0**-79],
+        [2.0**-75, 2.0**-79],
+        0,
+        0,
+    ),
+    "cdna3 pays for a far smaller c": (
+        "gfx942",
+        MFMA_BF16,
+        [2.0**49] * 2,
+        [2.0**49, -(2.0**49)],
+        -(2.0**-94),
+        0xE4800000,
+    ),
+    "hopper's sum outgrows 31 bits": (
+        "sm_90",
+        MMA_F16,
+        [2047 / 1024] * 16,
+        [2047 / 1024] * 16,
+        1.5,
+        0x4282E002,
+    ),
+    "widening normalises e4m3": (
+        "sm_90",
+        MMA_FP8.replace("e4m3.f32", "e5m2.f32"),
+        [2.0**-9] * 5,
+        [2.0**15, -(2.0**15), 0, 0, 2.0**-10],
+        0,
+        0x36000000,
     ),
     "nvidia's NaN": ("sm_80", MMA_F16, [INF], [0], 1, 0x7FFFFFFF),
     "fma runs in ascending k": (
