@@ -120,6 +120,7 @@ class MatrixCall:
         values = dict(keywords)
         for name in values.keys() & _BITS:
             values[name] = "".join(x for x, bit in zip("abc", values[name], strict=False) if bit)
+        values["clamp"] = bool(values.get("clamp"))
         if self._form.operands["a"].format.unsigned_dtype:
             if values.get("neg_lo"):
                 raise EmuError("In a call, signedness follows the arrays' dtypes. Drop neg_lo.")
@@ -175,7 +176,8 @@ def _checked(keywords: Keywords) -> Keywords:
                 "go to emu.instruction."
             )
         if name not in _BITS:
-            checked[name] = bool(value) if name == "clamp" else checks.whole_number(name, value, 0)
+            number = bool(value) if isinstance(value, np.bool_) else value
+            checked[name] = checks.whole_number(name, number, 0, 1 if name == "clamp" else None)
         elif (
             isinstance(value, list | tuple) and len(value) <= 3 and all(x in (0, 1) for x in value)
         ):

@@ -8,7 +8,7 @@ import numpy as np
 
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.evidence import ArithmeticEvidence, Evidence, LayoutEvidence
-from emu.isa.form import SPARSITIES, Form, OperandForm, Option, arithmetic_model
+from emu.isa.form import SPARSITIES, Form, Modifiers, OperandForm, Option, arithmetic_model
 from emu.isa.layout import Layout
 from emu.isa.names import find_name
 from emu.isa.rows import Row, rows_of
@@ -62,6 +62,8 @@ def find_form(target: Target, spelling: str, options: Mapping[str, object] | Non
     for keyword, value in (options or {}).items():
         if keyword not in choices:
             takes = f"It takes {one_of(choices)}." if choices else "It takes none."
+            if hasattr(Modifiers, keyword):
+                takes = f"It changes no packing, so the call takes it: op(a, b, c, {keyword}=...)."
             raise EmuError(f"{name} on {target} has no option {keyword}. {takes}")
         value = value.lower() if isinstance(value, str) else value
         if not isinstance(value, str | int | np.integer) or value not in choices[keyword]:

@@ -163,6 +163,7 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (F16, {"clamp": True}, "only integer WMMA saturates"),
         (F16, {"neg_lo": 1}, "a bit each"),
         (F16, {"clam": True}, "Did you mean clamp"),
+        (IU8, {"clamp": "no"}, "clamp must be an integer"),
         (F16, {"blgp": 1}, "has no blgp"),
         (FNUZ, {"a": np.zeros((16, 32), ml_dtypes.float8_e4m3fn)}, "are FNUZ: float8_e4m3fnuz"),
         (BLOCKS, {"a": np.zeros((4, 4))}, "16 blocks go on the axis before the rows"),

@@ -155,6 +155,7 @@ SCALED = "v_wmma_scale_f32_16x16x128_f8f6f4"
         ("sm_100", "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16", {}, "belongs to sm_90"),
         ("sm_80", "mma.sync.aligned.m16n8k16.col.row.f32.f16.f16.f32", {}, "Did you mean"),
         ("gfx950", "v_mfma_f32_16x16x8_xf32", {}, "belongs to gfx942"),
+        ("gfx90a", "v_mfma_f32_4x4x1f32", {"blgp": 1}, "the call takes it"),
         ("gfx1170", SCALED, {}, "Unknown target"),
         ("gfx1030", SCALED, {}, "gfx1030 has no matrix instructions"),
         (1250, SCALED, {}, "must be a string"),
