@@ -1,0 +1,72 @@
+"""A choice of tile."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from emu import checks
+from emu.errors import EmuError, shorten
+from emu.tiles.records import Tile, pack
+from emu.tiles.resources import warp_tile
+
+_SIZES = ("m", "n", "k", "stages", "warps", "split_k")
+_NUMBER = r"(\d{1,9})"
+
+
+@dataclass(frozen=True)
+class TileConfig:
+    """A block's m x n x k, its pipeline stages and warps, and the parts into which k is split.
+
+    Only those take part in equality. A selector adds the rest: each warp's m x n, whether tensor
+    cores do the work, and in `uncalibrated`, each way in which the case lies outside the measured data.
+    """
+
+    m: int
+    n: int
+    k: int
+    stages: int = 3
+    warps: int = 4
+    split_k: int = 1
+    warp_tile: tuple[int, int] = field(default=(0, 0), compare=False, kw_only=True)
+    tensor_cores: bool = field(default=True, compare=False, kw_only=True)
+    uncalibrated: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
+    if TYPE_CHECKING:  # Attributes, but no fields.
+        _record: Tile = field(init=False)
+        _packed: bytes = field(init=False)
+
+    def __post_init__(self) -> None:
+        sizes = {
+            x: checks.whole_number(f"A tile's {x}", getattr(self, x), 1, 2**20) for x in _SIZES
+        }
+        vars(self).update(sizes)
+        regular = all(sizes[name].bit_count() == 1 for name in ("m", "n", "k", "warps"))
+        # Packed once, so that a query over a list of candidates has only to join them.
+        record = Tile(self.m, self.n, self.k, self.stages, self.warps, self.split_k, regular)
+        vars(self).update(_record=record, _packed=pack(record))
+        if self.warp_tile == (0, 0):
+            rows, columns = warp_tile(self.m, self.n, self.warps, False)
+            vars(self).update(warp_tile=(int(rows), int(columns)))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """The reverse of `str`: 128x64x32s3w4, and with a split of k, 128x64x32s3w4k2."""
+        pattern = f"{_NUMBER}x{_NUMBER}x{_NUMBER}s{_NUMBER}w{_NUMBER}(?:k{_NUMBER})?"
+        if not (match := re.fullmatch(pattern, checks.text("A tile", text).strip().lower())):
+            raise EmuError(
+                f"Cannot read the tile {shorten(text)!r}. Write m x n x k, stages and warps as in "
+                "128x64x32s3w4, and add k2 to split k in two."
+            )
+        return cls(*map(int, match.groups("1")))
+
+    def __str__(self) -> str:
+        split = f"k{self.split_k}" if self.split_k > 1 else ""
+        return f"{self.m}x{self.n}x{self.k}s{self.stages}w{self.warps}{split}"
+
+    def _with(self, split_k: int, **notes: Any) -> Self:
+        """`dataclasses.replace` without its checks, which would take a third of a query's time."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **notes)
+        if split_k != self.split_k:
+            record = self._record._replace(split_k=split_k)
+            vars(copy).update(split_k=split_k, _record=record, _packed=pack(record))
+        return copy

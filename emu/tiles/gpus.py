@@ -1,0 +1,118 @@
+"""GPUs and element types, and the names that they go by."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+from emu import checks
+from emu.errors import EmuError, nearest, one_of, shorten
+from emu.isa import specs
+from emu.tiles.records import Limits
+
+_MEASURED = ("a100", "h100")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """`sm` is the version, such as 90, and `sms` the number of SMs. `gb_per_s` is DRAM's bandwidth."""
+
+    name: str
+    sm: int
+    sms: int
+    ghz: float
+    gb_per_s: float
+    l2_mib: float
+    float_share: float = 1.0
+
+    def __post_init__(self) -> None:
+        if str(checks.whole_number("sm", self.sm, 0)) not in specs.read("gpus")["limits"]:
+            raise EmuError(f"The limits of sm_{self.sm} are not known. Use {one_of(_versions())}.")
+        checks.whole_number("sms", self.sms, 1, 2**16)
+        for name in ("ghz", "gb_per_s", "l2_mib", "float_share"):
+            value: Any = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise EmuError(f"{name} is {shorten(repr(value))}; it must be a number above 0.")
+
+    @property
+    def limits(self) -> Limits:
+        row = specs.read("gpus")["limits"][str(self.sm)]
+        counts = (row[key] for key in ("warps", "blocks", "reserved", "unit", "barriers"))
+        return Limits(1024 * row["shared_kib"], *counts)
+
+    @property
+    def rates(self) -> dict[str, Any]:
+        return dict(specs.read("gpus")["rates"][str(self.sm)])
+
+    @property
+    def measured(self) -> bool:
+        """Whether it is one of the GPUs that the model was fitted on."""
+        return any(
+            (self.sm, self.sms) == (gpu.sm, gpu.sms) and abs(self.gb_per_s / gpu.gb_per_s - 1) < 0.1
+            for gpu in map(find_gpu, _MEASURED)
+        )
+
+
+@dataclass(frozen=True)
+class Element:
+    """A type of A and B, with the numpy names of itself, its accumulator and C."""
+
+    name: str
+    bytes: int
+    dtype: str
+    accumulator: str
+    accumulator_bytes: int
+    accumulator_dtype: str
+    output_bytes: int
+    output_dtype: str
+
+
+def find_gpu(gpu: str | Gpu) -> Gpu:
+    """By product or sm version, in any letter case."""
+    return gpu if isinstance(gpu, Gpu) else _named_gpu(checks.text("gpu", gpu))
+
+
+@cache
+def _named_gpu(spelling: str) -> Gpu:
+    table = specs.read("gpus")
+    names = {_plain(name): name for name in table["products"]}
+    names |= {_plain(alias): name for alias, name in table["aliases"].items()}
+    for sm, row in table["limits"].items():
+        names |= {f"sm{sm}{suffix}": row["product"] for suffix in ("", "a", "f")}
+    if name := names.get(_plain(spelling)):
+        return Gpu(name, **table["products"][name])
+    raise EmuError(
+        f"Unknown GPU {shorten(spelling)!r}.{nearest(spelling.lower(), table['products'])} Choose "
+        f"{one_of([*table['products'], *_versions()])}, or describe it as an emu.tiles.Gpu."
+    )
+
+
+def find_element(dtype: object) -> Element:
+    """By emu's name, or as numpy, ml_dtypes, torch or Triton has the type."""
+    table = specs.read("gpus")
+    spelling = str(getattr(dtype, "__name__", dtype)).lower().removeprefix("torch.")
+    rows = table["types"] | table["accumulators"]
+    for name, row in table["types"].items():
+        if spelling == name or spelling in row["names"]:
+            total, output = rows[row["accumulator"]], rows[row["output"]]
+            return Element(
+                name,
+                row["bytes"],
+                row["names"][0],
+                row["accumulator"],
+                total["bytes"],
+                total["names"][0],
+                output["bytes"],
+                output["names"][0],
+            )
+    raise EmuError(f"Unknown type {shorten(spelling)!r}. Choose {one_of(table['types'])}.")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"nvidia|geforce|tesla|[\s_-]", "", name.lower())
+
+
+def _versions() -> list[str]:
+    return [f"sm_{sm}" for sm in specs.read("gpus")["limits"]]

@@ -1,0 +1,114 @@
+"""The time of a tiled GEMM, in cycles. `native.py` compiles these same functions."""
+
+from math import sqrt
+
+from emu.tiles.rounding import ceil, floor
+
+from emu.tiles.records import Constants, Machine, Problem, Resources, Terms, Tile
+from emu.tiles.resources import FULL_LOAD, copies_ahead
+
+_LINE_BYTES = 128
+_SHARED_BYTES_PER_CYCLE = 128
+_MOST_PARTS = 64
+_LEAST_STEPS_OF_A_PART = 4
+
+
+def predict(
+    machine: Machine, fit: Constants, problem: Problem, tile: Tile, use: Resources, split_k: float
+) -> Terms:
+    # Padding: a tile that hangs over an edge computes as much as any other, but loads less.
+    tiles_m, tiles_n = ceil(problem.m / tile.m), ceil(problem.n / tile.n)
+    blocks, steps = tiles_m * tiles_n * split_k, ceil(problem.k / (tile.k * split_k))
+    depth_bytes = tile.k * machine.element_bytes
+    a_row = depth_bytes if problem.a_along_k else tile.m * machine.element_bytes
+    b_row = depth_bytes if problem.b_along_k else tile.n * machine.element_bytes
+    a_bytes, b_bytes = depth_bytes * problem.m / tiles_m, depth_bytes * problem.n / tiles_n
+
+    # What one step along k of one block asks of each unit.
+    loss = fit.mma_sync_loss if machine.warpgroups > use.warpgroups else fit.matrix_loss
+    matrix = tile.warps * use.warp_m * use.warp_n * tile.k / machine.multiply_adds * (1 + loss)
+    reads = tile.warps * (use.warp_m + use.warp_n / (4 if use.warpgroups else 1))
+    shared = (reads + tile.m + tile.n) * depth_bytes / _SHARED_BYTES_PER_CYCLE
+    loaded = a_bytes * (1 + fit.l2_row_cost / a_row) + b_bytes * (1 + fit.l2_row_cost / b_row)
+    transfer = loaded / fit.l2_rate
+    l2 = transfer + tile.warps * (
+        fit.narrow_load_cost * use.narrow_loads + fit.spill_cost * use.spilt
+    )
+
+    # What a block waits for, however idle the units are. Each stage ahead hides more of a load.
+    ahead = (
+        max(1, tile.stages - 1) if copies_ahead(machine, min(problem.a_load, problem.b_load)) else 1
+    )
+    serial = fit.serial_matrix * matrix * max(1, 4 / tile.warps) + fit.serial_shared * shared
+    latency = slowest(serial, fit.latency / ahead)
+
+    # The busiest SM runs full waves, then a last one. Its resident blocks share its units.
+    busy = slowest(matrix, fit.shared_cost * shared, l2)
+    store_bytes = machine.accumulator_bytes if split_k > 1 else machine.output_bytes
+    ends = min(ahead, steps) * transfer + tile.m * tile.n * store_bytes / fit.store_rate
+    queue = ceil(blocks / machine.sms)
+    resident = min(queue, use.blocks_per_sm)
+    full_waves = floor((queue - 1) / resident)
+    last = queue - full_waves * resident
+    step_time = full_waves * slowest(resident * busy, latency) + slowest(last * busy, latency)
+    on_sms = steps * step_time + queue * ends + (full_waves + 1) * fit.wave_start
+
+    # DRAM gives A and B once, while blocks that run together keep in step and share lines in L2.
+    # Over a long k they drift apart, and more and more of what they ask for misses.
+    once = problem.k * machine.element_bytes
+    once *= problem.m * (1 + fit.dram_row_cost / a_row) + problem.n * (
+        1 + fit.dram_row_cost / b_row
+    )
+    footprint = a_bytes * (1 + fit.part_line_cost * max(0, _LINE_BYTES / a_row - 1))
+    footprint += b_bytes * (1 + fit.part_line_cost * max(0, _LINE_BYTES / b_row - 1))
+    running = min(blocks, resident * machine.sms)
+    drift = (running * steps * footprint / (fit.drift_span * machine.l2_bytes)) ** 2
+    again = (
+        fit.drift_loss * drift / (1 + drift) * max(0, blocks * steps * (a_bytes + b_bytes) - once)
+    )
+    stored = problem.m * problem.n * store_bytes * split_k
+    dram = (once + again + stored) * (1 + fit.dram_loss) / machine.dram_bytes
+
+    # A second kernel sums the parts of a split k.
+    fixed = (
+        2 * fit.launch + fit.wave_start + stored / machine.dram_bytes if split_k > 1 else fit.launch
+    )
+    return Terms(
+        fixed + slowest(on_sms, dram),
+        blocks,
+        blocks / (machine.sms * use.blocks_per_sm),
+        steps,
+        resident * matrix,
+        resident * fit.shared_cost * shared,
+        resident * l2,
+        latency,
+        on_sms,
+        dram,
+        fixed,
+    )
+
+
+def slowest(first: float, second: float, third: float = 0.0) -> float:
+    """A smooth maximum: work that overlaps still gets in each other's way a little."""
+    return sqrt(sqrt(first**4 + second**4 + third**4))
+
+
+def filling_split(machine: Machine, problem: Problem, tile: Tile) -> float:
+    """The most parts of k that still give each SM at most one block, and each block some steps."""
+    idle = floor(machine.sms / (ceil(problem.m / tile.m) * ceil(problem.n / tile.n)))
+    if idle < 2:
+        return 1.0
+    steps = ceil(problem.k / tile.k)
+    parts = max(1, min(idle, _MOST_PARTS, floor(steps / _LEAST_STEPS_OF_A_PART)))
+    return ceil(steps / ceil(steps / parts))  # No part is left empty.
+
+
+def describe(machine: Machine, m: int, n: int, k: int, a_along_k: int, b_along_k: int) -> Problem:
+    a_load = widest_load((k if a_along_k else m) * int(machine.element_bytes))
+    b_load = widest_load((k if b_along_k else n) * int(machine.element_bytes))
+    return Problem(1.0 * m, 1.0 * n, 1.0 * k, 1.0 * a_along_k, 1.0 * b_along_k, a_load, b_load)
+
+
+def widest_load(row_bytes: int) -> float:
+    """A load must be aligned in every row, so it is the lowest set bit of the row's length."""
+    return 1.0 * min(FULL_LOAD, row_bytes & -row_bytes)

@@ -1,0 +1,110 @@
+"""What the model reads and returns. Fields are floats, so that native code can share the records."""
+
+from array import array
+from typing import NamedTuple
+
+
+def pack(record: tuple[float, ...]) -> bytes:
+    return array("d", record).tobytes()
+
+
+class Limits(NamedTuple):
+    """Of one SM."""
+
+    shared: float
+    warps: float
+    blocks: float
+    reserved: float
+    unit: float
+    barriers: float
+
+
+class Machine(NamedTuple):
+    """A GPU as one type of element meets it. Rates are per cycle, and flags are 0 or 1."""
+
+    sm: float
+    sms: float
+    multiply_adds: float
+    dram_bytes: float
+    l2_bytes: float
+    tensor_cores: float
+    warpgroups: float
+    element_bytes: float
+    accumulator_bytes: float
+    output_bytes: float
+
+
+class Constants(NamedTuple):
+    """The fitted part of the model. Times are in cycles, and rates in bytes per SM and cycle."""
+
+    launch: float  # The time of an empty kernel.
+    wave_start: float  # The time before a wave's first step.
+    matrix_loss: float  # The share by which matrix instructions miss their peak.
+    mma_sync_loss: float  # The same, where a tile is too small for the GPU's warpgroups.
+    shared_cost: float  # The time for 128 bytes of shared memory.
+    l2_rate: float
+    l2_row_cost: float  # The bytes that each row of a tile costs L2, besides its own.
+    narrow_load_cost: float  # The time for a warp's load of under 16 bytes a thread.
+    spill_cost: float  # The time that a warp's spilt register adds to a step.
+    latency: float  # Of a load from global memory.
+    serial_matrix: float  # The share of its matrix time that a lone block cannot overlap.
+    serial_shared: float  # The same for shared memory.
+    store_rate: float
+    dram_loss: float  # The share by which DRAM misses its peak.
+    dram_row_cost: float  # As `l2_row_cost`.
+    drift_span: float  # The L2 sizes that a wave reads before half of `drift_loss` is lost.
+    drift_loss: float  # The share of their reuse that blocks lose once they have drifted apart.
+    part_line_cost: float  # How much the unused part of a cache line hastens that.
+
+
+class Problem(NamedTuple):
+    """`a_along_k` is 1 if A's memory runs along k. `a_load` is the bytes of its widest load."""
+
+    m: float
+    n: float
+    k: float
+    a_along_k: float
+    b_along_k: float
+    a_load: float
+    b_load: float
+
+
+class Tile(NamedTuple):
+    m: float
+    n: float
+    k: float
+    stages: float
+    warps: float
+    split_k: float
+    powers_of_two: float
+
+
+class Resources(NamedTuple):
+    """Estimates for one block. `registers` and `spilt` are a thread's, and `ruled_out` 0 if it fits."""
+
+    warp_m: float
+    warp_n: float
+    warpgroups: float
+    narrow_loads: float
+    least_registers: float
+    registers: float
+    spilt: float
+    shared_bytes: float
+    blocks_per_sm: float
+    ruled_out: float
+
+
+class Terms(NamedTuple):
+    """A prediction in cycles. The four terms after `steps` are for one step of a full wave."""
+
+    total: float
+    blocks: float
+    waves: float
+    steps: float
+    matrix: float
+    shared: float
+    l2: float
+    latency: float
+    on_sms: float
+    dram: float
+    fixed: float

@@ -1,0 +1,227 @@
+"""The questions that a user asks: which tile, which next, and why."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import inf
+from typing import Any
+
+from emu import checks
+from emu.errors import EmuError, shorten
+from emu.tiles import model, resources
+from emu.tiles.config import TileConfig
+from emu.tiles.gpus import Gpu
+from emu.tiles.records import Problem, Resources
+from emu.tiles.scorer import Scorer
+
+_LARGEST_SIZE = 2**40
+_scorer = lru_cache(256)(Scorer)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The model's account of a tile. Nothing here is measured.
+
+    `useful` is the share of the padded product that is wanted. A step's cycles are those of all the
+    blocks on an SM; the slowest term sets its pace. The kernel takes `fixed_us` plus the slower of
+    `sm_us` and `dram_us`.
+    """
+
+    predicted_us: float
+    useful: float
+    blocks: int
+    waves: float
+    steps: int
+    matrix_cycles: float
+    shared_cycles: float
+    l2_cycles: float
+    latency_cycles: float
+    sm_us: float
+    dram_us: float
+    fixed_us: float
+
+
+@dataclass(frozen=True)
+class Score:
+    """A tile and its estimated resources, with a prediction or else the limit that rules it out."""
+
+    tile: TileConfig
+    registers: int
+    spilt_registers: int
+    shared_bytes: int
+    blocks_per_sm: int
+    prediction: Prediction | None
+    ruled_out: str | None
+
+
+def select(
+    m: int,
+    n: int,
+    k: int,
+    dtype: object = "f16",
+    gpu: str | Gpu = "h100",
+    a_layout: str = "row",
+    b_layout: str = "row",
+    candidates: Iterable[TileConfig] | None = None,
+    *,
+    tensor_cores: bool | None = None,
+    split_k: bool = True,
+) -> TileConfig:
+    """The tile with the least predicted time for an m x k by k x n product.
+
+    Tensor cores are used where the GPU has them for the type, unless `tensor_cores` says. With
+    `split_k=False`, no split of k is proposed.
+    """
+    query = _Query(m, n, k, (gpu, dtype, a_layout, b_layout, tensor_cores), candidates, split_k)
+    query.require_a_fit()
+    return query.tile(query.best)
+
+
+def rank(
+    m: int,
+    n: int,
+    k: int,
+    dtype: object = "f16",
+    gpu: str | Gpu = "h100",
+    a_layout: str = "row",
+    b_layout: str = "row",
+    candidates: Iterable[TileConfig] | None = None,
+    *,
+    tensor_cores: bool | None = None,
+    split_k: bool = True,
+) -> list[TileConfig]:
+    """Every tile that fits, best first. The arguments are those of `select`."""
+    query = _Query(m, n, k, (gpu, dtype, a_layout, b_layout, tensor_cores), candidates, split_k)
+    query.require_a_fit()
+    return [query.tile(index) for index in query.order() if query.scores[index] < inf]
+
+
+def explain(
+    m: int,
+    n: int,
+    k: int,
+    dtype: object = "f16",
+    gpu: str | Gpu = "h100",
+    a_layout: str = "row",
+    b_layout: str = "row",
+    candidates: Iterable[TileConfig] | None = None,
+    *,
+    tensor_cores: bool | None = None,
+    split_k: bool = True,
+) -> list[Score]:
+    """Every tile's score, in the order of `rank`, and then those that are ruled out."""
+    query = _Query(m, n, k, (gpu, dtype, a_layout, b_layout, tensor_cores), candidates, split_k)
+    return [query.explain(index) for index in query.order()]
+
+
+class _Query:
+    def __init__(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        setting: tuple[Any, ...],
+        candidates: Iterable[TileConfig] | None,
+        may_split: bool,
+    ) -> None:
+        self.sizes = (
+            checks.whole_number("m", m, 1, _LARGEST_SIZE),
+            checks.whole_number("n", n, 1, _LARGEST_SIZE),
+            checks.whole_number("k", k, 1, _LARGEST_SIZE),
+        )
+        try:
+            self.scorer = _scorer(*setting)
+        except TypeError:  # An argument has no hash. The scorer's checks will name it.
+            self.scorer = Scorer(*setting)
+        try:
+            given = None if candidates is None else list(candidates)
+            self.best, self.scores = self.scorer.score(*self.sizes, given, may_split)
+        except (TypeError, AttributeError):
+            raise EmuError(
+                f"candidates is {shorten(repr(candidates))}. Pass a list of TileConfig."
+            ) from None
+        self.tiles: Sequence[TileConfig] = self.scorer.proposals if given is None else given
+        if not self.tiles:
+            raise EmuError("There are no candidates. Pass at least one TileConfig, or None.")
+
+    def require_a_fit(self) -> None:
+        if self.best < 0:
+            scores = map(self.explain, range(min(4, len(self.tiles))))
+            reasons = " ".join(f"{score.tile}: {score.ruled_out}." for score in scores)
+            raise EmuError(
+                f"No candidate fits {self.scorer.gpu.name}. {reasons} Add one that does."
+            )
+
+    def order(self) -> list[int]:
+        return sorted(range(len(self.tiles)), key=self.scores.__getitem__)
+
+    def tile(self, index: int) -> TileConfig:
+        tile, scorer = self.tiles[index], self.scorer
+        split_k = int(self.scores[len(self.tiles) + index])
+        warpgroups = resources.uses_warpgroups(scorer.machine, tile._record)
+        rows, columns = resources.warp_tile(tile.m, tile.n, tile.warps, warpgroups)
+        return tile._with(
+            split_k,
+            warp_tile=(int(rows), int(columns)),
+            tensor_cores=scorer.tensor_cores,
+            uncalibrated=scorer.uncalibrated(*self.sizes, tile, split_k),
+        )
+
+    def explain(self, index: int) -> Score:
+        tile, scorer = self.tile(index), self.scorer
+        problem = model.describe(scorer.machine, *self.sizes, scorer.a_along_k, scorer.b_along_k)
+        use = resources.estimate(scorer.machine, scorer.gpu.limits, problem, tile._record)
+        figures = map(int, (use.registers, use.spilt, use.shared_bytes, use.blocks_per_sm))
+        registers, spilt, shared_bytes, blocks_per_sm = figures
+        fits = self.scores[index] < inf
+        return Score(
+            tile,
+            registers,
+            spilt,
+            shared_bytes,
+            blocks_per_sm,
+            self._prediction(problem, tile, use) if fits else None,
+            None if fits else self._limit(tile, use),
+        )
+
+    def _prediction(self, problem: Problem, tile: TileConfig, use: Resources) -> Prediction:
+        machine, constants = self.scorer.machine, self.scorer.constants
+        terms = model.predict(machine, constants, problem, tile._record, use, tile.split_k)
+        cycles_per_us = 1e3 * self.scorer.gpu.ghz
+        padded = terms.blocks * terms.steps * tile.m * tile.n * tile.k
+        return Prediction(
+            predicted_us=float(terms.total / cycles_per_us),
+            useful=float(problem.m * problem.n * problem.k / padded),
+            blocks=int(terms.blocks),
+            waves=float(terms.waves),
+            steps=int(terms.steps),
+            matrix_cycles=float(terms.matrix),
+            shared_cycles=float(terms.shared),
+            l2_cycles=float(terms.l2),
+            latency_cycles=float(terms.latency),
+            sm_us=float(terms.on_sms / cycles_per_us),
+            dram_us=float(terms.dram / cycles_per_us),
+            fixed_us=float(terms.fixed / cycles_per_us),
+        )
+
+    def _limit(self, tile: TileConfig, use: Resources) -> str:
+        limits, most = self.scorer.gpu.limits, resources.register_limit(tile.warps)
+        unproposed = "a tile of half its size covers the problem"
+        if use.spilt:
+            unproposed = (
+                f"may spill: unaligned rows take it to {most + use.spilt:,.0f} registers a thread, "
+                f"over the limit of {most:.0f}"
+            )
+        return {
+            resources.SHAPE: "m, n, k and warps must be powers of two, and k at least "
+            f"{resources.least_depth(self.scorer.machine)}",
+            resources.THREADS: f"{32 * tile.warps:,} threads, over the limit of "
+            f"{32 * resources.MOST_WARPS:,} a block",
+            resources.GRID: f"a grid over the limit of {resources.MOST_BLOCKS:,} tiles by "
+            f"{resources.MOST_SPLITS:,} parts",
+            resources.SHARED_MEMORY: f"{use.shared_bytes:,.0f} bytes of shared memory, over the "
+            f"limit of {limits.shared - limits.reserved:,.0f}",
+            resources.REGISTERS: f"must spill: {use.least_registers:,.0f} registers a thread, over "
+            f"the limit of {most:.0f}",
+            resources.FITS: unproposed,
+        }[int(use.ruled_out)]
