@@ -1,7 +1,7 @@
 """The CUDA driver: find a GPU, load code, move memory, launch and time."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -64,6 +64,16 @@ class Device:
 
     def __exit__(self, *exception: object) -> None:
         self._made.close()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Frees, at its end, the memory, code and graphs that were made inside it."""
+        outer, self._made = self._made, ExitStack()
+        try:
+            with self._made:
+                yield
+        finally:
+            self._made = outer
 
     def attribute(self, name: str) -> int:
         """By its name in cuda.h, less CU_DEVICE_ATTRIBUTE_."""

@@ -1,0 +1,85 @@
+"""Launches on a device, as arms for `emu.measure`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.cuda.driver import Device, Function
+from emu.cuda.launch import Binary, Launch
+from emu.measure import Arm
+from emu.measure.arms import Arguments
+
+
+def place(array: NDArray[Any]) -> tuple[int, int]:
+    """Views of the same bytes, such as an array and its transpose, are one buffer on the device."""
+    return array.ctypes.data, array.nbytes
+
+
+class Buffers:
+    """The device's copy of each host array."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._addresses: dict[tuple[int, int], int] = {}
+
+    def address(self, array: NDArray[Any]) -> int:
+        if place(array) not in self._addresses:
+            self._addresses[place(array)] = self._device.allocate(array.nbytes)
+        return self._addresses[place(array)]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    launch: Launch
+    binary: Binary
+    function: Function
+
+
+class DeviceArm(Arm):
+    """Kernels that run in turn, and leave their result in the device's copy of `output`."""
+
+    def __init__(
+        self, device: Device, buffers: Buffers, kernels: Sequence[Loaded], output: NDArray[Any]
+    ) -> None:
+        self._device, self._buffers, self._output = device, buffers, output
+        self.kernels = kernels
+        self._graphs: dict[int, Any] = {}
+        # Made here, since nothing may be allocated while a graph is recorded.
+        self._parameters = [
+            [
+                np.uint64(buffers.address(x)) if isinstance(x, np.ndarray) else x
+                for x in kernel.launch.parameters()
+            ]
+            for kernel in kernels
+        ]
+
+    def __call__(self, *arguments: Any) -> NDArray[Any]:
+        """Starts from the host's arrays, so that no earlier arm's result can pass for this one's."""
+        arrays = [self._output, *(x for kernel in self.kernels for x in kernel.launch.arrays)]
+        for array in {place(array): array for array in arrays}.values():
+            self._device.upload(self._buffers.address(array), array)
+        self._launch(1)
+        result = np.empty_like(self._output)
+        self._device.download(self._buffers.address(self._output), result)
+        return result
+
+    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+        runs = passes * len(inputs)
+        if runs not in self._graphs:
+            self._graphs[runs] = self._device.record(lambda: self._launch(runs))
+        return self._device.seconds(self._graphs[runs])
+
+    def broken(self) -> "DeviceArm":
+        """The same without its last kernel."""
+        return DeviceArm(self._device, self._buffers, self.kernels[:-1], self._output)
+
+    def _launch(self, runs: int) -> None:
+        for _ in range(runs):
+            for kernel, parameters in zip(self.kernels, self._parameters, strict=True):
+                grid, binary = kernel.launch.grid, kernel.binary
+                self._device.launch(
+                    kernel.function, grid, binary.threads, parameters, binary.shared_bytes
+                )

@@ -1,0 +1,123 @@
+"""Settles the tile selector's shortlist on a GPU."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu import checks
+from emu.cuda.extra import require
+from emu.cuda.launch import Launch, require_32_bit_offsets
+from emu.cuda.results import Sweep
+from emu.cuda.runner import Case
+from emu.cuda.sweeps import run
+from emu.tiles import Gpu, TileConfig, explain, select
+from emu.tiles.gpus import find_element
+
+_GROUP_M = 8
+_SUM_BLOCK = 1024
+# Where the default for C's type is too tight: long sums, tf32's cut inputs, fp8's short accumulator.
+_TOLERANCES = {"f32": 1e-3, "tf32": 1e-2, "fp8": 0.05, "bf8": 0.05}
+
+
+def sweep_gemm(
+    m: int,
+    n: int,
+    k: int,
+    dtype: object = "f16",
+    a_layout: str = "row",
+    b_layout: str = "row",
+    candidates: Iterable[TileConfig] | None = None,
+    *,
+    top: int | None = None,
+    **options: Any,
+) -> Sweep:
+    """Sweeps the `top` tiles, by default 8 of the selector's own or all of `candidates`.
+
+    The model's first choice is the control.
+    """
+    given = list(dict.fromkeys(candidates)) if isinstance(candidates, Iterable) else candidates
+    count = checks.whole_number("top", top, 1) if top is not None else None if given else 8
+
+    def build(gpu: Gpu) -> list[Case]:
+        query = (m, n, k, dtype, gpu, a_layout, b_layout, given)
+        select(*query)  # It refuses a list in which nothing fits.
+        scores = explain(*query)
+        shortlist = [(x.tile, x.prediction) for x in scores if x.prediction][:count]
+        product = _Product(m, n, k, dtype, a_layout, b_layout, max(x.split_k for x, _ in shortlist))
+        doubts = dict.fromkeys(reason for tile, _ in shortlist for reason in tile.uncalibrated)
+        notes = [f"The predictions are uncalibrated: {', '.join(doubts)}."] if doubts else []
+        if gpu.sm < 80:
+            notes.append("Triton uses no tensor cores before sm_80, though the predictions do.")
+        case = Case(
+            f"{m}x{n}x{k} {product.element.name}",
+            {str(tile): product.launches(tile) for tile, _ in shortlist},
+            product.c,
+            product.prepare,
+            _TOLERANCES.get(product.element.name),
+            {str(tile): prediction.predicted_us for tile, prediction in shortlist},
+            {str(x.tile): f"{x.ruled_out}." for x in scores if given and x.ruled_out},
+            notes,
+        )
+        return [case]
+
+    return run(build, options)
+
+
+class _Product:
+    """The arrays of a GEMM. They stay untouched, and so take no memory, until `prepare`."""
+
+    def __init__(
+        self, m: int, n: int, k: int, dtype: object, a_layout: str, b_layout: str, most_parts: int
+    ) -> None:
+        import ml_dtypes  # noqa: F401  It gives numpy the names of the narrow types.
+
+        self.element = element = find_element(dtype)
+        require_32_bit_offsets(m * k, k * n, m * n * most_parts)
+        self.a = np.empty((m, k), element.dtype, "C" if a_layout.lower() == "row" else "F")
+        self.b = np.empty((k, n), element.dtype, "C" if b_layout.lower() == "row" else "F")
+        self.c = np.empty((m, n), element.output_dtype)
+        self.parts = np.empty((most_parts * (most_parts > 1), m, n), element.accumulator_dtype)
+
+    def launches(self, tile: TileConfig) -> list[Launch]:
+        language = require("triton.language")
+        from emu.cuda.kernels.gemm import gemm, sum_parts
+
+        (m, k), n = self.a.shape, self.b.shape[1]
+        first = Launch(
+            gemm,
+            (-(-m // tile.m) * -(-n // tile.n), tile.split_k),
+            self.a,
+            self.b,
+            self.parts if tile.split_k > 1 else self.c,
+            M=m,
+            N=n,
+            K=k,
+            A_STRIDES=tuple(stride // self.a.itemsize for stride in self.a.strides),
+            B_STRIDES=tuple(stride // self.b.itemsize for stride in self.b.strides),
+            BLOCK_M=tile.m,
+            BLOCK_N=tile.n,
+            BLOCK_K=tile.k,
+            SPLIT_K=tile.split_k,
+            GROUP_M=_GROUP_M,
+            ACCUMULATOR=getattr(language, self.element.accumulator_dtype),
+            PRECISION="tf32" if self.element.name == "tf32" else "ieee",
+            num_warps=tile.warps,
+            num_stages=tile.stages,
+        )
+        if tile.split_k == 1:
+            return [first]
+        grid = (-(-m * n // _SUM_BLOCK),)
+        return [first, Launch(sum_parts, grid, self.parts, self.c, m * n, tile.split_k, _SUM_BLOCK)]
+
+    def prepare(self) -> NDArray[Any]:
+        rng, integers = np.random.default_rng(0), self.element.accumulator == "i32"
+        for factor in (self.a, self.b):
+            shape = factor.shape
+            factor[...] = rng.integers(-128, 128, shape) if integers else rng.standard_normal(shape)
+        for written in (self.c, self.parts):
+            written[...] = -(2**31) if integers else np.nan
+        wide = np.float32 if self.element.output_bytes == 2 else np.float64
+        exact: NDArray[Any] = self.a.astype(wide) @ self.b.astype(wide)
+        return exact.astype(np.int64 if integers else wide).astype(self.c.dtype)

@@ -1,0 +1,1 @@
+"""Triton source. Importing a module of this package needs the `cuda` extra."""

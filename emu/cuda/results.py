@@ -1,0 +1,100 @@
+"""What a sweep found."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from emu.measure import Timing
+
+FORMAT_VERSION = 1
+
+
+class Status(StrEnum):
+    NOT_TIMED = "not timed"
+    TIMED = "timed"
+    WRONG = "wrong"
+    CANNOT_LAUNCH = "cannot launch"
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Of an arm's first kernel. If it was `loaded`, the driver gave these; if not, the compiler did,
+    and `blocks_per_sm` and `waves` are emu's calculation.
+    """
+
+    registers: int
+    local_bytes: int
+    shared_bytes: int
+    blocks_per_sm: int
+    waves: float | None
+    loaded: bool
+
+
+@dataclass
+class ArmResult:
+    """`timing` is measured, in nanoseconds, and `noise` is how far its control then differed from
+    itself. `predicted_us` is the model's. `celsius` is the temperature at which timing began.
+    """
+
+    case: str
+    name: str
+    status: Status = Status.NOT_TIMED
+    reason: str | None = None
+    footprint: Footprint | None = None
+    predicted_us: float | None = None
+    timing: Timing | None = None
+    noise: float | None = None
+    celsius: int | None = None
+
+    @property
+    def measured_us(self) -> float | None:
+        return self.timing.median / 1e3 if self.timing and self.timing.median else None
+
+
+@dataclass
+class Sweep:
+    """`device` names the GPU that ran it, or is None if none did. `stopped` says why it ended early."""
+
+    gpu: str
+    sm: int
+    device: str | None
+    arms: list[ArmResult] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    stopped: str | None = None
+
+    def __getitem__(self, name: str) -> ArmResult:
+        """The first arm of that name."""
+        return {arm.name: arm for arm in reversed(self.arms)}[name]
+
+    @property
+    def first_choice_efficiency(self) -> float | None:
+        """The best measured time over that of the arm predicted to be best, if all were reached."""
+        predicted = [arm for arm in self.arms if arm.predicted_us is not None]
+        ratios = {
+            arm.name: arm.timing.ratio for arm in predicted if arm.timing and arm.timing.ratio
+        }
+        first = min(predicted, key=lambda arm: arm.predicted_us or 0, default=None)
+        if self.stopped or first is None or first.name not in ratios:
+            return None
+        return ratios[first.name] / max(ratios.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        efficiency = {"first_choice_efficiency": self.first_choice_efficiency}
+        return {"version": FORMAT_VERSION, **asdict(self), **efficiency}
+
+    def save(self, path: str | Path) -> None:
+        """As JSON. It is written aside and renamed, so that an interruption leaves a whole file."""
+        target = Path(path).resolve()
+        text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
+        if target.exists() and not target.is_file():  # Such as /dev/null, which must stay.
+            target.write_text(text, encoding="utf-8")
+            return
+        draft = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,212 @@
+"""The steps of a sweep, for one case after another."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+from numpy.typing import NDArray
+
+from emu.cuda.arms import Buffers, DeviceArm, Loaded
+from emu.cuda.driver import Device, DriverError, Function
+from emu.cuda.launch import Binary, Launch, compile_launch
+from emu.cuda.results import ArmResult, Footprint, Status, Sweep
+from emu.cuda.temperature import TemperatureGate
+from emu.errors import EmuError
+from emu.measure import compare
+from emu.measure.results import mismatch
+from emu.tiles import Gpu, occupancy
+
+INTERRUPTED = "It was interrupted."
+_TENSOR_MEMORY_COLUMNS = 512
+
+
+@dataclass(frozen=True)
+class Case:
+    """Arms that do one job. `prepare` runs only before a device does, and gives the right output."""
+
+    name: str
+    arms: Mapping[str, Sequence[Launch]]
+    output: NDArray[Any]
+    prepare: Callable[[], NDArray[Any]]
+    tolerance: float | None = None
+    predicted_us: Mapping[str, float] = field(default_factory=dict)
+    ruled_out: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """An arm that compiled, and its row of the results."""
+
+    row: ArmResult
+    launches: Sequence[Launch]
+    binaries: Sequence[Binary]
+
+
+class _DeviceLostError(Exception):
+    pass
+
+
+@dataclass
+class Runner:
+    """Fills `result` as it goes, so that whatever stops it, what was measured is kept."""
+
+    result: Sweep
+    gpu: Gpu
+    device: Device | None
+    gate: TemperatureGate | None
+    dial: str | bool
+    rounds: int
+    report: Callable[[str], None]
+
+    def run(self, cases: Sequence[Case]) -> None:
+        try:
+            for case in cases:
+                self.result.notes += case.notes
+                entries = self._compile(case)
+                entries += self._dialled(entries)
+                if self.device and entries:
+                    with self.device.scope():
+                        self._measure(self.device, case, entries)
+        except KeyboardInterrupt:
+            self.result.stopped = INTERRUPTED
+        except _DeviceLostError as error:
+            self.result.stopped = str(error)
+        if self.gate:
+            self.result.notes.append(str(self.gate))
+
+    def _compile(self, case: Case) -> list[_Entry]:
+        entries = []
+        for name, launches in case.arms.items():
+            self.report(f"compiling {name}")
+            row = ArmResult(case.name, name, predicted_us=case.predicted_us.get(name))
+            self.result.arms.append(row)
+            try:
+                entry = _Entry(row, launches, [compile_launch(x, self.result.sm) for x in launches])
+                row.footprint = self._footprint(entry)
+                for binary in entry.binaries:
+                    self._require_room(binary)
+                entries.append(entry)
+            except EmuError as error:
+                row.status, row.reason = Status.CANNOT_LAUNCH, str(error)
+        for name, reason in case.ruled_out.items():
+            self.result.arms.append(ArmResult(case.name, name, Status.CANNOT_LAUNCH, reason))
+        return entries
+
+    def _require_room(self, binary: Binary) -> None:
+        most = self.gpu.limits.shared - self.gpu.limits.reserved
+        if binary.shared_bytes > most:
+            raise EmuError(
+                f"{binary.shared_bytes:,} bytes of shared memory, over the limit of {most:,}."
+            )
+        if binary.tensor_memory > _TENSOR_MEMORY_COLUMNS:
+            raise EmuError(
+                f"{binary.tensor_memory} columns of tensor memory, over the limit of "
+                f"{_TENSOR_MEMORY_COLUMNS}."
+            )
+        fit = occupancy(self.gpu, binary.threads // 32, binary.registers, binary.shared_bytes)
+        if not fit.blocks_per_sm:
+            raise EmuError(f"A block of {binary.threads} threads is over the limit of {fit.limit}.")
+
+    def _footprint(self, entry: _Entry, function: Function | None = None) -> Footprint:
+        binary = entry.binaries[0]
+        shared = binary.shared_bytes
+        if self.device and function:
+            registers, local = function.registers, function.local_bytes
+            blocks = self.device.blocks_per_sm(function, binary.threads, shared)
+            shared += function.static_shared_bytes
+        else:
+            registers, local = binary.registers, binary.local_bytes
+            blocks = occupancy(self.gpu, binary.threads // 32, registers, shared).blocks_per_sm
+        waves = prod(entry.launches[0].grid) / (blocks * self.gpu.sms) if blocks else None
+        return Footprint(registers, local, shared, blocks, waves, function is not None)
+
+    def _dialled(self, entries: Sequence[_Entry]) -> list[_Entry]:
+        """The chosen arm again, with just enough shared memory to lose each further block."""
+        chosen = next((x for x in entries if self.dial in (True, x.row.name)), None)
+        if chosen is None:
+            if self.dial:
+                self.result.notes.append("The dial is off, since its arm cannot launch.")
+            return []
+        limits, blocks = self.gpu.limits, self._footprint(chosen).blocks_per_sm
+        if blocks == 1:
+            self.result.notes.append(f"The dial is off: {chosen.row.name} has one block per SM.")
+        dialled = []
+        for crowd in range(blocks, 1, -1):
+            padded = int(
+                (limits.shared // crowd // limits.unit + 1) * limits.unit - limits.reserved
+            )
+            binaries = [replace(chosen.binaries[0], shared_bytes=padded), *chosen.binaries[1:]]
+            row = ArmResult(chosen.row.case, f"{chosen.row.name} at {crowd - 1}/SM")
+            entry = _Entry(row, chosen.launches, binaries)
+            row.footprint = self._footprint(entry)
+            if row.footprint.blocks_per_sm == crowd - 1:  # The granule can skip a count.
+                dialled.append(entry)
+        self.result.arms += [entry.row for entry in dialled]
+        return dialled
+
+    def _measure(self, device: Device, case: Case, entries: Sequence[_Entry]) -> None:
+        self.report("working out the right result")
+        expected, buffers = case.prepare(), Buffers(device)
+        control: dict[str, DeviceArm] = {}
+        for entry in entries:
+            row = entry.row
+            self.report(f"timing {row.name}")
+            with _listing_refusals(device, row):
+                kernels = [
+                    Loaded(
+                        launch, binary, device.load(binary.cubin, binary.name, binary.shared_bytes)
+                    )
+                    for launch, binary in zip(entry.launches, entry.binaries, strict=True)
+                ]
+                row.footprint = self._footprint(entry, kernels[0].function)
+                arm = DeviceArm(device, buffers, kernels, case.output)
+                if fault := mismatch([arm()], [expected], case.tolerance):
+                    row.status, row.reason = Status.WRONG, fault
+                    continue
+                if not control:  # The first arm that is right.
+                    self._prove_check(arm, expected, case.tolerance)
+                self._time(row, control | {row.name: arm}, expected, case.tolerance)
+                control = control or {row.name: arm}
+
+    def _prove_check(self, arm: DeviceArm, expected: NDArray[Any], tolerance: float | None) -> None:
+        if not mismatch([arm.broken()()], [expected], tolerance):
+            raise EmuError(
+                "The control passes the check even without its last kernel. Start the output with "
+                "other values than the expected ones, such as NaN, or pass a smaller tolerance."
+            )
+        note = "The check caught a broken arm: the control without its last kernel."
+        if note not in self.result.notes:
+            self.result.notes.append(note)
+
+    def _time(
+        self,
+        row: ArmResult,
+        arms: Mapping[str, DeviceArm],
+        expected: NDArray[Any],
+        tolerance: float | None,
+    ) -> None:
+        celsius = self.gate.wait() if self.gate else None
+        report = compare(arms, [()], lambda: expected, tolerance=tolerance, rounds=self.rounds)
+        if fault := report[row.name].mismatch:
+            row.status, row.reason = Status.WRONG, f"right only at times: {fault}"
+        else:
+            row.status, row.timing = Status.TIMED, report[row.name]
+            row.noise, row.celsius = report.noise, celsius
+
+
+@contextmanager
+def _listing_refusals(device: Device, row: ArmResult) -> Iterator[None]:
+    """A refusal ends one arm. A fault in a kernel ends the sweep, as CUDA then refuses everything."""
+    try:
+        yield
+    except DriverError as error:
+        row.status, row.reason = Status.CANNOT_LAUNCH, str(error)
+        try:
+            device.synchronize()
+        except DriverError:
+            raise _DeviceLostError(
+                f"{row.name} faulted, and CUDA needs a new process after that. Sweep without it."
+            ) from None

@@ -1,0 +1,138 @@
+"""A sweep: compile every arm, then on a GPU check each one and time it against a control."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu import checks
+from emu.cuda.arms import place
+from emu.cuda.driver import Device, why_no_gpu
+from emu.cuda.launch import Launch
+from emu.cuda.local import describe
+from emu.cuda.results import Sweep
+from emu.cuda.runner import Case, Runner
+from emu.cuda.temperature import TemperatureGate
+from emu.errors import EmuError, nearest, shorten
+from emu.tiles import Gpu, find_gpu
+
+_DEFAULT_GPU = "h100"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of every sweep. docs/sweeps.md explains them."""
+
+    gpu: str | Gpu | None = None
+    device: int = 0
+    dial: str | bool = False
+    rounds: int = 11
+    temperature: int | None = None
+    wait: float = 30.0
+    save: str | Path | None = None
+    progress: Callable[[str], None] | None = None
+
+    def __post_init__(self) -> None:
+        checks.whole_number("device", self.device, 0)
+        checks.whole_number("rounds", self.rounds, 3)
+        if self.temperature is not None:
+            checks.whole_number("temperature", self.temperature, 1, 150)
+        wait: Any = self.wait
+        if not (isinstance(wait, Real) and 0 <= float(wait) < math.inf):
+            raise EmuError(f"wait is {shorten(repr(wait))}. Use seconds, or 0 for no gate.")
+        if self.save is not None and (
+            Path(self.save).is_dir() or not Path(self.save).parent.is_dir()
+        ):
+            raise EmuError(f"Cannot save to {self.save}. Name a file in a folder that exists.")
+
+
+def sweep(
+    arms: Mapping[str, Launch | Sequence[Launch]],
+    output: NDArray[Any],
+    expected: NDArray[Any] | Callable[[], NDArray[Any]],
+    *,
+    tolerance: float | None = None,
+    **options: Any,
+) -> Sweep:
+    """Sweeps Triton kernels. An arm is a launch, or several in turn; the first is the control.
+
+    Each arm must leave `expected` in `output`, which is one of its arguments. A function for
+    `expected` is called only if there is a GPU. The host's arrays are never written.
+    """
+    if not isinstance(arms, Mapping) or not arms:
+        raise EmuError(
+            "`arms` must map names to launches, the control first: {'old': Launch(...)}."
+        )
+    listed = {str(name): _as_launches(name, arm, output) for name, arm in arms.items()}
+    spans = sorted({place(x) for arm in listed.values() for launch in arm for x in launch.arrays})
+    if any(start + size > later for (start, size), (later, _) in pairwise(spans)):
+        raise EmuError("Two of the arrays overlap in part. Pass the whole array, or a copy.")
+    if not callable(expected) and np.shape(expected) != output.shape:
+        raise EmuError(f"expected has shape {np.shape(expected)}, but output has {output.shape}.")
+    reference = expected if callable(expected) else lambda: expected
+    return run(lambda gpu: [Case("", listed, output, reference, tolerance)], options)
+
+
+def run(build: Callable[[Gpu], list[Case]], keywords: Mapping[str, Any]) -> Sweep:
+    """Sweeps the cases that `build` makes for the GPU."""
+    for name in keywords.keys() - (known := Options.__annotations__.keys()):
+        raise EmuError(f"A sweep has no option {shorten(name)!r}.{nearest(name, known)}")
+    options = Options(**keywords)
+    with ExitStack() as stack:
+        device, gpu, absence = _choose_device(options, stack)
+        try:
+            cases = build(gpu)
+        except MemoryError as error:
+            raise EmuError(
+                f"The arrays do not fit in memory ({error}). Use smaller sizes."
+            ) from None
+        names = [name for case in cases for name in case.arms]
+        if isinstance(options.dial, str) and options.dial not in names:
+            hint = nearest(options.dial, names)
+            raise EmuError(f"No arm is named {shorten(options.dial)!r}.{hint} Dial one of {names}.")
+        result = Sweep(gpu.name, device.sm if device else gpu.sm, device.name if device else None)
+        gate = None
+        if device:
+            gate = TemperatureGate(device.bus_id, options.temperature, options.wait)
+            stack.enter_context(closing(gate))
+        else:
+            result.notes.append(f"Nothing was timed or checked. {absence}")
+
+        def report(step: str) -> None:
+            if options.save is not None:
+                replace(result, stopped=f"It had reached: {step}.").save(options.save)
+            if options.progress:
+                options.progress(step)
+
+        Runner(result, gpu, device, gate, options.dial, options.rounds, report).run(cases)
+        if options.save is not None:
+            result.save(options.save)
+        return result
+
+
+def _choose_device(options: Options, stack: ExitStack) -> tuple[Device | None, Gpu, str]:
+    """The device if it is to be used, the GPU to compile for, and otherwise why not."""
+    named = None if options.gpu is None else find_gpu(options.gpu)
+    if absence := why_no_gpu():
+        return None, named or find_gpu(_DEFAULT_GPU), absence
+    device = stack.enter_context(Device(options.device))
+    if named and named.sm != device.sm:
+        return None, named, f"This computer's {device.name} is not sm_{named.sm}."
+    return device, describe(device), ""
+
+
+def _as_launches(name: object, arm: object, output: object) -> list[Launch]:
+    launches = list(arm) if isinstance(arm, list | tuple) else [arm]
+    if not launches or not all(isinstance(launch, Launch) for launch in launches):
+        raise EmuError(f"The arm {name!r} must be a Launch, or a list of them.")
+    places = [place(array) for launch in launches for array in launch.arrays]
+    if not (isinstance(output, np.ndarray) and output.flags.forc and place(output) in places):
+        raise EmuError(f"output is not an argument of the arm {name!r}. Pass the array it writes.")
+    return launches
