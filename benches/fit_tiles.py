@@ -31,6 +31,7 @@ GUESS = Constants(
     l2_row_cost=20,
     narrow_load_cost=2,
     spill_cost=1,
+    crowding_cost=2,
     latency=600,
     serial_matrix=0.5,
     serial_shared=0.5,

@@ -82,7 +82,7 @@ def _sweep(arguments: Namespace) -> Sweep:
     def given(*names: str) -> dict[str, Any]:
         return {x: getattr(arguments, x) for x in names if getattr(arguments, x) is not None}
 
-    options = given(*_SHARED, "dial", "save") | {"progress": _show_progress}
+    options: dict[str, Any] = dict(given(*_SHARED, "dial", "save"), progress=_show_progress)
     if options.get("gpu", "").lower() == "local":
         del options["gpu"]
     if arguments.kernel == "attention":
@@ -147,7 +147,7 @@ def _plot(result: Sweep, path: Path) -> None:
     if not arms:
         print("emu: No arm compiled, so there is no plot.", file=sys.stderr)
         return
-    panels = {
+    panels: dict[str, list[Any]] = {
         f"Measured µs on {result.device}": [arm.measured_us for arm in arms],
         "Predicted µs (not measured)": [arm.predicted_us for arm in arms],
         "Blocks per SM": [arm.footprint and arm.footprint.blocks_per_sm for arm in arms],

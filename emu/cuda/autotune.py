@@ -63,5 +63,5 @@ def pruner(
 
 
 def _layout(tensor: Any) -> str:
-    strides = tensor.stride() if hasattr(tensor, "stride") else ()
+    strides = list(tensor.stride()) if hasattr(tensor, "stride") else []
     return "col" if len(strides) > 1 and strides[-2] == 1 and strides[-1] != 1 else "row"

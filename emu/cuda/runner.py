@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from emu.cuda.arms import Buffers, DeviceArm, Loaded
@@ -149,7 +150,7 @@ class Runner:
 
     def _measure(self, device: Device, case: Case, entries: Sequence[_Entry]) -> None:
         self.report("working out the right result")
-        expected, buffers = case.prepare(), Buffers(device)
+        expected, buffers = np.asarray(case.prepare()), Buffers(device)
         control: dict[str, DeviceArm] = {}
         for entry in entries:
             row = entry.row

@@ -21,6 +21,7 @@ from emu.cuda.results import Sweep
 from emu.cuda.runner import Case, Runner
 from emu.cuda.temperature import TemperatureGate
 from emu.errors import EmuError, nearest, shorten
+from emu.measure.method import check_tolerance
 from emu.tiles import Gpu, find_gpu
 
 _DEFAULT_GPU = "h100"
@@ -70,6 +71,7 @@ def sweep(
         raise EmuError(
             "`arms` must map names to launches, the control first: {'old': Launch(...)}."
         )
+    check_tolerance(tolerance)
     listed = {str(name): _as_launches(name, arm, output) for name, arm in arms.items()}
     spans = sorted({place(x) for arm in listed.values() for launch in arm for x in launch.arrays})
     if any(start + size > later for (start, size), (later, _) in pairwise(spans)):
@@ -129,7 +131,7 @@ def _choose_device(options: Options, stack: ExitStack) -> tuple[Device | None, G
 
 
 def _as_launches(name: object, arm: object, output: object) -> list[Launch]:
-    launches = list(arm) if isinstance(arm, list | tuple) else [arm]
+    launches: list[Any] = list(arm) if isinstance(arm, list | tuple) else [arm]
     if not launches or not all(isinstance(launch, Launch) for launch in launches):
         raise EmuError(f"The arm {name!r} must be a Launch, or a list of them.")
     places = [place(array) for launch in launches for array in launch.arrays]

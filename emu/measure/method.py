@@ -42,8 +42,7 @@ def compare(
         raise EmuError(
             "`arms` must map names to callables, the control first: {'old': f, 'new': g}."
         )
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
-        raise EmuError(f"tolerance is {tolerance!r}. Use a number from 0 up, or None.")
+    check_tolerance(tolerance)
     rounds = checks.whole_number("rounds", rounds, 3)
     entrants = {name: _as_arm(name, arm) for name, arm in arms.items()}
     control, rows = next(iter(entrants)), _as_rows(inputs)
@@ -57,6 +56,11 @@ def compare(
     )
     wrong = {name: Timing(Verdict.WRONG, mismatch=fault) for name, fault in faults.items()}
     return Report({name: (timings | wrong)[name] for name in entrants}, noise)
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
+        raise EmuError(f"tolerance is {tolerance!r}. Use a number from 0 up, or None.")
 
 
 def _as_arm(name: str, arm: object) -> Arm:

@@ -2,10 +2,9 @@
 
 from math import sqrt
 
-from emu.tiles.rounding import ceil, floor
-
 from emu.tiles.records import Constants, Machine, Problem, Resources, Terms, Tile
 from emu.tiles.resources import FULL_LOAD, copies_ahead
+from emu.tiles.rounding import ceil, floor
 
 _LINE_BYTES = 128
 _SHARED_BYTES_PER_CYCLE = 128
@@ -31,9 +30,8 @@ def predict(
     shared = (reads + tile.m + tile.n) * depth_bytes / _SHARED_BYTES_PER_CYCLE
     loaded = a_bytes * (1 + fit.l2_row_cost / a_row) + b_bytes * (1 + fit.l2_row_cost / b_row)
     transfer = loaded / fit.l2_rate
-    l2 = transfer + tile.warps * (
-        fit.narrow_load_cost * use.narrow_loads + fit.spill_cost * use.spilt
-    )
+    short_of_registers = fit.spill_cost * use.spilt + fit.crowding_cost * use.crowded_out
+    l2 = transfer + tile.warps * (fit.narrow_load_cost * use.narrow_loads + short_of_registers)
 
     # What a block waits for, however idle the units are. Each stage ahead hides more of a load.
     ahead = (

@@ -46,6 +46,7 @@ class Constants(NamedTuple):
     l2_row_cost: float  # The bytes that each row of a tile costs L2, besides its own.
     narrow_load_cost: float  # The time for a warp's load of under 16 bytes a thread.
     spill_cost: float  # The time that a warp's spilt register adds to a step.
+    crowding_cost: float  # The same for a register that prefetching has to do without.
     latency: float  # Of a load from global memory.
     serial_matrix: float  # The share of its matrix time that a lone block cannot overlap.
     serial_shared: float  # The same for shared memory.
@@ -89,6 +90,7 @@ class Resources(NamedTuple):
     least_registers: float
     registers: float
     spilt: float
+    crowded_out: float
     shared_bytes: float
     blocks_per_sm: float
     ruled_out: float

@@ -3,9 +3,8 @@
 The estimates follow what Triton compiles. Like `model.py`, this runs both as it is and compiled.
 """
 
-from emu.tiles.rounding import ceil, floor
-
 from emu.tiles.records import Limits, Machine, Problem, Resources, Tile
+from emu.tiles.rounding import ceil, floor
 
 MOST_REGISTERS = 255
 MOST_WARPS = 32
@@ -85,7 +84,8 @@ def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> 
     least = _LOOP_REGISTERS + accumulator + fragments + _FULL_LOAD_REGISTERS * full_loads
     needed = least + _NARROW_LOAD_REGISTERS * narrow_loads
     most = register_limit(tile.warps)
-    registers = min(most, ceil(needed + (0.0 if warpgroups else _PREFETCH_SHARE * accumulator)))
+    prefetch = 0.0 if warpgroups else _PREFETCH_SHARE * accumulator
+    registers = min(most, ceil(needed + prefetch))
 
     # mma.sync holds one stage in registers. What cannot be copied asynchronously has no stages.
     buffers = tile.stages if warpgroups else max(1, tile.stages - 1)
@@ -94,7 +94,8 @@ def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> 
     if warpgroups and machine.sm >= 100:
         pipeline += 16  # tcgen05's barriers.
     # The same memory then rearranges C for its store.
-    shared_bytes = max(pipeline, min(tile.m * tile.n * machine.output_bytes, 256 * threads))
+    c_bytes = tile.m * tile.n * machine.output_bytes
+    shared_bytes = max(pipeline, c_bytes if warpgroups else min(c_bytes, 256 * threads))
 
     ruled_out = FITS
     if not tile.powers_of_two or tile.k < least_depth(machine):
@@ -116,6 +117,7 @@ def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> 
         least,
         registers,
         max(0.0, needed - most),
+        min(prefetch, max(0.0, needed + prefetch - most)),
         shared_bytes,
         blocks,
         1.0 * ruled_out,

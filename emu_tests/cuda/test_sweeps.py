@@ -1,0 +1,167 @@
+"""The method of a sweep, on a kernel of the user's own."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from emu import EmuError
+from emu.cuda import Launch, Status, local_gpu, sweep, sweep_gemm
+from emu.measure import Verdict
+from emu.tiles import TileConfig, rank
+
+COUNT = 200
+X, Y = np.random.default_rng(0).standard_normal((2, COUNT), np.float32)
+OUT, EXPECTED = np.full(COUNT, np.nan, np.float32), -1.5 * X + Y
+
+
+def arm(block, out=OUT, **keywords):
+    from emu_tests.cuda.user_kernels import axpy
+
+    return Launch(axpy, (-(-COUNT // block),), X, Y, out, -1.5, COUNT, 1, BLOCK=block, **keywords)
+
+
+def run(arms, **options):
+    return sweep(arms, OUT, EXPECTED, **{"wait": 0} | options)
+
+
+def test_bad_arms_are_listed_and_the_rest_are_timed(any_gpu):
+    arms = {
+        "odd": arm(100),
+        "huge": arm(128, num_warps=64),
+        "control": arm(128),
+        "stale": arm(128, SKIP=1),  # The control has just written the element that it skips.
+        "last": arm(256),
+    }
+    result = run(arms)
+    assert [row.status for row in result.arms] == [
+        *[Status.CANNOT_LAUNCH] * 2,
+        Status.TIMED,
+        Status.WRONG,
+        Status.TIMED,
+    ]
+    assert "power of 2" in result["odd"].reason
+    assert "1 of 200 elements differ" in result["stale"].reason
+    assert result["stale"].timing is None
+    assert result["control"].timing.verdict == Verdict.CONTROL
+    assert any("caught a broken arm" in note for note in result.notes)
+    assert np.isnan(OUT).all()
+
+
+def test_times_and_resources_come_from_the_device(fake_gpu):
+    fake_gpu.microseconds = lambda constants, shared_bytes: constants["BLOCK"]
+    result = run({"a": arm(128), "b": arm(256)})
+    assert [row.measured_us for row in result.arms] == pytest.approx([128, 256])
+    assert (result["b"].timing.ratio, result["b"].noise) == pytest.approx((0.5, 0.01))
+    footprint = result["a"].footprint
+    assert (footprint.registers, footprint.local_bytes, footprint.loaded) == (41, 24, True)
+    assert footprint.waves == 2 / (108 * footprint.blocks_per_sm)
+
+
+def test_a_check_that_cannot_fail_is_refused(fake_gpu):
+    out = EXPECTED.copy()
+    with pytest.raises(EmuError, match="even without its last kernel"):
+        sweep({"a": arm(128, out)}, out, EXPECTED, wait=0)
+
+
+def test_the_dial_pads_only_shared_memory(any_gpu):
+    result = run({"a": arm(128), "b": arm(256, num_warps=16)}, dial="b")
+    dialled = result.arms[2:]
+    assert [row.name for row in dialled][-2:] == ["b at 2/SM", "b at 1/SM"]
+    assert [row.footprint.blocks_per_sm for row in dialled][-1] == 1
+    assert dialled[-1].footprint.shared_bytes > dialled[-2].footprint.shared_bytes > 0
+    assert {row.footprint.registers for row in dialled} == {result["b"].footprint.registers}
+    assert {row.status for row in dialled} == {Status.TIMED}
+
+
+def test_an_interrupted_sweep_keeps_what_it_measured(fake_gpu, tmp_path):
+    path, on_disk = tmp_path / "results.json", []
+
+    def interrupt(constants):
+        if constants["BLOCK"] == 256:
+            on_disk.append(json.loads(path.read_text()))  # What a killed process would leave.
+            raise KeyboardInterrupt
+
+    fake_gpu.before_launch = interrupt
+    result = run({"a": arm(128), "b": arm(256)}, save=path)
+    for saved in (on_disk[0], json.loads(path.read_text()), result.to_dict()):
+        assert saved["version"] == 1
+        assert saved["stopped"]
+        assert [row["status"] for row in saved["arms"]] == ["timed", "not timed"]
+        assert saved["arms"][0]["timing"]["median"] == pytest.approx(100_000)
+
+
+@pytest.mark.parametrize("sticky", [False, True])
+def test_a_refused_launch_ends_one_arm_and_a_fault_ends_all(fake_gpu, sticky):
+    from emu_tests.cuda.fake_driver import RefusedError
+
+    def fail(constants):
+        if constants["BLOCK"] == 256:
+            fake_gpu.fault = "ILLEGAL_ADDRESS" if sticky else None
+            raise RefusedError("LAUNCH_FAILED")
+
+    fake_gpu.before_launch = fail
+    result = run({"a": arm(128), "b": arm(256), "c": arm(128)})
+    assert result["a"].status == Status.TIMED
+    assert "CUDA_ERROR_LAUNCH_FAILED" in result["b"].reason
+    assert result["c"].status == (Status.NOT_TIMED if sticky else Status.TIMED)
+    assert bool(result.stopped) == sticky
+
+
+def test_gemm_reports_how_good_the_first_choice_was(fake_gpu):
+    tiles = [TileConfig(16, 16, 16, 2, 2), TileConfig(32, 16, 16, 2, 2), TileConfig(256, 256, 128)]
+    first = rank(32, 16, 32, gpu="a100", candidates=tiles)[0]
+    fake_gpu.microseconds = lambda constants, _: 100 if constants["BLOCK_M"] == first.m else 80
+    result = sweep_gemm(32, 16, 32, candidates=tiles, wait=0)
+    assert result.arms[0].name == str(first)
+    assert result.first_choice_efficiency == pytest.approx(0.8)
+    assert "shared memory" in result["256x256x128s3w4"].reason
+
+
+def test_without_a_gpu_nothing_is_timed_or_computed(no_gpu):
+    result = sweep({"a": arm(128)}, OUT, lambda: pytest.fail("it was called"), gpu="a100")
+    (row,) = result.arms
+    assert (row.status, row.timing, row.footprint.loaded) == (Status.NOT_TIMED, None, False)
+    assert (result.device, result.first_choice_efficiency) == (None, None)
+    assert result.notes[0].startswith("Nothing was timed")
+
+
+def test_another_gpu_than_the_local_one_is_only_compiled_for(fake_gpu):
+    result = run({"a": arm(128)}, gpu="h100")
+    assert (result.sm, result.device, fake_gpu.launched) == (90, None, [])
+
+
+def test_the_local_gpu_is_described_by_its_driver(fake_gpu):
+    gpu = local_gpu()
+    assert (gpu.name, gpu.sm, gpu.sms, gpu.ghz, gpu.l2_mib) == ("Fake [A100]", 80, 108, 1.41, 40)
+    assert round(gpu.gb_per_s) == 2039
+    assert gpu.measured
+
+
+def test_bad_arguments_are_refused(no_gpu):
+    from emu_tests.cuda.user_kernels import axpy
+
+    attempts = {
+        "Did you mean num_warps": lambda: arm(128, num_warp=4),
+        "Pass a @triton.jit": lambda: Launch(print, (1,)),
+        "1 to 3 sizes": lambda: Launch(axpy, 4, X, Y, OUT, 1.0, 2, 3, 128),
+        "x is list": lambda: Launch(axpy, (1,), [1.0], Y, OUT, 1.0, 2, 3, 128),
+        "must be contiguous": lambda: arm(128, OUT[::2]),
+        "output is not an argument": lambda: run({"a": arm(128, OUT.copy())}),
+        "overlap in part": lambda: run({"a": [arm(128, X[1:]), arm(128)]}),
+        "expected has shape": lambda: sweep({"a": arm(128)}, OUT, X[1:]),
+        "No arm is named 'b'": lambda: run({"a": arm(128)}, dial="b"),
+        "tolerance is -1": lambda: run({"a": arm(128)}, tolerance=-1),
+    }
+    for message, attempt in attempts.items():
+        with pytest.raises(EmuError, match=message):
+            attempt()
+
+
+def test_a_missing_extra_names_the_mend(monkeypatch):
+    for module in ("triton", "triton.language", "cuda.bindings.driver"):
+        monkeypatch.setitem(sys.modules, module, None)
+    for attempt in (lambda: sweep_gemm(64, 64, 64), local_gpu):
+        with pytest.raises(EmuError, match=r"pip install 'matrix-emu\[cuda\]'"):
+            attempt()
