@@ -27,11 +27,12 @@ GUESS = Constants(
     matrix_loss=0.1,
     mma_sync_loss=0.6,
     shared_cost=0.7,
+    unused_in_shared=0.1,
     l2_rate=40,
     l2_row_cost=20,
     narrow_load_cost=2,
     spill_cost=1,
-    crowding_cost=2,
+    crowding_cost=5,
     latency=600,
     serial_matrix=0.5,
     serial_shared=0.5,
@@ -40,11 +41,11 @@ GUESS = Constants(
     dram_row_cost=20,
     drift_span=50,
     drift_loss=0.3,
-    part_line_cost=2,
+    unused_in_l2=2,
 )
 PULL = 2e-5
 # How soft the choice is, and the weight of errors in time: first find the times, then the choices.
-PHASES = ((0.1, 0.3), (0.02, 0.02))
+PHASES = ((0.1, 0.3), (0.02, 0.02), (0.007, 0.004))
 
 
 @numba.njit(error_model="numpy")
@@ -106,7 +107,7 @@ def fit(sweeps):
 
     x = np.zeros(len(GUESS))
     for phase in PHASES:
-        x = minimize(loss, x, phase, "L-BFGS-B", jac=True, options={"maxfun": 60}).x
+        x = minimize(loss, x, phase, "L-BFGS-B", jac=True, options={"maxfun": 40}).x
     return Constants(*(float(f"{value:.4g}") for value in constants(x)))
 
 

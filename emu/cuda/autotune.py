@@ -38,7 +38,7 @@ def pruner(
             )
         return value
 
-    def prune(configs: Sequence[Any], named: Mapping[str, Any], **keywords: Any) -> list[Any]:
+    def prune(configs: Sequence[Any], named: Mapping[str, Any], /, **keywords: Any) -> list[Any]:
         arguments = {**named, **keywords}
         factors = [value for value in arguments.values() if hasattr(value, "data_ptr")][:2]
         if len(factors) < 2:

@@ -34,8 +34,6 @@ def why_no_gpu() -> str | None:
         return None if _call("cuDeviceGetCount") else "The CUDA driver sees no GPU."
     except EmuError as error:
         return str(error)
-    except (RuntimeError, OSError):  # The bindings load the driver's library at their first call.
-        return "No NVIDIA driver is installed."
 
 
 class Device:
@@ -168,7 +166,14 @@ def _api() -> Any:
 
 
 def _call(name: str, *arguments: Any) -> Any:
-    status, *results = getattr(_api(), name)(*arguments)
+    try:
+        status, *results = getattr(_api(), name)(*arguments)
+    except RuntimeError:  # The bindings look for the driver's library at their first call.
+        if name == "cuInit":
+            raise EmuError("No NVIDIA driver is installed.") from None
+        raise EmuError(
+            f"The NVIDIA driver lacks {name}. Update it, or install the cuda-bindings of its version."
+        ) from None
     if int(status):
         raise DriverError(f"{name} failed with {status.name}.")
     return results[0] if results else None

@@ -3,7 +3,9 @@
 import inspect
 import re
 import subprocess
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,11 +101,13 @@ def compile_launch(launch: Launch, sm: int) -> Binary:
     source = triton.compiler.ASTSource(launch.kernel, launch.types, constants, aligned)
     target = require("triton.backends.compiler").GPUTarget("cuda", sm, 32)
     try:
-        compiled = triton.compile(source, target, launch.options)
+        with redirect_stdout(sys.stderr):  # It prints when ptxas fails, which would spoil JSON.
+            compiled = triton.compile(source, target, launch.options)
     except Exception as error:  # Triton's passes raise many types.
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
-        cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = next((line for line in lines if line.startswith("ptxas")), lines[-1])
         raise EmuError(f"Triton cannot compile it for sm_{sm}: {shorten(cause)}") from None
     facts, cubin = compiled.metadata, compiled.asm["cubin"]
     if facts.global_scratch_size or facts.profile_scratch_size:

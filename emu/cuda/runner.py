@@ -46,8 +46,8 @@ class _Entry:
     binaries: Sequence[Binary]
 
 
-class _DeviceLostError(Exception):
-    pass
+class _CannotGoOnError(Exception):
+    """Ends a sweep, and keeps its results."""
 
 
 @dataclass
@@ -73,10 +73,12 @@ class Runner:
                         self._measure(self.device, case, entries)
         except KeyboardInterrupt:
             self.result.stopped = INTERRUPTED
-        except _DeviceLostError as error:
+        except _CannotGoOnError as error:
             self.result.stopped = str(error)
-        if self.gate:
-            self.result.notes.append(str(self.gate))
+        except MemoryError:
+            self.result.stopped = "The arrays do not fit in memory. Use smaller sizes."
+        notes = [*self.result.notes, *([str(self.gate)] if self.gate else [])]
+        self.result.notes = list(dict.fromkeys(notes))
 
     def _compile(self, case: Case) -> list[_Entry]:
         entries = []
@@ -178,9 +180,7 @@ class Runner:
                 "The control passes the check even without its last kernel. Start the output with "
                 "other values than the expected ones, such as NaN, or pass a smaller tolerance."
             )
-        note = "The check caught a broken arm: the control without its last kernel."
-        if note not in self.result.notes:
-            self.result.notes.append(note)
+        self.result.notes.append("The check caught a broken arm: the control less its last kernel.")
 
     def _time(
         self,
@@ -190,7 +190,12 @@ class Runner:
         tolerance: float | None,
     ) -> None:
         celsius = self.gate.wait() if self.gate else None
-        report = compare(arms, [()], lambda: expected, tolerance=tolerance, rounds=self.rounds)
+        try:
+            report = compare(arms, [()], lambda: expected, tolerance=tolerance, rounds=self.rounds)
+        except DriverError:
+            raise
+        except EmuError as error:  # The control, which was right before, is now wrong.
+            raise _CannotGoOnError(str(error)) from None
         if fault := report[row.name].mismatch:
             row.status, row.reason = Status.WRONG, f"right only at times: {fault}"
         else:
@@ -208,6 +213,6 @@ def _listing_refusals(device: Device, row: ArmResult) -> Iterator[None]:
         try:
             device.synchronize()
         except DriverError:
-            raise _DeviceLostError(
+            raise _CannotGoOnError(
                 f"{row.name} faulted, and CUDA needs a new process after that. Sweep without it."
             ) from None

@@ -85,7 +85,7 @@ def _named_gpu(spelling: str) -> Gpu:
         return Gpu(name, **table["products"][name])
     raise EmuError(
         f"Unknown GPU {shorten(spelling)!r}.{nearest(spelling.lower(), table['products'])} Choose "
-        f"{one_of([*table['products'], *_versions()])}, or describe it as an emu.tiles.Gpu."
+        f"{one_of([*table['products'], *_versions()])}, or pass a Gpu such as emu.cuda.local_gpu()."
     )
 
 

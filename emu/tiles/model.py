@@ -22,23 +22,24 @@ def predict(
     a_row = depth_bytes if problem.a_along_k else tile.m * machine.element_bytes
     b_row = depth_bytes if problem.b_along_k else tile.n * machine.element_bytes
     a_bytes, b_bytes = depth_bytes * problem.m / tiles_m, depth_bytes * problem.n / tiles_n
+    # A row shorter than a cache line still takes up the whole line.
+    unused = a_bytes * max(0, _LINE_BYTES / a_row - 1) + b_bytes * max(0, _LINE_BYTES / b_row - 1)
 
     # What one step along k of one block asks of each unit.
     loss = fit.mma_sync_loss if machine.warpgroups > use.warpgroups else fit.matrix_loss
     matrix = tile.warps * use.warp_m * use.warp_n * tile.k / machine.multiply_adds * (1 + loss)
     reads = tile.warps * (use.warp_m + use.warp_n / (4 if use.warpgroups else 1))
-    shared = (reads + tile.m + tile.n) * depth_bytes / _SHARED_BYTES_PER_CYCLE
-    loaded = a_bytes * (1 + fit.l2_row_cost / a_row) + b_bytes * (1 + fit.l2_row_cost / b_row)
-    transfer = loaded / fit.l2_rate
-    short_of_registers = fit.spill_cost * use.spilt + fit.crowding_cost * use.crowded_out
-    l2 = transfer + tile.warps * (fit.narrow_load_cost * use.narrow_loads + short_of_registers)
+    moved = (reads + tile.m + tile.n) * depth_bytes + fit.unused_in_shared * unused
+    shared = moved / _SHARED_BYTES_PER_CYCLE
+    transfer = _with_rows(fit.l2_row_cost, a_bytes, a_row, b_bytes, b_row) / fit.l2_rate
+    extra_loads = fit.narrow_load_cost * use.narrow_loads + fit.spill_cost * use.spilt
+    l2 = transfer + tile.warps * extra_loads
 
     # What a block waits for, however idle the units are. Each stage ahead hides more of a load.
-    ahead = (
-        max(1, tile.stages - 1) if copies_ahead(machine, min(problem.a_load, problem.b_load)) else 1
-    )
+    pipelined = copies_ahead(machine, min(problem.a_load, problem.b_load))
+    ahead = max(1, tile.stages - 1) if pipelined else 1
     serial = fit.serial_matrix * matrix * max(1, 4 / tile.warps) + fit.serial_shared * shared
-    latency = slowest(serial, fit.latency / ahead)
+    latency = slowest(serial + fit.crowding_cost * use.crowded_out, fit.latency / ahead)
 
     # The busiest SM runs full waves, then a last one. Its resident blocks share its units.
     busy = slowest(matrix, fit.shared_cost * shared, l2)
@@ -52,25 +53,20 @@ def predict(
     on_sms = steps * step_time + queue * ends + (full_waves + 1) * fit.wave_start
 
     # DRAM gives A and B once, while blocks that run together keep in step and share lines in L2.
-    # Over a long k they drift apart, and more and more of what they ask for misses.
-    once = problem.k * machine.element_bytes
-    once *= problem.m * (1 + fit.dram_row_cost / a_row) + problem.n * (
-        1 + fit.dram_row_cost / b_row
-    )
-    footprint = a_bytes * (1 + fit.part_line_cost * max(0, _LINE_BYTES / a_row - 1))
-    footprint += b_bytes * (1 + fit.part_line_cost * max(0, _LINE_BYTES / b_row - 1))
+    # Over a long k, and from wave to wave, they drift apart, and more of what they ask for misses.
+    k_bytes = problem.k * machine.element_bytes
+    once = k_bytes * _with_rows(fit.dram_row_cost, problem.m, a_row, problem.n, b_row)
     running = min(blocks, resident * machine.sms)
-    drift = (running * steps * footprint / (fit.drift_span * machine.l2_bytes)) ** 2
-    again = (
-        fit.drift_loss * drift / (1 + drift) * max(0, blocks * steps * (a_bytes + b_bytes) - once)
-    )
+    streamed = running * steps * (a_bytes + b_bytes + fit.unused_in_l2 * unused)
+    drift = (streamed / (fit.drift_span * machine.l2_bytes)) ** 2 * sqrt(queue / resident)
+    reused = max(0, blocks * steps * (a_bytes + b_bytes) - once)
+    again = reused * fit.drift_loss * drift / (1 + drift)
     stored = problem.m * problem.n * store_bytes * split_k
     dram = (once + again + stored) * (1 + fit.dram_loss) / machine.dram_bytes
 
-    # A second kernel sums the parts of a split k.
-    fixed = (
-        2 * fit.launch + fit.wave_start + stored / machine.dram_bytes if split_k > 1 else fit.launch
-    )
+    fixed = fit.launch
+    if split_k > 1:  # A second kernel sums the parts.
+        fixed += fit.launch + fit.wave_start + stored / machine.dram_bytes
     return Terms(
         fixed + slowest(on_sms, dram),
         blocks,
@@ -89,6 +85,11 @@ def predict(
 def slowest(first: float, second: float, third: float = 0.0) -> float:
     """A smooth maximum: work that overlaps still gets in each other's way a little."""
     return sqrt(sqrt(first**4 + second**4 + third**4))
+
+
+def _with_rows(row_cost: float, a: float, a_row: float, b: float, b_row: float) -> float:
+    """The sum of an amount of A and of B, where each row of a tile costs some bytes more."""
+    return a * (1 + row_cost / a_row) + b * (1 + row_cost / b_row)
 
 
 def filling_split(machine: Machine, problem: Problem, tile: Tile) -> float:

@@ -42,11 +42,12 @@ class Constants(NamedTuple):
     matrix_loss: float  # The share by which matrix instructions miss their peak.
     mma_sync_loss: float  # The same, where a tile is too small for the GPU's warpgroups.
     shared_cost: float  # The time for 128 bytes of shared memory.
+    unused_in_shared: float  # The weight, in shared memory's traffic, of a line's unused part.
     l2_rate: float
     l2_row_cost: float  # The bytes that each row of a tile costs L2, besides its own.
     narrow_load_cost: float  # The time for a warp's load of under 16 bytes a thread.
     spill_cost: float  # The time that a warp's spilt register adds to a step.
-    crowding_cost: float  # The same for a register that prefetching has to do without.
+    crowding_cost: float  # What a block waits for each register that prefetching must do without.
     latency: float  # Of a load from global memory.
     serial_matrix: float  # The share of its matrix time that a lone block cannot overlap.
     serial_shared: float  # The same for shared memory.
@@ -55,7 +56,7 @@ class Constants(NamedTuple):
     dram_row_cost: float  # As `l2_row_cost`.
     drift_span: float  # The L2 sizes that a wave reads before half of `drift_loss` is lost.
     drift_loss: float  # The share of their reuse that blocks lose once they have drifted apart.
-    part_line_cost: float  # How much the unused part of a cache line hastens that.
+    unused_in_l2: float  # The weight, in what a wave reads, of the unused part of a cache line.
 
 
 class Problem(NamedTuple):
