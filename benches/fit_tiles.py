@@ -1,7 +1,7 @@
 """Fits the tile model's constants, or scores the model on shapes left out of its fit. Needs scipy.
 
 python benches/fit_tiles.py inductor_mm.csv > constants.toml  # As isa_specs/tile_constants.toml.
-python benches/fit_tiles.py inductor_mm.csv --validate
+python benches/fit_tiles.py inductor_mm.csv --validate [--gpu a100]
 """
 
 import argparse

@@ -6,16 +6,16 @@ import time
 
 from emu.tiles import rank, select
 
-QUERIES, ROUNDS = 2000, 9
+QUERIES, ROUNDS = 1000, 9
 rng = random.Random(0)
 
 
-def microseconds(**keywords):
+def microseconds(query, **keywords):
     def one_round():
         shapes = [[int(2 ** rng.uniform(4, 15)) * 8 for _ in "mnk"] for _ in range(QUERIES)]
         start = time.perf_counter()
         for m, n, k in shapes:
-            select(m, n, k, **keywords)
+            query(m, n, k, **keywords)
         return 1e6 * (time.perf_counter() - start) / QUERIES
 
     return statistics.median(one_round() for _ in range(ROUNDS))
@@ -23,5 +23,6 @@ def microseconds(**keywords):
 
 for gpu in ("a100", "h100"):
     listed = rank(4096, 4096, 4096, gpu=gpu)[:29]
-    own, given = microseconds(gpu=gpu), microseconds(gpu=gpu, candidates=listed)
-    print(f"{gpu}: {own:.1f} µs from its own tiles, {given:.1f} µs from 29 candidates")
+    for query in (select, rank):
+        own, given = (microseconds(query, gpu=gpu, candidates=tiles) for tiles in (None, listed))
+        print(f"{query.__name__} on {gpu}: {own:.1f} µs from its own tiles, {given:.1f} µs from 29")

@@ -42,14 +42,13 @@ def sweep_gemm(
 
     def build(gpu: Gpu) -> list[Case]:
         query = (m, n, k, dtype, gpu, a_layout, b_layout, given)
-        select(*query)  # It refuses a list in which nothing fits.
-        scores = explain(*query)
+        tensor_cores = None if gpu.sm >= 80 else False  # Triton uses none before sm_80.
+        select(*query, tensor_cores=tensor_cores)  # It refuses a list in which nothing fits.
+        scores = explain(*query, tensor_cores=tensor_cores)
         shortlist = [(x.tile, x.prediction) for x in scores if x.prediction][:count]
         product = _Product(m, n, k, dtype, a_layout, b_layout, max(x.split_k for x, _ in shortlist))
         doubts = dict.fromkeys(reason for tile, _ in shortlist for reason in tile.uncalibrated)
         notes = [f"The predictions are uncalibrated: {', '.join(doubts)}."] if doubts else []
-        if gpu.sm < 80:
-            notes.append("Triton uses no tensor cores before sm_80, though the predictions do.")
         case = Case(
             f"{m}x{n}x{k} {product.element.name}",
             {str(tile): product.launches(tile) for tile, _ in shortlist},

@@ -1,30 +1,33 @@
-"""The tiles that are considered when the user gives none."""
+"""The tiles that are considered when the user gives none. A query's time grows with their number."""
 
 from functools import cache
-from itertools import product
 
 from emu.tiles.config import TileConfig
 
-_SIDES = (16, 32, 64, 128, 256)
-# The bytes of k in a step, and the stages. Before sm_80 no copy can run ahead.
-_PIPELINES = ((64, 3), (64, 4), (128, 3), (128, 5), (256, 3), (256, 4), (256, 5))
+# Each m x n, which also stands for n x m, and its warps.
+_SMALL = ((16, 16, 2), (16, 32, 2), (16, 64, 4), (16, 128, 4), (32, 32, 4), (32, 64, 4))
+_MIDDLING = ((32, 128, 4), (64, 64, 4), (64, 128, 4))
+_LARGE = ((64, 256, 8), (128, 128, 4), (128, 128, 8), (128, 256, 8))
+# For each of those, the bytes of k in a step, and the stages.
+_PIPELINES = {
+    _SMALL: ((64, 4), (128, 5), (256, 3), (256, 5)),
+    _MIDDLING: ((64, 3), (64, 4), (128, 3), (128, 5), (256, 3), (256, 4), (256, 5)),
+    _LARGE: ((64, 3), (64, 4), (128, 3), (128, 4), (128, 5)),
+}
 _SHALLOW_PIPELINES = ((32, 2), (64, 2), (128, 2))
 
 
 @cache
-def proposals(element_bytes: int, copies_ahead: bool) -> tuple[TileConfig, ...]:
-    pipelines = _PIPELINES if copies_ahead else _SHALLOW_PIPELINES
+def proposals(element_bytes: int, sm: int, tensor_cores: bool) -> tuple[TileConfig, ...]:
+    # Before sm_80 no copy runs ahead. Without tensor cores a long step spills, and sooner if its
+    # factors must be widened.
+    deep = sm >= 80 and (tensor_cores or element_bytes >= 4)
     tiles = (
-        TileConfig(m, n, max(16, depth // element_bytes), stages, warps)
-        for m, n in product(_SIDES, repeat=2)
-        if m * n <= 128 * 256 and max(m, n) <= 8 * min(m, n)
-        for warps in _warps(m * n)
-        for depth, stages in pipelines
+        TileConfig(*sides, max(16, depth // element_bytes), stages, warps)
+        for shapes, pipelines in _PIPELINES.items()
+        for m, n, warps in shapes
+        for sides in ((m, n), (n, m))
+        for depth, stages in (pipelines if deep else _SHALLOW_PIPELINES)
+        if tensor_cores or depth // element_bytes <= 32
     )
     return tuple(dict.fromkeys(tiles))
-
-
-def _warps(area: int) -> tuple[int, ...]:
-    if area <= 512:
-        return (2,)
-    return (4,) if area < 128 * 128 else (4, 8) if area == 128 * 128 else (8,)

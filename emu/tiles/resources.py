@@ -3,6 +3,8 @@
 The estimates follow what Triton compiles. Like `model.py`, this runs both as it is and compiled.
 """
 
+from math import sqrt
+
 from emu.tiles.records import Limits, Machine, Problem, Resources, Tile
 from emu.tiles.rounding import ceil, floor
 
@@ -74,7 +76,9 @@ def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> 
 
     accumulator = warp_m * warp_n * machine.accumulator_bytes / 128
     fragments = 0.0 if warpgroups else (warp_m + warp_n) / (4 if machine.tensor_cores else 2)
-    if machine.element_bytes == 1 and not warpgroups:  # No instruction transposes bytes.
+    if not machine.tensor_cores and machine.element_bytes < 4:  # A whole step is widened at once.
+        fragments = 2 * sqrt(accumulator) * tile.k
+    elif machine.element_bytes == 1 and not warpgroups:  # No instruction transposes bytes.
         across = warp_m * (1 - problem.a_along_k) + warp_n * (1 - problem.b_along_k)
         fragments += across * min(tile.k, 64) / 32
     a_narrow = a_bytes if problem.a_load < FULL_LOAD else 0.0

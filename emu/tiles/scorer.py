@@ -59,7 +59,7 @@ class Scorer:
         )
         twin = "h100" if warpgroups else "a100"
         self.constants = constants or Constants(**specs.read("tile_constants")[twin])
-        self.proposals = proposals(element.bytes, gpu.sm >= 80)
+        self.proposals = proposals(element.bytes, gpu.sm, self.tensor_cores)
         self._packed_proposals = b"".join(tile._packed for tile in self.proposals)
         self._records = tuple(map(pack, (self.machine, gpu.limits, self.constants)))
         doubts = {
