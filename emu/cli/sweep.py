@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from emu.cli.arguments import add_plot
-from emu.cli.output import print_json, print_table
+from emu.cli.output import print_json
 from emu.cli.tile import add_problem, candidates_of
-from emu.cuda import ArmResult, Status, Sweep, sweep_attention, sweep_gemm
+from emu.cuda import Status, Sweep, sweep_attention, sweep_gemm
 from emu.cuda.runner import INTERRUPTED
 
 _SHARED = {
@@ -67,9 +67,9 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print_json(result.to_dict())
     else:
-        _print(result)
-    if arguments.plot:
-        _plot(result, arguments.plot)
+        print(result)
+    if arguments.plot and result.arms:
+        result.plot(arguments.plot)
     if result.stopped == INTERRUPTED:
         return 130
     statuses = {arm.status for arm in result.arms}
@@ -94,69 +94,3 @@ def _sweep(arguments: Namespace) -> Sweep:
 def _show_progress(step: str) -> None:
     if sys.stderr.isatty():
         print(f"\r\x1b[K{step}", end="", file=sys.stderr, flush=True)
-
-
-def _cells(arm: ArmResult) -> dict[str, str]:
-    cells = {"case": arm.case, "arm": arm.name}
-    if footprint := arm.footprint:
-        cells |= {
-            "registers": str(footprint.registers),
-            "local B": f"{footprint.local_bytes:,}",
-            "shared B": f"{footprint.shared_bytes:,}",
-            "blocks/SM": str(footprint.blocks_per_sm),
-            "waves": f"{footprint.waves:,.2f}" if footprint.waves else "",
-        }
-    if arm.predicted_us is not None:
-        cells["predicted µs"] = f"{arm.predicted_us:,.1f}"
-    if arm.timing:
-        cells["measured µs"] = f"{arm.measured_us:,.1f}"
-        cells |= {"speed-up": f"{arm.timing.ratio:.3f}", "noise": f"{arm.noise:.1%}"}
-    if arm.celsius is not None:
-        cells["°C"] = str(arm.celsius)
-    verdict = arm.timing.verdict if arm.timing else arm.status
-    return cells | {"verdict": f"{verdict}: {arm.reason}" if arm.reason else verdict}
-
-
-def _print(result: Sweep) -> None:
-    rows = [_cells(arm) for arm in result.arms]
-    order = (
-        "registers",
-        "local B",
-        "shared B",
-        "blocks/SM",
-        "waves",
-        "predicted µs",
-        "measured µs",
-    )
-    figures = [x for x in (*order, "speed-up", "noise", "°C") if any(x in row for row in rows)]
-    headers = ("case", "arm", *figures, "verdict")
-    print(f"{'Run on' if result.device else 'Compiled for'} {result.gpu} (sm_{result.sm}).\n")
-    print_table(headers, ([row.get(name, "") for name in headers] for row in rows), figures)
-    print()
-    if not result.device:
-        print("Resources are the compiler's; blocks per SM and waves are predicted from them.")
-    if (efficiency := result.first_choice_efficiency) is not None:
-        print(f"The model's first choice reached {efficiency:.1%} of the best measured speed.")
-    print(*result.notes, *([result.stopped] if result.stopped else []), sep="\n")
-
-
-def _plot(result: Sweep, path: Path) -> None:
-    from emu.views.plot import save_bars
-
-    arms = [arm for arm in result.arms if arm.footprint]
-    if not arms:
-        print("emu: No arm compiled, so there is no plot.", file=sys.stderr)
-        return
-    panels: dict[str, list[Any]] = {
-        f"Measured µs on {result.device}": [arm.measured_us for arm in arms],
-        "Predicted µs (not measured)": [arm.predicted_us for arm in arms],
-        "Blocks per SM": [arm.footprint and arm.footprint.blocks_per_sm for arm in arms],
-        "Waves": [arm.footprint and arm.footprint.waves for arm in arms],
-    }
-    # A NaN draws neither a bar nor a figure.
-    drawn = {
-        title: [value or float("nan") for value in values]
-        for title, values in panels.items()
-        if any(values)
-    }
-    save_bars(path, [f"{arm.case}, {arm.name}" for arm in arms], drawn)

@@ -37,7 +37,7 @@ def sweep_gemm(
 
     The model's first choice is the control.
     """
-    given = list(dict.fromkeys(candidates)) if isinstance(candidates, Iterable) else candidates
+    given = list(candidates) if isinstance(candidates, Iterable) else candidates
     count = checks.whole_number("top", top, 1) if top is not None else None if given else 8
 
     def build(gpu: Gpu) -> list[Case]:

@@ -1,15 +1,22 @@
 """What a sweep found."""
 
+import io
 import json
+import math
 import os
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+from rich.table import Column, Table
+
 from emu.measure import Timing
 
 FORMAT_VERSION = 1
+_RESOURCES = ("registers", "local B", "shared B", "blocks/SM", "waves")
+_TIMES = ("predicted µs", "measured µs", "speed-up", "noise", "°C")
 
 
 class Status(StrEnum):
@@ -98,3 +105,71 @@ class Sweep:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+    def plot(self, path: str | Path) -> None:
+        """A bar for each arm, as SVG, PNG or PDF."""
+        from emu.views.plot import check_plot_path, save_bars  # matplotlib is slow to import.
+
+        check_plot_path(Path(path))
+        footprints = [arm.footprint for arm in self.arms]
+        source = "" if self.device else " (predicted)"
+        panels: dict[str, list[Any]] = {
+            f"Blocks per SM{source}": [x and x.blocks_per_sm for x in footprints],
+            f"Waves{source}": [x and x.waves for x in footprints],
+        }
+        times = {
+            f"Measured µs on {self.device}": [arm.measured_us for arm in self.arms],
+            "Predicted µs (not measured)": [arm.predicted_us for arm in self.arms],
+        }
+        panels = {title: values for title, values in times.items() if any(values)} | panels
+        # A NaN draws neither a bar nor a figure.
+        drawn = {title: [x or math.nan for x in values] for title, values in panels.items()}
+        save_bars(Path(path), [f"{arm.case} {arm.name}".strip() for arm in self.arms], drawn)
+
+    def __str__(self) -> str:
+        rows = [_cells(arm) for arm in self.arms]
+        headers = ("case", "arm", *_RESOURCES, *_TIMES, "verdict")
+        used = [name for name in headers if any(row.get(name) for row in rows)]
+        columns = (Column(x, justify="right" if x in _RESOURCES + _TIMES else "left") for x in used)
+        table = Table(*columns, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*(row.get(name, "") for name in used))
+        text = io.StringIO()
+        Console(
+            file=text,
+            width=10_000,
+            markup=False,
+            emoji=False,
+            color_system=None,
+            force_jupyter=False,
+        ).print(table)
+        lines = [f"{'Run on' if self.device else 'Compiled for'} {self.gpu} (sm_{self.sm}).", ""]
+        lines += [*map(str.rstrip, text.getvalue().splitlines()), ""]
+        if not self.device:
+            lines.append("Resources are the compiler's; blocks per SM and waves are predicted.")
+        if (share := self.first_choice_efficiency) is not None:
+            lines.append(
+                f"The model's first choice reached {share:.1%} of the best measured speed."
+            )
+        return "\n".join([*lines, *self.notes, *([self.stopped] if self.stopped else [])])
+
+
+def _cells(arm: ArmResult) -> dict[str, str]:
+    cells = {"case": arm.case, "arm": arm.name}
+    if footprint := arm.footprint:
+        cells |= {
+            "registers": str(footprint.registers),
+            "local B": f"{footprint.local_bytes:,}",
+            "shared B": f"{footprint.shared_bytes:,}",
+            "blocks/SM": str(footprint.blocks_per_sm),
+            "waves": f"{footprint.waves:,.2f}" if footprint.waves else "",
+        }
+    if arm.predicted_us is not None:
+        cells["predicted µs"] = f"{arm.predicted_us:,.1f}"
+    if arm.timing:
+        cells["measured µs"] = f"{arm.measured_us:,.1f}"
+        cells |= {"speed-up": f"{arm.timing.ratio:.3f}", "noise": f"{arm.noise:.1%}"}
+    if arm.celsius is not None:
+        cells["°C"] = str(arm.celsius)
+    verdict = arm.timing.verdict if arm.timing else arm.status
+    return cells | {"verdict": f"{verdict}: {arm.reason}" if arm.reason else verdict}

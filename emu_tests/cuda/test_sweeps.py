@@ -1,6 +1,7 @@
 """The method of a sweep, on a kernel of the user's own."""
 
 import json
+import re
 import sys
 
 import numpy as np
@@ -125,6 +126,13 @@ def test_without_a_gpu_nothing_is_timed_or_computed(no_gpu):
     assert (row.status, row.timing, row.footprint.loaded) == (Status.NOT_TIMED, None, False)
     assert (result.device, result.first_choice_efficiency) == (None, None)
     assert result.notes[0].startswith("Nothing was timed")
+
+
+def test_the_table_and_the_plot_keep_an_arms_name_as_it_is(fake_gpu, tmp_path):
+    result = run({"[bold]$a^{$": arm(128), "odd": arm(100)})
+    assert re.search(r"\[bold\]\$a\^\{\$ +41 +24 .* 100\.0 +1\.000 +1\.0% +control", str(result))
+    result.plot(tmp_path / "chart.svg")
+    assert "[bold]$a^{$" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
 
 
 def test_another_gpu_than_the_local_one_is_only_compiled_for(fake_gpu):

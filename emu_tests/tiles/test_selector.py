@@ -89,7 +89,7 @@ def test_a_result_survives_copying():
     ],
 )
 def test_what_is_uncalibrated(change, reasons):
-    query = {"m": 512, "n": 512, "k": 512, "candidates": [TileConfig(64, 64, 32)]}
+    query = {"m": 512, "n": 512, "k": 512, "candidates": [TileConfig(32, 32, 32)]}
     assert select(**query | change).uncalibrated == reasons
 
 
