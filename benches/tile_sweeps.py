@@ -39,6 +39,16 @@ class Sweeps:
 
 
 def read(path, gpu):
+    try:
+        return _read(path, gpu)
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise SystemExit(
+            f"Cannot read {gpu} sweeps from {path} ({error!r}). It needs plain comma-separated columns "
+            "gpu, suite, m, n, k, dtype, a_layout and b_layout, then one for each tile, as 64x64x32s3w4."
+        ) from None
+
+
+def _read(path, gpu):
     with open(path, newline="", encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["gpu"] == gpu]
     columns = [name for name in rows[0] if name[0].isdigit()]

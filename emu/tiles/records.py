@@ -49,7 +49,7 @@ class Constants(NamedTuple):
     spill_cost: float  # The time that a warp's spilt register adds to a step.
     crowding_cost: float  # What a block waits for each register that prefetching must do without.
     latency: float  # Of a load from global memory.
-    serial_matrix: float  # The share of its matrix time that a lone block cannot overlap.
+    serial_matrix: float  # What a block waits in a step, for each cycle of its matrix time.
     serial_shared: float  # The same for shared memory.
     store_rate: float
     dram_loss: float  # The share by which DRAM misses its peak.
