@@ -1,7 +1,7 @@
 """The CUDA driver: find a GPU, load code, move memory, launch and time."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -34,8 +34,6 @@ def why_no_gpu() -> str | None:
         return None if _call("cuDeviceGetCount") else "The CUDA driver sees no GPU."
     except EmuError as error:
         return str(error)
-    except (RuntimeError, OSError):  # The bindings load the driver's library at their first call.
-        return "No NVIDIA driver is installed."
 
 
 class Device:
@@ -64,6 +62,16 @@ class Device:
 
     def __exit__(self, *exception: object) -> None:
         self._made.close()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Frees, at its end, the memory, code and graphs that were made inside it."""
+        outer, self._made = self._made, ExitStack()
+        try:
+            with self._made:
+                yield
+        finally:
+            self._made = outer
 
     def attribute(self, name: str) -> int:
         """By its name in cuda.h, less CU_DEVICE_ATTRIBUTE_."""
@@ -158,7 +166,14 @@ def _api() -> Any:
 
 
 def _call(name: str, *arguments: Any) -> Any:
-    status, *results = getattr(_api(), name)(*arguments)
+    try:
+        status, *results = getattr(_api(), name)(*arguments)
+    except RuntimeError:  # The bindings look for the driver's library at their first call.
+        if name == "cuInit":
+            raise EmuError("No NVIDIA driver is installed.") from None
+        raise EmuError(
+            f"The NVIDIA driver lacks {name}. Update it, or install the cuda-bindings of its version."
+        ) from None
     if int(status):
         raise DriverError(f"{name} failed with {status.name}.")
     return results[0] if results else None
