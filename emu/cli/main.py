@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from emu import __version__
-from emu.errors import EmuError
+from emu.errors import EmuError, one_of
 
 _COMMANDS = {
     "demo": "run one real instruction on both paths",
@@ -17,7 +17,8 @@ _COMMANDS = {
     "bench": "time instructions on both paths",
     "probe": "hold the model against the mma.sync of the local NVIDIA GPU",
     "tile": "choose a GEMM tile for an NVIDIA GPU, and say why",
-    "sweep": "compile, check and time variants of a kernel on an NVIDIA GPU",
+    "sweep gemm": "compile, check and time the tile selector's shortlist",
+    "sweep attention": "compile, check and time variants of prefill flash attention",
 }
 
 
@@ -47,6 +48,12 @@ def _parse(words: list[str]) -> Namespace:
         command: commands.add_parser(command, help=help, description=help, allow_abbrev=False)
         for command, help in _COMMANDS.items()
     }
+    longer = [f"`emu {command}`" for command in _COMMANDS if command.startswith(f"{name} ")]
+    if longer and name not in _COMMANDS:
+        if {"-h", "--help"} & set(words):
+            name = "--help"
+        else:
+            raise EmuError(f"`emu {name}` needs a second word: {one_of(longer)}.")
     overview.parse_args([name] if name else [])
     module = import_module(f"emu.cli.{name.replace(' ', '_')}")
     module.add_arguments(parsers[name])

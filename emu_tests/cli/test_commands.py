@@ -45,6 +45,7 @@ def test_bench(emu_command):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("sweep 64 64 64", "`emu sweep gemm` or `emu sweep attention`"),
         ("list gfx1202", "Unknown target 'gfx1202'"),
         ("list gfx1100 fp8", "matches no instruction of gfx1100"),
         ("show gfx1100 v_wmma_f32_16x16x32_f16", "belongs to gfx1250"),
