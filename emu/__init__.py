@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from emu import cuda as cuda
     from emu import gemm as gemm
     from emu import measure as measure
+    from emu import tiles as tiles
     from emu.api.fragments import ldmatrix as ldmatrix
     from emu.api.fragments import stmatrix as stmatrix
     from emu.api.instruction import Instruction as Instruction
@@ -43,7 +45,7 @@ _NAMES = {
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
 }
-_MODULES = ("gemm", "measure")
+_MODULES = ("cuda", "gemm", "measure", "tiles")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]

@@ -20,15 +20,15 @@ def select(words: Sequence[str], lanes: int | None) -> list[Instruction]:
     targets = list(dict.fromkeys(targets)) or sized or families()
     candidates = [op for target in targets for op in instructions(target, lanes)]
     for pattern, not_a_target in patterns.items():
-        if not any(_matches(op, pattern) for op in candidates):
+        if not any(matches(op.name, pattern) for op in candidates):
             if pattern.startswith(("gfx", "sm_", "rdna", "cdna")):
                 raise not_a_target
             raise EmuError(
                 f"{shorten(pattern)!r} is no target, and matches no instruction of {one_of(targets)}."
                 f"{nearest(pattern, (op.name for op in candidates))} `emu list` shows both."
             )
-    return [op for op in candidates if not patterns or any(_matches(op, p) for p in patterns)]
+    return [op for op in candidates if not patterns or any(matches(op.name, p) for p in patterns)]
 
 
-def _matches(op: Instruction, pattern: str) -> bool:
-    return pattern in op.name or fnmatchcase(op.name, pattern)
+def matches(name: str, pattern: str) -> bool:
+    return pattern in name or fnmatchcase(name, pattern)

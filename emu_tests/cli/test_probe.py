@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+import emu
+from emu.cli import probe as command
+from emu.cuda import driver, probe
+from emu.cuda.probe_kernels import compile_probes, parameters
+from emu.isa.targets import find_target
+from emu_tests.helpers import NVIDIA, bits
+
+
+@pytest.fixture
+def ptxas():
+    pytest.importorskip("nvidia.cuda_nvcc", reason="the cuda extra is not installed")
+
+
+@pytest.mark.parametrize("target", NVIDIA)
+def test_every_probe_compiles(ptxas, target):
+    forms = probe.probe_forms(find_target(target))
+    cubin = compile_probes(forms)
+    assert cubin.startswith(b"\x7fELF")
+    assert f".text.probe{len(forms) - 1}".encode() in cubin
+
+
+class OtherChip:
+    """Says that it is an A100, but computes as the target `really` does."""
+
+    name, sm = "Stand-in", 80
+
+    def __init__(self, really):
+        self.really, self.memory = really, {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        pass
+
+    def allocate(self, size):
+        self.memory[len(self.memory)] = np.zeros(size // 4, np.uint32)
+        return len(self.memory) - 1
+
+    def load(self, form, name):
+        return form
+
+    def upload(self, address, array):
+        self.memory[address][: array.size] = array.ravel()
+
+    def download(self, address, array):
+        array.flat = self.memory[address][: array.size]
+
+    def launch(self, form, grid, threads, arguments):
+        op, inputs = emu.instruction(self.really, form.name, **form.options), {}
+        for role, address in list(zip(parameters(form), arguments, strict=True))[1:]:
+            registers = np.empty((*grid, getattr(op, role).registers, threads), np.uint32)
+            self.download(address, registers)
+            inputs[role] = getattr(op, role).unpack(registers)
+        self.upload(arguments[0], op.d.pack(op(**inputs)))
+
+
+@pytest.fixture
+def chip(monkeypatch):
+    def install(really):
+        monkeypatch.setattr(command, "why_no_gpu", lambda: None)
+        monkeypatch.setattr(command, "Device", lambda index: OtherChip(really))
+        monkeypatch.setattr(probe, "compile_probes", lambda forms: forms[0])
+
+    return install
+
+
+def test_a_chip_that_matches(chip, emu_command, tmp_path):
+    chip("sm_86")
+    output = emu_command("probe 'mma.sp.*k16*tf32*' m8n8k4.row.col.f64.f64.f64.f64.rm --tiles 2")
+    assert "3 of 3 forms match in every bit" in output
+    assert not any(tmp_path.iterdir())
+
+
+def test_mismatches_are_saved_as_dot_products(chip, emu_command, tmp_path):
+    chip("sm_90")
+    name = "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+    emu_command(f"probe {name} --tiles 4 -o found", status=1)
+    [file] = (tmp_path / "found").iterdir()
+    with np.load(file) as saved:
+        assert (saved["version"], saved["instruction"], saved["target"]) == (1, name, "sm_80")
+        assert 0 < len(saved["d"]) <= 64
+        for target, key in [("sm_80", "model"), ("sm_90", "d")]:
+            op = emu.instruction(target, name)
+            a, b = saved["a"][:, None].repeat(16, 1), saved["b"][..., None].repeat(8, 2)
+            c = np.broadcast_to(saved["c"][:, None, None], (len(a), 16, 8))
+            d = op(a.view(op.a.dtype), b.view(op.b.dtype), c.view(np.float32))
+            np.testing.assert_array_equal(bits(d)[:, 0, 0], saved[key])
+
+
+def test_without_a_gpu_it_says_so_in_one_line(emu_command, monkeypatch):
+    monkeypatch.setattr(command, "why_no_gpu", lambda: "The CUDA driver sees no GPU.")
+    assert emu_command("probe", status=1).splitlines() == [
+        "emu: Nothing was probed, as that needs an NVIDIA GPU. The CUDA driver sees no GPU."
+    ]
+
+
+@pytest.mark.gpu
+def test_the_local_gpu_matches_the_model(ptxas, tmp_path):
+    if reason := driver.why_no_gpu():
+        pytest.skip(reason)
+    with driver.Device() as device:
+        forms = probe.probe_forms(find_target(f"sm_{device.sm}"))
+        findings = probe.probe(
+            device, [form for form in forms if form.hardware], tmp_path, tiles=10
+        )
+        assert {(x.op.name, *x.op.options.values()): x.mismatches for x in findings if x.file} == {}
