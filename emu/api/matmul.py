@@ -65,8 +65,6 @@ def syrk(
 
 def pack(b: ArrayLike, *, kernel: str | None = None) -> Packed:
     """A copy of B that `matmul` need not pack again, for the default microkernel or a named one."""
-    if isinstance(b, Packed):
-        raise EmuError("B is packed already. Pass it to emu.matmul as it is.")
     array = as_factor("B", b)
     element = find_element("B", array.dtype)
     if kernel is not None and checks.text("kernel", kernel).startswith(("wasm", "blas")):

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu.api.casts import as_array, spell
 from emu.errors import EmuError
+from emu.gemm.panels import Packed
 from emu.gemm.plan import Plan
 from emu.gemm.problem import Problem
 from emu.gemm.shortcut import Outcome
@@ -14,7 +15,9 @@ from emu.gemm.shortcut import Outcome
 Array = NDArray[Any]
 
 
-def as_factor(name: str, value: ArrayLike) -> Array:
+def as_factor(name: str, value: ArrayLike | Packed) -> Array:
+    if isinstance(value, Packed):
+        raise EmuError(f"{name} is packed, but only the B of emu.matmul can be. Pass an array.")
     array = as_array(name, value)
     if not array.ndim:
         raise EmuError(f"{name} is a single number. Pass a vector or a matrix, or use *.")

@@ -23,7 +23,7 @@ READ_ONLY = np.broadcast_to(np.float32(0), (9, 3))
         (lambda: emu.matmul(A, B.T), "203 columns, but B of shape .3, 203. has 3 rows. Transpose"),
         (lambda: emu.matmul([A, A], [B, B, B]), "batch axes do not broadcast"),
         (lambda: emu.matmul(A, 2.0), "B is a single number"),
-        (lambda: emu.matmul(emu.pack(B), B), "A must hold real numbers"),
+        (lambda: emu.matmul(emu.pack(B), B), "A is packed"),
         (lambda: emu.matmul(A, B.astype("f2")), "A is float32 and B is float16"),
         (lambda: emu.matmul(random("e4m3", (3,)), random("e4m3fnuz", (3,))), "multiplied only by"),
         (lambda: emu.matmul([[1]], [[2]]), "A is int64. Use .astype"),
