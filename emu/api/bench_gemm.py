@@ -105,7 +105,7 @@ def serve() -> None:
         reply: list[Row] | str
         try:
             reply = time_case(Case(**case), Settings(**settings))
-        except (EmuError, MemoryError, ValueError) as error:
+        except (EmuError, ImportError, MemoryError, OSError, ValueError) as error:
             reply = str(error)
         except KeyboardInterrupt:
             return

@@ -80,9 +80,7 @@ def _chainable(form: Form) -> Form:
         )
     c, d = (form.operands[role].format.name for role in "cd")
     if c != d:
-        raise EmuError(
-            f"{form} takes {c} and gives {d}. Only a form with one type for both chains."
-        )
+        raise EmuError(f"{form} takes {c} and gives {d}. Name one with the same type for both.")
     return form
 
 

@@ -13,7 +13,7 @@ from emu.jit.vector import U16
 # Rows and vectors of sums, by the number of vector registers.
 _ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
 _ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4), (2, 8)), 16: ((8, 1), (4, 2), (3, 4))}
-_TALL = ((4, 1), (16, 1), (32, 1))  # Never the default: so many rows at once defeat the cache.
+_BY_NAME_ONLY = ((4, 1), (16, 1), (32, 1))  # The tall ones defeat the cache, and 4x1 ties.
 
 _SUMS_IN_FLIGHT = 8  # With fewer, each multiply-add waits for the one before.
 
@@ -52,7 +52,7 @@ def microkernels(element: Element) -> dict[str, Microkernel]:
     cpu = chosen_cpu()
     lanes, registers = cpu.vector_bits // element.total.bits, cpu.vector_registers
     tiles = [(rows, vectors * lanes, False) for rows, vectors in _ACROSS[registers]]
-    tiles += [(*tile, True) for tile in (*_ALONG_K[registers], *_TALL) if tile[1] <= lanes]
+    tiles += [(*tile, True) for tile in (*_ALONG_K[registers], *_BY_NAME_ONLY) if tile[1] <= lanes]
     with on_host():
         steps = steps_for(element)
     kernels = [
@@ -78,7 +78,7 @@ def default_microkernel(element: Element, n: int, k: int, step: str | None = Non
     """The cheapest for a row of C, with the fastest multiply-add unless `step` names another."""
     kernels = list(microkernels(element).values())
     step = step or kernels[0].step.name
-    usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _TALL)
+    usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _BY_NAME_ONLY)
     return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, n, k), x.columns))
 
 

@@ -33,7 +33,7 @@ def ways(peer: str, a: Array, b: Array, symmetric: bool, threads: int) -> list[W
     found = []
     with suppress(AttributeError):  # This build lacks the rest.
         for way in _PEERS[peer](a, b, symmetric, threads):
-            with suppress(RuntimeError, TypeError, ValueError):
+            with suppress(Exception):  # Each library refuses a type in its own way.
                 way.function(*way.prepare(a, b))
                 found.append(way)
     return found
