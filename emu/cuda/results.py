@@ -1,6 +1,5 @@
 """What a sweep found."""
 
-import io
 import json
 import math
 import os
@@ -9,10 +8,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-
 from emu.measure import Timing
+from emu.tables import format_table
 
 FORMAT_VERSION = 1
 _RESOURCES = ("registers", "local B", "shared B", "blocks/SM", "waves")
@@ -130,21 +127,9 @@ class Sweep:
         rows = [_cells(arm) for arm in self.arms]
         headers = ("case", "arm", *_RESOURCES, *_TIMES, "verdict")
         used = [name for name in headers if any(row.get(name) for row in rows)]
-        columns = (Column(x, justify="right" if x in _RESOURCES + _TIMES else "left") for x in used)
-        table = Table(*columns, box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*(row.get(name, "") for name in used))
-        text = io.StringIO()
-        Console(
-            file=text,
-            width=10_000,
-            markup=False,
-            emoji=False,
-            color_system=None,
-            force_jupyter=False,
-        ).print(table)
+        cells = ([row.get(name, "") for name in used] for row in rows)
         lines = [f"{'Run on' if self.device else 'Compiled for'} {self.gpu} (sm_{self.sm}).", ""]
-        lines += [*map(str.rstrip, text.getvalue().splitlines()), ""]
+        lines += [format_table(used, cells, _RESOURCES + _TIMES), ""]
         if not self.device:
             lines.append("Resources are the compiler's; blocks per SM and waves are predicted.")
         if (share := self.first_choice_efficiency) is not None:

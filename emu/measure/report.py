@@ -4,9 +4,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from emu.tables import format_table
 
 
 class Verdict(StrEnum):
@@ -47,16 +45,12 @@ class Report:
 
     def __str__(self) -> str:
         figures = ("min ns", "median ns", "max ns", "speed-up")
-        table = Table(
-            "arm", *(Column(name, justify="right") for name in figures), "verdict", box=None
-        )
+        rows = []
         for name, arm in self.arms.items():
             if arm.mismatch:
-                table.add_row(Text(str(name)), *[""] * len(figures), Text(f"wrong: {arm.mismatch}"))
+                rows.append([name, *[""] * len(figures), f"wrong: {arm.mismatch}"])
             else:
                 times = (f"{time:,.1f}" for time in (arm.minimum, arm.median, arm.maximum))
-                table.add_row(Text(str(name)), *times, f"{arm.ratio:.3g}", arm.verdict)
-        console = Console(width=120, color_system=None, force_jupyter=False)
-        with console.capture() as capture:
-            console.print(table)
-        return f"{capture.get()} Noise floor {self.noise:.1%}. The check caught a deliberately wrong arm."
+                rows.append([name, *times, f"{arm.ratio:.3g}", arm.verdict])
+        table = format_table(("arm", *figures, "verdict"), rows, figures)
+        return f"{table}\nNoise floor {self.noise:.1%}. The check caught a deliberately wrong arm."
