@@ -5,13 +5,13 @@ import subprocess
 import sys
 
 _SIZE = 1024
-_ONE_THREAD = (
+ONE_THREAD = (
     "OPENBLAS_NUM_THREADS",
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 _CHILD = f"""
 import statistics, timeit, numpy
@@ -25,7 +25,7 @@ def yardstick() -> float:
 
     A child process takes it, since BLAS reads its settings only when it is loaded.
     """
-    settings = {name: value for name, value in os.environ.items() if name not in _SLOW_SETTINGS}
-    settings |= dict.fromkeys(_ONE_THREAD, "1")
+    settings = {name: value for name, value in os.environ.items() if name not in SLOW_SETTINGS}
+    settings |= dict.fromkeys(ONE_THREAD, "1")
     seconds = subprocess.check_output([sys.executable, "-P", "-c", _CHILD], env=settings)
     return 2 * _SIZE**3 / float(seconds) / 1e9
