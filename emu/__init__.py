@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from emu import cuda as cuda
     from emu import measure as measure
+    from emu import testing as testing
     from emu import tiles as tiles
     from emu.api.fragments import ldmatrix as ldmatrix
     from emu.api.fragments import stmatrix as stmatrix
@@ -40,7 +41,7 @@ _NAMES = {
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
 }
-_MODULES = ("cuda", "measure", "tiles")
+_MODULES = ("cuda", "measure", "testing", "tiles")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]
