@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from emu import cuda as cuda
+    from emu import gemm as gemm
     from emu import measure as measure
     from emu import testing as testing
     from emu import tiles as tiles
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from emu.api.instruction import Instruction as Instruction
     from emu.api.instruction import instruction as instruction
     from emu.api.instruction import instructions as instructions
+    from emu.api.matmul import matmul as matmul
+    from emu.api.matmul import pack as pack
+    from emu.api.matmul import syrk as syrk
     from emu.api.operand import Operand as Operand
     from emu.api.scaling import dequantize as dequantize
     from emu.api.scaling import quantize as quantize
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "api.fragments": ("ldmatrix", "stmatrix"),
     "api.instruction": ("Instruction", "instruction", "instructions"),
+    "api.matmul": ("matmul", "pack", "syrk"),
     "api.operand": ("Operand",),
     "api.scaling": ("dequantize", "quantize"),
     "api.sparsity": ("compress", "expand"),
@@ -41,7 +46,7 @@ _NAMES = {
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
 }
-_MODULES = ("cuda", "measure", "testing", "tiles")
+_MODULES = ("cuda", "gemm", "measure", "testing", "tiles")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]

@@ -18,6 +18,7 @@ _COMMANDS = {
     "probe": "hold the model against the mma.sync of the local NVIDIA GPU",
     "tile": "choose a GEMM tile for an NVIDIA GPU, and say why",
     "sweep": "compile, check and time variants of a kernel on an NVIDIA GPU",
+    "bench gemm": "time GEMM kernels against each other and against installed peers",
 }
 
 

@@ -1,0 +1,129 @@
+"""`like=`: which instruction, in which order of k, and its operands' types."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emu.api.casts import as_array, convert, is_unsigned
+from emu.api.instruction import Instruction
+from emu.api.product import Array, Product
+from emu.api.sparsity import compress
+from emu.errors import EmuError, one_of, shorten
+from emu.gemm.chained import plan_chain
+from emu.isa.catalogue import dense_form, forms_of
+from emu.isa.form import Form
+from emu.isa.targets import find_target
+from emu.matrix.path import scalar_forced
+
+_COMPILERS = ("triton", "iree")
+
+
+def multiply_like(
+    like: object,
+    k_order: ArrayLike | None,
+    factors: tuple[Array, Array],
+    c: ArrayLike | None,
+    out: Array | None,
+    threads: int | None,
+) -> Product:
+    form = _chainable(_form(like, *(x.dtype for x in factors)))
+    formats = {role: operand.format for role, operand in form.operands.items()}
+    order = _order(form, k_order)
+    a, b = (convert(role.upper(), x, formats[role]) for role, x in zip("ab", factors, strict=True))
+    start = None if c is None else convert("C", c, formats["c"])
+    product = Product(a, b, formats["d"].dtype, out, start)
+    if not product.is_trivial():
+        if form.sparse:
+            product.a, product.b = _compressed(form, product.a, product.b, order)
+            order = tuple(range(form.k))
+        roles = zip("ab", (a, b), strict=True)
+        signed = "".join(r for r, x in roles if formats[r].unsigned_dtype and not is_unsigned(x))
+        product.run(
+            plan_chain(product.problem(), form, signed, order, scalar_forced.get()), threads
+        )
+    # The values of b1, and of an order that can change, must be checked in every call.
+    product.repeatable &= formats["a"].bits > 1 and isinstance(k_order, str | tuple | range | None)
+    return product
+
+
+def _form(like: object, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
+    if isinstance(like, Instruction):
+        return like._form
+    if not isinstance(like, str):
+        raise EmuError(f"like is {type(like).__name__}. Pass a target's name or an Instruction.")
+    return _dense_form(like, a, b)
+
+
+@cache
+def _dense_form(name: str, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
+    target = find_target(name)
+    forms = [form for form in forms_of(target) if not form.scaled]
+
+    def format_name(role: str, dtype: np.dtype[Any]) -> str:
+        """float32 means tf32 only on a target that has nothing better."""
+        formats = {form.operands[role].format for form in forms}
+        fitting = [x for x in formats if dtype.name in (x.dtype_name, x.unsigned_dtype)]
+        best = max(fitting, key=lambda x: x.bits - x.ignored_bits, default=None)
+        return best.name if best else dtype.name
+
+    return dense_form(target, format_name("a", a), format_name("b", b))
+
+
+def _chainable(form: Form) -> Form:
+    if not form.hardware:
+        raise EmuError(
+            f"{form} has no hardware arithmetic, because no measurement of its rounding is public. "
+            "Name another target, or leave like= out."
+        )
+    c, d = (form.operands[role].format.name for role in "cd")
+    if c != d:
+        raise EmuError(
+            f"{form} takes {c} and gives {d}. Only a form with one type for both chains."
+        )
+    return form
+
+
+def _order(form: Form, k_order: ArrayLike | None) -> tuple[int, ...]:
+    if k_order is None:
+        return tuple(range(form.k))
+    if isinstance(k_order, str):
+        return _named_order(form, k_order)
+    order = as_array("k_order", k_order)
+    is_list = order.ndim == 1 and order.dtype.kind in "iu" and order.size % form.k == 0
+    if not (is_list and order.size and np.array_equal(np.sort(order), np.arange(order.size))):
+        raise EmuError(
+            f"k_order is {shorten(k_order)}, but {form} has K = {form.k}. List each k from 0 to "
+            f"{form.k - 1} once, or each k of several instructions."
+        )
+    return tuple(order.tolist())
+
+
+def _named_order(form: Form, name: str) -> tuple[int, ...]:
+    """Both compilers give each lane consecutive k, whichever k the layout means it to hold."""
+    if name.lower() not in _COMPILERS:
+        names = one_of(map(repr, _COMPILERS))
+        raise EmuError(f"Unknown k_order {shorten(name)!r}. Use a list of k, {names}.")
+    if form.sparse or form.target.is_nvidia:
+        raise EmuError(
+            f"The order of {name} is known only for AMD's dense forms. Pass a list of k."
+        )
+    layout = form.operands["a"].layout
+    lane, slot = (x.reshape(-1, form.k)[0] for x in (layout.lane, layout.slot))
+    return tuple(np.lexsort((slot, lane)).argsort().tolist())
+
+
+def _compressed(form: Form, a: Array, b: Array, order: Sequence[int]) -> tuple[Array, Array]:
+    """Padded and reordered, with each instruction's stored elements of A and then their indices."""
+
+    def arranged(lines: Array) -> Array:
+        padding = np.zeros((*lines.shape[:-1], -lines.shape[-1] % len(order)), lines.dtype)
+        padded = np.concatenate([lines, padding], axis=-1)
+        return padded.reshape(-1, len(order))[:, order].reshape(padded.shape)
+
+    full = arranged(a)
+    stored, index = (x.reshape(-1, form.k // 2) for x in compress(full, form.sparsity))
+    codes = stored.view(form.operands["a"].format.code_dtype)
+    return np.concatenate([codes, index], axis=-1).reshape(full.shape), arranged(b.mT).mT

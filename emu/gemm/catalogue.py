@@ -1,0 +1,110 @@
+"""The microkernels by name, and the choice of a default."""
+
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+from emu.errors import EmuError, nearest, shorten
+from emu.gemm.compiling import on_host
+from emu.gemm.elements import Element
+from emu.gemm.steps import Step, steps_for
+from emu.jit.cpu import chosen_cpu
+from emu.jit.vector import U16
+
+# Rows and vectors of sums, by the number of vector registers.
+_ACROSS = {32: ((6, 4), (8, 3), (12, 2), (12, 1)), 16: ((6, 2), (4, 3), (8, 1))}
+_ALONG_K = {32: ((8, 1), (8, 2), (3, 8), (6, 4), (2, 8)), 16: ((8, 1), (4, 2), (3, 4))}
+_TALL = ((4, 1), (16, 1), (32, 1))  # Never the default: so many rows at once defeat the cache.
+
+_SUMS_IN_FLIGHT = 8  # With fewer, each multiply-add waits for the one before.
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """It computes a tile of `rows` by `columns`. Its lanes hold columns, or else run `along_k`."""
+
+    name: str
+    rows: int
+    columns: int
+    lanes: int
+    along_k: bool
+    step: Step
+
+    def __repr__(self) -> str:
+        return f"<Microkernel {self.name}>"
+
+    def converts_a(self, n: int) -> bool:
+        """Whether to convert A anew for each panel of B, and not pack it."""
+        return self.along_k and n <= 2 * self.columns
+
+    def widened(self, rows: int) -> "Microkernel":
+        """For only a few rows: a tile that reads longer runs of a B that is not packed."""
+        vectors = 1 << (chosen_cpu().vector_registers * 3 // 4 // rows).bit_length() - 1
+        return replace(self, rows=rows, columns=vectors * self.lanes)
+
+    def keeping_subnormals(self) -> "Microkernel":
+        """In place of the bf16 dot product: plain FMA, in the same order on the same panels."""
+        return replace(self, step=replace(self.step, name="pairs"))
+
+
+@cache
+def microkernels(element: Element) -> dict[str, Microkernel]:
+    """Those of this CPU, with the fastest multiply-add first."""
+    cpu = chosen_cpu()
+    lanes, registers = cpu.vector_bits // element.total.bits, cpu.vector_registers
+    tiles = [(rows, vectors * lanes, False) for rows, vectors in _ACROSS[registers]]
+    tiles += [(*tile, True) for tile in (*_ALONG_K[registers], *_TALL) if tile[1] <= lanes]
+    with on_host():
+        steps = steps_for(element)
+    kernels = [
+        Microkernel(f"{rows}x{columns}-{step.name}", rows, columns, lanes, along_k, step)
+        for step in steps
+        for rows, columns, along_k in tiles
+    ]
+    return {kernel.name: kernel for kernel in kernels}
+
+
+def find_microkernel(element: Element, name: str) -> Microkernel:
+    known = microkernels(element)
+    if name not in known:
+        raise EmuError(
+            f"There is no kernel {shorten(name)!r} for {element.name} on {chosen_cpu().name}."
+            f"{nearest(name, known)} emu.gemm.kernels({element.name!r}) lists them."
+        )
+    return known[name]
+
+
+@lru_cache(maxsize=1024)
+def default_microkernel(element: Element, n: int, k: int, step: str | None = None) -> Microkernel:
+    """The cheapest for a row of C, with the fastest multiply-add unless `step` names another."""
+    kernels = list(microkernels(element).values())
+    step = step or kernels[0].step.name
+    usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _TALL)
+    return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, n, k), x.columns))
+
+
+def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
+    vectors = kernel.columns if kernel.along_k else kernel.columns // kernel.lanes
+    needed = kernel.rows * vectors + min(kernel.rows, vectors) + 1
+    needed += kernel.step.name in ("muladd", "widening")  # The product.
+    if kernel.step.factor == U16 and element.code.size == 1 and kernel.converts_a(n):
+        needed += 6  # The tables that turn fp8 into bf16.
+    return needed > chosen_cpu().vector_registers
+
+
+def _cost(kernel: Microkernel, n: int, k: int) -> float:
+    """A row of C, in vector multiply-adds. The weights are fitted to a sweep on Zen 5."""
+    words = -(-k // kernel.step.width)
+    if kernel.along_k:
+        steps, per_vector, load_a, ending, packing = -(-words // kernel.lanes), 1, 0.2, 4, 0.0
+    else:
+        steps, per_vector, load_a, ending = words, kernel.lanes, 0.1, 1
+        packing = 0.2 * words + 12 if kernel.step.width > 1 else 0
+    load_b = 0.25 if kernel.along_k and n > 8 else 0.01  # Few columns stay in the first cache.
+
+    def panel(columns: int) -> float:
+        vectors = -(-columns // per_vector)
+        busy = max(vectors, _SUMS_IN_FLIGHT / kernel.rows)
+        return steps * (busy + load_a + load_b * vectors / kernel.rows) + ending * vectors
+
+    whole, rest = divmod(n, kernel.columns)
+    return packing + whole * panel(kernel.columns) + (panel(rest) if rest else 0)
