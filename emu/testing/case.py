@@ -1,0 +1,114 @@
+"""One call of an instruction. A mistake is modelled as a change to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from emu.api.call import MatrixCall, _checked, _tile, _with_lanes_moved
+from emu.api.instruction import instruction_of
+from emu.isa.form import SPARSITIES, Form, Modifiers
+from emu.isa.formats import Format
+from emu.testing.bounds import Array, Expectation, Summation, Terms, least_normal
+
+
+@dataclass(frozen=True)
+class Case:
+    """In a `chained` case, A and B have an axis of K steps before their rows.
+
+    An `ideal` one keeps what the instruction drops of its inputs: subnormals, and tf32's low bits.
+    """
+
+    summation: Summation
+    arrays: Mapping[str, Array]
+    modifiers: Modifiers = field(default_factory=Modifiers)
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    chained: bool = False
+    ideal: bool = False
+
+    @classmethod
+    def of(
+        cls, form: Form, given: dict[str, Any], arithmetic: str, keywords: Mapping[str, Any]
+    ) -> "Case":
+        """Checks and converts the arguments as the call itself does."""
+        call = MatrixCall(form)
+        arrays = call._arrays(given)
+        modifiers = call._modifiers(arrays, _checked(keywords))
+        saturates = modifiers.clamp or form.model(arithmetic).clamp
+        return cls(Summation(form, arithmetic, saturates), arrays, modifiers, keywords)
+
+    @property
+    def form(self) -> Form:
+        return self.summation.form
+
+    def having(self, **arrays: Array) -> "Case":
+        return replace(self, arrays={**self.arrays, **arrays})
+
+    def summed(self, **changes: Any) -> "Case":
+        return replace(self, summation=self.summation._replace(**changes))
+
+    def run(self) -> Array:
+        """The instruction's own bits."""
+        op, arrays = instruction_of(self.form), dict(self.arrays)
+        if not self.chained:
+            return op(**arrays, arithmetic=self.summation.arithmetic, **self.keywords)
+        d = arrays["c"]
+        for a, b in zip(*(np.moveaxis(arrays[role], -3, 0) for role in "ab"), strict=True):
+            d = op(a, b, d, arithmetic=self.summation.arithmetic)
+        return d.astype((self.summation.stored or op.d).dtype)
+
+    @cached_property
+    def expectation(self) -> Expectation:
+        return self.summation.expect(self.terms)
+
+    @cached_property
+    def terms(self) -> Terms:
+        form, arrays, modifiers = self.form, dict(self.arrays), self.modifiers
+        if modifiers.cbsz or modifiers.blgp:
+            for role, lanes in form.lane_sources(modifiers).items():
+                arrays[role] = _with_lanes_moved(form.operands[role], arrays[role], lanes)
+        a, b, c = (self._values(role, arrays[role]) for role in "abc")
+        if not form.integer and (modifiers.neg or modifiers.neg_lo or modifiers.neg_hi):
+            tile = _tile(form, modifiers, self.summation.arithmetic)
+            a = a * np.resize(np.where(tile.negate_products, -1, 1), a.shape[-1])
+            c = (np.abs(c) if tile.absolute_c else c) * (-1 if tile.negate_c else 1)
+        if form.scaled:
+            block = form.k // arrays["scale_a"].shape[-1]
+            a = a * arrays["scale_a"].astype(np.float64).repeat(block, axis=-1)
+            b = b * arrays["scale_b"].astype(np.float64).repeat(block, axis=-2)
+        if self.chained:
+            a = a.swapaxes(-3, -2).reshape(*a.shape[:-3], form.m, -1)
+            b = b.reshape(*b.shape[:-3], -1, form.n)
+        if form.hardware and form.hardware.xor:
+            a, b = np.concatenate([a, 1 - a], axis=-1), np.concatenate([1 - b, b], axis=-2)
+        return Terms(a, b, c, rows_met(form, arrays["index"]) if "index" in arrays else None)
+
+    def _values(self, role: str, array: Array) -> Array:
+        format = self.form.operands[role].format
+        if self.ideal:
+            return array.astype(np.float64)
+        if format.ignored_bits:
+            codes = array.view(format.code_dtype) >> format.ignored_bits << format.ignored_bits
+            array = codes.view(array.dtype)
+        values = array.astype(np.float64)
+        if self.summation.flushes and (format.name != "f16" or self._flushes_f16):
+            return flushed(values, format)
+        return values
+
+    @property
+    def _flushes_f16(self) -> bool:
+        return self.form.model(self.summation.arithmetic).rule == "cdna2"
+
+
+def flushed(values: Array, format: Format) -> Array:
+    return np.where(np.abs(values) < least_normal(format), 0, values)
+
+
+def rows_met(form: Form, index: Array) -> Array:
+    """The row of B that each stored element of a sparse A meets."""
+    chunk, kept, unit = SPARSITIES[form.sparsity]
+    stored = np.arange(index.shape[-1])
+    rows: Array = index * unit + (stored // kept * chunk + stored % unit)
+    return rows

@@ -1,0 +1,102 @@
+"""Tries the known mistakes on a wrong tile, and names those that reproduce it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from emu.testing import fitting, places, precision, values
+from emu.testing.bounds import Array
+from emu.testing.case import Case
+from emu.testing.suspects import Suspect
+
+_MOST_NAMED = 3
+
+Verdict = Callable[[Suspect], bool]
+
+
+def reproduces(case: Case, got: Array, known: Array | bool = True) -> Verdict:
+    """Whether a suspect gives `got`, wherever that is `known`."""
+
+    def verdict(suspect: Suspect) -> bool:
+        predicted = suspect.predict(case)
+        return predicted is not None and not (predicted.wrong(got) & known).any()
+
+    return verdict
+
+
+def diagnose(
+    case: Case, got: Array, verdict: Verdict, registers: Array | None = None
+) -> list[Suspect]:
+    """The suspects of the first rank in which any fits."""
+    for rank in _ranks(case, got, registers):
+        if fitting_ones := list(filter(verdict, rank)):
+            return fitting_ones
+    return []
+
+
+def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable[Suspect]]:
+    """From single, well-known mistakes to families so wide that they contain those too."""
+    if not case.expectation.wrong(got).any():
+        yield precision.k_orders(case)
+    else:
+        yield chain(precision.inputs(case), precision.results(case))
+        yield chain(
+            places.output_maps(case),
+            places.halves(case, registers),
+            places.replication(case),
+            places.packing(case),
+            values.formats(case),
+            values.integers(case),
+            values.lane_modifiers(case),
+            values.indices(case),
+            values.block_scales(case),
+        )
+        yield chain(places.input_maps(case), places.missing_c(case))
+        # Every family has a member that loses all the products.
+        if got.any() and (got != case.terms.c).any():
+            yield from _families(case, got)
+        if _is_near(case, got, 2**-3):
+            yield precision.running_sums(case)
+            if not (got.astype(np.float32).view(np.uint32) << 19).any():  # It has f16's digits.
+                yield precision.narrower_instructions(case)
+    is_narrow = case.form.operands["d"].format.bits == 16
+    if not case.form.integer and _is_near(case, got, 2**-4 if is_narrow else 2**-8):
+        yield from ([suspect] for suspect in precision.arithmetics(case))
+
+
+def _families(case: Case, got: Array) -> Iterator[Iterable[Suspect]]:
+    yield fitting.rearranged_result(case, got)
+    yield chain(fitting.rearranged_lines(case, got), fitting.dropped_products(case, got))
+    yield places.k_slips(case)
+    kinds = {"index": "sparse index", "scale_a": "block scale", "scale_b": "block scale"}
+    yield chain(*(places.index_slips(case, x, kinds[x]) for x in kinds if x in case.arrays))
+    yield chain(fitting.any_scales(case, got), fitting.any_indices(case, got))
+    yield fitting.any_k_order(case, got)
+    yield chain(*(places.index_slips(case, role, "input map") for role in "abc"))
+    yield fitting.any_factor(case, got)
+
+
+def _is_near(case: Case, got: Array, share: float) -> bool:
+    """Whether rounding could be the cause. Trying that is slow, or needs kernels compiled."""
+    size = case.terms.each(np.abs).total()
+    return not (np.isfinite(got) & (np.abs(got - case.expectation.value) > share * size)).any()
+
+
+def conclusion(suspects: list[Suspect]) -> list[str]:
+    """Paragraphs for a message. Unless the cause is settled, a drawing follows them."""
+    if not suspects:
+        return ["No known mistake reproduces it. The mismatches lie in:"]
+    if not is_settled(suspects):
+        one_of_each = {suspect.kind: suspect for suspect in reversed(suspects)}
+        return [
+            "Different mistakes give this same result, and these inputs cannot tell them apart:",
+            *(f"- {suspect.description}" for suspect in reversed(one_of_each.values())),
+            "Use distinct values of both signs, and a C that is not zero. The mismatches lie in:",
+        ]
+    first, *others = dict.fromkeys(suspect.description for suspect in suspects[:_MOST_NAMED])
+    return [f"{suspects[0].kind}: {first}", *(f"Or, with the same result: {x}" for x in others)]
+
+
+def is_settled(suspects: list[Suspect]) -> bool:
+    return len({suspect.kind for suspect in suspects}) == 1

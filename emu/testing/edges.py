@@ -1,0 +1,124 @@
+"""Mistakes in the loops around an instruction: ragged edges, K steps and whole matrices."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from emu.testing.bounds import Array, Expectation, Terms
+from emu.testing.case import Case
+from emu.testing.diagnosis import reproduces
+from emu.testing.fitting import describe_weights, step_weights
+from emu.testing.report import element, runs
+from emu.testing.suspects import Suspect, Suspects
+
+_SAMPLE, _MOST_WEIGHTS = 48, 2048
+_TILE_SIZES = (16, 32, 64, 128, 256)
+
+
+def of_whole(case: Case, got: Array, wrong: Array) -> list[Suspect]:
+    """Each is tried on a sample of the wrong rows and columns first, since products are costly."""
+    rows, columns = (np.flatnonzero(wrong.any(axis=axis))[:_SAMPLE] for axis in (1, 0))
+    a, b, c, _ = case.terms
+    corner = np.ix_(rows, columns)
+    c = np.broadcast_to(c, got.shape)
+
+    # A mistake may spare whole tiles, such as those that take a kernel's fast branch.
+    touched = wrong
+    for axis, size in enumerate((case.form.m, case.form.n)):
+        merged = np.logical_or.reduceat(touched, np.arange(0, got.shape[axis], size), axis)
+        touched = merged.take(np.arange(got.shape[axis]) // size, axis)
+
+    sample = Terms(a[rows], b[:, columns], c[corner])
+    for kind, text, x, y in _products(case, sample, got[corner]):
+        if case.summation.expect(Terms(x[rows], y[:, columns], sample.c)).wrong(got[corner]).any():
+            continue
+        suspect = Suspect(kind, text, partial(_expect, Terms(x, y, c)))
+        if reproduces(case, got, touched)(suspect):
+            return [suspect]
+    return list(filter(reproduces(case, got), chain(_border(case, got), _transposed(case, got))))
+
+
+def _expect(terms: Terms, case: Case) -> Expectation:
+    return case.summation.expect(terms)
+
+
+def _products(case: Case, sample: Terms, got: Array) -> Iterator[tuple[str, str, Array, Array]]:
+    """Kinds and texts, each with the A and B that would have been multiplied."""
+    a, b, *_ = case.terms
+    depth, step = len(b), case.form.k
+    k = np.arange(depth)
+    for size in (step << shift for shift in range(5) if step << shift < depth):
+        text = f"Every K step used k 0-{size - 1} of {{}}, which never advanced."
+        stuck_a, stuck_b = a[:, k % size], b[k % size]
+        yield "tile edge", text.format("A"), stuck_a, b
+        yield "tile edge", text.format("B"), a, stuck_b
+        yield "tile edge", text.format("A and B"), stuck_a, stuck_b
+    excess = got - sample.total()
+    for size in (step, 1) if np.isfinite(excess).all() else ():
+        if 0 < depth // size <= min(_MOST_WEIGHTS, excess.size // 2) or 0 < depth < size:
+            weights = step_weights(sample.a, sample.b, excess, size)
+            if weights.min() >= 0 and weights.any() and (weights != 1).any():
+                changes = np.flatnonzero(np.diff(weights)) + 1
+                at_edge = (changes % step == 0).all() or len(changes) == 1
+                kind = "tile edge" if at_edge else "input map"
+                text = f"{describe_weights(weights)} K is {depth}, and an instruction takes {step}."
+                yield kind, text, a * weights, b
+    text = "{} was read transposed, as if it were column-major."
+    yield "input map", text.format("A"), a.reshape(a.shape[::-1]).T, b
+    yield "input map", text.format("B"), a, b.reshape(b.shape[::-1]).T
+    yield "input map", text.format("A"), a.T.reshape(a.shape), b
+    yield "input map", text.format("B"), a, b.T.reshape(b.shape)
+
+
+def _transposed(case: Case, got: Array) -> Suspects:
+    if got.shape[0] > case.form.m or got.shape[1] > case.form.n:
+        text = "D has the right values in the wrong places: the whole matrix is transposed."
+        yield Suspect(
+            "output map", text, lambda x: x.expectation.each(lambda y: y.T.reshape(got.shape))
+        )
+
+
+def _border(case: Case, got: Array) -> Suspects:
+    """The last rows or columns were never written. What they held before is unknown."""
+    wrong, border = case.expectation.wrong(got), np.zeros(got.shape, bool)
+    parts, is_ragged = [], True
+    for axis, (name, own) in enumerate((("rows", case.form.m), ("columns", case.form.n))):
+        length, spared = got.shape[axis], np.flatnonzero(wrong.mean(axis=1 - axis) < 0.75)
+        start = spared[-1] + 1 if len(spared) else length
+        if start < length and any(0 < length // x * x <= start for x in (own, *_TILE_SIZES)):
+            np.moveaxis(border, axis, 0)[start:] = True
+            parts.append(f"{name} {runs(range(start, length))}")
+            is_ragged &= start >= length // own * own
+    held = np.unique(got[border])
+    if parts and (is_ragged or len(held) == 1):
+        fate = f"were never written: all hold {held[0]:g}" if len(held) == 1 else "are wrong"
+        text = f"Only {' and '.join(parts)}, past the last whole tile, {fate}. Check their masks."
+        stale = Expectation.exactly(got).where(border, case.expectation)
+        yield Suspect("tile edge", text, lambda _: stale)
+
+
+def exchanged_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:
+    """Whole tiles that are right, but lie in each other's places."""
+    m, n = case.form.m, case.form.n
+    if got.shape[0] % m or got.shape[1] % n:
+        return []
+    index = (
+        np.arange(got.size).reshape(-1, m, got.shape[1] // n, n).swapaxes(1, 2).reshape(-1, m, n)
+    )
+    index = index[wrong.take(index).any(axis=(1, 2))]
+    probes, wanted = (x.take(index[:, 0, :4]) for x in (got, case.expectation.value))
+    nearest = np.array([np.abs(wanted - probe).sum(axis=1).argmin() for probe in probes])
+    if len(set(nearest)) < len(nearest):
+        return []
+    sources = np.arange(got.size)
+    sources[index] = index[nearest]
+    here, there = (divmod(int(x[0, 0, 0]), got.shape[1]) for x in (index, index[nearest]))
+    text = (
+        f"D has the right tiles in the wrong places: that at {element('D', here)} belongs at "
+        f"{element('D', there)}."
+    )
+    moved = sources.reshape(got.shape)
+    suspect = Suspect("output map", text, lambda x: x.expectation.each(lambda y: y.take(moved)))
+    return [suspect] * reproduces(case, got)(suspect)

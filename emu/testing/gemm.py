@@ -1,0 +1,161 @@
+"""`assert_gemm`: a whole product."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emu.api.casts import as_array, convert
+from emu.api.instruction import Instruction, instruction_of
+from emu.api.like import _COMPILERS, _form
+from emu.api.matmul import matmul
+from emu.errors import EmuError
+from emu.isa.form import Form
+from emu.isa.formats import Format, number_format
+from emu.testing import edges
+from emu.testing.bounds import Array, Summation
+from emu.testing.case import Case
+from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
+from emu.testing.mma import differing_bits, heading
+from emu.testing.report import drawing, element, failure, first_mismatch
+from emu.testing.suspects import Suspect
+
+_MOST_TILES = 64
+
+
+def assert_gemm(
+    d: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    like: Instruction | str = "gfx1201",
+    exact: bool = False,
+    *,
+    c: ArrayLike | None = None,
+    k_order: Sequence[int] | str | None = None,
+) -> None:
+    """Checks that `d` is c + a @ b as the instruction or target `like` sums it, in any order of k.
+
+    `exact` asks for the bits of `emu.matmul(a, b, like=like)`, in `k_order` if that is given, and
+    otherwise in ascending order or a known compiler's. A narrower `d` may be rounded once more.
+    """
+    __tracebackhide__ = True
+    if k_order is not None and not exact:
+        raise EmuError("k_order matters only to the last bits. Add exact=True, or leave it out.")
+    got = as_array("D", d)
+    with np.errstate(all="ignore"):
+        case, shape = _whole_case(got, as_array("A", a), as_array("B", b), c, like)
+        if got.shape != shape:
+            mend = " It is transposed." if got.shape == (*shape[:-2], *shape[:-3:-1]) else ""
+            raise failure(f"D has shape {got.shape}, but A @ B has shape {shape}.{mend}")
+        if exact:
+            expected, wrong = _closest_bits(case, got, k_order)
+        else:
+            expected, wrong = case.expectation.value, case.expectation.wrong(got.astype(np.float64))
+        if wrong.any():
+            raise _explained(case, got, expected, wrong, exact)
+
+
+def _whole_case(
+    got: Array, a: Array, b: Array, c: ArrayLike | None, like: object
+) -> tuple[Case, tuple[int, ...]]:
+    if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
+        raise EmuError(f"A is {a.shape} and B is {b.shape}. Pass [..., M, K] and [..., K, N].")
+    form = _form(like, a.dtype, b.dtype)
+    if form.scaled:
+        raise EmuError(f"{form} needs scales. Check each of its instructions with assert_mma.")
+    given = {"a": a, "b": b, "c": 0 if c is None else c}
+    arrays = {x: convert(x.upper(), given[x], form.operands[x].format) for x in given}
+    try:
+        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        np.broadcast_to(arrays["c"], shape)
+    except ValueError:
+        shapes = ", ".join(f"{role.upper()} {x.shape}" for role, x in arrays.items())
+        raise EmuError(f"{shapes} do not broadcast. Make their lengths equal, or 1.") from None
+    summation = Summation(form, "auto", form.model("auto").clamp, _stored(form, got))
+    return Case(summation, arrays), shape
+
+
+def _stored(form: Form, got: Array) -> Format | None:
+    """The type that a kernel cast its sums to, if it did."""
+    for format in map(number_format, ("f16", "bf16", "f32")):
+        if got.dtype.name == format.dtype_name and format.bits < form.operands["d"].format.bits:
+            return None if form.integer else format
+    return None
+
+
+def _closest_bits(
+    case: Case, got: Array, k_order: Sequence[int] | str | None
+) -> tuple[Array, Array]:
+    form, (a, b, c) = case.form, case.arrays.values()
+    orders = [k_order]
+    if k_order is None and not (form.sparse or form.target.is_nvidia):
+        orders += _COMPILERS
+    tried = []
+    for order in orders:
+        expected = matmul(a, b, like=instruction_of(form), k_order=order, c=c)
+        expected = expected.astype(got.dtype) if case.summation.stored else expected
+        tried.append((expected, differing_bits(got, expected)))
+        if not tried[-1][1].any():
+            break
+    return min(tried, key=lambda pair: pair[1].sum())
+
+
+def _explained(
+    case: Case, got: Array, expected: Array, wrong: Array, exact: bool
+) -> AssertionError:
+    if not exact:
+        expected = expected.astype(case.form.operands["d"].format.dtype)
+    bound = None if exact else case.expectation.bound
+    lines = [f"Like {heading(case)}:", first_mismatch(got, expected, wrong, bound)]
+    if batch := wrong.shape[:-2]:
+        at = np.unravel_index(wrong.sum(axis=(-2, -1)).argmax(), batch)
+        lines.append(f"In {element('D', at)}:")
+        shapes = {x: batch + case.arrays[x].shape[-2:] for x in "ab"} | {"c": wrong.shape}
+        arrays = {x: np.broadcast_to(case.arrays[x], shape)[at] for x, shape in shapes.items()}
+        case, got, wrong = replace(case, arrays=arrays), got[at], wrong[at]
+
+    values = got.astype(np.float64)
+    is_close = not case.expectation.wrong(values).any()
+    if is_close:
+        lines.append("It is within rounding of the right result, so it passes without exact=True.")
+    suspects = [] if is_close else edges.of_whole(case, values, wrong)
+    if not suspects:
+        suspects, scope = _of_tiles(case, values, wrong)
+        lines += [scope] * is_settled(suspects)
+    if not suspects and not is_close:
+        suspects = edges.exchanged_tiles(case, values, wrong)
+    return failure(*lines, *conclusion(suspects), "" if is_settled(suspects) else drawing(wrong))
+
+
+def _of_tiles(case: Case, got: Array, wrong: Array) -> tuple[list[Suspect], str]:
+    """Diagnoses the worst tile, and keeps what holds for the other wrong ones too."""
+    form = case.form
+    m, n, k = form.m, form.n, form.k
+    if form.sparse or form.blocks > 1 or not case.arrays["a"].size:
+        return [], ""
+    counts = _tiles(wrong, m, n).sum(axis=(-2, -1))
+    places = np.argwhere(counts)
+    chosen = places[np.unique(np.linspace(0, len(places) - 1, _MOST_TILES).astype(int))]
+    a, b = _tiles(case.arrays["a"], m, k), _tiles(case.arrays["b"], k, n).swapaxes(0, 1)
+    c, d, known = (
+        _tiles(np.broadcast_to(x, got.shape), m, n) for x in (case.arrays["c"], got, np.True_)
+    )
+
+    def at(i: Array | np.intp, j: Array | np.intp) -> tuple[Case, Array, Array]:
+        arrays = {"a": a[i], "b": b[j], "c": c[i, j]}
+        return replace(case, arrays=arrays, chained=True), d[i, j], known[i, j]
+
+    worst, others = at(*np.unravel_index(counts.argmax(), counts.shape)), at(*chosen.T)
+    on_worst, on_others = reproduces(*worst), reproduces(*others)
+    suspects = diagnose(*worst[:2], lambda suspect: on_worst(suspect) and on_others(suspect))
+    sample = f"all {len(chosen)} tried" if len(chosen) < len(places) else "each"
+    return suspects, f"{len(places)} of {counts.size} tiles of {m} x {n} are wrong. In {sample}:"
+
+
+def _tiles(matrix: Array, height: int, width: int) -> Array:
+    """[rows of tiles, columns of tiles, height, width], padded with zeros."""
+    rows, columns = -(-matrix.shape[0] // height), -(-matrix.shape[1] // width)
+    padded = np.zeros((rows * height, columns * width), matrix.dtype)
+    padded[: matrix.shape[0], : matrix.shape[1]] = matrix
+    return padded.reshape(rows, height, columns, width).swapaxes(1, 2)

@@ -1,0 +1,183 @@
+"""`assert_mma`: one instruction's result."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emu.api.casts import as_array
+from emu.api.instruction import Instruction
+from emu.errors import EmuError, one_of
+from emu.isa.decode import label
+from emu.isa.form import Form
+from emu.testing.bounds import Array
+from emu.testing.case import Case
+from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
+from emu.testing.relatives import forms_with_result, targets_with_registers
+from emu.testing.report import drawing, element, failure, first_mismatch
+
+
+def assert_mma(
+    op: Instruction,
+    d: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None = None,
+    exact: bool = False,
+    *,
+    index: ArrayLike | None = None,
+    scale_a: ArrayLike | None = None,
+    scale_b: ArrayLike | None = None,
+    arithmetic: str = "auto",
+    **modifiers: Any,
+) -> None:
+    """Checks that `d` is `op(a, b, c, ...)`, and says which mistake was made if it is not.
+
+    `d`, `a`, `b` and `c` are matrices, or uint32 [registers, lanes]. Whatever some order of k could
+    give is accepted, unless `exact` asks for the bits. The other keywords are those of the call.
+    """
+    __tracebackhide__ = True
+    form = form_of(op)
+    given = {"a": a, "b": b, "c": 0 if c is None else c}
+    given = {role: _input(op, role, value) for role, value in given.items()}
+    given |= {"index": index, "scale_a": scale_a, "scale_b": scale_b}
+    with np.errstate(all="ignore"):
+        result = as_array("D", d)
+        got = _result(op, result)
+        try:
+            expected = op(**given, arithmetic=arithmetic, **modifiers)
+        except EmuError:
+            _check_dialect(form, got, given, arithmetic, modifiers)
+            raise
+        if got.shape != expected.shape:
+            raise failure(
+                f"D has the batch axes of shape {got.shape}, but these inputs give {expected.shape}."
+            )
+        if got.dtype == expected.dtype and got.tobytes() == expected.tobytes():
+            return
+        case = Case.of(form, given, arithmetic, modifiers)
+        values = got.astype(np.float64)
+        wrong = differing_bits(got, expected) if exact else case.expectation.wrong(values)
+        if wrong.any():
+            is_packed = result.dtype == np.uint32 and result.shape[-1] == op.lanes
+            raise _explained(case, got, expected, wrong, exact, result if is_packed else None)
+
+
+def form_of(op: object) -> Form:
+    if not isinstance(op, Instruction):
+        raise EmuError(
+            f"op must be an Instruction, not {type(op).__name__}. Get one from emu.instruction."
+        )
+    return op._form
+
+
+def differing_bits(got: Array, expected: Array) -> Array:
+    """A result in another type is compared by value."""
+    if got.dtype == expected.dtype:
+        got, expected = (x.view(f"u{x.itemsize}") for x in (got, expected))
+    else:
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+    wrong: Array = (got != expected) & ((got == got) | (expected == expected))
+    return wrong
+
+
+def heading(case: Case) -> str:
+    is_fused = case.summation.arithmetic == "fma" or not case.form.hardware
+    return f"{case.form}, {'fma' if is_fused else 'hardware'} arithmetic"
+
+
+def _input(op: Instruction, role: str, value: Any) -> Any:
+    """Registers are unpacked. An array of the matrix's own shape is never taken for them."""
+    __tracebackhide__ = True
+    if type(value) is not np.ndarray or value.dtype != np.uint32:
+        return value
+    operand = getattr(op, role)
+    if value.ndim < 2 or not operand.registers:
+        return value
+    if value.shape[-2:] != (operand.registers, op.lanes):
+        if value.shape[-2:] == operand.shape[-2:] or value.shape[-1] not in (32, 64, 128):
+            return value
+        raise _misshapen(op._form, role, value.shape)
+    try:
+        return operand.unpack(value)
+    except EmuError as error:  # The shape and type are right, so the copies differ.
+        raise failure(f"replication: {error}") from None
+
+
+def _result(op: Instruction, d: Array) -> Array:
+    __tracebackhide__ = True
+    shape = op.d.shape
+    is_matrix = d.shape[-len(shape) :] == shape
+    if (d.dtype == np.uint32 or not is_matrix) and d.shape[-2:] == (op.d.registers, op.lanes):
+        return op.d.unpack(d.view(np.uint32) if d.itemsize == 4 else d)
+    if not is_matrix:
+        raise _misshapen(op._form, "d", d.shape)
+    return d.view(op.d.dtype) if d.dtype.kind == "u" and d.itemsize == op.d.dtype.itemsize else d
+
+
+def _misshapen(form: Form, role: str, shape: tuple[int, ...]) -> AssertionError:
+    operand, name = form.operands[role], label(role)
+    registers = (operand.registers, form.lanes)
+    text = f"{name} has shape {shape}, but {form} takes a matrix of shape {operand.shape}"
+    text += f", or [registers, lanes] = {registers}." if operand.registers else "."
+    if shape[:-3:-1] in (registers, operand.shape[-2:]):
+        kind = "output map" if role == "d" else "input map"
+        return failure(f"{kind}: {text} Yours is transposed.")
+    fitting = targets_with_registers(form, role, shape[-2:])
+    if not fitting and role == "d":
+        fitting = forms_with_result(form, shape)
+    if fitting:
+        return failure(f"wrong target: {text} That shape fits {one_of(fitting)}.")
+    return failure(f"{text} No related target or wave size has that shape.")
+
+
+def _check_dialect(
+    form: Form, got: Array, given: dict[str, Any], arithmetic: str, modifiers: dict[str, Any]
+) -> None:
+    """Factors in another 8-bit type are refused, unless D shows that their bits were used as is."""
+    __tracebackhide__ = True
+    own = {role: form.operands[role].format.dtype for role in "ab"}
+    foreign = {
+        role: given[role]
+        for role in "ab"
+        if (dtype := getattr(given[role], "dtype", own[role])) != own[role]
+        and all(str(x).startswith("float8") for x in (dtype, own[role]))
+    }
+    if not foreign:
+        return
+    viewed = {role: array.view(own[role]) for role, array in foreign.items()}
+    expectation = Case.of(form, given | viewed, arithmetic, modifiers).expectation
+    if expectation.value.shape == got.shape and not expectation.wrong(got.astype(float)).any():
+        role, array = next(iter(foreign.items()))
+        raise failure(
+            f"fp8 dialect: {label(role)} is {array.dtype}, but {form} read its bits as {own[role]}, "
+            "which has another bias. Convert the values, not the bits."
+        ) from None
+
+
+def _explained(
+    case: Case, got: Array, expected: Array, wrong: Array, exact: bool, registers: Array | None
+) -> AssertionError:
+    form, tile_axes = case.form, len(case.form.operands["d"].shape)
+    bound = None if exact else case.expectation.bound
+    lines = [f"{heading(case)}:", first_mismatch(got, expected, wrong, bound)]
+
+    batch = wrong.shape[:-tile_axes]
+    counts = wrong.reshape(*batch, -1).sum(axis=-1)
+    at = np.unravel_index(counts.argmax(), batch)
+    if batch:
+        lines.append(f"Tiles that are wrong: {np.count_nonzero(counts)}. In {element('D', at)}:")
+    arrays = {
+        role: np.broadcast_to(x, batch + x.shape[-tile_axes:])[at]
+        for role, x in case.arrays.items()
+    }
+    case, values = replace(case, arrays=arrays), got[at].astype(np.float64)
+    if not differing_bits(values, expected[at].astype(np.longdouble)).any():
+        return failure(*lines, "Only the signs of zeros or the bits of NaNs differ.")
+    words = None if registers is None else registers[at]
+    suspects = diagnose(case, values, reproduces(case, values), words)
+    if exact and not case.expectation.wrong(values).any():
+        lines.append("It is within rounding of the right result, so it passes without exact=True.")
+    picture = "" if is_settled(suspects) else drawing(wrong[at], form)
+    return failure(*lines, *conclusion(suspects), picture)

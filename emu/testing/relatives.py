@@ -1,0 +1,128 @@
+"""What else the catalogue holds: the layouts and arithmetics that a lowering may have meant."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from emu.errors import one_of
+from emu.isa.catalogue import find_form
+from emu.isa.form import Form, Model
+from emu.isa.layout import Layout
+from emu.isa.rows import rows_of
+from emu.isa.targets import Target, families, find_target
+from emu.testing.bounds import Array
+
+
+def _targets(form: Form) -> Iterator[Target]:
+    """Of the same vendor, and its own family first."""
+    for family in sorted(families(), key=lambda family: family != form.target.family):
+        if (target := find_target(family)).is_nvidia == form.target.is_nvidia:
+            yield from (find_target(family, lanes) for lanes in target.wave_sizes)
+
+
+@cache
+def _forms_like(form: Form) -> list[Form]:
+    """One form for each target, shape and set of types, among those with the same M or N."""
+    found: dict[Any, Form] = {}
+    for target in _targets(form):
+        for name, row in rows_of(target).items():
+            m, n, _ = row["shape"]
+            key = (
+                target,
+                *row["shape"],
+                row["types"],
+                row["a_layout"],
+                row["b_layout"],
+                row.get("blocks"),
+            )
+            near = n == form.n or (m == form.m and not name.startswith("wgmma"))
+            if near and key not in found:
+                found[key] = find_form(target, name)
+    return list(found.values())
+
+
+@cache
+def other_layouts(form: Form, role: str) -> list[tuple[str, Layout]]:
+    """Each other layout of a matrix of this shape and width, with the targets that have it."""
+    own = form.operands[role]
+    found: dict[bytes, tuple[dict[str, str], Layout]] = {}
+    for other in _forms_like(form):
+        operand = other.operands.get(role)
+        if not operand or not operand.make_layout or operand.shape != own.shape:
+            continue
+        if operand.format.bits == own.format.bits or role == "d":
+            key = operand.layout.lane.tobytes() + elements(operand.layout).tobytes()
+            where = str(other.target)
+            name = other.name if where == str(form.target) else where
+            found.setdefault(key, ({}, operand.layout))[0].setdefault(where, name)
+    found.pop(own.layout.lane.tobytes() + elements(own.layout).tobytes(), None)
+    return [(one_of(names.values()), layout) for names, layout in found.values()]
+
+
+def elements(layout: Layout) -> Array:
+    """Each element's number within its lane. It is the slot, unless some slots are unused."""
+    return np.searchsorted(np.unique(layout.slot), layout.slot)
+
+
+def targets_with_registers(form: Form, role: str, shape: tuple[int, ...]) -> list[str]:
+    """Where this operand lies in [registers, lanes] of that shape. Namesakes come first."""
+    own = form.operands[role]
+    fitting = [
+        other
+        for other in _forms_like(form)
+        if (operand := other.operands.get(role))
+        and operand.shape == own.shape
+        and (operand.registers, other.lanes) == shape
+    ]
+    alike = [x for x in fitting if x.operands[role].format.bits == own.format.bits]
+    namesakes = [x for x in alike if x.name == form.name]
+    return list(dict.fromkeys(str(x.target) for x in namesakes or alike)) or [
+        str(x) for x in fitting[:1]
+    ]
+
+
+def forms_with_result(form: Form, shape: tuple[int, ...]) -> list[str]:
+    """Forms whose D has this shape as a matrix or as registers: one for each target."""
+    found: dict[Target, str] = {}
+    for target in _targets(form):
+        for name, row in rows_of(target).items():
+            m, n, _ = row["shape"]
+            words = m * n * row.get("blocks", 1) * form.operands["d"].format.bits // 32
+            lanes = row.get("lanes", target.lanes)
+            if shape in ((m, n), (row.get("blocks"), m, n), (words // lanes, lanes)):
+                found.setdefault(target, f"{name} on {target}")
+    return list(found.values())[:3]
+
+
+@cache
+def other_models(form: Form) -> list[tuple[str, Model]]:
+    """Each other hardware arithmetic for these types, with the targets that have it."""
+    found: dict[str, tuple[dict[str, None], Model]] = {}
+    for other in _forms_like(form):
+        model = other.hardware
+        if not model or model.rule == "fma" or _types(other) != _types(form) or other.sparse:
+            continue
+        depth = form.operands["a"].shape[-1]
+        if model != form.hardware and depth % model.products == 0 and not model.through_f16:
+            found.setdefault(repr(model), ({}, model))[0][other.target.name] = None
+    return [(one_of(names), model) for names, model in found.values()]
+
+
+def narrower_forms(form: Form) -> list[Form]:
+    """The same instruction with a 16-bit accumulator."""
+    return [
+        other
+        for other in _forms_like(form)
+        if other.target.family == form.target.family
+        and other.lanes == form.lanes
+        and (other.m, other.n, other.k, other.sparse) == (form.m, form.n, form.k, form.sparse)
+        and _types(other)[:2] == _types(form)[:2]
+        and other.operands["c"].format.bits == 16 < form.operands["d"].format.bits
+        and other.operands["d"].format.bits == 16
+    ][:1]
+
+
+def _types(form: Form) -> list[str]:
+    return [form.operands[role].format.name for role in "abcd"]

@@ -1,0 +1,171 @@
+"""Mistakes about what bits mean: types, modifiers, indices and scales."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, product
+
+import numpy as np
+
+from emu.api.casts import is_unsigned
+from emu.errors import EmuError
+from emu.isa.decode import label
+from emu.isa.form import SPARSITIES, Modifiers
+from emu.isa.formats import number_format
+from emu.testing.bounds import Array, Expectation
+from emu.testing.case import Case
+from emu.testing.report import element
+from emu.testing.suspects import Suspect, Suspects, changing, either_or_both
+
+# The format that each is mistaken for, by kind of mistake.
+_DIALECTS = {"fp8": "fp8_fnuz", "bf8": "bf8_fnuz", "fp8_fnuz": "fp8", "bf8_fnuz": "bf8"}
+_WIDTHS = {"fp8": "bf8", "bf8": "fp8", "fp8_fnuz": "bf8_fnuz", "bf8_fnuz": "fp8_fnuz"}
+_LOOKALIKES = {"f16": "bf16", "bf16": "f16", "fp6": "bf6", "bf6": "fp6"}
+
+
+def _viewed(formats: dict[str, str], case: Case, role: str) -> Array:
+    return case.arrays[role].view(number_format(formats[role]).dtype)
+
+
+def formats(case: Case) -> Suspects:
+    own = {role: case.form.operands[role].format for role in "ab"}
+    for kind, twins in (
+        ("fp8 dialect", _DIALECTS),
+        ("fp8 dialect", _WIDTHS),
+        ("packing", _LOOKALIKES),
+    ):
+        read = {role: twins[x.name] for role, x in own.items() if x.name in twins}
+        pairs = {(number_format(name), own[role]): None for role, name in read.items()}
+        text = "; ".join(
+            f"as {x.dtype_name} (bias {x.bias}), not {y.dtype_name} (bias {y.bias})"
+            for x, y in pairs
+        )
+        text = f"The bits of {{}} were read {text}."
+        yield from either_or_both(kind, text, list(read), partial(_viewed, read))
+        if twins is _DIALECTS:
+            text = "The values of {} were encoded in the other dialect, OCP for FNUZ or the "
+            text += f"reverse. {case.form.target.name} reads {own['a'].dtype_name} for A."
+            yield from either_or_both(kind, text, list(read), partial(_encoded, read))
+
+
+def _encoded(formats: dict[str, str], case: Case, role: str) -> Array:
+    array = case.arrays[role]
+    return array.astype(np.float32).astype(number_format(formats[role]).dtype).view(array.dtype)
+
+
+def integers(case: Case) -> Suspects:
+    form = case.form
+    if not form.integer:
+        return
+    bits = form.operands["a"].format.bits
+    signs = {role: not is_unsigned(case.arrays[role]) for role in "ab" if bits > 1}
+    read = {role: f"{'u' if signed else 'i'}{bits}" for role, signed in signs.items()}
+    for roles in (["a"], ["b"], ["a", "b"]) if signs else ():
+        text = " and ".join(
+            f"{label(role)} was read as {'unsigned' if signs[role] else 'signed'}" for role in roles
+        )
+        if form.operands["a"].format.unsigned_dtype:
+            text += f". These types need neg_lo:[{signs['a']:d},{signs['b']:d},0]"
+        yield changing("signedness", f"{text}.", roles, partial(_viewed, read))
+
+    saturates = case.summation.saturates
+    other = case.summed(saturates=not saturates).expectation.value
+    at = np.unravel_index(np.abs(other - case.expectation.value).argmax(), other.shape)
+    flag = ".satfinite" if form.target.is_nvidia else "clamp"
+    did, would = ("wrapped", f"with {flag}") if saturates else ("saturated", f"without {flag}")
+    text = (
+        f"{element('D', at)} {did} to {other[at]:.0f}; {would} it would be "
+        f"{case.expectation.value[at]:.0f}."
+    )
+    yield Suspect("overflow", text, lambda x: x.summed(saturates=not saturates).expectation)
+
+
+def lane_modifiers(case: Case) -> Suspects:
+    form, own = case.form, case.modifiers
+    if not form.lane_controls:
+        return
+    sizes = range(form.blocks.bit_length())
+    broadcasts = [(cbsz, abid) for cbsz in sizes for abid in range(1 << cbsz)]
+    for (cbsz, abid), blgp in product(broadcasts, range(8)):
+        other = replace(own, cbsz=cbsz, abid=abid, blgp=blgp)
+        try:
+            form.check(other)
+        except EmuError:
+            continue
+        text = f"The instruction ran with {_spelled(other)}, not with {_spelled(own)}."
+        for role, lanes in form.lane_sources(other).items():
+            lane = int(np.argmax(np.array(lanes) != np.arange(form.lanes)))
+            text += f" So lane {lane} read {label(role)} from lane {lanes[lane]}."
+        yield Suspect("lane modifier", text, partial(_modified, other))
+
+
+def _spelled(modifiers: Modifiers) -> str:
+    return f"cbsz={modifiers.cbsz} abid={modifiers.abid} blgp={modifiers.blgp}"
+
+
+def _modified(modifiers: Modifiers, case: Case) -> Expectation:
+    return replace(case, modifiers=modifiers).expectation
+
+
+def indices(case: Case) -> Suspects:
+    if "index" not in case.arrays:
+        return
+    form, index = case.form, case.arrays["index"]
+    chunk, kept, unit = SPARSITIES[form.sparsity]
+
+    def suspect(text: str, **arrays: Array) -> Suspect:
+        return changing("sparse index", text, list(arrays), lambda _, role: arrays[role])
+
+    text = "Every index was read as 0."
+    if len(form.option_choices.get("index_key", ())) > 1:
+        text += (
+            " The selector points at an empty set of indices: yours are in the set of "
+            f"index_key={form.options['index_key']}."
+        )
+    yield suspect(text, index=np.zeros_like(index))
+    for pattern in combinations(range(chunk // unit), kept // unit):
+        if any(pattern):
+            fixed = np.resize(np.repeat(pattern, unit), index.shape).astype(index.dtype)
+            yield suspect(f"Every group used the indices {pattern}, not its own.", index=fixed)
+    if kept == 1:
+        yield suspect("Each index chose the other column.", index=1 - index)
+        return
+    partner = np.arange(index.shape[-1]) ^ unit
+    yield suspect("The two indices of each group are swapped.", index=index[..., partner])
+    yield suspect("The two bits of each index are swapped.", index=index >> 1 | index << 1 & 2)
+    yield suspect("The indices count from the end of their group.", index=3 - index)
+    a = case.arrays["a"]
+    lone = (a.astype(float) == 0) & (a[..., partner].astype(float) != 0)
+    text = "A group with one non-zero picks its column twice. Pair it with a stored zero."
+    yield suspect(
+        text, a=np.where(lone, a[..., partner], a), index=np.where(lone, index[..., partner], index)
+    )
+
+
+def block_scales(case: Case) -> Suspects:
+    if not case.form.scaled:
+        return
+    roles, kind = ["scale_a", "scale_b"], "block scale"
+    one = np.ones((), case.arrays["scale_a"].dtype).view(np.uint8)
+    text = (
+        f"Every block of {{}} was read as byte 0x00, as from a wrong byte or lane. 1 is {one:#x}."
+    )
+    for role in roles:
+        yield changing(
+            kind,
+            text,
+            [role],
+            lambda x, role: np.zeros_like(x.arrays[role].view("u1")).view(x.arrays[role].dtype),
+        )
+    text = "The result fits scales of 1 in place of {}."
+    yield from either_or_both(kind, text, roles, lambda x, role: np.ones_like(x.arrays[role]))
+    for block in range(case.arrays["scale_a"].shape[-1]):
+        text = f"Every block of K took the scale of block {block} in {{}}."
+        yield from either_or_both(kind, text, roles, partial(_one_block, block))
+    if case.form.m == case.form.n:
+        other = dict(zip(roles, roles[::-1], strict=True))
+        yield changing(kind, "{} are exchanged.", roles, lambda x, role: x.arrays[other[role]].mT)
+
+
+def _one_block(block: int, case: Case, role: str) -> Array:
+    scales, axis = case.arrays[role], -1 if role == "scale_a" else -2
+    return scales.take([block] * scales.shape[axis], axis)

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import emu
+from emu.testing import assert_gemm, exact_operands
+from emu_tests.testing import forms
+from emu_tests.testing.forms import message
+from emu_tests.values import seeds
+
+TARGETS = pytest.mark.parametrize("like", ["gfx1100", "gfx942", "gfx1250", "sm_80"])
+
+
+def factors(m=48, n=64, k=128, seed=0):
+    rng = np.random.default_rng(seed)
+    return (rng.standard_normal(shape).astype(np.float16) for shape in ((m, k), (k, n)))
+
+
+def product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
+@pytest.mark.parametrize("like", ["gfx1100", "gfx1201"])
+@settings(max_examples=4)
+@given(seed=seeds)
+def test_any_order_passes_and_one_dropped_product_fails(like, seed):
+    a, b = factors(17, 19, 1000, seed)
+    terms = a[3].astype(float) * b[:, 5]
+    order = terms.argsort()  # The order with the largest partial sums.
+    d = emu.matmul(a[:, order], b[order], like=like)
+    assert_gemm(d, a, b, like)
+    d[3, 5] -= np.median(np.abs(terms))
+    with pytest.raises(AssertionError, match="wrong at 1 of"):
+        assert_gemm(d, a, b, like)
+
+
+def test_c_batches_integers_and_a_narrow_result():
+    a, b = factors()
+    assert_gemm((product(a, b) + 3).astype(np.float16), a, b, c=3)
+    a, b = forms.RDNA4_INT8.a.random(0, (3,)), forms.RDNA4_INT8.b.random(1)
+    d = a.astype(np.int32) @ b
+    assert_gemm(d, a, b)
+    d[1] = a[1].view(np.uint8).astype(np.int32) @ b
+    assert "In D[1]" in message("signedness", assert_gemm, d, a, b)
+
+
+def test_exact_takes_the_usual_orders_and_names_another():
+    a, b = factors()
+    for order in (None, "triton"):
+        d = emu.matmul(a, b, like="gfx1201", k_order=order)
+        assert_gemm(d, a, b, "gfx1201", exact=True)
+    message("precision", assert_gemm, d, a, b, "gfx1201", exact=True, k_order=range(16))
+    order = [*range(8, 16), *range(8)]
+    d = emu.matmul(a, b, like="gfx1201", k_order=order)
+    assert str(order) in message("precision", assert_gemm, d, a, b, "gfx1201", exact=True)
+    assert_gemm(d, a, b, "gfx1201", exact=True, k_order=order)
+
+
+def test_exact_operands_leave_no_rounding():
+    a, b, c = exact_operands(forms.RDNA3, shape=(20, 24, 200))
+    assert_gemm(product(a, b) + c, a, b, "gfx1100", exact=True, c=c)
+
+
+@TARGETS
+def test_k_steps(like):
+    a, b = factors()
+    d, step = product(a, b), product(a[:, 32:64], b[32:64])
+    assert "k 32-63 were never added" in message("tile edge", assert_gemm, d - step, a, b, like)
+    assert "k 32-63 were added twice" in message("tile edge", assert_gemm, d + step, a, b, like)
+    stuck = product(np.tile(a[:, :32], 4), b)
+    assert "k 0-31 of A" in message("tile edge", assert_gemm, stuck, a, b, like)
+
+
+@TARGETS
+def test_ragged_edges(like):
+    a, b = factors(17, 35, 40)
+    d = product(a[:, :32], b[:32])
+    assert "k 32-39 were never" in message("tile edge", assert_gemm, d, a, b, like)
+    d = product(a, b)
+    d[16:] = np.nan
+    assert "rows 16," in message("tile edge", assert_gemm, d, a, b, like)
+    d[16:], d[:, 32:] = 0, 0
+    assert "columns 32-34" in message("tile edge", assert_gemm, d, a, b, like)
+
+
+@TARGETS
+def test_the_mistakes_of_one_instruction_in_every_tile(like):
+    a, b = factors(40, 64, 96)
+    d = product(a, b)
+    message("output map", assert_gemm, d[np.arange(40) ^ 2], a, b, like)
+    text = message("input map", assert_gemm, product(a[:, np.arange(96) ^ 4], b), a, b, like)
+    assert "A's k=4 meets B's k=0" in text
+
+
+def test_transposed_and_exchanged_tiles():
+    a, b = factors(64, 64)
+    d = product(a, b)
+    assert "whole matrix" in message("output map", assert_gemm, d.T, a, b)
+    tiles = d.reshape(4, 16, 4, 16)
+    text = message("output map", assert_gemm, tiles.swapaxes(1, 3).reshape(64, 64), a, b)
+    assert "16 of 16 tiles" in text
+    text = message("output map", assert_gemm, tiles.swapaxes(0, 2).reshape(64, 64), a, b)
+    assert "D[0, 16] belongs at D[16, 0]" in text
+
+
+def test_a_cause_must_hold_for_the_other_wrong_tiles():
+    a, b = factors()
+    d = product(a, b)
+    d[:16, :16] = d[:16, :16].T.copy()
+    assert "1 of 12 tiles" in message("output map", assert_gemm, d, a, b)
+    d[40, 50] += 1
+    assert "columns   0-15, 50" in message(None, assert_gemm, d, a, b)
+
+
+def test_bad_input():
+    a, b = factors()
+    d = product(a, b)
+    assert "transposed" in message(None, assert_gemm, d.T, a, b)
+    for change, words in [
+        ({"b": b.T}, r"\[..., K, N\]"),
+        ({"like": "gfx9999"}, "Unknown target"),
+        ({"like": "gfx1250", "exact": True}, "no hardware arithmetic"),
+        ({"k_order": "triton"}, "exact=True"),
+        ({"c": np.ones(3)}, "broadcast"),
+    ]:
+        with pytest.raises(emu.EmuError, match=words):
+            assert_gemm(**{"d": d, "a": a, "b": b} | change)
