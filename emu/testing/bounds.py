@@ -187,4 +187,5 @@ def least_normal(format: Format) -> float:
 
 def _kind(values: Array) -> Array:
     kinds: Array = (values == np.inf) * _PLUS_INFINITY | (values == -np.inf) * _MINUS_INFINITY
-    return kinds | np.isnan(values) * _NAN
+    kinds |= np.isnan(values) * _NAN
+    return kinds

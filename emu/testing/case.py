@@ -34,7 +34,7 @@ class Case:
     ) -> "Case":
         """Checks and converts the arguments as the call itself does."""
         call = MatrixCall(form)
-        arrays = call._arrays(given)
+        arrays = call._arrays(given | {"c": call._zero_c} if given["c"] is None else dict(given))
         modifiers = call._modifiers(arrays, _checked(keywords))
         saturates = modifiers.clamp or form.model(arithmetic).clamp
         return cls(Summation(form, arithmetic, saturates), arrays, modifiers, keywords)
@@ -51,7 +51,7 @@ class Case:
 
     def run(self) -> Array:
         """The instruction's own bits."""
-        op, arrays = instruction_of(self.form), dict(self.arrays)
+        op, arrays = instruction_of(self.form), dict[str, Any](self.arrays)
         if not self.chained:
             return op(**arrays, arithmetic=self.summation.arithmetic, **self.keywords)
         d = arrays["c"]

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-import numpy as np
-
 from emu.testing import fitting, places, precision, values
 from emu.testing.bounds import Array
 from emu.testing.case import Case
@@ -56,13 +54,8 @@ def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable
         # Every family has a member that loses all the products.
         if got.any() and (got != case.terms.c).any():
             yield from _families(case, got)
-        if _is_near(case, got, 2**-3):
-            yield precision.running_sums(case)
-            if not (got.astype(np.float32).view(np.uint32) << 19).any():  # It has f16's digits.
-                yield precision.narrower_instructions(case)
-    is_narrow = case.form.operands["d"].format.bits == 16
-    if not case.form.integer and _is_near(case, got, 2**-4 if is_narrow else 2**-8):
-        yield from ([suspect] for suspect in precision.arithmetics(case))
+        yield precision.running_sums(case)
+    yield from ([suspect] for suspect in precision.arithmetics(case, got))
 
 
 def _families(case: Case, got: Array) -> Iterator[Iterable[Suspect]]:
@@ -75,12 +68,6 @@ def _families(case: Case, got: Array) -> Iterator[Iterable[Suspect]]:
     yield fitting.any_k_order(case, got)
     yield chain(*(places.index_slips(case, role, "input map") for role in "abc"))
     yield fitting.any_factor(case, got)
-
-
-def _is_near(case: Case, got: Array, share: float) -> bool:
-    """Whether rounding could be the cause. Trying that is slow, or needs kernels compiled."""
-    size = case.terms.each(np.abs).total()
-    return not (np.isfinite(got) & (np.abs(got - case.expectation.value) > share * size)).any()
 
 
 def conclusion(suspects: list[Suspect]) -> list[str]:

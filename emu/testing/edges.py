@@ -61,7 +61,7 @@ def _products(case: Case, sample: Terms, got: Array) -> Iterator[tuple[str, str,
             weights = step_weights(sample.a, sample.b, excess, size)
             if weights.min() >= 0 and weights.any() and (weights != 1).any():
                 changes = np.flatnonzero(np.diff(weights)) + 1
-                at_edge = (changes % step == 0).all() or len(changes) == 1
+                at_edge = (changes % min(step, 8) == 0).all() or len(changes) == 1
                 kind = "tile edge" if at_edge else "input map"
                 text = f"{describe_weights(weights)} K is {depth}, and an instruction takes {step}."
                 yield kind, text, a * weights, b

@@ -13,7 +13,7 @@ from emu.testing.places import k_disagreement, misplaced, moved_result
 from emu.testing.report import element, runs
 from emu.testing.suspects import Suspect, Suspects, changing, flat_indices, gather, moving
 
-_ROUNDS, _ROUNDS_A_LOOK = 600, 20
+_ROUNDS, _ROUNDS_A_LOOK, _LONGEST_ORDER = 600, 20, 128
 
 
 def _nearest_lines(got: Array, wanted: Array, axis: int) -> Array:
@@ -64,7 +64,7 @@ def rearranged_lines(case: Case, got: Array) -> Suspects:
     c = case.terms.c
     for role, axis in (("a", -2), ("b", -1)):
         lines = _nearest_lines(got - c, case.expectation.value - c, axis)
-        if (lines != np.arange(len(lines))).any():
+        if (lines != np.arange(len(lines))).any() and lines.max() >= 0:
             sources = _by_lines(lines, case.form.operands[role].shape, axis)
             text = f"The result fits {label(role)} with other {('rows', 'columns')[axis]}. "
             text += misplaced(case, role, sources)
@@ -126,7 +126,7 @@ def any_k_order(case: Case, got: Array) -> Suspects:
     There may be fewer equations than unknowns. But W is non-negative and its rows and columns sum
     to 1, which usually leaves one solution. Douglas-Rachford iteration converges to it.
     """
-    if case.form.sparse or not _is_plain(case, got):
+    if case.form.sparse or case.form.k > _LONGEST_ORDER or not _is_plain(case, got):
         return
     k, (a, b, c, _) = case.form.k, case.terms
     if len(b) > k:
@@ -170,12 +170,16 @@ def any_factor(case: Case, got: Array) -> Suspects:
             continue
         inverse = np.linalg.pinv(other)
         seen = (got - c) @ inverse if role == "a" else inverse @ (got - c)
-        distance = np.abs(seen.reshape(-1, 1) - np.append(own, 0))
-        best, index = distance.argmin(axis=1), np.arange(own.size)
-        best = np.where(distance[index, index] <= distance[index, best], index, best)
-        if (best != index).any():
-            sources = np.where(best == own.size, -1, best).reshape(own.shape)
+        sources = _nearest_elements(seen, own)
+        if (sources != flat_indices(own.shape)).any():
             yield changing("input map", misplaced(case, role, sources), [role], moving(sources))
+
+
+def _nearest_elements(seen: Array, own: Array) -> Array:
+    """For each of `seen` the flat index of the closest in `own`: its own if it can, -1 if zero."""
+    values, first = np.unique(np.append(0, own), return_index=True)
+    nearest = np.searchsorted((values[1:] + values[:-1]) / 2, seen)
+    return np.where(values[nearest] == own, flat_indices(own.shape), first[nearest] - 1)
 
 
 def any_scales(case: Case, got: Array) -> Suspects:

@@ -18,7 +18,14 @@ from emu.testing.bounds import Array, Summation
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.mma import differing_bits, heading
-from emu.testing.report import drawing, element, failure, first_mismatch
+from emu.testing.report import (
+    SAME_VALUES,
+    WITHIN_ROUNDING,
+    drawing,
+    element,
+    failure,
+    first_mismatch,
+)
 from emu.testing.suspects import Suspect
 
 _MOST_TILES = 64
@@ -46,8 +53,9 @@ def assert_gemm(
     with np.errstate(all="ignore"):
         case, shape = _whole_case(got, as_array("A", a), as_array("B", b), c, like)
         if got.shape != shape:
-            mend = " It is transposed." if got.shape == (*shape[:-2], *shape[:-3:-1]) else ""
-            raise failure(f"D has shape {got.shape}, but A @ B has shape {shape}.{mend}")
+            text = f"D has shape {got.shape}, but A @ B has shape {shape}."
+            is_transposed = got.shape == (*shape[:-2], *shape[:-3:-1])
+            raise failure(f"output map: {text} It is transposed." if is_transposed else text)
         if exact:
             expected, wrong = _closest_bits(case, got, k_order)
         else:
@@ -108,6 +116,8 @@ def _explained(
         expected = expected.astype(case.form.operands["d"].format.dtype)
     bound = None if exact else case.expectation.bound
     lines = [f"Like {heading(case)}:", first_mismatch(got, expected, wrong, bound)]
+    if exact and np.array_equal(*(x.astype(np.float64) for x in (got, expected)), equal_nan=True):
+        return failure(*lines, SAME_VALUES)
     if batch := wrong.shape[:-2]:
         at = np.unravel_index(wrong.sum(axis=(-2, -1)).argmax(), batch)
         lines.append(f"In {element('D', at)}:")
@@ -118,7 +128,7 @@ def _explained(
     values = got.astype(np.float64)
     is_close = not case.expectation.wrong(values).any()
     if is_close:
-        lines.append("It is within rounding of the right result, so it passes without exact=True.")
+        lines.append(WITHIN_ROUNDING)
     suspects = [] if is_close else edges.of_whole(case, values, wrong)
     if not suspects:
         suspects, scope = _of_tiles(case, values, wrong)

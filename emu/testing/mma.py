@@ -15,7 +15,14 @@ from emu.testing.bounds import Array
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.relatives import forms_with_result, targets_with_registers
-from emu.testing.report import drawing, element, failure, first_mismatch
+from emu.testing.report import (
+    SAME_VALUES,
+    WITHIN_ROUNDING,
+    drawing,
+    element,
+    failure,
+    first_mismatch,
+)
 
 
 def assert_mma(
@@ -39,24 +46,22 @@ def assert_mma(
     """
     __tracebackhide__ = True
     form = form_of(op)
-    given = {"a": a, "b": b, "c": 0 if c is None else c}
-    given = {role: _input(op, role, value) for role, value in given.items()}
-    given |= {"index": index, "scale_a": scale_a, "scale_b": scale_b}
+    given: dict[str, Any] = {"index": index, "scale_a": scale_a, "scale_b": scale_b}
+    for role, value in zip("abc", (a, b, c), strict=True):
+        given[role] = _input(op, role, value)
     with np.errstate(all="ignore"):
         result = as_array("D", d)
         got = _result(op, result)
         try:
-            expected = op(**given, arithmetic=arithmetic, **modifiers)
+            case = Case.of(form, given, arithmetic, modifiers)
+            expected = case.run()
         except EmuError:
             _check_dialect(form, got, given, arithmetic, modifiers)
             raise
         if got.shape != expected.shape:
-            raise failure(
-                f"D has the batch axes of shape {got.shape}, but these inputs give {expected.shape}."
-            )
+            raise failure(f"D has shape {got.shape}, but these batches give {expected.shape}.")
         if got.dtype == expected.dtype and got.tobytes() == expected.tobytes():
             return
-        case = Case.of(form, given, arithmetic, modifiers)
         values = got.astype(np.float64)
         wrong = differing_bits(got, expected) if exact else case.expectation.wrong(values)
         if wrong.any():
@@ -173,11 +178,11 @@ def _explained(
         for role, x in case.arrays.items()
     }
     case, values = replace(case, arrays=arrays), got[at].astype(np.float64)
-    if not differing_bits(values, expected[at].astype(np.longdouble)).any():
-        return failure(*lines, "Only the signs of zeros or the bits of NaNs differ.")
+    if np.array_equal(values, expected[at].astype(np.float64), equal_nan=True):
+        return failure(*lines, SAME_VALUES)
     words = None if registers is None else registers[at]
     suspects = diagnose(case, values, reproduces(case, values), words)
     if exact and not case.expectation.wrong(values).any():
-        lines.append("It is within rounding of the right result, so it passes without exact=True.")
+        lines.append(WITHIN_ROUNDING)
     picture = "" if is_settled(suspects) else drawing(wrong[at], form)
     return failure(*lines, *conclusion(suspects), picture)

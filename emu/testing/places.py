@@ -78,36 +78,41 @@ def misplaced(case: Case, role: str, sources: Array) -> str:
 
 def halves(case: Case, registers: Array | None) -> Suspects:
     d = case.form.operands["d"]
-    if d.format.bits != 16 or not d.make_layout:
-        return
-    layout, kind = d.layout, "half select"
-    if "op_sel" not in case.form.options:
-        partner = _sources(layout, layout.slot ^ 1)
-        text = "The two 16-bit halves of each register of D are swapped."
-        yield Suspect(kind, text, partial(moved_result, partner))
-        for bit in (0, 16):
-            text, kept = f"Bits {bit + 15}:{bit} of D's registers", layout.bit[0] != bit
-            own = flat_indices(d.shape)
-            for how, other in (("were taken from the other half", partner), ("are zero", -1)):
-                sources = np.where(kept, own, other)
-                yield Suspect(kind, f"{text} {how}.", partial(moved_result, sources))
-            yield Suspect(kind, f"{text} still hold C.", partial(_stale_but, kept))
-        return
-    select = int(case.form.options["op_sel"])
-    own, other = ("15:0", "31:16")[select], ("31:16", "15:0")[select]
+    if d.format.bits == 16 and d.make_layout:
+        is_selected = "op_sel" in case.form.options
+        yield from _selected_half(case, registers) if is_selected else _paired_halves(d.layout)
+
+
+def _paired_halves(layout: Layout) -> Suspects:
+    partner, own = _sources(layout, layout.slot ^ 1), flat_indices(layout.shape)
+    text = "The two 16-bit halves of each register of D are swapped."
+    yield Suspect("half select", text, partial(moved_result, partner))
+    for bit in (0, 16):
+        text, kept = f"Bits {bit + 15}:{bit} of D's registers", layout.bit[0] != bit
+        for how, other in (("repeat the other half", partner), ("are zero", -1)):
+            sources = np.where(kept, own, other)
+            yield Suspect("half select", f"{text} {how}.", partial(moved_result, sources))
+        yield Suspect("half select", f"{text} still hold C.", partial(_stale_but, kept))
+
+
+def _selected_half(case: Case, registers: Array | None) -> Suspects:
+    d, select, kind = case.form.operands["d"], case.form.options["op_sel"], "half select"
+    own, other = ("31:16", "15:0") if select else ("15:0", "31:16")
     rule = f"With op_sel={select}, only bits {own} of each register hold C and D."
     if registers is not None:
-        values = layout.unpack(registers >> 16 | registers << 16)[0].astype(np.uint16)
-        if not case.expectation.wrong(values.view(d.format.dtype).astype(float)).any():
-            got = layout.unpack(registers)[0].astype(np.uint16).view(d.format.dtype)
+        got, beside = (
+            d.layout.unpack(words)[0].astype(np.uint16).view(d.format.dtype)
+            for words in (registers, (registers >> 16 | registers << 16).astype(np.uint32))
+        )
+        if not case.expectation.wrong(beside.astype(np.float64)).any():
             text = f"{rule} Yours are in bits {other}."
             yield Suspect(kind, text, lambda _: Expectation.exactly(got))
             return
     text = f"{rule} Your values came from bits {other}, which"
     yield Suspect(kind, f"{text} are zero.", partial(moved_result, np.full(d.shape, -1)))
     yield Suspect(kind, f"{text} still hold C.", partial(_stale_but, np.zeros(d.shape, bool)))
-    text = f"{rule} You read two elements from each."
-    yield Suspect(kind, text, partial(moved_result, _sources(layout, elements(layout))))
+    in_pairs = _sources(d.layout, elements(d.layout))
+    yield Suspect(kind, f"{rule} You read two from each.", partial(moved_result, in_pairs))
 
 
 def _stale_but(kept: Array, case: Case) -> Expectation:
@@ -145,7 +150,7 @@ def _repacked(written: dict[str, Layout], case: Case, role: str) -> Array:
     words = written[role].pack(array.view(codes))[..., : layout.registers, : layout.lanes]
     filled = np.zeros((*words.shape[:-2], layout.registers, layout.lanes), np.uint32)
     filled[..., : words.shape[-2], : words.shape[-1]] = words
-    first_copy = layout.unpack(filled).take(0, axis=-1 - len(operand.shape))
+    first_copy: Array = layout.unpack(filled).take(0, axis=-1 - len(operand.shape))
     return first_copy.astype(codes).view(array.dtype)
 
 

@@ -117,22 +117,24 @@ def _in_order(order: Array, case: Case) -> Expectation:
     return Expectation.exactly(case.having(a=a, b=b).run())
 
 
-def arithmetics(case: Case) -> Suspects:
-    """Each costs a compilation, so the likeliest come first."""
-    form, text = case.form, "Not a layout fault: these are the bits of {}."
+def arithmetics(case: Case, got: Array) -> Suspects:
+    """Each costs a compilation, so it is offered only if its own bound admits the result."""
+    form = case.form
+    if form.integer:
+        return
+    others = [(f"{x.name}, with its 16-bit sum", x, "auto") for x in narrower_forms(form)]
+    others *= not (
+        got.astype(np.float32).view(np.uint32) << 19
+    ).any()  # It has a 16-bit type's digits.
     if form.hardware:
         other = "hardware" if case.summation.arithmetic == "fma" else "fma"
-        yield Suspect(_KIND, text.format(f"arithmetic={other!r}"), partial(_bits, form, other))
-    if not form.scaled:
-        for number, (name, _) in enumerate(other_models(form)):
-            predict = partial(_bits, _with_model(form, number), "hardware")
-            yield Suspect(_KIND, text.format(f"the arithmetic of {name}"), predict)
-
-
-def narrower_instructions(case: Case) -> Suspects:
-    for other in narrower_forms(case.form):
-        text = f"Not a layout fault: these are the bits of {other.name}, with its 16-bit sum."
-        yield Suspect(_KIND, text, partial(_bits, other, "auto"))
+        others.append((f"arithmetic={other!r}", form, other))
+    for number, (names, _) in enumerate([] if form.scaled else other_models(form)):
+        others.append((f"the arithmetic of {names}", _with_model(form, number), "hardware"))
+    for name, variant, arithmetic in others:
+        if not case.summed(form=variant, arithmetic=arithmetic).expectation.wrong(got).any():
+            text = f"Not a layout fault: these are the bits of {name}."
+            yield Suspect(_KIND, text, partial(_bits, variant, arithmetic))
 
 
 @cache

@@ -117,11 +117,15 @@ def narrower_forms(form: Form) -> list[Form]:
         for other in _forms_like(form)
         if other.target.family == form.target.family
         and other.lanes == form.lanes
-        and (other.m, other.n, other.k, other.sparse) == (form.m, form.n, form.k, form.sparse)
+        and _shapes(other) == _shapes(form)
         and _types(other)[:2] == _types(form)[:2]
         and other.operands["c"].format.bits == 16 < form.operands["d"].format.bits
         and other.operands["d"].format.bits == 16
     ][:1]
+
+
+def _shapes(form: Form) -> dict[str, tuple[int, ...]]:
+    return {role: operand.shape for role, operand in form.operands.items()}
 
 
 def _types(form: Form) -> list[str]:

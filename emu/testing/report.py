@@ -9,6 +9,9 @@ from emu.isa.form import Form
 from emu.isa.layout import Layout
 from emu.testing.bounds import Array
 
+SAME_VALUES = "Only the signs of zeros or the bits of NaNs differ."
+WITHIN_ROUNDING = "It is within rounding of the right result, so it passes without exact=True."
+
 _WIDTH, _MOST_RUNS, _MOST_CELLS = 96, 8, 64
 
 
@@ -30,7 +33,7 @@ def runs(numbers: Iterable[int]) -> str:
     return ", ".join(texts[:_MOST_RUNS] + ["..."] * (len(texts) > _MOST_RUNS))
 
 
-def element(name: str, index: Iterable[int]) -> str:
+def element(name: str, index: Iterable[int | np.intp]) -> str:
     return f"{name}[{', '.join(map(str, index))}]"
 
 
@@ -62,6 +65,8 @@ def drawing(wrong: Array, form: Form | None = None) -> str:
         layout = form.operands["d"].layout
         places |= {"lanes": layout.lane[0][wrong], "registers": layout.register[0][wrong]}
     lines = [f"  {name:<10}{runs(numbers)}" for name, numbers in places.items()]
+    if wrong.all():
+        return "\n".join(lines)
 
     cells = wrong.reshape(-1, wrong.shape[-1])
     height, width = (1 << ((size - 1) // _MOST_CELLS).bit_length() for size in cells.shape)

@@ -115,7 +115,7 @@ def test_a_cause_must_hold_for_the_other_wrong_tiles():
 def test_bad_input():
     a, b = factors()
     d = product(a, b)
-    assert "transposed" in message(None, assert_gemm, d.T, a, b)
+    assert "transposed" in message("output map", assert_gemm, d.T, a, b)
     for change, words in [
         ({"b": b.T}, r"\[..., K, N\]"),
         ({"like": "gfx9999"}, "Unknown target"),

@@ -33,7 +33,7 @@ def in_registers(operand, change):
 
 
 @on(forms.RDNA3_HALF, forms.RDNA4_SPARSE, forms.CDNA3_BLOCKS, forms.CDNA3_F64, forms.CDNA5_SCALED)
-def test_a_wave_passes_and_one_flipped_bit_fails_when_exact(op):
+def test_registers_pass_and_one_flipped_bit_fails_when_exact(op):
     inputs = random_inputs(op)
     d = op(**inputs)
     registers = op.d.pack(d)
@@ -313,6 +313,12 @@ def test_mistakes_that_fit_equally_are_not_named():
     a, b = np.zeros((2, 16, 16))
     a[1, 0], b[0, 1] = 2, -3  # One odd row: lanes 16-31 and the other half explain it alike.
     assert "Different mistakes" in named(None, op, np.zeros((16, 16)), {"a": a, "b": b})
+
+
+def test_a_zero_of_the_wrong_sign_fails_only_when_exact():
+    op, inputs = forms.RDNA4, {"a": np.zeros((16, 16)), "b": forms.RDNA4.b.random(0)}
+    assert_mma(op, -op(**inputs), **inputs)
+    assert "signs of zeros" in named(None, op, -op(**inputs), inputs, exact=True)
 
 
 def test_a_batch_names_its_wrong_tile():
