@@ -54,7 +54,7 @@ class Case:
         op, arrays = instruction_of(self.form), dict[str, Any](self.arrays)
         if not self.chained:
             return op(**arrays, arithmetic=self.summation.arithmetic, **self.keywords)
-        d = arrays["c"]
+        d: Array = arrays["c"]
         for a, b in zip(*(np.moveaxis(arrays[role], -3, 0) for role in "ab"), strict=True):
             d = op(a, b, d, arithmetic=self.summation.arithmetic)
         return d.astype((self.summation.stored or op.d).dtype)

@@ -1,14 +1,20 @@
 """Tries the known mistakes on a wrong tile, and names those that reproduce it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
+import numpy as np
+
+from emu.api.instruction import instruction_of
 from emu.testing import fitting, places, precision, values
 from emu.testing.bounds import Array
 from emu.testing.case import Case
 from emu.testing.suspects import Suspect
 
 _MOST_NAMED = 3
+# These say no more than the result itself shows, or are the kind that any rival would have.
+_SELF_EVIDENT = ("precision", "output map", "input map")
 
 Verdict = Callable[[Suspect], bool]
 
@@ -29,7 +35,25 @@ def diagnose(
     """The suspects of the first rank in which any fits."""
     for rank in _ranks(case, got, registers):
         if fitting_ones := list(filter(verdict, rank)):
-            return fitting_ones
+            return fitting_ones + _rivals(case, fitting_ones, verdict)
+    return []
+
+
+def _rivals(case: Case, suspects: list[Suspect], verdict: Verdict) -> list[Suspect]:
+    """On thin inputs, such as Hypothesis shrinks to, a mistake can fit by chance.
+
+    So this looks for a slip that fits too, and yet differs from the suspects on dense inputs.
+    """
+    if suspects[0].kind in _SELF_EVIDENT:
+        return []
+    op, rng = instruction_of(case.form), np.random.default_rng(0)
+    arrays = {x: getattr(op, x).random(rng).view(case.arrays[x].dtype) for x in "abc"}
+    dense = replace(case.having(**arrays), chained=False)
+    known = [x for suspect in suspects if (x := suspect.predict(dense))]
+    slips = chain(places.k_slips(case), *(places.index_slips(case, x, "input map") for x in "ab"))
+    for slip in filter(verdict, slips):
+        if (other := slip.predict(dense)) and all(x.wrong(other.value).any() for x in known):
+            return [slip]
     return []
 
 

@@ -4,6 +4,7 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+from numpy.linalg import multi_dot
 
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES
@@ -136,9 +137,10 @@ def any_k_order(case: Case, got: Array) -> Suspects:
     centre = np.eye(k) - even
     left, right = np.linalg.pinv(a @ centre, 1e-9), np.linalg.pinv(centre @ b, 1e-9)
     guess, seen = even, {np.arange(k).tobytes()}
-    for number in range(_ROUNDS):
+    is_determined = min(np.trace(left @ a), np.trace(b @ right)) > k - 1.5  # These are ranks.
+    for number in range(1 if is_determined else _ROUNDS):
         w = guess - guess.mean(axis=0) - guess.mean(axis=1)[:, None] + guess.mean() + even
-        w += left @ (got - c - a @ w @ b) @ right
+        w += multi_dot([left, got - c - multi_dot([a, w, b]), right])
         guess = guess + np.maximum(2 * w - guess, 0) - w
         if number % _ROUNDS_A_LOOK == 0:
             order = w.argmax(axis=0)

@@ -116,7 +116,7 @@ def _explained(
         expected = expected.astype(case.form.operands["d"].format.dtype)
     bound = None if exact else case.expectation.bound
     lines = [f"Like {heading(case)}:", first_mismatch(got, expected, wrong, bound)]
-    if exact and np.array_equal(*(x.astype(np.float64) for x in (got, expected)), equal_nan=True):
+    if exact and np.array_equal(got.astype(float), expected.astype(float), equal_nan=True):
         return failure(*lines, SAME_VALUES)
     if batch := wrong.shape[:-2]:
         at = np.unravel_index(wrong.sum(axis=(-2, -1)).argmax(), batch)

@@ -94,12 +94,10 @@ def _accumulated(format: Format, step: int, case: Case) -> Expectation:
     for start in range(0, a.shape[-1], step):
         ks = slice(start, start + step)
         total = total.astype(format.dtype).astype(np.float64)
-        part = (
-            (a[..., ks], b[..., ks, :], total)
-            if rows is None
-            else (a[..., ks], b, total, rows[..., ks])
-        )
-        total = Terms(*part).total()
+        if rows is None:
+            total = Terms(a[..., ks], b[..., ks, :], total).total()
+        else:
+            total = Terms(a[..., ks], b, total, rows[..., ks]).total()
     return Expectation.exactly(total.astype(format.dtype))
 
 
@@ -123,9 +121,8 @@ def arithmetics(case: Case, got: Array) -> Suspects:
     if form.integer:
         return
     others = [(f"{x.name}, with its 16-bit sum", x, "auto") for x in narrower_forms(form)]
-    others *= not (
-        got.astype(np.float32).view(np.uint32) << 19
-    ).any()  # It has a 16-bit type's digits.
+    if (got.astype(np.float32).view(np.uint32) << 19).any():  # More digits than f16 has.
+        others = []
     if form.hardware:
         other = "hardware" if case.summation.arithmetic == "fma" else "fma"
         others.append((f"arithmetic={other!r}", form, other))

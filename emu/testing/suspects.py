@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +71,8 @@ def flat_indices(shape: tuple[int, ...]) -> Array:
 @cache
 def reorderings(size: int) -> list[Array]:
     """What slips in index arithmetic do to 0..size-1: bits rotated, exchanged or inverted."""
+    if size <= 4:  # Few enough to try every order.
+        return list(np.array(list(permutations(range(size))))[1:])
     index, bits = np.arange(size), (size & -size).bit_length() - 1
     found = [index ^ 1 << bit for bit in range(bits)]
     for low, high in combinations(range(bits), 2):

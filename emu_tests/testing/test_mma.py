@@ -78,6 +78,10 @@ def test_k_orders_that_disagree(op):
     assert "A's k=8 meets B's k=4" in planted("input map", op, b=lambda b: b[swapped])
 
 
+def test_k_orders_that_disagree_in_every_block():
+    assert "disagree" in planted("input map", forms.CDNA3_BLOCKS, a=lambda a: a[..., [1, 2, 0, 3]])
+
+
 @DENSE
 def test_rows_loaded_twice(op):
     text = planted("input map", op, a=lambda a: a[np.arange(16) % 8])
@@ -96,7 +100,7 @@ def test_two_registers_of_a_fragment_exchanged():
     assert "A[0, 8] (register 2, lane 0, bits 15:0) holds A[8, 0]" in text
 
 
-def test_the_sheets_identity_example_blames_the_output():
+def test_an_identity_a_shows_the_output_map():
     b = np.arange(256).reshape(16, 16)
     d = forms.RDNA4.d.unpack(forms.RDNA3.d.pack(forms.RDNA3(np.eye(16), b)))
     named("output map", forms.RDNA3, d, {"a": np.eye(16), "b": b})
@@ -319,6 +323,23 @@ def test_a_zero_of_the_wrong_sign_fails_only_when_exact():
     op, inputs = forms.RDNA4, {"a": np.zeros((16, 16)), "b": forms.RDNA4.b.random(0)}
     assert_mma(op, -op(**inputs), **inputs)
     assert "signs of zeros" in named(None, op, -op(**inputs), inputs, exact=True)
+
+
+def test_one_lost_product_is_too_little_to_name_a_cause():
+    a, b = np.zeros((2, 16, 16))
+    a[0, 11], b[11, 0] = 14, -12
+    assert "cannot tell" in named(None, forms.RDNA4, np.zeros((16, 16)), {"a": a, "b": b})
+
+
+def test_one_telling_product_is_enough():
+    a, b, c = np.zeros((3, 16, 16), np.int64)
+    a[0, 0], b[0, 0], d = -1, 1, c.copy()
+    d[0, 0] = 255
+    named("signedness", forms.RDNA4_INT8, d, {"a": a, "b": b})
+    c[0, 0], d[0, 0] = 2**31 - 1, -(2**31)
+    named("overflow", forms.RDNA4_INT8, d, {"a": b, "b": b, "c": c}, clamp=True)
+    c[0, 0] = 2048
+    named("precision", forms.RDNA4, c, {"a": b, "b": b, "c": c})
 
 
 def test_a_batch_names_its_wrong_tile():
