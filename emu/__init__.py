@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from emu import cuda as cuda
     from emu import gemm as gemm
     from emu import measure as measure
+    from emu import testing as testing
     from emu import tiles as tiles
     from emu.api.fragments import ldmatrix as ldmatrix
     from emu.api.fragments import stmatrix as stmatrix
@@ -45,7 +46,7 @@ _NAMES = {
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
 }
-_MODULES = ("cuda", "gemm", "measure", "tiles")
+_MODULES = ("cuda", "gemm", "measure", "testing", "tiles")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]

@@ -1,0 +1,113 @@
+"""Tries the known mistakes on a wrong tile, and names those that reproduce it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from emu.api.instruction import instruction_of
+from emu.testing import fitting, places, precision, values
+from emu.testing.bounds import Array
+from emu.testing.case import Case
+from emu.testing.suspects import Suspect
+
+_MOST_NAMED = 3
+# These say no more than the result itself shows, or are the kind that any rival would have.
+_SELF_EVIDENT = ("precision", "output map", "input map")
+
+Verdict = Callable[[Suspect], bool]
+
+
+def reproduces(case: Case, got: Array, known: Array | bool = True) -> Verdict:
+    """Whether a suspect gives `got`, wherever that is `known`."""
+
+    def verdict(suspect: Suspect) -> bool:
+        predicted = suspect.predict(case)
+        return predicted is not None and not (predicted.wrong(got) & known).any()
+
+    return verdict
+
+
+def diagnose(
+    case: Case, got: Array, verdict: Verdict, registers: Array | None = None
+) -> list[Suspect]:
+    """The suspects of the first rank in which any fits."""
+    for rank in _ranks(case, got, registers):
+        if fitting_ones := list(filter(verdict, rank)):
+            return fitting_ones + _rivals(case, fitting_ones, verdict)
+    return []
+
+
+def _rivals(case: Case, suspects: list[Suspect], verdict: Verdict) -> list[Suspect]:
+    """On thin inputs, such as Hypothesis shrinks to, a mistake can fit by chance.
+
+    So this looks for a slip that fits too, and yet differs from the suspects on dense inputs.
+    """
+    if suspects[0].kind in _SELF_EVIDENT:
+        return []
+    op, rng = instruction_of(case.form), np.random.default_rng(0)
+    arrays = {x: getattr(op, x).random(rng).view(case.arrays[x].dtype) for x in "abc"}
+    dense = replace(case.having(**arrays), chained=False)
+    known = [x for suspect in suspects if (x := suspect.predict(dense))]
+    slips = chain(places.k_slips(case), *(places.index_slips(case, x, "input map") for x in "ab"))
+    for slip in filter(verdict, slips):
+        if (other := slip.predict(dense)) and all(x.wrong(other.value).any() for x in known):
+            return [slip]
+    return []
+
+
+def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable[Suspect]]:
+    """From single, well-known mistakes to families so wide that they contain those too."""
+    if not case.expectation.wrong(got).any():
+        yield precision.k_orders(case)
+    else:
+        yield chain(precision.inputs(case), precision.results(case))
+        yield chain(
+            places.output_maps(case),
+            places.halves(case, registers),
+            places.replication(case),
+            places.packing(case),
+            values.formats(case),
+            values.integers(case),
+            values.lane_modifiers(case),
+            values.indices(case),
+            values.block_scales(case),
+        )
+        yield chain(places.input_maps(case), places.missing_c(case))
+        # Every family has a member that loses all the products.
+        if got.any() and (got != case.terms.c).any():
+            yield from _families(case, got)
+        yield precision.running_sums(case)
+    yield from ([suspect] for suspect in precision.arithmetics(case, got))
+
+
+def _families(case: Case, got: Array) -> Iterator[Iterable[Suspect]]:
+    yield fitting.rearranged_result(case, got)
+    yield chain(fitting.rearranged_lines(case, got), fitting.dropped_products(case, got))
+    yield places.k_slips(case)
+    kinds = {"index": "sparse index", "scale_a": "block scale", "scale_b": "block scale"}
+    yield chain(*(places.index_slips(case, x, kinds[x]) for x in kinds if x in case.arrays))
+    yield chain(fitting.any_scales(case, got), fitting.any_indices(case, got))
+    yield fitting.any_k_order(case, got)
+    yield chain(*(places.index_slips(case, role, "input map") for role in "abc"))
+    yield fitting.any_factor(case, got)
+
+
+def conclusion(suspects: list[Suspect]) -> list[str]:
+    """Paragraphs for a message. Unless the cause is settled, a drawing follows them."""
+    if not suspects:
+        return ["No known mistake reproduces it. The mismatches lie in:"]
+    if not is_settled(suspects):
+        one_of_each = {suspect.kind: suspect for suspect in reversed(suspects)}
+        return [
+            "Different mistakes give this same result, and these inputs cannot tell them apart:",
+            *(f"- {suspect.description}" for suspect in reversed(one_of_each.values())),
+            "Use distinct values of both signs, and a C that is not zero. The mismatches lie in:",
+        ]
+    first, *others = dict.fromkeys(suspect.description for suspect in suspects[:_MOST_NAMED])
+    return [f"{suspects[0].kind}: {first}", *(f"Or, with the same result: {x}" for x in others)]
+
+
+def is_settled(suspects: list[Suspect]) -> bool:
+    return len({suspect.kind for suspect in suspects}) == 1
