@@ -41,7 +41,7 @@ class MatrixCall:
     def run(self, inputs: Inputs, arithmetic: str, keywords: Keywords) -> NDArray[Any]:
         scalar = scalar_forced.get()
         if inputs[2] is None:
-            inputs = (*inputs[:2], self._zero_c, *inputs[3:])
+            inputs = (*inputs[:2], self.zero_c, *inputs[3:])
         try:
             prepared = self._prepared.get(
                 _signature(inputs, (arithmetic, scalar, *keywords.items()))
@@ -49,7 +49,7 @@ class MatrixCall:
         except TypeError:  # A keyword's value is a list.
             prepared = None
         if prepared is None:
-            inputs, prepared = self._prepare(inputs, arithmetic, scalar, _checked(keywords))
+            inputs, prepared = self._prepare(inputs, arithmetic, scalar, checked_keywords(keywords))
         a, b, c, index, scale_a, scale_b = inputs
         if index is not None:
             check_index(index, self._form.sparsity, self._form.indices)
@@ -59,7 +59,7 @@ class MatrixCall:
         return d
 
     @cached_property
-    def _zero_c(self) -> NDArray[Any]:
+    def zero_c(self) -> NDArray[Any]:
         accumulator = self._form.operands["c"]
         return np.zeros(accumulator.shape, accumulator.format.dtype)
 
@@ -71,11 +71,11 @@ class MatrixCall:
 
         form = self._form
         check_arithmetic(arithmetic)
-        arrays = self._arrays(dict(zip(_INPUTS, inputs, strict=True)))
-        modifiers = self._modifiers(arrays, keywords)
+        arrays = self.arrays(dict(zip(_INPUTS, inputs, strict=True)))
+        modifiers = self.modifiers(arrays, keywords)
         moved = form.lane_sources(modifiers)
         for role, lanes in moved.items():
-            arrays[role] = _with_lanes_moved(form.operands[role], arrays[role], lanes)
+            arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
         inputs = tuple(arrays.get(role) for role in _INPUTS)
         # Where the values are checked or moved first, no later call may skip that.
         signature = _signature(inputs, (arithmetic, scalar, *keywords.items()))
@@ -83,7 +83,7 @@ class MatrixCall:
             signature = "never found by run", signature
         prepared = self._prepared.get(signature)
         if prepared is None:
-            tile = _tile(form, modifiers, arithmetic)
+            tile = array_tile(form, modifiers, arithmetic)
             d = np.empty(self._result_shape(arrays), form.operands["d"].format.dtype)
             batch = Batch(compile_tile(tile, scalar), {**arrays, "d": d}, self._tile_axes)
             if len(self._prepared) >= _MOST_PREPARED:
@@ -91,7 +91,7 @@ class MatrixCall:
             prepared = self._prepared[signature] = _Prepared(d.shape, d.dtype, batch.run)
         return inputs, prepared
 
-    def _arrays(self, given: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    def arrays(self, given: dict[str, Any]) -> dict[str, NDArray[Any]]:
         form = self._form
         c = as_array("C", given["c"])
         if c.ndim == 0:
@@ -116,7 +116,7 @@ class MatrixCall:
         matrices = {role: as_matrices(form, role, given[role]) for role in present}
         return {role: _row_major(array, self._tile_axes) for role, array in matrices.items()}
 
-    def _modifiers(self, arrays: dict[str, NDArray[Any]], keywords: Keywords) -> Modifiers:
+    def modifiers(self, arrays: dict[str, NDArray[Any]], keywords: Keywords) -> Modifiers:
         values = dict(keywords)
         for name in values.keys() & _BITS:
             values[name] = "".join(x for x, bit in zip("abc", values[name], strict=False) if bit)
@@ -147,7 +147,7 @@ def _signature(inputs: Inputs, settings: Hashable) -> Hashable:
 
 
 @cache
-def _tile(form: Form, modifiers: Modifiers, arithmetic: str) -> Tile:
+def array_tile(form: Form, modifiers: Modifiers, arithmetic: str) -> Tile:
     storage = {role: Storage.in_array(operand) for role, operand in form.operands.items()}
     return Tile.of(form, storage, modifiers, arithmetic)
 
@@ -158,7 +158,7 @@ def _row_major(array: NDArray[Any], tile_axes: int) -> NDArray[Any]:
     return array if contiguous else np.ascontiguousarray(array)
 
 
-def _with_lanes_moved(
+def with_lanes_moved(
     operand: OperandForm, array: NDArray[Any], lanes: tuple[int, ...]
 ) -> NDArray[Any]:
     layout, code_dtype = operand.layout, operand.format.code_dtype
@@ -166,7 +166,7 @@ def _with_lanes_moved(
     return np.ascontiguousarray(codes.reshape(array.shape), code_dtype).view(array.dtype)
 
 
-def _checked(keywords: Keywords) -> Keywords:
+def checked_keywords(keywords: Keywords) -> Keywords:
     checked: dict[str, Any] = {}
     names = [field.name for field in fields(Modifiers)]
     for name, value in keywords.items():

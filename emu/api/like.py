@@ -18,7 +18,7 @@ from emu.isa.form import Form
 from emu.isa.targets import find_target
 from emu.matrix.path import scalar_forced
 
-_COMPILERS = ("triton", "iree")
+COMPILERS = ("triton", "iree")
 
 
 def multiply_like(
@@ -29,7 +29,7 @@ def multiply_like(
     out: Array | None,
     threads: int | None,
 ) -> Product:
-    form = _chainable(_form(like, *(x.dtype for x in factors)))
+    form = _chainable(form_like(like, *(x.dtype for x in factors)))
     formats = {role: operand.format for role, operand in form.operands.items()}
     order = _order(form, k_order)
     a, b = (convert(role.upper(), x, formats[role]) for role, x in zip("ab", factors, strict=True))
@@ -49,7 +49,7 @@ def multiply_like(
     return product
 
 
-def _form(like: object, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
+def form_like(like: object, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
     if isinstance(like, Instruction):
         return like._form
     if not isinstance(like, str):
@@ -101,8 +101,8 @@ def _order(form: Form, k_order: ArrayLike | None) -> tuple[int, ...]:
 
 def _named_order(form: Form, name: str) -> tuple[int, ...]:
     """Both compilers give each lane consecutive k, whichever k the layout means it to hold."""
-    if name.lower() not in _COMPILERS:
-        names = one_of(map(repr, _COMPILERS))
+    if name.lower() not in COMPILERS:
+        names = one_of(map(repr, COMPILERS))
         raise EmuError(f"Unknown k_order {shorten(name)!r}. Use a list of k, {names}.")
     if form.sparse or form.target.is_nvidia:
         raise EmuError(

@@ -33,9 +33,9 @@ def quantize(
     blocks = _blocks(values, checks.whole_number("block", block, 1), axis)
     peaks = np.abs(blocks).max(axis=-1, keepdims=True)
     if scale.fraction_bits:
-        wanted = peaks / _largest(element)
+        wanted = peaks / largest_value(element)
     else:
-        wanted = np.ldexp(np.sign(peaks), np.frexp(peaks)[1] - np.frexp(_largest(element))[1])
+        wanted = np.ldexp(np.sign(peaks), np.frexp(peaks)[1] - np.frexp(largest_value(element))[1])
     scales = _round(np.maximum(wanted, 2.0 ** (scale.least_exponent - scale.fraction_bits)), scale)
     elements = _round(blocks / scales, element)
     return _join(elements, axis).astype(element.dtype), _join(scales, axis).astype(scale.dtype)
@@ -79,13 +79,13 @@ def _join(blocks: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
     return np.ascontiguousarray(np.moveaxis(lines, -1, axis))
 
 
-def _largest(format: Format) -> float:
+def largest_value(format: Format) -> float:
     return float(np.array(format.largest_finite, format.code_dtype).view(format.dtype))
 
 
 def _round(values: NDArray[np.float64], format: Format) -> NDArray[np.float64]:
     """Rounds once. A cast to an ml_dtypes type would round to f32 first."""
-    values = np.clip(values, -_largest(format), _largest(format))
+    values = np.clip(values, -largest_value(format), largest_value(format))
     grid = np.maximum(np.frexp(values)[1] - 1, format.least_exponent) - format.fraction_bits
     rounded: NDArray[np.float64] = np.ldexp(np.rint(np.ldexp(values, -grid)), grid)
     return rounded

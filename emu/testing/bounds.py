@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.api.scaling import _largest
+from emu.api.scaling import largest_value
 from emu.isa.form import Form
 from emu.isa.formats import Format
 
@@ -173,7 +173,7 @@ def _rates(summation: Summation, depth: int) -> _Rates:
         of_size=(of_partial / 2 + of_products) * growth,
         of_result=(of_partial / 2 + last) * growth,
         floor=tiny * 2 * (of_partial + last) + 2.0**-125 * (depth + 1) * summation.flushes,
-        largest=min(map(_largest, formats)),
+        largest=min(map(largest_value, formats)),
         # A subnormal factor is aligned as if it were the least normal number.
         least_factors=tuple(
             least_normal(form.operands[role].format) for role in "ab" if model.product_bits

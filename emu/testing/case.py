@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.api.call import MatrixCall, _checked, _tile, _with_lanes_moved
+from emu.api.call import MatrixCall, array_tile, checked_keywords, with_lanes_moved
 from emu.api.instruction import instruction_of
 from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
@@ -34,8 +34,8 @@ class Case:
     ) -> "Case":
         """Checks and converts the arguments as the call itself does."""
         call = MatrixCall(form)
-        arrays = call._arrays(given | {"c": call._zero_c} if given["c"] is None else dict(given))
-        modifiers = call._modifiers(arrays, _checked(keywords))
+        arrays = call.arrays(given | {"c": call.zero_c} if given["c"] is None else dict(given))
+        modifiers = call.modifiers(arrays, checked_keywords(keywords))
         saturates = modifiers.clamp or form.model(arithmetic).clamp
         return cls(Summation(form, arithmetic, saturates), arrays, modifiers, keywords)
 
@@ -68,10 +68,10 @@ class Case:
         form, arrays, modifiers = self.form, dict(self.arrays), self.modifiers
         if modifiers.cbsz or modifiers.blgp:
             for role, lanes in form.lane_sources(modifiers).items():
-                arrays[role] = _with_lanes_moved(form.operands[role], arrays[role], lanes)
+                arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
         a, b, c = (self._values(role, arrays[role]) for role in "abc")
         if not form.integer and (modifiers.neg or modifiers.neg_lo or modifiers.neg_hi):
-            tile = _tile(form, modifiers, self.summation.arithmetic)
+            tile = array_tile(form, modifiers, self.summation.arithmetic)
             a = a * np.resize(np.where(tile.negate_products, -1, 1), a.shape[-1])
             c = (np.abs(c) if tile.absolute_c else c) * (-1 if tile.negate_c else 1)
         if form.scaled:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from emu.api.casts import as_array, convert
 from emu.api.instruction import Instruction, instruction_of
-from emu.api.like import _COMPILERS, _form
+from emu.api.like import COMPILERS, form_like
 from emu.api.matmul import matmul
 from emu.errors import EmuError
 from emu.isa.form import Form
@@ -69,7 +69,7 @@ def _whole_case(
 ) -> tuple[Case, tuple[int, ...]]:
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
         raise EmuError(f"A is {a.shape} and B is {b.shape}. Pass [..., M, K] and [..., K, N].")
-    form = _form(like, a.dtype, b.dtype)
+    form = form_like(like, a.dtype, b.dtype)
     if form.scaled:
         raise EmuError(f"{form} needs scales. Check each of its instructions with assert_mma.")
     given = {"a": a, "b": b, "c": 0 if c is None else c}
@@ -98,7 +98,7 @@ def _closest_bits(
     form, (a, b, c) = case.form, case.arrays.values()
     orders = [k_order]
     if k_order is None and not (form.sparse or form.target.is_nvidia):
-        orders += _COMPILERS
+        orders += COMPILERS
     tried = []
     for order in orders:
         expected = matmul(a, b, like=instruction_of(form), k_order=order, c=c)
