@@ -8,7 +8,9 @@ from functools import cache
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
+from emu.isa.form import ROLES
 from emu.jit.cpu import Cpu
 from emu.jit.engine import native
 from emu.matrix.parts import Parts
@@ -48,6 +50,14 @@ def compile_tile(tile: Tile, scalar: bool) -> Kernel:
     return _kernels[tile.key, scalar][0]
 
 
+def compile_traced(tile: Tile) -> tuple[Kernel, Plan, object]:
+    """For a tile of one output: a scalar kernel, the plan that it leaves its notes in, and what
+    else must stay alive while it runs."""
+    plan, function = Plan(tile, traced=True), _scalar_function(tile.model.rule, traced=True)
+    whole = Parts(function, plan, np.zeros((1, len(ROLES)), np.int64), tile.model.rounding)
+    return Kernel(whole.function, whole.address, 1), plan, whole
+
+
 def _simd_function(tile: Tile) -> int:
     def generate(cpu: Cpu) -> llvm.ModuleRef:
         from emu.matrix.simd.generate import generator
@@ -58,10 +68,10 @@ def _simd_function(tile: Tile) -> int:
 
 
 @cache
-def _scalar_function(rule: str) -> int:
+def _scalar_function(rule: str, traced: bool = False) -> int:
     def generate(cpu: Cpu) -> llvm.ModuleRef:
         from emu.matrix.scalar.product import generator  # Only a cold cache imports numba.
 
-        return generator(rule)(cpu)
+        return generator(rule, traced)(cpu)
 
-    return native(f"scalar {rule}", generate)
+    return native(f"scalar {rule}" + " traced" * traced, generate)

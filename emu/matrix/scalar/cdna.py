@@ -5,26 +5,44 @@ import math
 import numpy as np
 
 from emu.jit.scalar import Values, compiled
+from emu.matrix.scalar.noted import chopped, encoded, flushed, note, record, rounded_down
 from emu.matrix.scalar.numbers import (
-    chop,
     decode,
     down,
     encode,
     exponent_of,
-    flush,
     lead,
     power_of_two,
 )
-from emu.matrix.scalar.plan import Record
+from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.steps import LEAST_F32_EXPONENT, in_steps, product_grid
+from emu.matrix.scalar.trace import (
+    ACCUMULATOR,
+    DROP,
+    EXACT,
+    FACTOR_A,
+    FACTOR_B,
+    GROUP,
+    NARROW,
+    NARROW_STEP,
+    PAIR,
+    PRODUCT,
+    PRODUCTS,
+    READ,
+    ROUND,
+    STEP,
+    SUM,
+)
 
 
 @compiled
 def cdna1_step(plan: Record, a: Values, b: Values, code: int) -> int:
     """The exact sum, rounded once."""
     terms, total = a, decode(code, plan.d.format)
+    note(plan, ACCUMULATOR, EXACT, total, total)
     for k in range(len(a)):
         terms[k] *= b[k]
+        note(plan, PRODUCT + k, EXACT, terms[k], terms[k])
     # Each sweep keeps the exact sum and moves its weight towards `total`. When nothing moves, every
     # term is below the last bit of the next.
     moved = True
@@ -42,7 +60,7 @@ def cdna1_step(plan: Record, a: Values, b: Values, code: int) -> int:
         return 0
     if terms[-1] != 0 and total == down(total, lead(total) - 51):  # Round to odd, so not twice.
         total += math.copysign(power_of_two(lead(total) - 52), terms[-1])
-    return encode(total, plan.d.format)
+    return encoded(plan, total, NARROW_STEP)
 
 
 @compiled
@@ -57,21 +75,26 @@ def two_sum(x: float, y: float) -> tuple[float, float]:
 def cdna2(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     """Products, then pairs, then the accumulator, each rounded to f32 and flushed."""
     for k in range(len(a)):  # Adding +0 turns -0 into it.
-        x, y = flush(a[k], plan.a.least_exponent) + 0.0, flush(b[k], plan.b.least_exponent) + 0.0
-        a[k] = flushed_f32(x * y)
-    total = flush(decode(c, plan.c.format), LEAST_F32_EXPONENT) + 0.0
+        x = flushed(plan, FACTOR_A + k, a[k], plan.a.least_exponent) + 0.0
+        y = flushed(plan, FACTOR_B + k, b[k], plan.b.least_exponent) + 0.0
+        a[k] = add_in_f32(plan, PRODUCT + k, x * y, -0.0)  # Adding -0 changes nothing.
+    total = flushed(plan, ACCUMULATOR, decode(c, plan.c.format), LEAST_F32_EXPONENT) + 0.0
     for step in range(len(a) // plan.step):
         first = step * plan.step
-        pairs = flushed_f32(a[first] + a[first + 1])
+        note(plan, STEP + first, READ, 0.0, 0.0)
+        pairs = add_in_f32(plan, PAIR, a[first], a[first + 1])
         if plan.step == 4:
-            pairs = flushed_f32(pairs + flushed_f32(a[first + 2] + a[first + 3]))
-        total = flushed_f32(total + pairs)
+            second = add_in_f32(plan, PAIR + 1, a[first + 2], a[first + 3])
+            pairs = add_in_f32(plan, PRODUCTS, pairs, second)
+        total = add_in_f32(plan, SUM, total, pairs)
     return plan.nan if math.isnan(total) else encode(total, plan.d.format)
 
 
 @compiled
-def flushed_f32(value: float) -> float:
-    return flush(np.float64(np.float32(value)), LEAST_F32_EXPONENT)
+def add_in_f32(plan: Record, term: int, x: float, y: float) -> float:
+    total = np.float64(np.float32(x + y))
+    record(plan, term, ROUND, x, 1.0, y, total, NO_GRID)
+    return flushed(plan, term, total, LEAST_F32_EXPONENT)
 
 
 @compiled
@@ -81,16 +104,19 @@ def cdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
     for group in range(groups):
         group_grid, group_sum = product_grid(plan, a, b, group, groups), 0.0
         for number in range(plan.group):
-            group_sum += chop(a[group + number * groups] * b[group + number * groups], group_grid)
-        products += down(group_sum, grid)
+            k = group + number * groups
+            group_sum += chopped(plan, PRODUCT + k, a[k] * b[k], group_grid)
+        products += rounded_down(plan, GROUP + group, group_sum, grid)
     c = decode(code, output)
     largest = max(grid + plan.product_bits, exponent_of(c, output))
     if plan.reach and exponent_of(c, output) < largest - plan.reach:
-        c = 0.0
-    total = down(products, largest - plan.sum_bits) + down(c, largest - plan.accumulator_bits)
+        c = note(plan, ACCUMULATOR, DROP, c, 0.0)
+    total = rounded_down(plan, PRODUCTS, products, largest - plan.sum_bits)
+    total += rounded_down(plan, ACCUMULATOR, c, largest - plan.accumulator_bits)
     if total == 0:
         return 0
-    return encode(down(total, exponent_of(total, output) - (plan.sum_bits - 1)), output)
+    total = rounded_down(plan, SUM, total, exponent_of(total, output) - (plan.sum_bits - 1))
+    return encoded(plan, total, NARROW)
 
 
 cdna1 = in_steps(cdna1_step)

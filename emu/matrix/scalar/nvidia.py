@@ -3,9 +3,21 @@
 import math
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.numbers import chop, decode, encode, exponent_of
+from emu.matrix.scalar.noted import chopped, encoded, note
+from emu.matrix.scalar.numbers import decode, exponent_of
 from emu.matrix.scalar.plan import Record
 from emu.matrix.scalar.steps import in_steps, is_half, product_grid
+from emu.matrix.scalar.trace import (
+    ACCUMULATOR,
+    EXACT,
+    NARROW,
+    NARROW_STEP,
+    PRODUCT,
+    PRODUCTS,
+    READ,
+    STEP,
+    SUM,
+)
 
 
 @compiled
@@ -15,14 +27,14 @@ def step(plan: Record, a: Values, b: Values, code: int) -> int:
     grid = max(product_grid(plan, a, b, 0, 1), plan.least_exponent - plan.product_bits)
     if c != 0:
         grid = max(grid, exponent_of(c, output) - plan.product_bits)
-    total = chop(c, grid)
+    total = chopped(plan, ACCUMULATOR, c, grid)
     for k in range(len(a)):
-        total += chop(a[k] * b[k], grid)
+        total += chopped(plan, PRODUCT + k, a[k] * b[k], grid)
     if total == 0:
         return 0
     if not is_half(output):
-        total = chop(total, exponent_of(total, output) - plan.result_bits)
-    return encode(total, output)
+        total = chopped(plan, SUM, total, exponent_of(total, output) - plan.result_bits)
+    return encoded(plan, total, NARROW)
 
 
 steps = in_steps(step)
@@ -32,5 +44,9 @@ steps = in_steps(step)
 def nvidia(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     if not plan.through_f16:
         return steps(plan, a, b, c, scales)
-    total = decode(steps(plan, a, b, 0, scales), plan.d.format) + decode(c, plan.c.format)
-    return plan.nan if math.isnan(total) else encode(total, plan.d.format)
+    products, addend = decode(steps(plan, a, b, 0, scales), plan.d.format), decode(c, plan.c.format)
+    note(plan, STEP + len(a), READ, 0.0, 0.0)
+    note(plan, ACCUMULATOR, EXACT, addend, addend)
+    note(plan, PRODUCTS, EXACT, products, products)
+    total = products + addend
+    return plan.nan if math.isnan(total) else encoded(plan, total, NARROW_STEP)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from emu.isa.form import ROLES
+from emu.matrix.scalar.trace import MOST_NOTES, Note
 from emu.matrix.tile import MOST_FACTORS, Tile
 
 Record: TypeAlias = Any  # numba reads a record's fields as attributes.
@@ -33,17 +34,21 @@ PLAN = _record(
     "clamp negate_even negate_odd absolute_c negate_c",
     **dict.fromkeys(ROLES, OPERAND),
 )
+TRACED_PLAN = np.dtype(
+    [*PLAN.descr, ("noted", np.int64), ("trace", np.float64, (MOST_NOTES, len(Note._fields)))]
+)
 
 
 class Plan:
     """Owns the record and the tables that it points to. An absent operand has no rows."""
 
-    def __init__(self, tile: Tile) -> None:
+    def __init__(self, tile: Tile, traced: bool = False) -> None:
         longest = max(tile.rows, tile.columns)
         assert tile.depth <= MOST_PRODUCTS and tile.rows * tile.columns <= MOST_OUTPUTS
         assert all(tile.operands[role].offsets[0].size <= MOST_FACTORS for role in "ab")
         assert longest * tile.scale_blocks <= MOST_SCALES
-        self._record = np.zeros((), PLAN)
+        assert not traced or tile.rows * tile.columns == 1, "A trace has room for one output."
+        self._record = np.zeros((), TRACED_PLAN if traced else PLAN)
         self._tables = {}
         for role, storage in tile.operands.items():
             table = self._tables[role] = np.ascontiguousarray(storage.offsets, np.int64)
@@ -70,3 +75,6 @@ class Plan:
         for name, value in fields.items():
             self._record[name] = value
         self.address: int = self._record.ctypes.data
+
+    def notes(self) -> list[Note]:
+        return [Note(*row) for row in self._record["trace"][: self._record["noted"]].tolist()]

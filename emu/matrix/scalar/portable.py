@@ -8,8 +8,23 @@ from typing import TypeVar
 import numpy as np
 
 from emu.jit.scalar import Values, compiled, fma
+from emu.matrix.scalar.noted import encoded, note, record
 from emu.matrix.scalar.numbers import decode, encode
-from emu.matrix.scalar.plan import Record
+from emu.matrix.scalar.plan import NO_GRID, Record
+from emu.matrix.scalar.trace import (
+    ACCUMULATOR,
+    BLOCK,
+    CLAMP,
+    EXACT,
+    FUSE,
+    NARROW,
+    PRODUCT,
+    READ,
+    ROUND,
+    STEP,
+    SUM,
+    WRAP,
+)
 
 Real = TypeVar("Real", float, np.float32)
 
@@ -17,22 +32,25 @@ Real = TypeVar("Real", float, np.float32)
 @compiled
 def fused(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     if plan.d.format.bits == 64:
-        return encode(chain(a, b, decode(c, plan.c.format)), plan.d.format)
+        return encode(chain(plan, a, b, decode(c, plan.c.format)), plan.d.format)
     total = np.float32(decode(c, plan.c.format))
     if len(scales) == 0:
-        total = chain(a, b, total)
+        total = chain(plan, a, b, total)
     for block, scale in enumerate(scales):
         first, last = block * len(a) // len(scales), (block + 1) * len(a) // len(scales)
-        partial = chain(a[first:last], b[first:last], np.float32(0))
-        total = np.float32(np.float64(total) + np.float64(partial) * scale)
-    return encode(np.float64(total), plan.d.format)
+        note(plan, STEP + first, READ, 0.0, 0.0)
+        partial = np.float64(chain(plan, a[first:last], b[first:last], np.float32(0)))
+        before, total = np.float64(total), np.float32(np.float64(total) + partial * scale)
+        record(plan, BLOCK + block, ROUND, partial, scale, before, np.float64(total), NO_GRID)
+    return encoded(plan, np.float64(total), NARROW)
 
 
 @compiled
-def chain(a: Values, b: Values, total: Real) -> Real:
+def chain(plan: Record, a: Values, b: Values, total: Real) -> Real:
     """In the type of `total`."""
     for k in range(len(a)):
-        total = fma(a[k], b[k], total)
+        before, total = total, fma(a[k], b[k], total)
+        record(plan, PRODUCT + k, FUSE, a[k], b[k], before, total, NO_GRID)
     return total
 
 
@@ -40,8 +58,13 @@ def chain(a: Values, b: Values, total: Real) -> Real:
 def integer(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     total = int(decode(c, plan.c.format))
     for step in range(len(a) // plan.step):
-        for k in range(step * plan.step, (step + 1) * plan.step):
-            total += int(a[k]) ^ int(b[k]) if plan.xor else int(a[k] * b[k])
+        first = step * plan.step
+        note(plan, STEP + first, READ, 0.0, 0.0)
+        note(plan, ACCUMULATOR, EXACT, total, total)
+        for k in range(first, first + plan.step):
+            product = int(a[k]) ^ int(b[k]) if plan.xor else int(a[k] * b[k])
+            total += note(plan, PRODUCT + k - first, EXACT, product, product)
         if plan.clamp:
-            total = min(max(total, -(2**31)), 2**31 - 1)
+            total = note(plan, SUM, CLAMP, total, min(max(total, -(2**31)), 2**31 - 1))
+    note(plan, SUM, WRAP, total, decode(total, plan.d.format))
     return total & 0xFFFFFFFF

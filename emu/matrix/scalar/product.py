@@ -9,13 +9,20 @@ from emu.isa.form import ROLES
 from emu.jit.engine import Generator
 from emu.jit.scalar import Values, array_at, compiled, scalar_function, stack
 from emu.matrix.scalar import cdna, nvidia, portable, rdna
+from emu.matrix.scalar.noted import record
 from emu.matrix.scalar.numbers import decode
 from emu.matrix.scalar.plan import (
     MOST_OUTPUTS,
     MOST_PRODUCTS,
     MOST_SCALES,
+    NO_GRID,
     PLAN,
+    TRACED_PLAN,
     Record,
+)
+from emu.matrix.scalar.trace import (
+    FACTORS,
+    READ,
 )
 from emu.matrix.tile import COPIES_DIFFER, DONE, MOST_FACTORS
 
@@ -33,8 +40,8 @@ _RULES = {
 Codes = NDArray[np.int64]
 
 
-def generator(rule_name: str) -> Generator:
-    rule = _RULES[rule_name]
+def generator(rule_name: str, traced: bool = False) -> Generator:
+    rule, plan_type = _RULES[rule_name], TRACED_PLAN if traced else PLAN
 
     def product(
         a_at: int,
@@ -69,7 +76,9 @@ def generator(rule_name: str) -> Generator:
                 for k in range(depth):
                     negated = plan.negate_odd if k % 2 else plan.negate_even
                     row[k] = -a[i, k] if negated else a[i, k]
-                    column[k] = b[selected(plan, k, int(index[i, k])) if len(index) else k, j]
+                    met = selected(plan, k, int(index[i, k])) if len(index) else k
+                    column[k] = b[met, j]
+                    record(plan, FACTORS + k, READ, row[k], column[k], met, 0.0, NO_GRID)
                 for block in range(blocks):
                     scales[block] = scale_a[i, block] * scale_b[block, j]
                 c = read(plan.c, c_at, 0, i, j)
@@ -81,7 +90,7 @@ def generator(rule_name: str) -> Generator:
         write(plan.d, d_at, d)
         return DONE
 
-    return scalar_function(product, [types.int64] * len(ROLES) + [from_dtype(PLAN)])
+    return scalar_function(product, [types.int64] * len(ROLES) + [from_dtype(plan_type)])
 
 
 @compiled

@@ -1,0 +1,31 @@
+"""The trace: what the scalar steps note about one output, for `explain`.
+
+Each note says that an action turned a term's exact value, x * y + z, into `kept`.
+"""
+
+from typing import NamedTuple
+
+MOST_NOTES = 2048
+
+# Terms. A numbered one is its kind plus its number, and products count from their step's first.
+KIND = 1000
+FACTORS, FACTOR_A, FACTOR_B, STEP, ACCUMULATOR, PRODUCT, PAIR, GROUP, BLOCK, PRODUCTS, SUM = range(
+    0, 11 * KIND, KIND
+)
+
+# Actions.
+READ, EXACT, CHOP, DOWN, NEAREST, FLUSH, DROP, COMPLEMENT, CLAMP, WRAP, NON_FINITE = range(11)
+ROUND, FUSE = 11, 12  # To the running sum's f32 or f64. FUSE first adds the product to that sum.
+NARROW, NARROW_STEP = 13, 14  # To D's format. NARROW_STEP takes the exact sum of the step's terms.
+
+
+class Note(NamedTuple):
+    """A note of FACTORS has A's value in x, B's in y and B's row in z."""
+
+    term: float
+    action: float
+    x: float
+    y: float
+    z: float
+    kept: float
+    grid: float
