@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from emu import cuda as cuda
     from emu import measure as measure
     from emu import tiles as tiles
+    from emu.api.comparing import compare as compare
     from emu.api.fragments import ldmatrix as ldmatrix
     from emu.api.fragments import stmatrix as stmatrix
     from emu.api.instruction import Instruction as Instruction
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from emu.isa.evidence import ArithmeticEvidence as ArithmeticEvidence
     from emu.isa.evidence import LayoutEvidence as LayoutEvidence
     from emu.matrix.path import force_scalar as force_scalar
+    from emu.views.explorer import explorer_page as explorer_page
 
 # Each name is imported when it is first used, so that `import emu` loads neither numpy nor LLVM.
 _NAMES = {
+    "api.comparing": ("compare",),
     "api.fragments": ("ldmatrix", "stmatrix"),
     "api.instruction": ("Instruction", "instruction", "instructions"),
     "api.operand": ("Operand",),
@@ -39,6 +42,7 @@ _NAMES = {
     "errors": ("EmuError", "EmuWarning"),
     "isa.evidence": ("ArithmeticEvidence", "LayoutEvidence"),
     "matrix.path": ("force_scalar",),
+    "views.explorer": ("explorer_page",),
 }
 _MODULES = ("cuda", "measure", "tiles")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

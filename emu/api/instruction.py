@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,6 +14,10 @@ from emu.isa.evidence import Evidence
 from emu.isa.form import ROLES, Form, Option
 from emu.isa.modifiers import modifier_names
 from emu.isa.targets import find_target
+from emu.views.places import Entry, Places
+
+if TYPE_CHECKING:
+    from emu.views.explanation import Explanation
 
 
 def instructions(target: str, lanes: int | None = None) -> list["Instruction"]:
@@ -53,6 +57,11 @@ class Instruction:
 
     def __repr__(self) -> str:
         return f"<Instruction {self._form}>"
+
+    def _repr_svg_(self) -> str:
+        from emu.views.layouts import instruction_picture
+
+        return instruction_picture(Places(self._form))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.target, self.name, self._form.target.lanes, self.options)
@@ -114,6 +123,35 @@ class Instruction:
         are `clamp`, `neg`, `neg_lo`, `neg_hi`, `cbsz`, `abid` and `blgp`, as in assembly.
         """
         return self._call((a, b, c, index, scale_a, scale_b), arithmetic, modifiers)
+
+    def inputs_of(self, row: int, col: int, block: int = 0) -> list[Entry]:
+        """Every element in registers that D[row, col] can depend on, with its place."""
+        return Places(self._form).inputs(row, col, block)
+
+    def explain(
+        self,
+        a: ArrayLike | None = None,
+        b: ArrayLike | None = None,
+        c: ArrayLike | None = None,
+        *,
+        row: int = 0,
+        col: int = 0,
+        block: int = 0,
+        index: ArrayLike | None = None,
+        scale_a: ArrayLike | None = None,
+        scale_b: ArrayLike | None = None,
+        arithmetic: str = "auto",
+        **modifiers: bool | int | Sequence[int],
+    ) -> "Explanation":
+        """Follows D[row, col] of one call through every product and rounding.
+
+        A list in place of a matrix is that output's row of A or column of B, padded with zeros.
+        Without `a` and `b` it takes a built-in example.
+        """
+        from emu.api.explaining import TracedCall  # The catalogue works without loading LLVM.
+
+        given = {"a": a, "b": b, "c": c, "index": index, "scale_a": scale_a, "scale_b": scale_b}
+        return TracedCall(self._form).explain(given, (row, col, block), arithmetic, modifiers)
 
 
 @cache

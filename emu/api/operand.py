@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu import checks
 from emu.api.casts import as_matrices, as_registers, place
 from emu.errors import EmuError, one_of
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
 from emu.isa.layout import Layout, Place
+from emu.views.places import Entry, Places
 
 
 class Operand:
@@ -21,19 +21,20 @@ class Operand:
     def __init__(self, form: Form, role: str) -> None:
         self.name = label(role)
         self._form, self._role, self._format = form, role, form.operands[role].format
+        self._places = Places(form)
 
     def __repr__(self) -> str:
         shape = "x".join(map(str, self.shape))
         return f"<{self.name} of {self._form}: {shape} {self.format}, {self.registers} registers>"
 
+    def _repr_svg_(self) -> str:
+        from emu.views.layouts import operand_picture
+
+        return operand_picture(self._places, self._role)
+
     @property
     def _layout(self) -> Layout:
-        if not self._form.operands[self._role].make_layout:
-            raise EmuError(
-                f"PTX gives {self.name} of {self._form.name} no register layout. Call the "
-                "instruction on whole matrices."
-            )
-        return self._form.operands[self._role].layout
+        return self._places.layout(self._role)
 
     @property
     def format(self) -> str:
@@ -57,12 +58,11 @@ class Operand:
 
     def locate(self, row: int, col: int, block: int = 0) -> list[Place]:
         """Where an element lies: one place for each copy of it."""
-        block = checks.whole_number(f"The block of {self.name}", block, 0, self._form.blocks - 1)
-        return self._layout.locate(
-            *[block] * (self._form.blocks > 1),
-            checks.whole_number(f"The row of {self.name}", row, 0, self.shape[-2] - 1),
-            checks.whole_number(f"The column of {self.name}", col, 0, self.shape[-1] - 1),
-        )
+        return self._layout.locate(*self._places.element(self._role, row, col, block))
+
+    def held(self, register: int | None = None, lane: int | None = None) -> list[Entry]:
+        """The elements in a register and a lane, by lane and then from the lowest bit. None is all."""
+        return self._places.held(self._role, register, lane)
 
     def pack(self, matrix: ArrayLike) -> NDArray[np.uint32]:
         """A matrix, or a batch of them, as uint32 [..., registers, lanes]. Unused bits are 0."""

@@ -62,6 +62,11 @@ class Wave:
     def __repr__(self) -> str:
         return f"<Wave of {self._state.target}, {self.arithmetic} arithmetic>"
 
+    def _repr_svg_(self) -> str:
+        from emu.views.layouts import wave_picture
+
+        return wave_picture(f"A wave of {self._state.target}", {"v": self.v, "a": self.a}, self.s)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Wave, (self.target, self.lanes, self.arithmetic), self._state.words.copy()
 

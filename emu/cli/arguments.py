@@ -1,12 +1,88 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
+from emu.errors import EmuError, shorten
+from emu.isa.catalogue import find_form
+from emu.isa.form import Form, Modifiers, Option
+from emu.isa.modifiers import read_modifiers, spell_options
+from emu.isa.syntax import parse_number, parse_statement
+from emu.isa.targets import find_target
 
 
 def add_target(parser: ArgumentParser) -> None:
     parser.add_argument("target", help="a name such as gfx1201, or a product such as rdna4")
     _add_lanes(parser)
+
+
+def add_instruction(
+    parser: ArgumentParser,
+    metavar: str = "MODIFIER",
+    help: str = "options such as a_format=fp4, and AMD's modifiers such as cbsz:1 or neg_lo:[1,0,0]",
+) -> None:
+    add_target(parser)
+    parser.add_argument("instruction", help="its mnemonic")
+    parser.add_argument("options", nargs="*", metavar=metavar, help=help)
+
+
+def modified_form(arguments: Namespace) -> tuple[Form, Modifiers]:
+    """What the arguments of `add_instruction` ask for."""
+    plain = find_form(find_target(arguments.target, arguments.lanes), arguments.instruction)
+    options, assembly = {}, []
+    for word in arguments.options:
+        keyword, equals, _ = word.lower().partition("=")
+        if plain.target.is_nvidia or (equals and keyword in plain.option_choices):
+            options.update([option(word)])
+        else:
+            assembly.append(word.replace("=", ":"))
+    form = find_form(plain.target, plain.name, options)
+    if not assembly:
+        return form, Modifiers()
+    line = " ".join([form.name, "v0", *spell_options(form), *assembly])
+    statement = parse_statement(" ".join(line.split()))
+    if statement.operands != ["v0"]:
+        raise EmuError(f"{shorten(' '.join(assembly))!r} are no modifiers. Write them as cbsz:1.")
+    return read_modifiers(plain, statement.modifiers)
+
+
+def option(word: str) -> tuple[str, Option]:
+    keyword, equals, value = word.partition("=")
+    if not equals:
+        raise EmuError(f"{word!r} is no option. Write OPTION=VALUE, such as a_format=fp4.")
+    number = parse_number(value[:20])
+    return keyword.lower(), number if isinstance(number, int) else value
+
+
+def coordinates(flag: str, text: str) -> tuple[int, int]:
+    try:
+        row, col = map(int, text.split(","))
+    except ValueError:
+        raise EmuError(
+            f"{flag} takes a row and a column, as in {flag} 3,5, not {shorten(text)!r}."
+        ) from None
+    return row, col
+
+
+def add_block(parser: ArgumentParser) -> None:
+    parser.add_argument("--block", type=int, default=0, help="in a multi-block form (default: 0)")
+
+
+def add_numbers(parser: ArgumentParser, *names: str) -> None:
+    for name in names:
+        help = f"numbers such as --{name}=-1.5,2^-12, or a .npy file"
+        parser.add_argument(f"--{name}", metavar="VALUES", help=help)
+    parser.add_argument("--round", action="store_true", help="round values to their format first")
+
+
+def add_styles(parser: ArgumentParser, csv: bool = True) -> None:
+    styles = parser.add_mutually_exclusive_group()
+    for style in ["Markdown", "AsciiDoc", "SVG"] + ["CSV"] * csv:
+        name = style.lower()
+        styles.add_argument(
+            f"--{name}", action="store_const", dest="style", const=name, help=f"print {style}"
+        )
+    parser.add_argument("--title", help="a heading of your own")
 
 
 def add_selection(parser: ArgumentParser) -> None:

@@ -1,12 +1,13 @@
 """The files that commands read and write."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.errors import EmuError
+from emu.errors import EmuError, shorten
 from emu.isa.formats import Format
 from emu.isa.syntax import MAX_TEXT_LENGTH
 
@@ -42,6 +43,34 @@ def from_stored(array: NDArray[Any], format: Format) -> NDArray[Any]:
     if codes.size and int(codes.max()) >> format.bits:
         raise EmuError(f"{codes.max()} does not fit the {format.bits} bits of {format.name}.")
     return codes.view(format.dtype)
+
+
+def read_values(text: str, format: Format, rounded: bool) -> NDArray[Any]:
+    """Numbers between commas, or a .npy file. Unsigned iu8 and iu4 data stay unsigned."""
+    if text.lower().endswith(".npy"):
+        stored = load_array(Path(text))
+        unsigned = format.unsigned_dtype and stored.dtype.kind == "u"
+        values = from_stored(stored, format.as_unsigned() if unsigned else format)
+    else:
+        values = np.array([_number(word.strip()) for word in text.split(",")]).squeeze()
+    if not rounded or format.is_integer or values.dtype.kind not in "fi":
+        return values
+    with np.errstate(over="ignore"):
+        return values.astype(format.dtype).astype(np.float64)
+
+
+def _number(word: str) -> float:
+    """In decimal, in hexadecimal as C writes it, or as a power of two."""
+    power = re.fullmatch(r"([+-]?)2\^([+-]?[0-9]+)", word)
+    try:
+        if power or "0x" in word.lower():
+            return float.fromhex(f"{power[1]}0x1p{power[2]}" if power else word)
+        return float(word)
+    except (ValueError, OverflowError):
+        raise EmuError(
+            f"{shorten(word)!r} is no number. Write numbers such as -1.5,2^-12,0x1.8p3,inf, or "
+            "name a .npy file."
+        ) from None
 
 
 def save_array(path: Path, array: NDArray[Any]) -> None:

@@ -5,26 +5,22 @@ from dataclasses import asdict
 from typing import Any
 
 from emu.api.instruction import Instruction, instruction_of
-from emu.cli.arguments import add_target
+from emu.cli.arguments import add_instruction, option
 from emu.cli.output import print_json, print_table
-from emu.errors import EmuError, one_of
+from emu.errors import one_of
 from emu.isa.catalogue import find_form
-from emu.isa.form import Option
 from emu.isa.formats import number_format
-from emu.isa.syntax import parse_number
 from emu.isa.targets import find_target
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_target(parser)
-    parser.add_argument("instruction", help="its mnemonic")
-    parser.add_argument("options", nargs="*", metavar="OPTION=VALUE", help="such as a_format=fp4")
+    add_instruction(parser, "OPTION=VALUE", "such as a_format=fp4")
 
 
 def main(arguments: Namespace) -> int:
     target, options = (
         find_target(arguments.target, arguments.lanes),
-        dict(map(_option, arguments.options)),
+        dict(map(option, arguments.options)),
     )
     op = instruction_of(find_form(target, arguments.instruction, options))
     facts = describe(op)
@@ -77,11 +73,3 @@ def describe(op: Instruction) -> dict[str, Any]:
         "operands": operands,
         "evidence": asdict(op.evidence),
     }
-
-
-def _option(word: str) -> tuple[str, Option]:
-    keyword, equals, value = word.partition("=")
-    if not equals:
-        raise EmuError(f"{word!r} is no option. Write OPTION=VALUE, such as a_format=fp4.")
-    number = parse_number(value[:20])
-    return keyword.lower(), number if isinstance(number, int) else value

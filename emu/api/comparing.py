@@ -1,0 +1,106 @@
+"""`emu.compare`: one product on many targets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from emu.api.casts import as_array, convert
+from emu.api.instruction import instruction_of
+from emu.errors import EmuError, one_of, shorten
+from emu.isa.catalogue import dense_form
+from emu.isa.form import Form
+from emu.isa.targets import Target, families, find_target
+from emu.views.comparison import Comparison
+
+FORMATS = ("f16", "bf16", "fp8", "bf8", "tf32", "f32", "f64")
+_MOST_PRODUCTS = 64**3  # The exact answer takes some microseconds for each.
+
+# Two large products cancel, so what is left shows which bits of the small ones a device kept.
+# Every format holds these values.
+_TELLING = (
+    [128, 1.25, -1 / 16, 3 / 128, -128, 1 / 16, 3 / 64, 7 / 256],
+    [128, 1 / 64, 7 / 128, 3 / 128, 128, 1, 1.25, 3 / 128],
+    1,
+)
+
+
+def compare(
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    c: ArrayLike | None = None,
+    *,
+    targets: Sequence[str] = (),
+    format: str = "f16",
+) -> Comparison:
+    """C + A @ B on each target, or on all that take `format`, beside the exact answer.
+
+    `a` and `b` are two lists or two matrices, and default to an example on which devices differ.
+    Each target runs its dense instruction of largest K, padded with zeros and chained over k.
+    """
+    if format not in FORMATS:
+        raise EmuError(f"format is {shorten(repr(format))}. Use {one_of(FORMATS)}.")
+    if a is None and b is None:
+        a, b, c = *_TELLING[:2], _TELLING[2] if c is None else c
+    if a is None or b is None:
+        raise EmuError("A product needs both A and B. Give both, or neither for an example.")
+    inputs = _matrices(as_array("A", a), as_array("B", b), as_array("C", 0 if c is None else c))
+    results, skipped = {}, []
+    for name in ([targets] if isinstance(targets, str) else targets) or families():
+        target = find_target(name)
+        try:
+            form = dense_form(target, *[_spelt_on(target, format)] * 2)
+        except EmuError:
+            if targets:
+                raise
+            skipped.append(target.name)
+            continue
+        results[form] = _chained(form, inputs)
+    return Comparison([x.astype(np.float64) for x in inputs], results, skipped)
+
+
+def _spelt_on(target: Target, format: str) -> str:
+    return (
+        "xf32" if format == "tf32" and not target.is_nvidia else target.number_format(format).name
+    )
+
+
+def _matrices(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> list[NDArray[Any]]:
+    shapes = f"A has shape {a.shape}, B {b.shape} and C {c.shape}"
+    a, b = np.atleast_2d(a), b.reshape(-1, 1) if b.ndim < 2 else b
+    fitting = a.ndim == b.ndim == 2 and a.shape[1] == len(b) and a.size and b.size
+    if not fitting or (c.size != 1 and c.shape != (len(a), b.shape[1])):
+        raise EmuError(
+            f"{shapes}. Give two lists of one length or matrices M x K and K x N, and as C one "
+            "number or M x N."
+        )
+    if a.size * b.shape[1] > _MOST_PRODUCTS:
+        raise EmuError(
+            f"{shapes}, but the exact answer is worked out for at most {_MOST_PRODUCTS:,} "
+            "products. Take fewer rows or columns."
+        )
+    return [a, b, np.broadcast_to(c.reshape(()) if c.size == 1 else c, (len(a), b.shape[1]))]
+
+
+def _chained(form: Form, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    sizes = {"a": (form.m, form.k), "b": (form.k, form.n), "c": (form.m, form.n)}
+    try:
+        a, b, d = (
+            _tiles(convert(role.upper(), matrix, form.operands[role].format), *size, form.blocks)
+            for (role, size), matrix in zip(sizes.items(), inputs, strict=True)
+        )
+    except EmuError as error:
+        raise EmuError(f"On {form.target.name}, {error}") from None
+    for step in range(len(b)):
+        d = instruction_of(form)(a[:, step, None], b[None, step], d)
+    tiles = d[:, :, 0] if form.blocks > 1 else d
+    rows, cols = inputs[2].shape
+    return tiles.swapaxes(1, 2).reshape(len(d) * form.m, -1)[:rows, :cols].copy()
+
+
+def _tiles(matrix: NDArray[Any], rows: int, cols: int, blocks: int) -> NDArray[Any]:
+    """[down, across, rows, cols], padded with zeros. Every block gets the same product."""
+    padded = np.pad(matrix, [(0, -len(matrix) % rows), (0, -matrix.shape[1] % cols)])
+    tiles = padded.reshape(len(padded) // rows, rows, -1, cols).swapaxes(1, 2)
+    return tiles[:, :, None].repeat(blocks, axis=2) if blocks > 1 else tiles

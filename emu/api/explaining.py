@@ -1,0 +1,87 @@
+"""`op.explain`: checks its inputs as a call does, or makes some up, and traces one output."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.api.call import _INPUTS, Keywords, MatrixCall, _checked, _tile, _with_lanes_moved
+from emu.api.casts import as_array, convert
+from emu.api.operand import Operand
+from emu.errors import EmuError
+from emu.isa.decode import label
+from emu.isa.form import Form
+from emu.views.explanation import Explanation
+from emu.views.places import Places
+
+
+class TracedCall(MatrixCall):
+    def explain(
+        self,
+        given: dict[str, Any],
+        output: tuple[int, int, int],
+        arithmetic: str,
+        keywords: Keywords,
+    ) -> Explanation:
+        """`output` is a row, a column and a block."""
+        form, keywords = self._form, _checked(keywords)
+        element = Places(form).element("d", *output)
+        if built_in := given["a"] is None and given["b"] is None:
+            example = _example(form, bool(keywords.get("clamp")))
+            given = example | {role: value for role, value in given.items() if value is not None}
+        arrays = self._arrays(_completed(form, given))
+        for role, array in arrays.items():
+            if array.ndim != len(element):
+                raise EmuError(
+                    f"{label(role)} has shape {array.shape}, but an explanation follows one "
+                    f"product. Pick one of shape {form.operands[role].shape} from the batch."
+                )
+        modifiers = self._modifiers(arrays, keywords)
+        for role, lanes in form.lane_sources(modifiers).items():
+            arrays[role] = _with_lanes_moved(form.operands[role], arrays[role], lanes)
+        tile = _tile(form, modifiers, arithmetic)
+        explanation = Explanation(Places(form, modifiers), tile, arrays, element)
+        explanation.built_in = built_in
+        return explanation
+
+
+def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
+    """Lists become every row of A and every column of B, and one number every scale."""
+    inputs = {role: given.get(role) for role in _INPUTS}
+    if inputs["c"] is None:
+        inputs["c"] = 0
+    for role, value in inputs.items():
+        if value is None or role == "c" or role not in form.operands:
+            continue
+        line, shape = as_array(label(role), value), form.operands[role].shape
+        if line.ndim > 1:
+            continue
+        if role == "a" and inputs["index"] is None:
+            shape = (*shape[:-1], form.k)
+        across = role in ("b", "scale_b")
+        length = shape[-2 if across else -1]
+        if line.size > length:
+            raise EmuError(
+                f"{label(role)} has {line.size} numbers, but {form} takes at most {length} along k. "
+                "Drop some."
+            )
+        filler = line.flat[-1] if role.startswith("scale") and line.size else 0
+        padded = np.concatenate([line.ravel(), np.full(length - line.size, filler, line.dtype)])
+        inputs[role] = np.broadcast_to(padded[:, None] if across else padded, shape)
+    return inputs
+
+
+def _example(form: Form, clamp: bool) -> dict[str, NDArray[Any]]:
+    """Both signs and several binades, so that bits are lost. A clamped sum starts at the limit."""
+    rng = np.random.default_rng(0)
+    inputs = {role: Operand(form, role).random(rng) for role in _INPUTS if role in form.operands}
+    for role in "ab":
+        format = form.operands[role].format
+        if format.exponent_bits >= 4:
+            binades = rng.integers(-6, 4, inputs[role].shape)
+            inputs[role] = (inputs[role].astype(float) * 2.0**binades).astype(format.dtype)
+    if form.integer and (clamp or form.model("auto").clamp):
+        limits = np.iinfo(inputs["c"].dtype)
+        edges = np.where(inputs["c"] < 0, limits.min, limits.max)
+        inputs["c"] = convert("C", edges, form.operands["c"].format)
+    return inputs

@@ -1,0 +1,130 @@
+"""One product on several targets, beside its exact answer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.form import Form
+from emu.views.exact import exact_sum, for_json, spell, ulps
+from emu.views.svg import stacked
+from emu.views.table import Cell, Table, as_text
+
+_MOST_TERMS_SHOWN = 16
+
+
+class Outcome(NamedTuple):
+    """A target's D, and the signed error of each element of it."""
+
+    instruction: str
+    arithmetic: str
+    d: NDArray[Any]
+    ulps: NDArray[np.float64]
+
+
+class Comparison:
+    """`exact` is a matrix of Fractions, and `outcomes` is by target. Print it, or show it.
+
+    The table follows `element`: the output on which the targets give the most different answers.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[NDArray[np.float64]],
+        results: Mapping[Form, NDArray[Any]],
+        skipped: Sequence[str] = (),
+    ) -> None:
+        self._a, self._b, self._c = a, b, c = inputs
+        self._forms, self.skipped = list(results), list(skipped)
+        self.exact = np.empty(c.shape, object)
+        for row, col in np.ndindex(c.shape):
+            products = zip(a[row].tolist(), b[:, col].tolist(), strict=True)
+            self.exact[row, col] = exact_sum([[float(c[row, col])], *products])
+        self.outcomes: dict[str, Outcome] = {}
+        for form, d in results.items():
+            pairs = zip(d.ravel().tolist(), self.exact.flat, strict=True)
+            errors = np.reshape([ulps(*pair, form.operands["d"].format) for pair in pairs], d.shape)
+            arithmetic = "hardware" if form.hardware else "fma"
+            self.outcomes[form.target.name] = Outcome(form.name, arithmetic, d, errors)
+        codes = np.sort([_bits(d) for d in results.values()], axis=0)
+        answers = (codes[1:] != codes[:-1]).sum(axis=0)
+        self.element = tuple(map(int, np.unravel_index(answers.argmax(), c.shape)))
+        self.disputed = int(np.count_nonzero(answers))
+
+    def __repr__(self) -> str:
+        return as_text(self.tables())
+
+    def _repr_svg_(self) -> str:
+        return stacked(self.tables())
+
+    def tables(self) -> list[Table]:
+        several = self._c.size > 1
+        answers: dict[int, int] = {}
+        rows = [
+            [Cell(text) for text in ("exact", "", "", "", spell(self.exact[self.element]), "", "")]
+        ]
+        rows[0] += [Cell("")] * several
+        for form, (target, outcome) in zip(self._forms, self.outcomes.items(), strict=True):
+            code = int(_bits(outcome.d)[self.element])
+            rows.append(
+                [
+                    Cell(target),
+                    Cell(form.target.generation),
+                    Cell(f"{form.m}x{form.n}x{form.k}"),
+                    Cell(outcome.arithmetic),
+                    Cell(
+                        spell(float(outcome.d[self.element])),
+                        answers.setdefault(code, len(answers)),
+                    ),
+                    Cell(f"{code:#0{2 + 2 * outcome.d.itemsize}x}"),
+                    Cell(f"{outcome.ulps[self.element]:+.2f}"),
+                    *[Cell(f"{np.abs(outcome.ulps).max():.2f}")] * several,
+                ]
+            )
+        headers = ["target", "generation", "shape", "arithmetic", "result", "bits", "error in ulps"]
+        notes = [f"{len(self.outcomes)} targets give {len(answers)} different answers."]
+        if len(answers) == 1:
+            notes = ["Every target gives the same answer."]
+        if any(outcome.arithmetic == "fma" for outcome in self.outcomes.values()):
+            notes.append("fma stands in where the device's own rounding is not public.")
+        if self.skipped:
+            notes.append(f"No instruction for this format: {', '.join(self.skipped)}.")
+        return [self._inputs(), Table("", headers + ["worst in D"] * several, rows, notes)]
+
+    def as_json(self) -> dict[str, Any]:
+        def plain(matrix: NDArray[Any]) -> list[list[float | str]]:
+            return [list(map(for_json, row)) for row in matrix.tolist()]
+
+        targets = [
+            {"target": target, **outcome._asdict()}
+            | {
+                "d": plain(outcome.d),
+                "bits": _bits(outcome.d).tolist(),
+                "ulps": plain(outcome.ulps),
+            }
+            for target, outcome in self.outcomes.items()
+        ]
+        matrices = {"a": self._a, "b": self._b, "c": self._c, "exact": self.exact}
+        facts = {"element": self.element, "targets": targets, "skipped": self.skipped}
+        return {name: plain(matrix) for name, matrix in matrices.items()} | facts
+
+    def _inputs(self) -> Table:
+        (row, col), form = self.element, self._forms[0]
+        types = (
+            f"{form.operands['a'].format.name} factors and {form.operands['d'].format.name} sums"
+        )
+        lines = [
+            f"{name} = {', '.join(map(spell, values[:_MOST_TERMS_SHOWN].tolist()))}"
+            + ", ..." * (len(values) > _MOST_TERMS_SHOWN)
+            for name, values in (("a", self._a[row]), ("b", self._b[:, col]))
+        ]
+        lines.append(f"c = {spell(float(self._c[row, col]))}")
+        if self._c.size > 1:
+            lines.append(f"Targets differ in {self.disputed} of {self._c.size} outputs.")
+            return Table(f"D[{row},{col}] = c + a . b, with {types}", notes=lines)
+        return Table(f"c + a . b, with {types}", notes=lines)
+
+
+def _bits(d: NDArray[Any]) -> NDArray[np.unsignedinteger]:
+    return d.view(f"u{d.itemsize}")

@@ -1,0 +1,211 @@
+"""One output element, followed through the notes that the scalar definition leaves."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.decode import label
+from emu.isa.form import ROLES
+from emu.isa.formats import Format, number_format
+from emu.matrix.batch import Batch
+from emu.matrix.kernel import compile_traced
+from emu.matrix.scalar import trace
+from emu.matrix.scalar.plan import NO_GRID
+from emu.matrix.tile import Tile
+from emu.views.exact import Exact, exact_sum, exactly, last_place, ulps
+from emu.views.places import Entry, Places
+
+_TERMS = {
+    trace.FACTOR_A: "A of p{k}",
+    trace.FACTOR_B: "B of p{k}",
+    trace.ACCUMULATOR: "acc",
+    trace.PRODUCT: "p{k}",
+    trace.PAIR: "pair {number}",
+    trace.GROUP: "group {number}",
+    trace.BLOCK: "acc + sum * scales",
+    trace.PRODUCTS: "products",
+    trace.SUM: "sum",
+}
+_ACTIONS = {
+    trace.EXACT: "exact",
+    trace.CHOP: "cut towards 0",
+    trace.DOWN: "rounded down",
+    trace.NEAREST: "rounded to nearest",
+    trace.FLUSH: "subnormal, flushed",
+    trace.DROP: "too small, dropped",
+    trace.COMPLEMENT: "one's complement",
+    trace.CLAMP: "clamped",
+    trace.WRAP: "wrapped to 32 bits",
+    trace.NON_FINITE: "not finite",
+}
+
+
+class Source(NamedTuple):
+    """An element that was read. Its `value` is as given, and `places` is empty without a layout."""
+
+    name: str
+    value: float
+    places: list[Entry]
+
+
+class Product(NamedTuple):
+    """`sources` has "a" and "b", and "index" or the scales if the form does. `value` is unscaled."""
+
+    sources: dict[str, Source]
+    value: Exact
+
+
+class Operation(NamedTuple):
+    """`action` turned a term's `exact` value into `kept`, a multiple of 2**grid if there is one."""
+
+    term: str
+    action: str
+    exact: Exact
+    kept: Exact
+    grid: int | None
+
+    @property
+    def change(self) -> Exact:
+        return exact_sum([[self.kept], [-1, self.exact]])
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    operations: list[Operation] = field(default_factory=list)
+
+
+class Derivation:
+    """How one element of D came about.
+
+    `value` and `bits` are the instruction's result, `exact` is the answer without any rounding, and
+    `ulps` is their difference. `products` and `steps` are the account.
+    """
+
+    def __init__(
+        self,
+        places: Places,
+        tile: Tile,
+        arrays: Mapping[str, NDArray[Any]],
+        element: tuple[int, ...],
+    ) -> None:
+        self.places, self.model, self.element = places, tile.model, element
+        self._arrays, self._tile = dict(arrays), _one_output(tile, element)
+        output = places.form.operands["d"]
+        self.format, self._arrays["d"] = output.format, np.zeros(output.shape, output.format.dtype)
+        kernel, plan, _alive = compile_traced(self._tile)
+        Batch(kernel, self._arrays, len(element)).run(tuple(map(self._arrays.get, ROLES)))
+        notes = plan.notes()
+
+        self.c, self.d = self._source("c", 0, 0), self._source("d", 0, 0)
+        self.value = self.d.value
+        self.bits = int(self._arrays["d"].view(self.format.code_dtype)[element])
+        self.products = [self._product(note) for note in notes[: tile.depth]]
+        self.steps = self._shortened(notes[: tile.depth]) + self._steps(notes[tile.depth :])
+        addend = abs(self.c.value) if tile.absolute_c else self.c.value
+        self.exact = exact_sum([[-addend if tile.negate_c else addend], *self._scaled_products()])
+        self.ulps = ulps(self.value, self.exact, self.format)
+
+    def _source(self, role: str, row: int, col: int) -> Source:
+        """By its place in the tile of one output, which may take k in another order."""
+        array = self._arrays[role]
+        position = self._tile.operands[role].offsets[0, row, col] // (8 * array.itemsize)
+        *blocks, row, col = map(int, np.unravel_index(position, array.shape))
+        block, value = sum(blocks), array.flat[position]
+        entries = self.places.where(role, row, col, block) if self.places.has_layout(role) else []
+        whole = self._tile.operands[role].format.is_integer
+        name = self.places.name(label(role), block, row, col)
+        return Source(name, int(value) if whole else float(value), entries)
+
+    def _product(self, note: trace.Note) -> Product:
+        k = int(note.term) - trace.FACTORS
+        sources = {"a": self._source("a", 0, k), "b": self._source("b", int(note.z), 0)}
+        if self._tile.sparse:
+            sources["index"] = self._source("index", 0, k)
+        if self._tile.scale_blocks:
+            block = k * self._tile.scale_blocks // self._tile.depth
+            sources["scale_a"] = self._source("scale_a", 0, block)
+            sources["scale_b"] = self._source("scale_b", block, 0)
+        if self.model.xor:
+            return Product(sources, Fraction(int(note.x) ^ int(note.y)))
+        # The note has the modifiers' sign, and the source has the bits that tf32 ignores.
+        factors = math.copysign(sources["a"].value, note.x), sources["b"].value
+        return Product(sources, exact_sum([factors]))
+
+    def _scaled_products(self) -> Iterator[list[Exact]]:
+        for sources, value in self.products:
+            yield [value, *(x.value for role, x in sources.items() if role.startswith("scale"))]
+
+    def _steps(self, notes: Sequence[trace.Note]) -> list[Step]:
+        stepped = any(note.term // trace.KIND * trace.KIND == trace.STEP for note in notes)
+        steps = [Step("Before the first step" if stepped else "One product at a time, from C")]
+        first = 0
+        for note in notes:
+            number = int(note.term) % trace.KIND
+            if note.term - number == trace.STEP:
+                first, count = number, self._tile.step // max(self._tile.scale_blocks, 1)
+                what = f"p{first} to p{first + count - 1}" if first < self._tile.depth else "add C"
+                steps.append(Step(f"Step {len(steps)}: {what}"))
+                continue
+            operations = steps[-1].operations
+            operation = self._operation(note, first, operations)
+            if _tells_something(operation, note, operations):
+                operations.append(operation)
+        return [step for step in steps if step.operations]
+
+    def _shortened(self, factors: Sequence[trace.Note]) -> list[Step]:
+        """What tf32 and xf32 lose before anything is summed."""
+        format = self.places.form.operands["a"].format
+        operations = [
+            Operation(f"p{k}", "of shortened factors", value, exact_sum([[note.x, note.y]]), None)
+            for k, (note, (_, value)) in enumerate(zip(factors, self.products, strict=True))
+        ]
+        changed = [x for x in operations if format.ignored_bits and str(x.exact) != str(x.kept)]
+        title = f"{format.name} ignores the low {format.ignored_bits} bits of each factor"
+        return [Step(title, changed)] if changed else []
+
+    def _operation(self, note: trace.Note, first: int, before: list[Operation]) -> Operation:
+        number, action = int(note.term) % trace.KIND, int(note.action)
+        term = _TERMS[int(note.term) - number].format(number=number, k=first + number)
+        exact = exact_sum([[note.x, note.y], [note.z]])
+        if action == trace.NARROW_STEP:
+            exact = exact_sum([operation.kept] for operation in before)
+        if action in _ACTIONS:
+            grid = None if note.grid == NO_GRID or not exact else int(note.grid)
+            return Operation(term, _ACTIONS[action], exact, exactly(note.kept), grid)
+        format = self._running_format if action in (trace.ROUND, trace.FUSE) else self.format
+        towards = f", {self.model.rounding}" * (self.model.rounding != "nearest")
+        return Operation(
+            f"sum + {term}" if action == trace.FUSE else term,
+            f"rounded to {format.name}{towards.replace('zero', 'towards 0')}",
+            exact,
+            exactly(note.kept),
+            last_place(exact, format) if isinstance(exact, Fraction) and exact else None,
+        )
+
+    @property
+    def _running_format(self) -> Format:
+        return self.format if self.format.bits == 64 else number_format("f32")
+
+
+def _tells_something(operation: Operation, note: trace.Note, before: list[Operation]) -> bool:
+    """A flush that finds no subnormal does not, nor does rounding what was just rounded."""
+    if str(operation.exact) != str(operation.kept):
+        return True
+    return note.action != trace.FLUSH and not (before and before[-1].term == operation.term)
+
+
+def _one_output(tile: Tile, element: tuple[int, ...]) -> Tile:
+    *block, row, col = element
+    every, rows, cols = slice(None), slice(row, row + 1), slice(col, col + 1)
+    parts = {"b": (every, cols), "scale_b": (every, cols), "c": (rows, cols), "d": (rows, cols)}
+    operands = {
+        role: replace(storage, offsets=storage.offsets[:, *block, *parts.get(role, (rows, every))])
+        for role, storage in tile.operands.items()
+    }
+    return replace(tile, operands=operands)

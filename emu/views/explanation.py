@@ -1,0 +1,189 @@
+"""The derivation of one output, told in tables."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import groupby
+from typing import Any
+
+from emu.views.derivation import Derivation, Operation, Source, Step
+from emu.views.exact import for_json, lead, spell
+from emu.views.svg import stacked
+from emu.views.table import Cell, Table, as_text
+
+_DROPPED_SHOWN, _MOST_BITS = 8, 64
+_CHANGED = 1  # The tone of a term that lost something.
+
+
+class Explanation(Derivation):
+    """Print it, or show it in a notebook. Its last line is what the instruction returns."""
+
+    built_in = False  # Whether the inputs are an example.
+
+    def __repr__(self) -> str:
+        return f"<Explanation of {self.d.name} = {self.value!r}, by {self.places.form}>"
+
+    def __str__(self) -> str:
+        return as_text(self.tables())
+
+    def _repr_svg_(self) -> str:
+        return stacked(self.tables())
+
+    @property
+    def arithmetic(self) -> str:
+        return "hardware" if self.model is self.places.form.hardware else "fma"
+
+    def tables(self) -> list[Table]:
+        form, evidence = self.places.form, self.places.form.evidence.arithmetic
+        basis = f" ({evidence}: {evidence.description})"
+        chosen = self.arithmetic == "fma" and form.hardware
+        notes = [f"Arithmetic: {self.arithmetic}{', as asked' if chosen else basis}."]
+        if self.built_in:
+            notes.append("The factors are a built-in example.")
+        if self.places.has_layout("d"):
+            notes.append(
+                "A place such as v1 L4 15:0 is the operand's register 1, in lane 4, bits 15 to 0."
+            )
+        if not form.integer:
+            notes.append(
+                "In aligned bits, x is a 1 below the unit, . is a 0 there, and > hides more."
+            )
+        return [
+            Table(f"{self.d.name} of {form}", notes=notes),
+            self._factor_table(),
+            *self._step_tables(),
+            self._result(),
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        def source(found: Source) -> dict[str, Any]:
+            places = [entry._asdict() for entry in found.places]
+            return {"name": found.name, "value": for_json(found.value), "places": places}
+
+        def operation(found: Operation) -> dict[str, Any]:
+            numbers = {name: for_json(getattr(found, name)) for name in ("exact", "kept", "change")}
+            return found._asdict() | numbers
+
+        form = self.places.form
+        return {
+            "target": form.target.name,
+            "lanes": form.lanes,
+            "instruction": form.name,
+            "arithmetic": self.arithmetic,
+            "element": self.element,
+            "c": source(self.c),
+            "products": [
+                {role: source(found) for role, found in sources.items()}
+                | {"value": for_json(value)}
+                for sources, value in self.products
+            ],
+            "steps": [
+                {"title": step.title, "operations": list(map(operation, step.operations))}
+                for step in self.steps
+            ],
+            "d": source(self.d),
+            "exact": for_json(self.exact),
+            "exact_fraction": str(self.exact),
+            "ulps": for_json(self.ulps),
+            "bits": self.bits,
+            "value": for_json(self.value),
+        }
+
+    def _number(self, value: float | Fraction) -> str:
+        return spell(value, 17 if self.format.bits == 64 else 10)
+
+    def _place(self, source: Source) -> Cell:
+        if not source.places:
+            return Cell("no layout")
+        return Cell(self.places.spell(source.places), source.places[0].register)
+
+    def _told(self, source: Source) -> str:
+        sign = source.places[0].sign if source.places else ""
+        return f"{source.name} = {self._number(source.value)}" + f" ({sign})" * bool(sign)
+
+    def _factor_table(self) -> Table:
+        roles = [role for role in self.products[0].sources if not role.startswith("scale")]
+        rows, scales = [], {}
+        for k, (sources, value) in enumerate(self.products):
+            pairs = ((Cell(self._told(sources[x])), self._place(sources[x])) for x in roles)
+            rows.append([Cell(f"p{k}"), *sum(pairs, ()), Cell(self._number(value))])
+            scales |= {found.name: found for x, found in sources.items() if x not in roles}
+        headers = [
+            word for role in roles for word in (role.replace("a", "A").replace("b", "B"), "place")
+        ]
+        notes = [f"{self._told(x)}, at {self._place(x).text}" for x in (*scales.values(), self.c)]
+        return Table(
+            "Products", ["", *headers, "xor" if self.model.xor else "product"], rows, notes
+        )
+
+    def _step_tables(self) -> Iterator[Table]:
+        for idle, group in groupby(self.steps, _adds_only_zeros):
+            steps = list(group)
+            if idle:
+                first, last = (step.title.partition(":")[0] for step in (steps[0], steps[-1]))
+                names = first if first == last else f"{first} to {last.lower()}"
+                yield Table(f"{names}: every product is zero, and nothing changes.")
+            else:
+                yield from map(self._step_table, steps)
+
+    def _step_table(self, step: Step) -> Table:
+        headers = ["term", "value", "aligned bits", "action", "unit", "change"]
+        rows = [
+            [
+                Cell(operation.term),
+                Cell(self._number(operation.exact)),
+                Cell(bits),
+                Cell(operation.action),
+                Cell("" if operation.grid is None else f"2^{operation.grid}"),
+                _change(operation),
+            ]
+            for operation, bits in zip(step.operations, _aligned(step.operations), strict=True)
+        ]
+        used = [n for n in range(len(headers)) if any(row[n].text for row in rows)]
+        last = step.operations[-1]
+        notes = [f"That leaves {self._number(last.kept)}."] if "sum" in last.term else []
+        rows = [[row[n] for n in used] for row in rows]
+        return Table(step.title, [headers[n] for n in used], rows, notes)
+
+    def _result(self) -> Table:
+        code = f"{self.format.name} {self.bits:#0{2 + self.format.bits // 4}x}"
+        lines = [
+            f"exact = {spell(self.exact)}",
+            f"error = {self.ulps:.4g} ulp",
+            f"{self.d.name} = {self.value!r} ({code})",
+        ]
+        place = f", written to {self._place(self.d).text}" if self.d.places else ""
+        return Table(f"Result{place}", notes=lines)
+
+
+def _adds_only_zeros(step: Step) -> bool:
+    products = [x for x in step.operations if x.term.startswith("p") or "+ p" in x.term]
+    numbered = step.title.startswith("Step") and bool(products)
+    return numbered and not any(
+        [*(x.exact for x in products), *(x.change for x in step.operations)]
+    )
+
+
+def _change(operation: Operation) -> Cell:
+    if not isinstance(operation.kept, Fraction):
+        return Cell(f"to {operation.kept}", _CHANGED)
+    change = operation.change
+    return Cell("+" * (change > 0) + spell(change, 3), _CHANGED) if change else Cell("")
+
+
+def _aligned(operations: Sequence[Operation]) -> list[str]:
+    """Each value in binary, with equal weights in equal columns. Integer steps have none."""
+    values = [x.exact if isinstance(x.exact, Fraction) else Fraction(0) for x in operations]
+    grids = [x.grid for x in operations if x.grid is not None]
+    if not grids or not any(values):
+        return [""] * len(operations)
+    top = max(lead(value) for value in values if value)
+    low = min(max(min(grids) - _DROPPED_SHOWN, top + 1 - _MOST_BITS), top)
+    lines = []
+    for value, operation in zip(values, operations, strict=True):
+        whole, rest = divmod(abs(value), Fraction(2) ** low)
+        digits = (f"{whole:b}" if whole else "").rjust(top + 1 - low)
+        cut = len(digits) if operation.grid is None else max(top + 1 - operation.grid, 0)
+        digits = digits.rstrip("0") if operation.grid is None and not rest else digits
+        dropped = digits[cut:].replace("1", "x").replace("0", ".")
+        lines.append(digits[:cut] + (dropped + ">" if rest else dropped.rstrip(". ")))
+    return [line.rstrip() for line in lines]

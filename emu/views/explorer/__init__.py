@@ -1,0 +1,27 @@
+"""One self-contained page on which to explore every layout."""
+
+import html
+import json
+from importlib.resources import files
+from string import Template
+
+from emu import checks
+from emu.views.explorer.data import catalogue
+from emu.views.table import PALETTE, printable
+
+TITLE = "Where matrices live in registers"
+
+
+def explorer_page(title: str = TITLE) -> str:
+    """The page's HTML. It loads nothing, so it works offline."""
+
+    def asset(name: str) -> str:
+        return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+    data = json.dumps(catalogue() | {"palette": PALETTE}, separators=(",", ":"))
+    return Template(asset("page.html")).substitute(
+        title=html.escape(printable(checks.text("The title", title))),
+        style=asset("page.css"),
+        data=data.replace("<", "\\u003c"),  # Nothing in it can end its script element.
+        script=asset("grids.js") + asset("page.js"),
+    )

@@ -1,0 +1,106 @@
+"""The catalogue as the page's data. Operands that are alike are listed once."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from emu.errors import EmuError
+from emu.isa import specs
+from emu.isa.catalogue import find_form, forms_of
+from emu.isa.decode import label
+from emu.isa.evidence import LayoutEvidence
+from emu.isa.form import Form
+from emu.isa.layout import Layout
+from emu.isa.targets import families, find_target
+from emu.views.places import Places
+
+Json = dict[str, Any]
+
+
+@cache
+def catalogue() -> Json:
+    operands, targets = _Operands(), []
+    for family in families():
+        target = find_target(family)
+        waves = {
+            lanes: [_instruction(form, operands) for form in forms_of(find_target(family, lanes))]
+            for lanes in target.wave_sizes
+        }
+        products = specs.read("targets")["products"][family]
+        known_as = [name for name in products if name != target.generation.lower()][:2]
+        targets.append(
+            {
+                "name": family,
+                "label": f"{family}: {', '.join([target.generation, *map(str.upper, known_as)])}",
+                "file": Places(forms_of(target)[0]).register_file,
+                "waves": waves,
+            }
+        )
+    evidence = {kind: kind.description for kind in LayoutEvidence}
+    return {"targets": targets, "operands": operands.listed, "evidence": evidence}
+
+
+class _Operands:
+    def __init__(self) -> None:
+        self.listed: list[Json] = []
+        self._numbers: dict[str, int] = {}
+
+    def of(self, form: Form) -> dict[str, int]:
+        """Each role's number in the list."""
+        places, numbers = Places(form), {}
+        for role in places.roles:
+            operand = form.operands[role]
+            # Two layouts with one recipe are equal, and most are then never evaluated.
+            key = repr((role, operand, places.span(role, 0), form.sparsity))
+            if key not in self._numbers:
+                self._numbers[key] = len(self.listed)
+                self.listed.append(_operand(places, role))
+            numbers[role] = self._numbers[key]
+        return numbers
+
+
+def _instruction(form: Form, operands: _Operands) -> Json:
+    """Each value of an option lists the operands that it changes."""
+    plain, options = operands.of(form), {}
+    for keyword, choices in form.option_choices.items():
+        changes = []
+        for choice in choices:
+            with suppress(
+                EmuError
+            ):  # A scale format that needs another option too. It moves nothing.
+                changed = operands.of(find_form(form.target, form.name, {keyword: choice}))
+                changes.append([str(choice), dict(changed.items() - plain.items())])
+        if len(changes) > 1:
+            options[keyword] = [[choice, dict(sorted(roles.items()))] for choice, roles in changes]
+    return {
+        "name": form.name,
+        "operands": plain,
+        "options": options,
+        "evidence": form.evidence.layout,
+    }
+
+
+def _operand(places: Places, role: str) -> Json:
+    operand = places.form.operands[role]
+    facts = {"name": label(role), "format": operand.format.name, "shape": (1, *operand.shape)[-3:]}
+    if not places.has_layout(role):
+        return facts | {"absent": places.why_no_layout}
+    layout, positions = operand.layout, range(operand.shape[-2 if role == "scale_b" else -1])
+    spans = [[span[0], span[-1]] for k in positions if (span := places.span(role, k))]
+    sizes = {"bits": layout.bits, "lanes": layout.lanes, "registers": layout.registers}
+    return facts | sizes | {"spans": spans} | _addresses(layout)
+
+
+def _addresses(layout: Layout) -> Json:
+    """An element's address is its lane + lanes * its bit among the lane's registers.
+
+    Layouts permute bits, so that is `origin` plus one term each for the copy, block, row and column.
+    """
+    table = layout.lane + layout.lanes * (32 * layout.register + layout.bit)
+    table = table.reshape(len(table), -1, *layout.shape[-2:])
+    origin = table.flat[0]
+    terms = [np.moveaxis(table, axis, -1)[0, 0, 0] - origin for axis in range(4)]
+    assert (origin + sum(np.ix_(*terms)) == table).all(), "The page cannot draw this layout."
+    return {"origin": int(origin), "terms": [term.tolist() for term in terms]}

@@ -1,0 +1,196 @@
+"""Layouts and waves, as tables and pictures."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.decode import label
+from emu.views.places import Entry, Places, bit_range
+from emu.views.svg import as_svg
+from emu.views.table import Cell, Table, plain_rows
+
+_CORNER = 32  # The most rows and columns of an operand in an overview.
+_MOST_REGISTERS = 64  # In the picture of a wave.
+
+
+def heading(places: Places, *notes: str) -> Table:
+    form = places.form
+    blocks = f", in {form.blocks} blocks" * (form.blocks > 1)
+    title = f"{form}: D = C + A @ B, {form.m}x{form.n}x{form.k}{blocks}, over {form.lanes} lanes"
+    return Table(title, notes=notes)
+
+
+def listing(places: Places, title: str, entries: Sequence[Entry]) -> Table:
+    """A row for each entry."""
+    rows = []
+    for entry in entries:
+        register = places.register_name(entry.register, entry.bit + entry.bits)
+        element = Cell(places.name(*entry[:4]), entry.register)
+        facts = register, entry.lane, bit_range(entry), _remark(places, entry)
+        rows.append([element, *plain_rows([facts])[0]])
+    headers = ["element", "register", "lane", "bits", "note"]
+    if not any(row[-1].text for row in rows):
+        headers, rows = headers[:-1], [row[:-1] for row in rows]
+    return Table(title, headers, rows, [] if rows else ["The instruction reads nothing there."])
+
+
+def records(entries: Sequence[Entry]) -> Table:
+    return Table("", Entry._fields, plain_rows(entries))
+
+
+def by_matrix(places: Places, role: str) -> Table:
+    """The matrix, with each element's place."""
+    cells = {
+        element: Cell(f"{copies[0].sign} {places.spell(copies)}".strip(), copies[0].register)
+        for element, copies in _copies(places.whole(role)).items()
+    }
+    note = (
+        "Each cell has a register, a lane (L) and, below 32 bits, the bits. Colours are registers."
+    )
+    return _matrix(places, role, cells, [note])
+
+
+def by_register(places: Places, role: str) -> Table:
+    """A row for each lane, and a column for each field of each register."""
+    held: dict[tuple[int, int], dict[int, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    for entry in places.whole(role):
+        held[entry.register, entry.bit][entry.lane].append(entry)
+    headers, columns = ["lane\\register"], []
+    for (register, bit), lanes in sorted(held.items()):
+        first = next(iter(lanes.values()))[0]
+        name = places.register_name(register, bit + first.bits)
+        headers.append(name + f" {bit_range(first)}" * (first.bits < 32))
+        columns.append([_holding(places, lanes[lane]) for lane in range(places.form.lanes)])
+    rows = [[Cell(str(lane)), *row] for lane, row in enumerate(zip(*columns, strict=True))]
+    notes = [f"Colours are rows of {label(role)}.", *_caveats(places, role)]
+    return Table(_title(places, role), headers, rows, notes, grid=True)
+
+
+def overview(places: Places, registers: bool = False) -> dict[str, Table]:
+    """Each operand with the lane of each element, and its register too if `registers`."""
+    tables = {}
+    for role in places.roles:
+        if not places.has_layout(role):
+            tables[role] = Table(_title(places, role), notes=[places.why_no_layout])
+            continue
+        cells = {}
+        for element, copies in _copies(places.whole(role, _CORNER)).items():
+            lane, register = copies[0].lane, copies[0].register
+            text = f"L{lane} {places.register_name(register)}" if registers else str(lane)
+            tip = f"{places.name(*copies[0][:4])}: {places.spell(copies)}" * registers
+            cells[element] = Cell(text, register, tip)
+        notes = [] if registers else [_first_lane(places, role)]
+        if max(places.layout(role).shape[-2:]) > _CORNER:
+            notes.append(f"Only the first {_CORNER} rows and columns are drawn.")
+        if (count := len(places.layout(role).lane)) > 1:
+            notes.append(f"Each element has {count} copies. The first is drawn.")
+        tables[role] = _matrix(places, role, cells, notes)
+    if "c" in tables and _lies_as_d(places):
+        del tables["c"]
+        tables["d"] = replace(tables["d"], title=f"C and {tables['d'].title}")
+    return tables
+
+
+def instruction_picture(places: Places, *above: Table) -> str:
+    tables = overview(places, registers=True)
+    key = "Each element shows its lane (L) and its register. Colours are registers too."
+    shelves = [[tables.pop(role) for role in "abcd" if role in tables], list(tables.values())]
+    top = heading(places, *[key] * places.has_layout("d"))
+    return as_svg(*([table] for table in (*above, top)), *filter(None, shelves))
+
+
+def operand_picture(places: Places, role: str) -> str:
+    table = by_matrix(places, role) if places.has_layout(role) else overview(places)[role]
+    return as_svg([heading(places)], [table])
+
+
+def wave_picture(
+    title: str, files: Mapping[str, NDArray[np.uint32]], scalars: NDArray[np.uint32]
+) -> str:
+    """The registers that are not all zero, in hexadecimal."""
+    used = {
+        f"{file}{number}": words[number].tolist()
+        for file, words in files.items()
+        for number in np.flatnonzero(words.any(axis=1))
+    }
+    shown = dict(list(used.items())[:_MOST_REGISTERS])
+    rows = [
+        [Cell(name), *(Cell(f"{x >> 16:04x} {x & 0xFFFF:04x}", row if x else None) for x in words)]
+        for row, (name, words) in enumerate(shown.items())
+    ]
+    notes = ["A cell has bits 31:16 above bits 15:0. Registers that are all zero are left out."]
+    if len(used) > len(shown):
+        notes.append(f"{len(used) - len(shown)} more registers are in use.")
+    headers = ["register\\lane", *map(str, range(files["v"].shape[1]))]
+    notes = notes if rows else ["Every vector register is zero."]
+    notes += [f"s{number} = {scalars[number]:#010x}" for number in np.flatnonzero(scalars)]
+    return as_svg([Table(title, headers, rows, notes, grid=True)])
+
+
+def _copies(entries: Sequence[Entry]) -> dict[tuple[Any, ...], list[Entry]]:
+    elements = defaultdict(list)
+    for entry in entries:
+        elements[entry[1:4]].append(entry)
+    return elements
+
+
+def _matrix(
+    places: Places, role: str, cells: Mapping[tuple[Any, ...], Cell], notes: Sequence[str]
+) -> Table:
+    several = places.form.blocks > 1
+    lines: dict[str, list[Cell]] = defaultdict(list)
+    for (block, row, _), cell in cells.items():
+        lines[f"{block},{row}" if several else str(row)].append(cell)
+    rows = [[Cell(name), *line] for name, line in lines.items()]
+    headers = ["block," * several + "row\\col", *map(str, range(len(rows[0]) - 1))]
+    return Table(_title(places, role), headers, rows, [*notes, *_caveats(places, role)], grid=True)
+
+
+def _holding(places: Places, entries: Sequence[Entry]) -> Cell:
+    """A lane that is broadcast serves as several elements."""
+    names = (f"{entry.sign} {places.name(*entry[:4])}".strip() for entry in entries)
+    return Cell(" ".join(names), entries[0].row if entries else None)
+
+
+def _title(places: Places, role: str) -> str:
+    operand = places.form.operands[role]
+    count = f", in {operand.registers} register{'s' * (operand.registers > 1)}"
+    shape = "x".join(map(str, operand.shape))
+    return f"{label(role)}: {shape} {operand.format.name}" + count * bool(operand.registers)
+
+
+def _caveats(places: Places, role: str) -> list[str]:
+    span = places.span(role, 0)
+    if not span:
+        return []
+    if role.startswith("scale"):
+        return [f"Each scale serves {len(span)} k."]
+    return [f"Columns count the stored elements of a {places.form.sparsity} matrix."]
+
+
+def _remark(places: Places, entry: Entry) -> str:
+    role = entry.operand.lower()
+    span = places.span(role, entry.row if role == "scale_b" else entry.col)
+    verb = {"a": "meets one row of B from", "index": "picks a row of B from"}.get(role, "scales k")
+    return ", ".join(filter(None, [entry.sign, (span and f"{verb} {span[0]} to {span[-1]}") or ""]))
+
+
+def _first_lane(places: Places, role: str) -> str:
+    lane = min(entry.lane for entry in places.whole(role, 1))
+    registers = defaultdict(list)
+    for entry in places.held(role, None, lane):
+        registers[places.register_name(entry.register)].append(places.name(*entry[:4]))
+    parts = [
+        f"{register} = {' '.join(names if len(names) <= 2 else [names[0], 'to', names[-1]])}"
+        for register, names in registers.items()
+    ]
+    return f"Lane {lane} holds {', '.join(parts[:3])}" + (", and so on." if parts[3:] else ".")
+
+
+def _lies_as_d(places: Places) -> bool:
+    c, d = (places.form.operands[role].format for role in "cd")
+    return c == d

@@ -1,0 +1,184 @@
+"""Answers about a layout: where an element is, what a register holds, and what makes an output."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu import checks
+from emu.errors import EmuError, one_of, shorten
+from emu.isa.decode import label
+from emu.isa.form import ROLES, SPARSITIES, Form, Modifiers
+from emu.isa.layout import Layout
+
+UNMODIFIED = Modifiers()
+
+
+class Entry(NamedTuple):
+    """One copy of an element, where the instruction reads or writes it.
+
+    `bit` is the lowest of its `bits`. Those past 31 lie in the next register. `sign` says what the
+    modifiers do to its value: "", "neg", "abs" or "neg abs".
+    """
+
+    operand: str
+    block: int
+    row: int
+    col: int
+    register: int
+    lane: int
+    bit: int
+    bits: int
+    sign: str = ""
+
+
+class Places:
+    """The layouts of a form, as its modifiers leave them."""
+
+    def __init__(self, form: Form, modifiers: Modifiers = UNMODIFIED) -> None:
+        self.form, self.modifiers = form, modifiers
+        self._sources = form.lane_sources(modifiers)
+
+    @property
+    def roles(self) -> list[str]:
+        """A sparse form of AMD's accumulates in D's registers, so it has no C of its own."""
+        in_place = self.form.sparse and not self.form.target.is_nvidia
+        return [x for x in ROLES if x in self.form.operands and not (x == "c" and in_place)]
+
+    @property
+    def register_file(self) -> str:
+        return "r" if self.form.target.is_nvidia else "v"
+
+    @property
+    def why_no_layout(self) -> str:
+        if self.has_layout("d"):
+            return "It is read from shared memory, so it has no register layout."
+        return "PTX gives wmma no register layout. mma.sync has one."
+
+    def role(self, name: str) -> str:
+        """The role of an operand's name, in any letter case."""
+        if (role := name.lower().replace("-", "_")) not in self.form.operands:
+            choices = one_of(map(label, self.roles))
+            raise EmuError(f"{self.form} has no operand {shorten(name)!r}. Use {choices}.")
+        return role
+
+    def has_layout(self, role: str) -> bool:
+        return self.form.operands[role].make_layout is not None
+
+    def layout(self, role: str) -> Layout:
+        if not self.has_layout(role):
+            raise EmuError(
+                f"PTX gives {label(role)} of {self.form.name} no register layout. Call the "
+                "instruction on whole matrices."
+            )
+        return self.form.operands[role].layout
+
+    def element(self, role: str, row: int, col: int, block: int = 0) -> tuple[int, ...]:
+        """Checked coordinates, with the block first if there are several."""
+        name, (rows, cols) = label(role), self.form.operands[role].shape[-2:]
+        block = checks.whole_number(f"The block of {name}", block, 0, self.form.blocks - 1)
+        return (
+            *[block] * (self.form.blocks > 1),
+            checks.whole_number(f"The row of {name}", row, 0, rows - 1),
+            checks.whole_number(f"The column of {name}", col, 0, cols - 1),
+        )
+
+    def whole(self, role: str, corner: int | None = None) -> list[Entry]:
+        """Every entry, or those of the first `corner` rows and columns."""
+        chosen = np.zeros(self.layout(role).lane.shape, bool)
+        chosen[..., :corner, :corner] = True
+        return self._entries(role, chosen)
+
+    def where(self, role: str, row: int, col: int, block: int = 0) -> list[Entry]:
+        chosen = np.zeros(self.layout(role).lane.shape, bool)
+        chosen[:, *self.element(role, row, col, block)] = True
+        return self._entries(role, chosen)
+
+    def held(self, role: str, register: int | None, lane: int | None) -> list[Entry]:
+        """What lies in a register and a lane, even in part. None stands for all of them."""
+        layout, name = self.layout(role), label(role)
+        chosen = np.ones(layout.lane.shape, bool)
+        if register is not None:
+            checks.whole_number(f"The register of {name}", register, 0, layout.registers - 1)
+            last = layout.register + (layout.bit + layout.bits - 1) // 32
+            chosen &= (layout.register <= register) & (register <= last)
+        if lane is not None:
+            checks.whole_number("The lane", lane, 0, layout.lanes - 1)
+            chosen &= self._lanes(role) == lane
+        return sorted(self._entries(role, chosen), key=lambda x: (x.lane, x.register, x.bit))
+
+    def inputs(self, row: int, col: int, block: int = 0) -> list[Entry]:
+        """All that D[row, col] can depend on, of the operands that have a layout."""
+        self.layout("d")
+        *blocks, row, col = self.element("d", row, col, block)
+        entries, every = [], slice(None)
+        lines = {"b": (every, col), "scale_b": (every, col), "c": (row, col)}
+        for role in ROLES:
+            if role != "d" and role in self.form.operands and self.has_layout(role):
+                chosen = np.zeros(self.layout(role).lane.shape, bool)
+                chosen[:, *blocks, *lines.get(role, (row, every))] = True
+                entries += self._entries(role, chosen)
+        return entries
+
+    def span(self, role: str, position: int) -> range | None:
+        """The k that a position along k stands for, in a sparse A, its index or a scale."""
+        form = self.form
+        if role.startswith("scale"):
+            size = form.k // form.operands["scale_a"].shape[-1]
+            return range(position * size, (position + 1) * size)
+        if form.sparse and role in ("a", "index"):
+            chunk, kept, _ = SPARSITIES[form.sparsity]
+            return range(position // kept * chunk, (position // kept + 1) * chunk)
+        return None
+
+    def name(self, operand: str, block: int, row: int, col: int) -> str:
+        return f"{operand}[{f'{block},' * (self.form.blocks > 1)}{row},{col}]"
+
+    def register_name(self, register: int, end: int = 32) -> str:
+        """`end` is the bit after an element's last."""
+        file = self.register_file
+        return f"{file}{register}" if end <= 32 else f"{file}[{register}:{register + 1}]"
+
+    def spell(self, copies: Sequence[Entry]) -> str:
+        """An element's place, such as "v2 L3,19 31:16". Copies differ only in their lanes."""
+        first, lanes = copies[0], ",".join(str(copy.lane) for copy in copies)
+        register = self.register_name(first.register, first.bit + first.bits)
+        return f"{register} L{lanes}" + f" {bit_range(first)}" * (first.bits < 32)
+
+    def _lanes(self, role: str) -> NDArray[Any]:
+        lanes = self.layout(role).lane
+        return np.array(self._sources[role])[lanes] if role in self._sources else lanes
+
+    def _entries(self, role: str, chosen: NDArray[np.bool_]) -> list[Entry]:
+        layout, name = self.layout(role), label(role)
+        _, *blocks, rows, cols = chosen.nonzero()
+        coordinates = (blocks[0] if blocks else 0 * rows, rows, cols)
+        places = (layout.register[chosen], self._lanes(role)[chosen], layout.bit[chosen])
+        signs = [self._sign(role, k) for k in (0, 1)]
+        odd = ((cols if role == "a" else rows) % 2).tolist()
+        return [
+            Entry._make((name, *fields, layout.bits, signs[parity]))
+            for *fields, parity in zip(
+                *(x.tolist() for x in coordinates + places), odd, strict=True
+            )
+        ]
+
+    def _sign(self, role: str, k: int) -> str:
+        low, high, whole = self.modifiers.neg_lo, self.modifiers.neg_hi, self.modifiers.neg
+        if self.form.integer or role not in ("a", "b", "c"):
+            return ""
+        if role == "c":
+            return " ".join(["neg"] * ("c" in low + whole) + ["abs"] * ("c" in high))
+        if (
+            role == "b"
+            and self.form.sparse
+            and "b" in low + high
+            and not ("b" in low and "b" in high)
+        ):
+            return "neg if picked " + ("first" if "b" in low else "second")
+        return "neg" * (role in (high if k % 2 else low) + whole)
+
+
+def bit_range(entry: Entry) -> str:
+    return f"{entry.bit + entry.bits - 1}:{entry.bit}"

@@ -1,0 +1,134 @@
+"""A table, and its forms in text: for a terminal, Markdown, AsciiDoc and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+# Pale enough for black text, and apart in lightness or in blue, which colour-blind eyes keep.
+PALETTE = ("#99ddff", "#eedd88", "#77aadd", "#ffaabb", "#44bb99", "#dddddd", "#ee8866", "#bbcc33")
+
+
+class Cell(NamedTuple):
+    """Cells of one `tone` have one colour. `tip` is what a picture shows under the pointer."""
+
+    text: str
+    tone: int | None = None
+    tip: str = ""
+
+    @property
+    def colour(self) -> str | None:
+        return None if self.tone is None else PALETTE[self.tone % len(PALETTE)]
+
+
+@dataclass(frozen=True)
+class Table:
+    """In a `grid` the first column labels the rows, and the others are alike."""
+
+    title: str
+    headers: Sequence[str] = ()
+    rows: Sequence[Sequence[Cell]] = ()
+    notes: Sequence[str] = ()
+    grid: bool = False
+
+    def transposed(self) -> "Table":
+        first, *rows = zip(map(Cell, self.headers), *self.rows, strict=True)
+        corner = "\\".join(reversed(first[0].text.split("\\")))
+        headers = [corner, *(cell.text for cell in first[1:])]
+        return Table(self.title, headers, rows, self.notes, self.grid)
+
+
+def plain_rows(rows: Sequence[Sequence[object]]) -> list[list[Cell]]:
+    return [[Cell(str(value)) for value in row] for row in rows]
+
+
+def printable(text: str) -> str:
+    """A user's label on one line, without the control characters that terminals and XML act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def as_text(tables: Sequence[Table], colours: str | None = None, width: int | None = None) -> str:
+    """`colours` is a colour system of rich's. A grid wider than `width` is cut into bands."""
+    parts = []
+    for table in tables:
+        bands = "\n\n".join(_bands(table, colours, width))
+        parts.append("\n".join(filter(None, [printable(table.title), bands, *table.notes])))
+    return "\n\n".join(parts)
+
+
+def as_markup(tables: Sequence[Table], language: str) -> str:
+    """`language` is "markdown" or "asciidoc"."""
+    parts = []
+    for table in tables:
+        title = printable(table.title)
+        # Markdown and AsciiDoc both pass a numbered entity through as a plain character.
+        parts.append(re.sub(r"[&<>\\`*|#!{+]|\](?=[(:])", lambda x: f"&#{ord(x[0])};", title))
+        if table.rows:
+            style = "github" if language == "markdown" else language
+            parts.append(tabulate(_texts(table), table.headers, style, disable_numparse=True))
+        parts += table.notes
+    return "\n\n".join(parts)
+
+
+def as_csv(tables: Sequence[Table]) -> str:
+    """A table without rows gives its title as a line."""
+    stream = io.StringIO()
+    for table in tables:
+        rows = [table.headers, *_texts(table)] if table.rows else [[printable(table.title)]]
+        csv.writer(stream, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return stream.getvalue().removesuffix("\n")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run text that starts as a formula does."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _texts(table: Table) -> list[list[str]]:
+    return [[cell.text for cell in row] for row in table.rows]
+
+
+def _bands(table: Table, colours: str | None, width: int | None) -> Iterator[str]:
+    if not table.rows:
+        return
+    if not table.grid:
+        rows = [[_painted(cell.text, cell, colours) for cell in row] for row in table.rows]
+        yield tabulate(
+            rows, table.headers, "plain", disable_numparse=True, preserve_whitespace=True
+        )
+        return
+    # A grid's cells have one size and touch, so that their colours join into areas.
+    lines = [list(map(Cell, table.headers)), *table.rows]
+    margin = max(len(line[0].text) for line in lines) + 1
+    size = max(len(cell.text) for line in lines for cell in line[1:])
+    size += 1 + (size > 4)
+    count = len(table.headers)
+    if width:
+        count = count if margin + size * (count - 1) <= width else _fitting(width - margin, size)
+    for first in range(1, len(table.headers), count):
+        yield "\n".join(
+            (
+                line[0].text.ljust(margin)
+                + "".join(_painted(x.text.rjust(size), x, colours) for x in line[first:][:count])
+            ).rstrip()
+            for line in lines
+        )
+
+
+def _fitting(room: int, size: int) -> int:
+    """A power of two, so that bands break where layouts do."""
+    return 1 << max(room // size, 1).bit_length() - 1
+
+
+def _painted(text: str, cell: Cell, colours: str | None) -> str:
+    if not (colours and cell.colour):
+        return text
+    from rich.console import COLOR_SYSTEMS
+    from rich.style import Style
+
+    style = Style.parse(f"#000000 on {cell.colour}")
+    return style.render(text, color_system=COLOR_SYSTEMS[colours])
