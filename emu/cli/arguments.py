@@ -29,7 +29,8 @@ def add_instruction(
 def modified_form(arguments: Namespace) -> tuple[Form, Modifiers]:
     """What the arguments of `add_instruction` ask for."""
     plain = find_form(find_target(arguments.target, arguments.lanes), arguments.instruction)
-    options, assembly = {}, []
+    options: dict[str, Option] = {}
+    assembly = []
     for word in arguments.options:
         keyword, equals, _ = word.lower().partition("=")
         if plain.target.is_nvidia or (equals and keyword in plain.option_choices):

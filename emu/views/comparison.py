@@ -90,7 +90,15 @@ class Comparison:
             notes.append("fma stands in where the device's own rounding is not public.")
         if self.skipped:
             notes.append(f"No instruction for this format: {', '.join(self.skipped)}.")
-        return [self._inputs(), Table("", headers + ["worst in D"] * several, rows, notes)]
+        return [
+            self._inputs(),
+            Table(
+                "Results",
+                headers + ["worst in D"] * several,
+                rows,
+                notes,
+            ),
+        ]
 
     def as_json(self) -> dict[str, Any]:
         def plain(matrix: NDArray[Any]) -> list[list[float | str]]:

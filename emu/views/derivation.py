@@ -18,7 +18,7 @@ from emu.matrix.scalar import trace
 from emu.matrix.scalar.plan import NO_GRID
 from emu.matrix.tile import Tile
 from emu.views.exact import Exact, exact_sum, exactly, last_place, ulps
-from emu.views.places import Entry, Places
+from emu.views.places import Entry, Places, share
 
 _TERMS = {
     trace.FACTOR_A: "A of p{k}",
@@ -202,10 +202,8 @@ def _tells_something(operation: Operation, note: trace.Note, before: list[Operat
 
 def _one_output(tile: Tile, element: tuple[int, ...]) -> Tile:
     *block, row, col = element
-    every, rows, cols = slice(None), slice(row, row + 1), slice(col, col + 1)
-    parts = {"b": (every, cols), "scale_b": (every, cols), "c": (rows, cols), "d": (rows, cols)}
-    operands = {
-        role: replace(storage, offsets=storage.offsets[:, *block, *parts.get(role, (rows, every))])
-        for role, storage in tile.operands.items()
-    }
+    operands = {}
+    for role, storage in tile.operands.items():
+        index: Any = (slice(None), *block, *share(role, row, col))
+        operands[role] = replace(storage, offsets=storage.offsets[index])
     return replace(tile, operands=operands)

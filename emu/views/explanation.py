@@ -102,7 +102,8 @@ class Explanation(Derivation):
 
     def _factor_table(self) -> Table:
         roles = [role for role in self.products[0].sources if not role.startswith("scale")]
-        rows, scales = [], {}
+        rows = []
+        scales: dict[str, Source] = {}
         for k, (sources, value) in enumerate(self.products):
             pairs = ((Cell(self._told(sources[x])), self._place(sources[x])) for x in roles)
             rows.append([Cell(f"p{k}"), *sum(pairs, ()), Cell(self._number(value))])

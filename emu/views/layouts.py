@@ -80,7 +80,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
         cells = {}
         for element, copies in _copies(places.whole(role, _CORNER)).items():
             lane, register = copies[0].lane, copies[0].register
-            text = f"L{lane} {places.register_name(register)}" if registers else str(lane)
+            text = f"{places.register_name(register)} L{lane}" if registers else str(lane)
             tip = f"{places.name(*copies[0][:4])}: {places.spell(copies)}" * registers
             cells[element] = Cell(text, register, tip)
         notes = [] if registers else [_first_lane(places, role)]
@@ -89,7 +89,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
         if (count := len(places.layout(role).lane)) > 1:
             notes.append(f"Each element has {count} copies. The first is drawn.")
         tables[role] = _matrix(places, role, cells, notes)
-    if "c" in tables and _lies_as_d(places):
+    if "c" in tables and places.form.operands["c"].format == places.form.operands["d"].format:
         del tables["c"]
         tables["d"] = replace(tables["d"], title=f"C and {tables['d'].title}")
     return tables
@@ -97,7 +97,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
 
 def instruction_picture(places: Places, *above: Table) -> str:
     tables = overview(places, registers=True)
-    key = "Each element shows its lane (L) and its register. Colours are registers too."
+    key = "Each element shows its register and its lane (L). Colours are registers too."
     shelves = [[tables.pop(role) for role in "abcd" if role in tables], list(tables.values())]
     top = heading(places, *[key] * places.has_layout("d"))
     return as_svg(*([table] for table in (*above, top)), *filter(None, shelves))
@@ -174,9 +174,8 @@ def _caveats(places: Places, role: str) -> list[str]:
 
 def _remark(places: Places, entry: Entry) -> str:
     role = entry.operand.lower()
-    span = places.span(role, entry.row if role == "scale_b" else entry.col)
-    verb = {"a": "meets one row of B from", "index": "picks a row of B from"}.get(role, "scales k")
-    return ", ".join(filter(None, [entry.sign, (span and f"{verb} {span[0]} to {span[-1]}") or ""]))
+    purpose = places.purpose(role, entry.row if role == "scale_b" else entry.col)
+    return ", ".join(filter(None, [entry.sign, purpose]))
 
 
 def _first_lane(places: Places, role: str) -> str:
@@ -189,8 +188,3 @@ def _first_lane(places: Places, role: str) -> str:
         for register, names in registers.items()
     ]
     return f"Lane {lane} holds {', '.join(parts[:3])}" + (", and so on." if parts[3:] else ".")
-
-
-def _lies_as_d(places: Places) -> bool:
-    c, d = (places.form.operands[role].format for role in "cd")
-    return c == d

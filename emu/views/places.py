@@ -86,14 +86,10 @@ class Places:
 
     def whole(self, role: str, corner: int | None = None) -> list[Entry]:
         """Every entry, or those of the first `corner` rows and columns."""
-        chosen = np.zeros(self.layout(role).lane.shape, bool)
-        chosen[..., :corner, :corner] = True
-        return self._entries(role, chosen)
+        return self._part(role, ..., slice(corner), slice(corner))
 
     def where(self, role: str, row: int, col: int, block: int = 0) -> list[Entry]:
-        chosen = np.zeros(self.layout(role).lane.shape, bool)
-        chosen[:, *self.element(role, row, col, block)] = True
-        return self._entries(role, chosen)
+        return self._part(role, *self.element(role, row, col, block))
 
     def held(self, role: str, register: int | None, lane: int | None) -> list[Entry]:
         """What lies in a register and a lane, even in part. None stands for all of them."""
@@ -112,14 +108,8 @@ class Places:
         """All that D[row, col] can depend on, of the operands that have a layout."""
         self.layout("d")
         *blocks, row, col = self.element("d", row, col, block)
-        entries, every = [], slice(None)
-        lines = {"b": (every, col), "scale_b": (every, col), "c": (row, col)}
-        for role in ROLES:
-            if role != "d" and role in self.form.operands and self.has_layout(role):
-                chosen = np.zeros(self.layout(role).lane.shape, bool)
-                chosen[:, *blocks, *lines.get(role, (row, every))] = True
-                entries += self._entries(role, chosen)
-        return entries
+        roles = [x for x in ROLES if x != "d" and x in self.form.operands and self.has_layout(x)]
+        return [x for role in roles for x in self._part(role, *blocks, *share(role, row, col))]
 
     def span(self, role: str, position: int) -> range | None:
         """The k that a position along k stands for, in a sparse A, its index or a scale."""
@@ -131,6 +121,12 @@ class Places:
             chunk, kept, _ = SPARSITIES[form.sparsity]
             return range(position // kept * chunk, (position // kept + 1) * chunk)
         return None
+
+    def purpose(self, role: str, position: int) -> str:
+        """Its `span` in words, or nothing."""
+        verbs = {"a": "meets one row of B from", "index": "picks a row of B from"}
+        span = self.span(role, position)
+        return f"{verbs.get(role, 'scales k')} {span[0]} to {span[-1]}" if span else ""
 
     def name(self, operand: str, block: int, row: int, col: int) -> str:
         return f"{operand}[{f'{block},' * (self.form.blocks > 1)}{row},{col}]"
@@ -149,6 +145,11 @@ class Places:
     def _lanes(self, role: str) -> NDArray[Any]:
         lanes = self.layout(role).lane
         return np.array(self._sources[role])[lanes] if role in self._sources else lanes
+
+    def _part(self, role: str, *index: Any) -> list[Entry]:
+        chosen = np.zeros(self.layout(role).lane.shape, bool)
+        chosen[np.s_[:,] + index] = True
+        return self._entries(role, chosen)
 
     def _entries(self, role: str, chosen: NDArray[np.bool_]) -> list[Entry]:
         layout, name = self.layout(role), label(role)
@@ -178,6 +179,12 @@ class Places:
         ):
             return "neg if picked " + ("first" if "b" in low else "second")
         return "neg" * (role in (high if k % 2 else low) + whole)
+
+
+def share(role: str, row: int, col: int) -> tuple[slice, slice]:
+    """The rows and columns of an operand that belong to D[row, col]."""
+    rows = slice(None) if role in ("b", "scale_b") else slice(row, row + 1)
+    return rows, slice(None) if role in ("a", "index", "scale_a") else slice(col, col + 1)
 
 
 def bit_range(entry: Entry) -> str:

@@ -52,7 +52,7 @@ def _draw_cells(group: Element, table: Table, top: int) -> tuple[int, int]:
     rows = [list(map(Cell, table.headers)), *table.rows]
     widths = [
         max(_width(line) for cell in column for line in lines(cell))
-        + _PADDING * (4 - 3 * table.grid)
+        + _PADDING * (2 if table.grid else 4)
         for column in zip(*rows, strict=True)
     ]
     if table.grid:

@@ -8,7 +8,7 @@ import numpy as np
 
 from emu.errors import EmuError
 from emu.isa import specs
-from emu.isa.catalogue import find_form, forms_of
+from emu.isa.catalogue import dense_form, find_form, forms_of
 from emu.isa.decode import label
 from emu.isa.evidence import LayoutEvidence
 from emu.isa.form import Form
@@ -35,6 +35,7 @@ def catalogue() -> Json:
                 "name": family,
                 "label": f"{family}: {', '.join([target.generation, *map(str.upper, known_as)])}",
                 "file": Places(forms_of(target)[0]).register_file,
+                "usual": dense_form(target, "f16", "f16").name,
                 "waves": waves,
             }
         )
@@ -67,13 +68,11 @@ def _instruction(form: Form, operands: _Operands) -> Json:
     for keyword, choices in form.option_choices.items():
         changes = []
         for choice in choices:
-            with suppress(
-                EmuError
-            ):  # A scale format that needs another option too. It moves nothing.
-                changed = operands.of(find_form(form.target, form.name, {keyword: choice}))
-                changes.append([str(choice), dict(changed.items() - plain.items())])
+            with suppress(EmuError):  # Some scale formats need other options. They move nothing.
+                other = operands.of(find_form(form.target, form.name, {keyword: choice}))
+                changes.append((str(choice), {x: n for x, n in other.items() if n != plain[x]}))
         if len(changes) > 1:
-            options[keyword] = [[choice, dict(sorted(roles.items()))] for choice, roles in changes]
+            options[keyword] = changes
     return {
         "name": form.name,
         "operands": plain,
@@ -88,7 +87,11 @@ def _operand(places: Places, role: str) -> Json:
     if not places.has_layout(role):
         return facts | {"absent": places.why_no_layout}
     layout, positions = operand.layout, range(operand.shape[-2 if role == "scale_b" else -1])
-    spans = [[span[0], span[-1]] for k in positions if (span := places.span(role, k))]
+    spans = [
+        (span[0], span[-1], places.purpose(role, k))
+        for k in positions
+        if (span := places.span(role, k))
+    ]
     sizes = {"bits": layout.bits, "lanes": layout.lanes, "registers": layout.registers}
     return facts | sizes | {"spans": spans} | _addresses(layout)
 

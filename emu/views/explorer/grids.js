@@ -9,6 +9,7 @@ function make(tag, properties = {}, ...children) {
   return node;
 }
 
+const hint = (text) => make("p", { className: "hint" }, text);
 const count = (length) => Array.from({ length }, (_, n) => n);
 const plural = (number, noun) => `${number} ${noun}${number > 1 ? "s" : ""}`;
 
@@ -18,22 +19,19 @@ class Operand {
     [this.blocks, this.rows, this.cols] = facts.shape;
     this.elements = [];
     const size = facts.shape.slice(this.blocks > 1 ? 0 : 1).join("×");
-    const room = this.absent ? "" : `, in ${plural(this.registers, "register")}`;
-    this.node = make("section", { className: "operand" });
-    this.node.dataset.role = role;
-    this.node.append(make("h2", {}, `${this.name}: ${size} ${this.format}${room}`));
+    const card = (title, ...parts) => {
+      const node = make("section", { className: "operand" }, make("h3", {}, title), ...parts);
+      node.dataset.role = role;
+      return node;
+    };
+    const title = `${this.name}: ${size} ${this.format}`;
     if (this.absent) {
-      this.node.append(make("p", { className: "hint" }, this.absent));
+      this.asMatrix = card(title, hint(this.absent));
       return;
     }
     this.place();
-    this.node.append(
-      make("h3", {}, "The matrix, with each element's lane"),
-      this.matrix(),
-      make("p", { className: "hint" }, this.hint()),
-      make("h3", {}, "Each lane's registers, with row,column"),
-      this.registerFile(),
-    );
+    this.asMatrix = card(title, this.matrix(), hint(this.remark()));
+    this.asRegisters = card(`${this.name}, in ${plural(this.registers, "register")}`, this.registerFile());
   }
 
   // data.py says what an address is.
@@ -52,12 +50,12 @@ class Operand {
     return inside ? this.elements[(block * this.rows + row) * this.cols + col] : undefined;
   }
 
-  // The first and last k that an element stands for, in a sparse A, its index or a scale.
+  // The first and last k that an element stands for, and that in words. Dense factors have none.
   span(element) {
     return this.spans[this.role === "scale_b" ? element.row : element.col];
   }
 
-  hint() {
+  remark() {
     const copies = this.terms[0].length;
     if (copies > 1) return `Each element has ${copies} copies. The first one's lane is shown.`;
     if (!this.spans.length) return "";
@@ -82,9 +80,7 @@ class Operand {
     const lanes = `lane${element.lanes.length > 1 ? "s" : ""} ${element.lanes.join(" and ")}`;
     const where = `${this.name}[${this.coordinates(element)}] is in register ${register}, ${lanes}, bits ${bits}.`;
     const span = this.span(element);
-    if (!span) return where;
-    const verb = { a: "meets one row of B from", index: "picks a row of B from" }[this.role] ?? "scales k";
-    return `${where} It ${verb} ${span[0]} to ${span[1]}.`;
+    return span ? `${where} It ${span[2]}.` : where;
   }
 
   cell(element, text) {

@@ -3,6 +3,7 @@
 const [main, readout, notice, two] =
   ["main", "#readout", "#notice", "#two"].map((selector) => document.querySelector(selector));
 const FIRST_TARGETS = ["gfx1201", "sm_80"];
+const SHOWN_ORDER = ["a", "index", "scale_a", "b", "scale_b", "c", "d"];
 const ARROWS = new Map([["ArrowUp", [-1, 0]], ["ArrowDown", [1, 0]], ["ArrowLeft", [0, -1]], ["ArrowRight", [0, 1]]]);
 
 let panels = [];
@@ -22,8 +23,7 @@ class Panel {
     const target = targets.find((x) => x.name === name);
     const instructions = target.waves[choose("lanes", "Wave size", Object.keys(target.waves))];
     const names = instructions.map((x) => x.name);
-    const usual = names.find((x) => /16x16x(16|32)_?f16$|m16n8k(8|16).*f32\.f16\.f16\.f32$/.test(x));
-    const instruction = instructions[names.indexOf(choose("instruction", "Instruction", names, usual))];
+    const instruction = instructions[names.indexOf(choose("instruction", "Instruction", names, target.usual))];
     const numbers = { ...instruction.operands };
     for (const [keyword, values] of Object.entries(instruction.options)) {
       const changes = new Map(values);
@@ -34,8 +34,13 @@ class Panel {
     this.operands = new Map(Object.entries(numbers).map(([role, n]) =>
       [role, new Operand(role, catalogue.operands[n], target.file)]));
     const evidence = `Colours are registers, counted from each operand's first. Evidence: ${catalogue.evidence[instruction.evidence]}.`;
-    this.node = make("section", { className: "panel" }, this.controls, make("p", { className: "hint" }, evidence),
-      make("div", { className: "operands" }, ...[...this.operands.values()].map((x) => x.node)));
+    const shelf = (title, view) => {
+      const cards = SHOWN_ORDER.flatMap((role) => this.operands.get(role)?.[view] ?? []);
+      return cards.length ? [make("h2", {}, title), make("div", { className: "operands" }, ...cards)] : [];
+    };
+    this.node = make("section", { className: "panel" }, this.controls, hint(evidence),
+      ...shelf("The matrices: each cell names the lane that holds it", "asMatrix"),
+      ...shelf("The registers: each cell names the row and column that it holds", "asRegisters"));
   }
 
   choose(key, wish, complain, label, values, usual = values[0], labels = values) {
