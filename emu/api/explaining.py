@@ -10,7 +10,7 @@ from emu.api.casts import as_array, convert
 from emu.api.operand import Operand
 from emu.errors import EmuError
 from emu.isa.decode import label
-from emu.isa.form import Form
+from emu.isa.form import SPARSITIES, Form
 from emu.views.explanation import Explanation
 from emu.views.places import Places
 
@@ -65,8 +65,13 @@ def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
                 f"{label(role)} has {line.size} numbers, but {form} takes at most {length} along k. "
                 "Drop some."
             )
-        filler = line.flat[-1] if role.startswith("scale") and line.size else 0
-        padded = np.concatenate([line.ravel(), np.full(length - line.size, filler, line.dtype)])
+        padded = np.zeros(length, line.dtype)
+        if role == "index":  # The first columns of each chunk, which every form allows.
+            _, kept, unit = SPARSITIES[form.sparsity]
+            padded[:] = np.arange(length) % kept // unit
+        elif role.startswith("scale") and line.size:
+            padded[:] = line.flat[-1]
+        padded[: line.size] = line
         inputs[role] = np.broadcast_to(padded[:, None] if across else padded, shape)
     return inputs
 

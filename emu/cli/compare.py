@@ -23,12 +23,12 @@ def main(arguments: Namespace) -> int:
     factors = arguments.format
     formats = {"a": factors, "b": factors, "c": "f64" if factors == "f64" else "f32"}
     inputs = {
-        role: read_values(text, number_format(format), arguments.round)
+        role: read_values(role.upper(), text, number_format(format), arguments.round)
         for role, format in formats.items()
         if (text := getattr(arguments, role)) is not None
     }
-    # Raw bits are of the OCP formats. As values, they also suit a target whose fp8 is FNUZ.
-    values = {role: x.astype(float) if x.itemsize == 1 else x for role, x in inputs.items()}
+    # As plain values, OCP's 8-bit floats also suit a target that has FNUZ ones.
+    values = {role: array.astype(float) for role, array in inputs.items()}
     comparison = compare(**values, targets=arguments.targets, format=factors)
     if wants_json(arguments):
         print_json(comparison.as_json())

@@ -9,6 +9,7 @@ from emu.cli import arguments as common
 from emu.cli.files import read_values
 from emu.cli.output import print_json, print_tables, wants_json
 from emu.errors import EmuError
+from emu.isa.decode import label
 
 _INPUTS = ("a", "b", "c", "index", "scale_a", "scale_b")
 
@@ -39,7 +40,7 @@ def main(arguments: Namespace) -> int:
             continue
         if role not in form.operands:
             raise EmuError(f"{form} has no {role} operand. Leave it out.")
-        keywords[role] = read_values(text, form.operands[role].format, arguments.round)
+        keywords[role] = read_values(label(role), text, form.operands[role].format, arguments.round)
     explanation = instruction_of(form).explain(
         row=row, col=col, block=arguments.block, arithmetic=arguments.arithmetic, **keywords
     )

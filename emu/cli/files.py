@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.api.casts import as_array, convert
 from emu.errors import EmuError, shorten
 from emu.isa.formats import Format
 from emu.isa.syntax import MAX_TEXT_LENGTH
@@ -45,18 +46,28 @@ def from_stored(array: NDArray[Any], format: Format) -> NDArray[Any]:
     return codes.view(format.dtype)
 
 
-def read_values(text: str, format: Format, rounded: bool) -> NDArray[Any]:
-    """Numbers between commas, or a .npy file. Unsigned iu8 and iu4 data stay unsigned."""
+def read_values(name: str, text: str, format: Format, rounded: bool) -> NDArray[Any]:
+    """Numbers between commas, or a .npy file.
+
+    iu8 and iu4 are unsigned if a file's type is, or if a typed number needs that.
+    """
     if text.lower().endswith(".npy"):
-        stored = load_array(Path(text))
-        unsigned = format.unsigned_dtype and stored.dtype.kind == "u"
-        values = from_stored(stored, format.as_unsigned() if unsigned else format)
+        values = load_array(Path(text))
+        unsigned = values.dtype.kind == "u"
     else:
         values = np.array([_number(word.strip()) for word in text.split(",")]).squeeze()
-    if not rounded or format.is_integer or values.dtype.kind not in "fi":
-        return values
-    with np.errstate(over="ignore"):
-        return values.astype(format.dtype).astype(np.float64)
+        unsigned = values.max() > format.magnitude_mask
+    format = format.as_unsigned() if unsigned and format.unsigned_dtype else format
+    values = as_array(name, from_stored(values, format))
+    if format.is_integer:
+        return convert(name, values, format)
+    if rounded:
+        with np.errstate(all="ignore"):
+            return values.astype(format.dtype)
+    try:
+        return convert(name, values, format)
+    except EmuError as error:
+        raise EmuError(f"{error} Here, --round does that.") from None
 
 
 def _number(word: str) -> float:

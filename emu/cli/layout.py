@@ -8,7 +8,7 @@ from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.views import layouts
 from emu.views.places import Entry, Places
-from emu.views.table import Table
+from emu.views.table import Table, csv_lines
 
 _NEXT = (
     "-A shows all of A's places, and -A --by register its registers. Ask about one element with",
@@ -107,7 +107,9 @@ def _question(
 
 def _print_entries(places: Places, entries: list[Entry], arguments: Namespace) -> None:
     if not arguments.json:
-        print_tables([layouts.records(entries)], arguments)
+        if arguments.title:
+            print_tables([], arguments)
+        print(csv_lines([Entry._fields, *entries]))
         return
     form = places.form
     facts = {"target": form.target.name, "lanes": form.lanes, "instruction": form.name}

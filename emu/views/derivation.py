@@ -76,8 +76,11 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
+    """`products` has the numbers of those that it sums."""
+
     title: str
     operations: list[Operation] = field(default_factory=list)
+    products: range = range(0)
 
 
 class Derivation:
@@ -149,8 +152,9 @@ class Derivation:
             number = int(note.term) % trace.KIND
             if note.term - number == trace.STEP:
                 first, count = number, self._tile.step // max(self._tile.scale_blocks, 1)
-                what = f"p{first} to p{first + count - 1}" if first < self._tile.depth else "add C"
-                steps.append(Step(f"Step {len(steps)}: {what}"))
+                summed = range(self._tile.depth)[first:][:count]
+                what = f"p{summed[0]} to p{summed[-1]}" if summed else "add C"
+                steps.append(Step(f"Step {len(steps)}: {what}", products=summed))
                 continue
             operations = steps[-1].operations
             operation = self._operation(note, first, operations)

@@ -1,7 +1,7 @@
 """Exact values, and how far a result lies from them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 
@@ -14,16 +14,19 @@ def exactly(value: float | Fraction) -> Exact:
     return value if isinstance(value, float) and not math.isfinite(value) else Fraction(value)
 
 
-def exact_sum(terms: Iterable[Iterable[float | Fraction]]) -> Exact:
+def exact_sum(terms: Iterable[Sequence[float | Fraction]]) -> Exact:
     """Each term is the product of some factors. Infinities and NaNs act as in IEEE arithmetic."""
-    finite, other = Fraction(0), 0.0
-    for term in terms:
-        factors = list(map(exactly, term))
-        if all(isinstance(factor, Fraction) for factor in factors):
-            finite += Fraction(math.prod(factors))
-        else:
-            other += math.prod(x if isinstance(x, float) else (x > 0) - (x < 0) for x in factors)
-    return other or finite
+    total, scale, other = 0, 1, 0.0  # Integers are much faster than Fractions.
+    for factors in terms:
+        try:
+            tops, bottoms = zip(*(x.as_integer_ratio() for x in factors), strict=True)
+        except (OverflowError, ValueError):
+            other += math.prod(map(_sign_if_finite, factors))
+            continue
+        bottom = math.prod(bottoms)
+        common = math.lcm(scale, bottom)
+        total, scale = total * (common // scale) + math.prod(tops) * (common // bottom), common
+    return other or Fraction(total, scale)
 
 
 def lead(value: Fraction) -> int:
@@ -65,6 +68,11 @@ def for_json(value: float | Fraction) -> float | str:
     if isinstance(exact, float) or (exact and lead(exact) > 1022 and isinstance(value, Fraction)):
         return spell(value)
     return value if isinstance(value, int) else float(value)
+
+
+def _sign_if_finite(value: float | Fraction) -> float:
+    """Beside an infinity nothing else counts, and so nothing can overflow or vanish."""
+    return float(value) if isinstance(exactly(value), float) else (value > 0) - (value < 0)
 
 
 def _decimal(value: Fraction) -> Decimal:

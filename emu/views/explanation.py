@@ -51,7 +51,7 @@ class Explanation(Derivation):
             Table(f"{self.d.name} of {form}", notes=notes),
             self._factor_table(),
             *self._step_tables(),
-            self._result(),
+            self.result(),
         ]
 
     def as_json(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class Explanation(Derivation):
         )
 
     def _step_tables(self) -> Iterator[Table]:
-        for idle, group in groupby(self.steps, _adds_only_zeros):
+        for idle, group in groupby(self.steps, self._adds_only_zeros):
             steps = list(group)
             if idle:
                 first, last = (step.title.partition(":")[0] for step in (steps[0], steps[-1]))
@@ -126,13 +126,17 @@ class Explanation(Derivation):
             else:
                 yield from map(self._step_table, steps)
 
+    def _adds_only_zeros(self, step: Step) -> bool:
+        zeros = bool(step.products) and not any(self.products[k].value for k in step.products)
+        return zeros and not any(operation.change for operation in step.operations)
+
     def _step_table(self, step: Step) -> Table:
         headers = ["term", "value", "aligned bits", "action", "unit", "change"]
         rows = [
             [
                 Cell(operation.term),
                 Cell(self._number(operation.exact)),
-                Cell(bits),
+                Cell(bits, aligned=True),
                 Cell(operation.action),
                 Cell("" if operation.grid is None else f"2^{operation.grid}"),
                 _change(operation),
@@ -145,7 +149,7 @@ class Explanation(Derivation):
         rows = [[row[n] for n in used] for row in rows]
         return Table(step.title, [headers[n] for n in used], rows, notes)
 
-    def _result(self) -> Table:
+    def result(self) -> Table:
         code = f"{self.format.name} {self.bits:#0{2 + self.format.bits // 4}x}"
         lines = [
             f"exact = {spell(self.exact)}",
@@ -154,14 +158,6 @@ class Explanation(Derivation):
         ]
         place = f", written to {self._place(self.d).text}" if self.d.places else ""
         return Table(f"Result{place}", notes=lines)
-
-
-def _adds_only_zeros(step: Step) -> bool:
-    products = [x for x in step.operations if x.term.startswith("p") or "+ p" in x.term]
-    numbered = step.title.startswith("Step") and bool(products)
-    return numbered and not any(
-        [*(x.exact for x in products), *(x.change for x in step.operations)]
-    )
 
 
 def _change(operation: Operation) -> Cell:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from emu.isa.decode import label
 from emu.views.places import Entry, Places, bit_range
 from emu.views.svg import as_svg
-from emu.views.table import Cell, Table, plain_rows
+from emu.views.table import Cell, Table
 
 _CORNER = 32  # The most rows and columns of an operand in an overview.
 _MOST_REGISTERS = 64  # In the picture of a wave.
@@ -30,16 +30,12 @@ def listing(places: Places, title: str, entries: Sequence[Entry]) -> Table:
     for entry in entries:
         register = places.register_name(entry.register, entry.bit + entry.bits)
         element = Cell(places.name(*entry[:4]), entry.register)
-        facts = register, entry.lane, bit_range(entry), _remark(places, entry)
-        rows.append([element, *plain_rows([facts])[0]])
+        facts = register, str(entry.lane), bit_range(entry), _remark(places, entry)
+        rows.append([element, *map(Cell, facts)])
     headers = ["element", "register", "lane", "bits", "note"]
     if not any(row[-1].text for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
     return Table(title, headers, rows, [] if rows else ["The instruction reads nothing there."])
-
-
-def records(entries: Sequence[Entry]) -> Table:
-    return Table("", Entry._fields, plain_rows(entries))
 
 
 def by_matrix(places: Places, role: str) -> Table:

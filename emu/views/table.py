@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,11 +14,15 @@ PALETTE = ("#99ddff", "#eedd88", "#77aadd", "#ffaabb", "#44bb99", "#dddddd", "#e
 
 
 class Cell(NamedTuple):
-    """Cells of one `tone` have one colour. `tip` is what a picture shows under the pointer."""
+    """Cells of one `tone` have one colour. `tip` is what a picture shows under the pointer.
+
+    The spaces in an `aligned` text count.
+    """
 
     text: str
     tone: int | None = None
     tip: str = ""
+    aligned: bool = False
 
     @property
     def colour(self) -> str | None:
@@ -42,10 +46,6 @@ class Table:
         return Table(self.title, headers, rows, self.notes, self.grid)
 
 
-def plain_rows(rows: Sequence[Sequence[object]]) -> list[list[Cell]]:
-    return [[Cell(str(value)) for value in row] for row in rows]
-
-
 def printable(text: str) -> str:
     """A user's label on one line, without the control characters that terminals and XML act on."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
@@ -66,20 +66,27 @@ def as_markup(tables: Sequence[Table], language: str) -> str:
     for table in tables:
         title = printable(table.title)
         # Markdown and AsciiDoc both pass a numbered entity through as a plain character.
-        parts.append(re.sub(r"[&<>\\`*|#!{+]|\](?=[(:])", lambda x: f"&#{ord(x[0])};", title))
+        parts.append(re.sub(r"[&<>\\`*|#!{+]|[]:](?=[(:])", lambda x: f"&#{ord(x[0])};", title))
         if table.rows:
             style = "github" if language == "markdown" else language
-            parts.append(tabulate(_texts(table), table.headers, style, disable_numparse=True))
+            rows = [list(map(_marked_up, row)) for row in table.rows]
+            parts.append(tabulate(rows, table.headers, style, disable_numparse=True))
         parts += table.notes
     return "\n\n".join(parts)
 
 
 def as_csv(tables: Sequence[Table]) -> str:
     """A table without rows gives its title as a line."""
-    stream = io.StringIO()
+    lines: list[Sequence[str]] = []
     for table in tables:
-        rows = [table.headers, *_texts(table)] if table.rows else [[printable(table.title)]]
-        csv.writer(stream, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+        rows = [[cell.text for cell in row] for row in table.rows]
+        lines += [table.headers, *rows] if rows else [[printable(table.title)]]
+    return csv_lines(map(_inert, line) for line in lines)
+
+
+def csv_lines(lines: Iterable[Iterable[object]]) -> str:
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows(lines)
     return stream.getvalue().removesuffix("\n")
 
 
@@ -88,8 +95,9 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _texts(table: Table) -> list[list[str]]:
-    return [[cell.text for cell in row] for row in table.rows]
+def _marked_up(cell: Cell) -> str:
+    unbroken = cell.text.replace(" ", "\N{NO-BREAK SPACE}")
+    return f"`{unbroken}`" if cell.aligned and cell.text else cell.text
 
 
 def _bands(table: Table, colours: str | None, width: int | None) -> Iterator[str]:

@@ -36,6 +36,7 @@ def test_explain_reads_an_unsigned_file_as_unsigned(emu_command):
     np.save("a.npy", np.array([200, 3], np.uint8))
     line = "explain rdna4 v_wmma_i32_16x16x16_iu8 --a a.npy --b=-2,5 --json"
     assert emu_command(line)["value"] == -385
+    assert emu_command(line.replace("a.npy", "200,3"))["value"] == -385
 
 
 def test_compare(emu_command):
@@ -59,6 +60,7 @@ def test_explore(emu_command):
     ("line", "message"),
     [
         (f"{RDNA3} --element 0,16", "from 0 to 15"),
+        (f"{RDNA3} --a 0.1 --b 1", "--round does that"),
         (f"{RDNA3} --a one --b 1", "'one' is no number"),
         (f"{RDNA3} --a 2^9999 --b 1", "is no number"),
         (f"{RDNA3} --a missing.npy --b 1", "missing.npy"),

@@ -27,7 +27,7 @@ def explained(op, inputs, seed=0, **keywords):
     with emu.force_scalar():
         d = op(**inputs, **keywords)
     assert explanation.bits == bits(d)[element], name_of(op)
-    last_line = explanation.tables()[-1].notes[-1]
+    last_line = explanation.result().notes[-1]
     assert str(float(last_line.split()[2])) == str(float(d[element])), name_of(op)
     return explanation
 
@@ -46,7 +46,7 @@ def test_the_changes_add_up_to_the_error(kind):
     checked = 0
     for seed, op in enumerate(ONE_OF_EACH_KIND):
         explanation = explained(op, probing_inputs(op, kind, seed), seed)
-        assert str(explanation).splitlines()[-1].startswith(explanation.d.name)
+        assert str(explanation).splitlines()[-1] == explanation.result().notes[-1]
         # A change before a multiplication counts for more or less than itself.
         plain = not any(x.term.startswith(("A of", "B of")) for x in operations(explanation))
         values = [explanation.exact, *(x.change for x in operations(explanation))]
@@ -123,6 +123,17 @@ def test_integers_clamp_or_wrap():
         explanation = op.explain([5, 0, -4], [3, 0, 3], top, clamp=clamp)
         assert [x.action for x in operations(explanation) if x.change] == [action]
         assert (explanation.value, explanation.exact) == (value, top + 3)
+
+
+def test_products_that_cancel_are_not_called_zero():
+    op = emu.instruction("gfx90a", "v_mfma_f32_16x16x16f16")
+    titles = [table.title for table in op.explain([3, -2], [2, 3], 5).tables()]
+    assert "Step 1: p0 to p3" in titles
+
+
+def test_a_short_index_is_padded_with_legal_ones():
+    op = emu.instruction("sm_80", "mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
+    assert op.explain([5, -2], [1, 2, 3, 4], index=[1, 3]).value == 2
 
 
 def test_an_infinite_answer_has_no_error():

@@ -5,7 +5,15 @@ import math
 import numpy as np
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import chopped, encoded, flushed, note, record, rounded_down
+from emu.matrix.scalar.noted import (
+    begin_step,
+    chopped,
+    encoded,
+    flushed,
+    note,
+    record,
+    rounded_down,
+)
 from emu.matrix.scalar.numbers import (
     decode,
     down,
@@ -28,9 +36,7 @@ from emu.matrix.scalar.trace import (
     PAIR,
     PRODUCT,
     PRODUCTS,
-    READ,
     ROUND,
-    STEP,
     SUM,
 )
 
@@ -81,7 +87,7 @@ def cdna2(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     total = flushed(plan, ACCUMULATOR, decode(c, plan.c.format), LEAST_F32_EXPONENT) + 0.0
     for step in range(len(a) // plan.step):
         first = step * plan.step
-        note(plan, STEP + first, READ, 0.0, 0.0)
+        begin_step(plan, first)
         pairs = add_in_f32(plan, PAIR, a[first], a[first + 1])
         if plan.step == 4:
             second = add_in_f32(plan, PAIR + 1, a[first + 2], a[first + 3])

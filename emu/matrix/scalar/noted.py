@@ -8,9 +8,10 @@ from numba.extending import overload
 from emu.jit.scalar import compiled
 from emu.matrix.scalar.numbers import chop, decode, down, encode, flush, nearest
 from emu.matrix.scalar.plan import NO_GRID, Record
-from emu.matrix.scalar.trace import CHOP, DOWN, FLUSH, NEAREST, SUM
+from emu.matrix.scalar.trace import CHOP, DOWN, FLUSH, NEAREST, READ, STEP, SUM
 
 Number = TypeVar("Number", int, float)
+Rounding = Callable[[Record, int, float, int], float]
 
 
 def record(plan: Record, *fields: Any) -> None:
@@ -40,25 +41,24 @@ def note(plan: Record, term: int, action: int, value: float, kept: Number) -> Nu
     return kept
 
 
-@compiled
-def chopped(plan: Record, term: int, value: float, grid: int) -> float:
-    kept = chop(value, grid)
-    record(plan, term, CHOP, value, 1.0, 0.0, kept, grid)
-    return kept
+def _noting(rounding: Callable[[float, int], float], action: int) -> Rounding:
+    @compiled
+    def to_grid(plan: Record, term: int, value: float, grid: int) -> float:
+        kept = rounding(value, grid)
+        record(plan, term, action, value, 1.0, 0.0, kept, grid)
+        return kept
+
+    return to_grid
+
+
+chopped = _noting(chop, CHOP)
+rounded_down = _noting(down, DOWN)
+rounded = _noting(nearest, NEAREST)
 
 
 @compiled
-def rounded_down(plan: Record, term: int, value: float, grid: int) -> float:
-    kept = down(value, grid)
-    record(plan, term, DOWN, value, 1.0, 0.0, kept, grid)
-    return kept
-
-
-@compiled
-def rounded(plan: Record, term: int, value: float, grid: int) -> float:
-    kept = nearest(value, grid)
-    record(plan, term, NEAREST, value, 1.0, 0.0, kept, grid)
-    return kept
+def begin_step(plan: Record, first: int) -> None:
+    note(plan, STEP + first, READ, 0.0, 0.0)
 
 
 @compiled

@@ -3,7 +3,7 @@
 import math
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import chopped, encoded, note
+from emu.matrix.scalar.noted import begin_step, chopped, encoded, note
 from emu.matrix.scalar.numbers import decode, exponent_of
 from emu.matrix.scalar.plan import Record
 from emu.matrix.scalar.steps import in_steps, is_half, product_grid
@@ -14,8 +14,6 @@ from emu.matrix.scalar.trace import (
     NARROW_STEP,
     PRODUCT,
     PRODUCTS,
-    READ,
-    STEP,
     SUM,
 )
 
@@ -45,7 +43,7 @@ def nvidia(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     if not plan.through_f16:
         return steps(plan, a, b, c, scales)
     products, addend = decode(steps(plan, a, b, 0, scales), plan.d.format), decode(c, plan.c.format)
-    note(plan, STEP + len(a), READ, 0.0, 0.0)
+    begin_step(plan, len(a))
     note(plan, ACCUMULATOR, EXACT, addend, addend)
     note(plan, PRODUCTS, EXACT, products, products)
     total = products + addend

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from emu.jit.scalar import Values, compiled, fma
-from emu.matrix.scalar.noted import encoded, note, record
+from emu.matrix.scalar.noted import begin_step, encoded, note, record
 from emu.matrix.scalar.numbers import decode, encode
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import (
@@ -19,9 +19,7 @@ from emu.matrix.scalar.trace import (
     FUSE,
     NARROW,
     PRODUCT,
-    READ,
     ROUND,
-    STEP,
     SUM,
     WRAP,
 )
@@ -38,7 +36,7 @@ def fused(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
         total = chain(plan, a, b, total)
     for block, scale in enumerate(scales):
         first, last = block * len(a) // len(scales), (block + 1) * len(a) // len(scales)
-        note(plan, STEP + first, READ, 0.0, 0.0)
+        begin_step(plan, first)
         partial = np.float64(chain(plan, a[first:last], b[first:last], np.float32(0)))
         before, total = np.float64(total), np.float32(np.float64(total) + partial * scale)
         record(plan, BLOCK + block, ROUND, partial, scale, before, np.float64(total), NO_GRID)
@@ -59,7 +57,7 @@ def integer(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     total = int(decode(c, plan.c.format))
     for step in range(len(a) // plan.step):
         first = step * plan.step
-        note(plan, STEP + first, READ, 0.0, 0.0)
+        begin_step(plan, first)
         note(plan, ACCUMULATOR, EXACT, total, total)
         for k in range(first, first + plan.step):
             product = int(a[k]) ^ int(b[k]) if plan.xor else int(a[k] * b[k])

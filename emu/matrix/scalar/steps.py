@@ -7,13 +7,11 @@ import math
 from collections.abc import Callable
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import note
+from emu.matrix.scalar.noted import begin_step, note
 from emu.matrix.scalar.numbers import decode, encode, lead
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import (
     NON_FINITE,
-    READ,
-    STEP,
     SUM,
 )
 
@@ -29,13 +27,13 @@ def in_steps(finite_step: Step) -> Rule:
     def rule(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
         for step in range(len(a) // plan.step):
             first, last = step * plan.step, (step + 1) * plan.step
-            note(plan, STEP + first, READ, 0.0, 0.0)
+            begin_step(plan, first)
             special = non_finite(plan, a[first:last], b[first:last], c)
             if special == ALL_FINITE:
                 c = finite_step(plan, a[first:last], b[first:last], c)
             else:
-                c = special
-                note(plan, SUM, NON_FINITE, math.nan, decode(c, plan.d.format))
+                c, value = special, decode(special, plan.d.format)
+                note(plan, SUM, NON_FINITE, value, value)
         return c
 
     return rule

@@ -33,7 +33,9 @@ class Panel {
     this.name = name;
     this.operands = new Map(Object.entries(numbers).map(([role, n]) =>
       [role, new Operand(role, catalogue.operands[n], target.file)]));
-    const evidence = `Colours are registers, counted from each operand's first. Evidence: ${catalogue.evidence[instruction.evidence]}.`;
+    const { lanes } = this.operands.get("d");
+    const together = lanes > this.choices.get(`lanes${this.suffix}`) ? `Several waves run it together, ${lanes} lanes in all. ` : "";
+    const evidence = `${together}Colours are registers, counted from each operand's first. Evidence: ${catalogue.evidence[instruction.evidence]}.`;
     const shelf = (title, view) => {
       const cards = SHOWN_ORDER.flatMap((role) => this.operands.get(role)?.[view] ?? []);
       return cards.length ? [make("h2", {}, title), make("div", { className: "operands" }, ...cards)] : [];
