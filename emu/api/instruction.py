@@ -1,6 +1,6 @@
 """The catalogue, and calls of an instruction on matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -34,10 +34,12 @@ def instruction(
     `scale_a_row`, `scale_b_row`, `scale_a_byte` and `scale_b_byte`.
     `op.option_choices` says which ones an instruction takes.
     """
+    return instruction_of(form_named(target, name, lanes, options))
+
+
+def form_named(target: str, name: str, lanes: int | None, options: Mapping[str, Option]) -> Form:
     whole_group = lanes == 128 and str(name).lower().startswith("wgmma")  # Its `op.lanes`.
-    return instruction_of(
-        find_form(find_target(target, None if whole_group else lanes), name, options)
-    )
+    return find_form(find_target(target, None if whole_group else lanes), name, options)
 
 
 class Instruction:

@@ -3,12 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from emu.api.instruction import form_named
 from emu.errors import EmuError, shorten
 from emu.isa.catalogue import find_form
 from emu.isa.form import Form, Modifiers, Option
 from emu.isa.modifiers import read_modifiers, spell_options
 from emu.isa.syntax import parse_number, parse_statement
-from emu.isa.targets import find_target
 
 
 def add_target(parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_instruction(
 
 def modified_form(arguments: Namespace) -> tuple[Form, Modifiers]:
     """What the arguments of `add_instruction` ask for."""
-    plain = find_form(find_target(arguments.target, arguments.lanes), arguments.instruction)
+    plain = form_named(arguments.target, arguments.instruction, arguments.lanes, {})
     options: dict[str, Option] = {}
     assembly = []
     for word in arguments.options:

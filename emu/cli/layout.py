@@ -80,7 +80,7 @@ def _question(
         raise EmuError("--block says which block an element is in. Add --element ROW,COL.")
     if not (arguments.element is not None or in_registers or arguments.inputs):
         return None
-    if arguments.by or arguments.transpose or (arguments.element and in_registers):
+    if arguments.by or arguments.transpose or (arguments.element is not None and in_registers):
         raise EmuError(
             "Ask one question: --element, or --register and --lane, or --by and --transpose."
         )

@@ -180,8 +180,10 @@ class Derivation:
         if action == trace.NARROW_STEP:
             exact = exact_sum([operation.kept] for operation in before)
         if action in _ACTIONS:
+            idle = action in (trace.CLAMP, trace.WRAP) and exact == note.kept
+            words = "in range" if idle else _ACTIONS[action]
             grid = None if note.grid == NO_GRID or not exact else int(note.grid)
-            return Operation(term, _ACTIONS[action], exact, exactly(note.kept), grid)
+            return Operation(term, words, exact, exactly(note.kept), grid)
         format = self._running_format if action in (trace.ROUND, trace.FUSE) else self.format
         towards = f", {self.model.rounding}" * (self.model.rounding != "nearest")
         return Operation(
@@ -201,6 +203,8 @@ def _tells_something(operation: Operation, note: trace.Note, before: list[Operat
     """A flush that finds no subnormal does not, nor does rounding what was just rounded."""
     if str(operation.exact) != str(operation.kept):
         return True
+    if note.action == trace.NARROW and before and before[-1].action == operation.action:
+        return False
     return note.action != trace.FLUSH and not (before and before[-1].term == operation.term)
 
 

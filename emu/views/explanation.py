@@ -41,7 +41,8 @@ class Explanation(Derivation):
             notes.append("The factors are a built-in example.")
         if self.places.has_layout("d"):
             notes.append(
-                "A place such as v1 L4 15:0 is the operand's register 1, in lane 4, bits 15 to 0."
+                f"A place such as {self.places.register_name(1)} L4 15:0 is the operand's register 1, "
+                "in lane 4, bits 15 to 0."
             )
         if not form.integer:
             notes.append(
@@ -162,7 +163,8 @@ class Explanation(Derivation):
 
 def _change(operation: Operation) -> Cell:
     if not isinstance(operation.kept, Fraction):
-        return Cell(f"to {operation.kept}", _CHANGED)
+        overflowed = isinstance(operation.exact, Fraction)
+        return Cell(f"to {operation.kept}", _CHANGED) if overflowed else Cell("")
     change = operation.change
     return Cell("+" * (change > 0) + spell(change, 3), _CHANGED) if change else Cell("")
 

@@ -156,7 +156,8 @@ def _title(places: Places, role: str) -> str:
     operand = places.form.operands[role]
     count = f", in {operand.registers} register{'s' * (operand.registers > 1)}"
     shape = "x".join(map(str, operand.shape))
-    return f"{label(role)}: {shape} {operand.format.name}" + count * bool(operand.registers)
+    kind = f"of {operand.format.bits} bits" if role == "index" else operand.format.name
+    return f"{label(role)}: {shape} {kind}" + count * bool(operand.registers)
 
 
 def _caveats(places: Places, role: str) -> list[str]:

@@ -107,7 +107,7 @@ def test_an_instruction_alone_is_answered(emu_command):
     assert "Lane 0 holds v0 = A[0,0] A[0,1]" in emu_command(RDNA4)
     assert "no register layout" in emu_command(WMMA)
     assert emu_command(f"{WMMA} --json")["without_layout"] == list("ABCD")
-    text = emu_command("layout h100 wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16")
+    text = emu_command("layout h100 wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 --lanes 128")
     assert "over 128 lanes" in text and "shared memory" in text
 
 

@@ -38,7 +38,7 @@ def rdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
     total = abs(chopped(plan, ACCUMULATOR, c, grid))
     for k in range(len(a)):
         product = chopped(plan, PRODUCT + k, a[k] * b[k], grid)
-        if is_negative(product) == is_negative(c):
+        if is_negative(a[k] * b[k]) == is_negative(c):
             total += abs(product)
         else:  # A one's complement: a unit too low, even for an exact or a zero product.
             magnitude = abs(product) + power_of_two(grid)

@@ -24,7 +24,7 @@ class Operand {
       node.dataset.role = role;
       return node;
     };
-    const title = `${this.name}: ${size} ${this.format}`;
+    const title = `${this.name}: ${size} ${role === "index" ? `of ${this.bits} bits` : this.format}`;
     if (this.absent) {
       this.asMatrix = card(title, hint(this.absent));
       return;
