@@ -1,12 +1,14 @@
 """The files that commands read and write."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.errors import EmuError
+from emu.api.casts import as_array, convert
+from emu.errors import EmuError, shorten
 from emu.isa.formats import Format
 from emu.isa.syntax import MAX_TEXT_LENGTH
 
@@ -42,6 +44,44 @@ def from_stored(array: NDArray[Any], format: Format) -> NDArray[Any]:
     if codes.size and int(codes.max()) >> format.bits:
         raise EmuError(f"{codes.max()} does not fit the {format.bits} bits of {format.name}.")
     return codes.view(format.dtype)
+
+
+def read_values(name: str, text: str, format: Format, rounded: bool) -> NDArray[Any]:
+    """Numbers between commas, or a .npy file.
+
+    iu8 and iu4 are unsigned if a file's type is, or if a typed number needs that.
+    """
+    if text.lower().endswith(".npy"):
+        values = load_array(Path(text))
+        unsigned = values.dtype.kind == "u"
+    else:
+        values = np.array([_number(word.strip()) for word in text.split(",")]).squeeze()
+        unsigned = values.max() > format.magnitude_mask
+    format = format.as_unsigned() if unsigned and format.unsigned_dtype else format
+    values = as_array(name, from_stored(values, format))
+    if format.is_integer:
+        return convert(name, values, format)
+    if rounded:
+        with np.errstate(all="ignore"):
+            return values.astype(format.dtype)
+    try:
+        return convert(name, values, format)
+    except EmuError as error:
+        raise EmuError(f"{error} Here, --round does that.") from None
+
+
+def _number(word: str) -> float:
+    """In decimal, in hexadecimal as C writes it, or as a power of two."""
+    power = re.fullmatch(r"([+-]?)2\^([+-]?[0-9]+)", word)
+    try:
+        if power or "0x" in word.lower():
+            return float.fromhex(f"{power[1]}0x1p{power[2]}" if power else word)
+        return float(word)
+    except (ValueError, OverflowError):
+        raise EmuError(
+            f"{shorten(word)!r} is no number. Write numbers such as -1.5,2^-12,0x1.8p3,inf, or "
+            "name a .npy file."
+        ) from None
 
 
 def save_array(path: Path, array: NDArray[Any]) -> None:
