@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.api.call import _INPUTS, Keywords, MatrixCall, _checked, _tile, _with_lanes_moved
+from emu.api.call import Keywords, MatrixCall, array_tile, checked_keywords, with_lanes_moved
 from emu.api.casts import as_array, convert
 from emu.api.operand import Operand
 from emu.errors import EmuError
@@ -15,39 +15,38 @@ from emu.views.explanation import Explanation
 from emu.views.places import Places
 
 
-class TracedCall(MatrixCall):
-    def explain(
-        self,
-        given: dict[str, Any],
-        output: tuple[int, int, int],
-        arithmetic: str,
-        keywords: Keywords,
-    ) -> Explanation:
-        """`output` is a row, a column and a block."""
-        form, keywords = self._form, _checked(keywords)
-        element = Places(form).element("d", *output)
-        if built_in := given["a"] is None and given["b"] is None:
-            example = _example(form, bool(keywords.get("clamp")))
-            given = example | {role: value for role, value in given.items() if value is not None}
-        arrays = self._arrays(_completed(form, given))
-        for role, array in arrays.items():
-            if array.ndim != len(element):
-                raise EmuError(
-                    f"{label(role)} has shape {array.shape}, but an explanation follows one "
-                    f"product. Pick one of shape {form.operands[role].shape} from the batch."
-                )
-        modifiers = self._modifiers(arrays, keywords)
-        for role, lanes in form.lane_sources(modifiers).items():
-            arrays[role] = _with_lanes_moved(form.operands[role], arrays[role], lanes)
-        tile = _tile(form, modifiers, arithmetic)
-        explanation = Explanation(Places(form, modifiers), tile, arrays, element)
-        explanation.built_in = built_in
-        return explanation
+def explain(
+    form: Form,
+    given: dict[str, Any],
+    output: tuple[int, int, int],
+    arithmetic: str,
+    keywords: Keywords,
+) -> Explanation:
+    """`output` is a row, a column and a block."""
+    call, keywords = MatrixCall(form), checked_keywords(keywords)
+    element = Places(form).element("d", *output)
+    if built_in := given["a"] is None and given["b"] is None:
+        example = _example(form, bool(keywords.get("clamp")))
+        given = {role: example.get(role) if x is None else x for role, x in given.items()}
+    arrays = call.arrays(_completed(form, given))
+    for role, array in arrays.items():
+        if array.ndim != len(element):
+            raise EmuError(
+                f"{label(role)} has shape {array.shape}, but an explanation follows one "
+                f"product. Pick one of shape {form.operands[role].shape} from the batch."
+            )
+    modifiers = call.modifiers(arrays, keywords)
+    for role, lanes in form.lane_sources(modifiers).items():
+        arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
+    tile = array_tile(form, modifiers, arithmetic)
+    explanation = Explanation(Places(form, modifiers), tile, arrays, element)
+    explanation.built_in = built_in
+    return explanation
 
 
 def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
     """Lists become every row of A and every column of B, and one number every scale."""
-    inputs = {role: given.get(role) for role in _INPUTS}
+    inputs = dict(given)
     if inputs["c"] is None:
         inputs["c"] = 0
     for role, value in inputs.items():
@@ -79,7 +78,7 @@ def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
 def _example(form: Form, clamp: bool) -> dict[str, NDArray[Any]]:
     """Both signs and several binades, so that bits are lost. A clamped sum starts at the limit."""
     rng = np.random.default_rng(0)
-    inputs = {role: Operand(form, role).random(rng) for role in _INPUTS if role in form.operands}
+    inputs = {role: Operand(form, role).random(rng) for role in form.operands if role != "d"}
     for role in "ab":
         format = form.operands[role].format
         if format.exponent_bits >= 4:

@@ -150,10 +150,10 @@ class Instruction:
         A list in place of a matrix is that output's row of A or column of B, padded with zeros.
         Without `a` and `b` it takes a built-in example.
         """
-        from emu.api.explaining import TracedCall  # The catalogue works without loading LLVM.
+        from emu.api.explaining import explain  # The catalogue works without loading LLVM.
 
         given = {"a": a, "b": b, "c": c, "index": index, "scale_a": scale_a, "scale_b": scale_b}
-        return TracedCall(self._form).explain(given, (row, col, block), arithmetic, modifiers)
+        return explain(self._form, given, (row, col, block), arithmetic, modifiers)
 
 
 @cache

@@ -5,9 +5,8 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tabulate import tabulate
-
 from emu.errors import EmuError
+from emu.tables import format_table
 from emu.views.table import Table, as_csv, as_markup, as_text
 
 
@@ -47,10 +46,4 @@ def wants_json(arguments: Namespace) -> bool:
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()
 ) -> None:
-    cells = [[str(cell) for cell in row] for row in rows]
-    sides = ["right" if name in numeric else "left" for name in headers] if cells else None
-    print(
-        tabulate(
-            cells, headers if any(headers) else (), "plain", colalign=sides, disable_numparse=True
-        )
-    )
+    print(format_table(headers, rows, numeric))
