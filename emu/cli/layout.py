@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from emu.cli.arguments import add_block, add_instruction, add_styles, coordinates, modified_form
-from emu.cli.output import own_title, print_json, print_tables, wants_json
+from emu.cli.output import own_title, print_json, print_tables, terminal, wants_json
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.views import layouts
@@ -50,8 +50,10 @@ def main(arguments: Namespace) -> int:
     elif arguments.style == "svg" and not arguments.transpose:
         print(layouts.instruction_picture(places, *own_title(arguments)))
     elif roles:
+        coloured = not arguments.style and terminal()[0]
         key = "Each number is the lane that holds that element. Colours are registers."
-        _print_grids(places, list(layouts.overview(places).values()), arguments, key)
+        key = key if coloured else "Each element shows its register and its lane (L)."
+        _print_grids(places, list(layouts.overview(places, not coloured).values()), arguments, key)
         if not arguments.style:
             print("", *_NEXT, sep="\n")
     else:

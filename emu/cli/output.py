@@ -26,11 +26,16 @@ def print_tables(tables: Sequence[Table], arguments: Namespace) -> None:
     elif arguments.style:
         print(as_markup(tables, arguments.style))
     else:
-        from rich.console import Console
+        print(as_text(tables, *terminal()))
 
-        console = Console()
-        colours = None if console.no_color else console.color_system
-        print(as_text(tables, colours, console.width if console.is_terminal else None))
+
+def terminal() -> tuple[str | None, int | None]:
+    """The colour system and the width of standard output, each if it has one."""
+    from rich.console import Console
+
+    console = Console()
+    colours = None if console.no_color else console.color_system
+    return colours, console.width if console.is_terminal else None
 
 
 def own_title(arguments: Namespace) -> list[Table]:
