@@ -103,8 +103,13 @@ def test_colour_is_for_terminals(emu_command, monkeypatch):
     assert (text.count("\x1b[0m"), text.count("row\\col")) == (256, 4)
 
 
-def test_an_instruction_alone_is_answered(emu_command):
+def test_without_colours_the_overview_names_registers(emu_command, monkeypatch):
+    assert "v0 L0   v0 L0   v1 L0   v1 L0  v0 L16" in emu_command(RDNA4)
+    monkeypatch.setattr("emu.cli.layout.terminal", lambda: ("256", None))
     assert "Lane 0 holds v0 = A[0,0] A[0,1]" in emu_command(RDNA4)
+
+
+def test_an_instruction_alone_is_answered(emu_command):
     assert "no register layout" in emu_command(WMMA)
     assert emu_command(f"{WMMA} --json")["without_layout"] == list("ABCD")
     text = emu_command("layout h100 wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 --lanes 128")
