@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
+from emu.api.casts import as_registers
 from emu.errors import EmuError, EmuWarning, shorten
 from emu.isa.form import check_arithmetic
 from emu.isa.listing import read_listing
@@ -87,7 +88,13 @@ class Wave:
         return rows
 
     def __setitem__(self, registers: str, words: ArrayLike) -> None:
-        self[registers][...] = words
+        rows, given = self[registers], as_registers(registers, words)
+        if given.shape not in (rows.shape, rows.shape[1:], ()):
+            raise EmuError(
+                f"{registers} has shape {rows.shape}, but the array has shape {given.shape}. Name as "
+                "many registers as the operand takes, on a wave of its size."
+            )
+        rows[...] = given
 
     @property
     def target(self) -> str:

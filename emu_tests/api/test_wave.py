@@ -145,6 +145,8 @@ def test_waves_and_programs_pickle():
             lambda wave: wave.run(emu.assemble(ACCUMULATE, "gfx1201")),
             "program is for gfx1201 wave32",
         ),
+        (lambda wave: wave.__setitem__("v[0:3]", np.ones((8, 32), int)), r"has shape \(4, 32\)"),
+        (lambda wave: wave.__setitem__("v[0:7]", np.full((8, 32), 1.5)), "32-bit words"),
         (lambda wave: wave["a[0:3]"], "gfx1250 has no registers 'a"),
         (lambda wave: wave.run(WIDE.example), "takes a Program"),
         (lambda wave: wave.run(emu.assemble(WIDE.example, "gfx1250"), -1), "repeat is -1"),
