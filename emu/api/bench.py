@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from emu.api.instruction import Instruction
 from emu.api.wave import Wave, assemble
+from emu.isa.formats import codes_of
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar
 from emu.measure import Arm, compare
@@ -65,7 +66,7 @@ class BatchArm(Arm):
             d = self._op(
                 **{role: x[:1] for role, x in arguments[0].items()}, arithmetic=self._arithmetic
             )
-        return d.view(f"u{d.itemsize}")
+        return codes_of(d)
 
     def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
         total = 0.0

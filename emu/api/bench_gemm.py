@@ -24,7 +24,7 @@ from emu.gemm.listing import default_kernel
 from emu.gemm.peers import Way
 from emu.measure import Arm, compare
 from emu.measure.arms import Arguments
-from emu.measure.yardstick import ONE_THREAD, SLOW_SETTINGS
+from emu.measure.yardstick import blas_environment
 
 SEVEN_BITS = "uint7"  # int8 from 0 to 127.
 
@@ -76,8 +76,7 @@ def matching(types: str, patterns: Sequence[str]) -> list[str]:
 
 def time_cases(cases: Sequence[Case], settings: Settings) -> Iterator[list[Row]]:
     """The rows of each case, from a child process, since BLAS reads its settings only once."""
-    environment = {name: value for name, value in os.environ.items() if name not in SLOW_SETTINGS}
-    environment |= dict.fromkeys(ONE_THREAD, str(settings.threads))
+    environment = blas_environment(settings.threads)
     request = json.dumps([list(map(asdict, cases)), asdict(settings)])
     command = [sys.executable, "-P", "-c", f"import {__name__} as bench; bench.serve()"]
     pipe = subprocess.PIPE

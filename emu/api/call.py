@@ -13,15 +13,14 @@ from emu.api.casts import as_array, as_matrices, check_index, convert, is_unsign
 from emu.api.sparsity import compress
 from emu.errors import EmuError, nearest, shorten
 from emu.isa.decode import label
-from emu.isa.form import Form, Modifiers, OperandForm, check_arithmetic
+from emu.isa.form import INPUTS, Form, Modifiers, OperandForm, check_arithmetic
 from emu.matrix.path import scalar_forced
 from emu.matrix.tile import Storage, Tile
 
-_INPUTS = ("a", "b", "c", "index", "scale_a", "scale_b")
 _BITS = {"neg", "neg_lo", "neg_hi"}
 _MOST_PREPARED = 256
 
-Inputs = tuple[Any, ...]  # In the order of _INPUTS, with None for what is absent.
+Inputs = tuple[Any, ...]  # In the order of INPUTS, with None for what is absent.
 Keywords = Mapping[str, Any]
 
 
@@ -71,12 +70,12 @@ class MatrixCall:
 
         form = self._form
         check_arithmetic(arithmetic)
-        arrays = self.arrays(dict(zip(_INPUTS, inputs, strict=True)))
+        arrays = self.arrays(dict(zip(INPUTS, inputs, strict=True)))
         modifiers = self.modifiers(arrays, keywords)
         moved = form.lane_sources(modifiers)
         for role, lanes in moved.items():
             arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
-        inputs = tuple(arrays.get(role) for role in _INPUTS)
+        inputs = tuple(arrays.get(role) for role in INPUTS)
         # Where the values are checked or moved first, no later call may skip that.
         signature = _signature(inputs, (arithmetic, scalar, *keywords.items()))
         if moved or form.operands["a"].format.bits == 1:
@@ -112,7 +111,7 @@ class MatrixCall:
                 raise EmuError(f"{form} needs {label(role)}. Pass it as `{role}`.")
             if value is not None and role not in form.operands:
                 raise EmuError(f"{form} has no {role} operand. Leave it out.")
-        present = [role for role in _INPUTS if role in form.operands]
+        present = [role for role in INPUTS if role in form.operands]
         matrices = {role: as_matrices(form, role, given[role]) for role in present}
         return {role: _row_major(array, self._tile_axes) for role, array in matrices.items()}
 

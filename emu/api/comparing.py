@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu.api.casts import as_array, convert
 from emu.api.instruction import instruction_of
+from emu.api.tiling import as_tiles
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.catalogue import dense_form
 from emu.isa.form import Form
@@ -100,7 +101,6 @@ def _chained(form: Form, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 
 def _tiles(matrix: NDArray[Any], rows: int, cols: int, blocks: int) -> NDArray[Any]:
-    """[down, across, rows, cols], padded with zeros. Every block gets the same product."""
-    padded = np.pad(matrix, [(0, -len(matrix) % rows), (0, -matrix.shape[1] % cols)])
-    tiles = padded.reshape(len(padded) // rows, rows, -1, cols).swapaxes(1, 2)
+    """Every block gets the same product."""
+    tiles = as_tiles(matrix, rows, cols)
     return tiles[:, :, None].repeat(blocks, axis=2) if blocks > 1 else tiles

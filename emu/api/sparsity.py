@@ -38,7 +38,7 @@ def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDA
             f"{pattern} sparsity. Prune half of each such chunk."
         )
     shape = (*full.shape[:-1], full.shape[-1] // 2)
-    return full.take(_flat_columns(index, sparsity)).reshape(shape), index.reshape(shape)
+    return full.take(sparsity.columns(index)).reshape(shape), index.reshape(shape)
 
 
 def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray[Any]:
@@ -53,7 +53,7 @@ def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray
     check_index(columns, pattern, pairs="distinct")
     chunks = convert("index", columns, number_format("index")).reshape(-1, sparsity.kept)
     full = np.zeros(2 * values.size, values.dtype)
-    full[_flat_columns(chunks, sparsity)] = values.reshape(chunks.shape)
+    full[sparsity.columns(chunks)] = values.reshape(chunks.shape)
     return full.reshape(*values.shape[:-1], 2 * values.shape[-1])
 
 
@@ -72,10 +72,3 @@ def _indices_by_flags(sparsity: Sparsity) -> NDArray[np.uint8]:
     chosen = np.sort(np.argsort(~occupied, kind="stable")[:, : kept // unit])
     chosen[occupied.sum(axis=-1) > kept // unit] = _TOO_MANY
     return chosen.repeat(unit, axis=-1).reshape(256, 4).astype(np.uint8)
-
-
-def _flat_columns(index: NDArray[np.uint8], sparsity: Sparsity) -> NDArray[np.intp]:
-    chunk, kept, unit = sparsity
-    within = index * np.uint8(unit) + (np.arange(kept) % unit).astype(np.uint8)
-    columns: NDArray[np.intp] = within + np.arange(0, chunk * len(index), chunk)[:, None]
-    return columns

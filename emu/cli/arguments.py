@@ -101,5 +101,13 @@ def add_plot(parser: ArgumentParser, default: str) -> None:
     parser.add_argument("--plot", nargs="?", const=default, type=Path, metavar="FILE", help=help)
 
 
+def check_plot(arguments: Namespace) -> None:
+    """Refuses a bad --plot before anything is measured."""
+    if arguments.plot:
+        from emu.views.plot import check_plot_path  # matplotlib is slow to import.
+
+        check_plot_path(arguments.plot)
+
+
 def _add_lanes(parser: ArgumentParser) -> None:
     parser.add_argument("--lanes", type=int, help="the wave size, if not the target's default")

@@ -9,7 +9,7 @@ from rich.progress import track
 
 from emu.api.bench import time_paths
 from emu.api.instruction import Instruction
-from emu.cli.arguments import add_arithmetic, add_plot, add_selection
+from emu.cli.arguments import add_arithmetic, add_plot, add_selection, check_plot
 from emu.cli.output import print_json, print_table
 from emu.cli.selection import select
 from emu.isa.form import check_arithmetic
@@ -38,10 +38,7 @@ def main(arguments: Namespace) -> int:
         selected = [op for op in selected if _is_in_default_selection(op)]
     if arguments.arithmetic == "hardware":  # With none left, timing the first says why.
         selected = [op for op in selected if op.arithmetic == "hardware"] or selected
-    if arguments.plot:
-        from emu.views import plot  # matplotlib is slow to import.
-
-        plot.check_plot_path(arguments.plot)
+    check_plot(arguments)
 
     before, console = yardstick(), Console(stderr=True)
     # Without a thread that refreshes it, the bar cannot disturb the timing.
@@ -58,6 +55,8 @@ def main(arguments: Namespace) -> int:
     else:
         _print(rows, rate)
     if arguments.plot:
+        from emu.views import plot  # matplotlib is slow to import.
+
         panels = {
             f"SIMD rate, share of R ({rate:.0f} GFLOP/s)": "share_of_r",
             "Speed-up over scalar": "speed_up",

@@ -11,7 +11,7 @@ from rich.progress import track
 
 from emu import checks
 from emu.api.bench_gemm import SEVEN_BITS, Case, Row, Settings, matching, time_cases
-from emu.cli.arguments import add_plot
+from emu.cli.arguments import add_plot, check_plot
 from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm import peers
@@ -75,10 +75,7 @@ def main(arguments: Namespace) -> int:
         packed=not arguments.unpacked,
         cold=arguments.cold,
     )
-    if arguments.plot:
-        from emu.views import plot  # matplotlib is slow to import.
-
-        plot.check_plot_path(arguments.plot)
+    check_plot(arguments)
 
     console = Console(stderr=True)
     timed = time_cases(cases, settings)
@@ -99,6 +96,8 @@ def main(arguments: Namespace) -> int:
     else:
         _print(rows, summary)
     if arguments.plot:
+        from emu.views import plot  # matplotlib is slow to import.
+
         panels = {"Gop/s": "gops", "Speed-up over emu's default": "speed_up"}
         plot.save_bars(
             arguments.plot,

@@ -10,8 +10,7 @@ from emu.cli.files import read_values
 from emu.cli.output import print_json, print_tables, wants_json
 from emu.errors import EmuError
 from emu.isa.decode import label
-
-_INPUTS = ("a", "b", "c", "index", "scale_a", "scale_b")
+from emu.isa.form import INPUTS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     common.add_instruction(parser)
     parser.add_argument("--element", default="0,0", metavar="ROW,COL", help="of D (default: 0,0)")
     common.add_block(parser)
-    common.add_numbers(parser, *(role.replace("_", "-") for role in _INPUTS))
+    common.add_numbers(parser, *(role.replace("_", "-") for role in INPUTS))
     common.add_arithmetic(parser)
     common.add_styles(parser, csv=False)
 
@@ -35,7 +34,7 @@ def main(arguments: Namespace) -> int:
         for name, value in asdict(modifiers).items()
         if value
     }
-    for role in _INPUTS:
+    for role in INPUTS:
         if (text := getattr(arguments, role)) is None:
             continue
         if role not in form.operands:

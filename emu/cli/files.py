@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from emu.api.casts import as_array, convert
 from emu.errors import EmuError, shorten
-from emu.isa.formats import Format
+from emu.isa.formats import Format, codes_of
 from emu.isa.syntax import MAX_TEXT_LENGTH
 
 
@@ -86,4 +86,4 @@ def _number(word: str) -> float:
 
 def save_array(path: Path, array: NDArray[Any]) -> None:
     with path.open("wb") as file:
-        np.save(file, array if hasattr(np, array.dtype.name) else array.view(f"u{array.itemsize}"))
+        np.save(file, array if hasattr(np, array.dtype.name) else codes_of(array))

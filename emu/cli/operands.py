@@ -13,11 +13,9 @@ from emu.api.wave import Wave
 from emu.cli.files import from_stored, load_array
 from emu.errors import EmuError
 from emu.isa.decode import MatrixInstruction, label
-from emu.isa.form import ROLES
+from emu.isa.form import INPUTS
 from emu.isa.listing import Line
 from emu.isa.syntax import Registers, parse_registers
-
-_INPUTS = [role for role in ROLES if role != "d"]
 
 
 def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Registers, Path]:
@@ -28,7 +26,7 @@ def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Regist
             path,
             f"The first line holds no {label(role)} in vector registers",
         )
-        for role in _INPUTS
+        for role in INPUTS
         if (path := getattr(arguments, role))
     ]
     for word in arguments.load:
@@ -59,7 +57,7 @@ def fill(
     random, unused = [], dict(files)
     for instruction in {line.text: line.instruction for line in lines}.values():
         op, places = instruction_of(instruction.form), instruction.operands
-        for role in sorted(_INPUTS, key=lambda role: places.get(role) not in files):
+        for role in sorted(INPUTS, key=lambda role: places.get(role) not in files):
             if not isinstance(place := places.get(role), Registers):
                 continue
             operand, fresh = getattr(op, role), ~defined[place.file][place.rows]

@@ -17,6 +17,8 @@ from emu.cli.files import read_text, save_array
 from emu.cli.operands import fill, operand_files
 from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, shorten
+from emu.isa.form import INPUTS
+from emu.isa.formats import codes_of
 from emu.isa.listing import read_listing
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar, scalar_forced
@@ -25,7 +27,7 @@ from emu.matrix.path import force_scalar, scalar_forced
 def add_arguments(parser: ArgumentParser) -> None:
     add_target(parser)
     parser.add_argument("source", nargs="+", help="a line of assembly, a file, or - for stdin")
-    for name in ("a", "b", "c", "index", "scale-a", "scale-b"):
+    for name in (role.replace("_", "-") for role in INPUTS):
         help = f"the first line's {name} operand (default: random)"
         parser.add_argument(f"--{name}", type=Path, metavar="FILE.npy", help=help)
     help = "any other operand that a line reads, such as 'v[8:15]=b.npy'"
@@ -60,7 +62,7 @@ def main(arguments: Namespace) -> int:
         plain = _plain(d)
         values = np.where(np.isfinite(plain), plain.astype(object), plain.astype(str)).tolist()
         facts = {"target": op.target, "lanes": op.lanes, "arithmetic": arithmetic, "path": path}
-        bits = d.view(f"u{d.itemsize}").tolist()
+        bits = codes_of(d).tolist()
         print_json({**facts, "random": random, "format": op.d.format, "d": values, "bits": bits})
         return 0
     print(f"D is {registers}, {op.d.format}, from {arithmetic} arithmetic on the {path} path.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from emu.cli.arguments import add_plot
+from emu.cli.arguments import add_plot, check_plot
 from emu.cli.output import print_json
 from emu.cuda import Status, Sweep
 from emu.cuda.runner import INTERRUPTED
@@ -35,10 +35,7 @@ def given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def run_sweep(arguments: Namespace, sweep: Callable[..., Sweep], **problem: Any) -> int:
-    if arguments.plot:
-        from emu.views import plot  # matplotlib is slow to import.
-
-        plot.check_plot_path(arguments.plot)
+    check_plot(arguments)
     options = given(arguments, *_SHARED, "dial", "save")
     if options.get("gpu", "").lower() == "local":
         del options["gpu"]

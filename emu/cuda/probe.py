@@ -15,6 +15,7 @@ from emu.cuda.driver import Device, Function
 from emu.cuda.probe_kernels import LANES, compile_probes, kernel_name, parameters
 from emu.isa.catalogue import find_form, forms_of
 from emu.isa.form import Form
+from emu.isa.formats import codes_of
 from emu.isa.targets import Target
 
 FILE_VERSION = 1
@@ -53,7 +54,7 @@ def probe(device: Device, forms: Sequence[Form], folder: Path, tiles: int) -> It
         cases = [probing_inputs(op, kind, seed) for seed, kind in enumerate(kinds)]
         inputs = {role: np.stack([case[role] for case in cases]) for role in cases[0]}
         got, expected = _run(device, function, form, inputs, buffers), op(**inputs)  # type: ignore[arg-type]
-        wrong = _bits(got) != _bits(expected)
+        wrong = codes_of(got) != codes_of(expected)
         counts = {kind: int(wrong[kinds == kind].sum()) for kind in KINDS}
         file = _save(folder, device, op, kinds, inputs, got, expected) if wrong.any() else None
         yield Finding(
@@ -83,12 +84,12 @@ def _save(
     expected: NDArray[Any],
 ) -> Path:
     """Some mismatches from all over the batch, each as one dot product in raw bits."""
-    places = np.argwhere(_bits(got) != _bits(expected))
+    places = np.argwhere(codes_of(got) != codes_of(expected))
     *tile, i, j = places[:: -(-len(places) // _MOST_SAVED)].T
-    rows = {role: _bits(inputs[role])[*tile, i] for role in ("a", "index") if role in inputs}
+    rows = {role: codes_of(inputs[role])[*tile, i] for role in ("a", "index") if role in inputs}
     outputs = {"c": inputs["c"], "d": got, "model": expected}
-    arrays: dict[str, Any] = {name: _bits(x)[*tile, i, j] for name, x in outputs.items()}
-    arrays |= rows | {"b": _bits(inputs["b"]).swapaxes(-1, -2)[*tile, j], "kind": kinds[tile[0]]}
+    arrays: dict[str, Any] = {name: codes_of(x)[*tile, i, j] for name, x in outputs.items()}
+    arrays |= rows | {"b": codes_of(inputs["b"]).swapaxes(-1, -2)[*tile, j], "kind": kinds[tile[0]]}
     selector = op.options.get("index_key", 0)
     stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}") + f"_selector{selector}" * op.sparse
     folder.mkdir(parents=True, exist_ok=True)
@@ -101,7 +102,3 @@ def _save(
     }
     np.savez_compressed(path, version=FILE_VERSION, **(arrays | facts))
     return path
-
-
-def _bits(array: NDArray[Any]) -> NDArray[Any]:
-    return array.view(f"u{array.itemsize}")

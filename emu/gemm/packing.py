@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from emu.gemm.reading import DONE, Reader, Source
-from emu.gemm.steps import TOP_BITS, Step
+from emu.gemm.steps import Step
 from emu.jit.context import cpu
 from emu.jit.flow import chunks, loop, when
-from emu.jit.host import ieee_mode
+from emu.jit.host import TOP_BITS, ieee_mode
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.partial import store_first
 from emu.jit.vector import I32, I64, Type, Vec, minimum, transpose

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from emu.gemm.elements import Element
-from emu.gemm.steps import TOP_BITS, Step
+from emu.gemm.steps import Step
 from emu.isa.formats import number_format
 from emu.jit.context import cpu
-from emu.jit.host import look_up_bytes
+from emu.jit.host import TOP_BITS, look_up_bytes
 from emu.jit.memory import Pointer, Variable
 from emu.jit.partial import load_first
 from emu.jit.vector import I64, U16, U32, Vec, interleave, minimum, where

@@ -8,8 +8,6 @@ from emu.jit import host
 from emu.jit.context import cpu
 from emu.jit.vector import F32, I8, I16, I32, U8, U16, U32, Type, Vec, fma
 
-TOP_BITS = 0x80808080
-
 
 @dataclass(frozen=True)
 class Step:

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
@@ -16,6 +17,7 @@ from emu.isa.targets import Target
 
 ARITHMETICS = ("auto", "hardware", "fma")
 ROLES = ("a", "b", "c", "d", "index", "scale_a", "scale_b")
+INPUTS = tuple(role for role in ROLES if role != "d")
 
 Option = int | str
 
@@ -78,6 +80,13 @@ class Sparsity(NamedTuple):
     chunk: int
     kept: int
     unit: int
+
+    def columns(self, index: NDArray[np.uint8]) -> NDArray[np.intp]:
+        """The full matrix's column for each of the indices [..., chunks, kept]."""
+        chunk, kept, unit = self
+        within = index * np.uint8(unit) + (np.arange(kept) % unit).astype(np.uint8)
+        columns: NDArray[np.intp] = within + np.arange(0, chunk * index.shape[-2], chunk)[:, None]
+        return columns
 
 
 SPARSITIES = {"2:4": Sparsity(4, 2, 1), "1:2": Sparsity(2, 1, 1), "4:8": Sparsity(8, 4, 2)}

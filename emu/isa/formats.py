@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.isa import specs
 
@@ -92,3 +93,8 @@ class Format:
 def number_format(name: str) -> Format:
     row = dict(specs.read("formats")[name])
     return Format(name, row.pop("dtype"), codes=tuple(row.pop("codes", ())), **row)
+
+
+def codes_of(array: NDArray[Any]) -> NDArray[np.unsignedinteger]:
+    """A view of each element's raw bits."""
+    return array.view(f"u{array.itemsize}")

@@ -15,7 +15,8 @@ class Line(NamedTuple):
 
 
 def read_listing(text: str, target: Target) -> list[Line]:
-    lines, decoded, _ = [], {}, target.registers  # A target without registers has no assembly.
+    target.require_waves()
+    lines, decoded = [], {}
     for number, line in numbered_lines(text):
         if line not in decoded:
             try:

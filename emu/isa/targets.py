@@ -61,13 +61,16 @@ class Target:
     def is_nvidia(self) -> bool:
         return "sm" in self.facts
 
-    @cached_property
-    def registers(self) -> RegisterRules:
+    def require_waves(self) -> None:
         if self.is_nvidia:
             raise EmuError(
                 f"{self.name} has no waves or assembly here, since PTX has no fixed registers. Call "
                 "the instruction on matrices, and use pack and unpack for its fragments."
             )
+
+    @cached_property
+    def registers(self) -> RegisterRules:
+        self.require_waves()
         return RegisterRules(**specs.read("targets")["registers"][self.facts["registers"]])
 
     def number_format(self, name: str) -> Format:

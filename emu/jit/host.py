@@ -27,6 +27,7 @@ from emu.jit.vector import (
     where,
 )
 
+TOP_BITS = 0x80808080  # Flipping them gives four bytes the other signedness, for `dot`.
 _DOWNWARDS, _UPWARDS = 9, 10  # AVX-512's codes for rounding.
 
 

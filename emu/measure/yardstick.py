@@ -5,13 +5,13 @@ import subprocess
 import sys
 
 _SIZE = 1024
-ONE_THREAD = (
+_THREAD_COUNTS = (
     "OPENBLAS_NUM_THREADS",
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 _CHILD = f"""
 import statistics, timeit, numpy
@@ -25,7 +25,11 @@ def yardstick() -> float:
 
     A child process takes it, since BLAS reads its settings only when it is loaded.
     """
-    settings = {name: value for name, value in os.environ.items() if name not in SLOW_SETTINGS}
-    settings |= dict.fromkeys(ONE_THREAD, "1")
-    seconds = subprocess.check_output([sys.executable, "-P", "-c", _CHILD], env=settings)
+    seconds = subprocess.check_output([sys.executable, "-P", "-c", _CHILD], env=blas_environment(1))
     return 2 * _SIZE**3 / float(seconds) / 1e9
+
+
+def blas_environment(threads: int) -> dict[str, str]:
+    """For a child process whose BLAS is to run at its best on that many threads."""
+    kept = {name: value for name, value in os.environ.items() if name not in _SLOW_SETTINGS}
+    return kept | dict.fromkeys(_THREAD_COUNTS, str(threads))

@@ -108,7 +108,6 @@ def flushed(values: Array, format: Format) -> Array:
 
 def rows_met(form: Form, index: Array) -> Array:
     """The row of B that each stored element of a sparse A meets."""
-    chunk, kept, unit = SPARSITIES[form.sparsity]
-    stored = np.arange(index.shape[-1])
-    rows: Array = index * unit + (stored // kept * chunk + stored % unit)
-    return rows
+    sparsity = SPARSITIES[form.sparsity]
+    chunks = index.reshape(*index.shape[:-1], index.shape[-1] // sparsity.kept, sparsity.kept)
+    return sparsity.columns(chunks).reshape(index.shape)

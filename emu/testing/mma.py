@@ -11,6 +11,7 @@ from emu.api.instruction import Instruction
 from emu.errors import EmuError, one_of
 from emu.isa.decode import label
 from emu.isa.form import Form
+from emu.isa.formats import codes_of
 from emu.testing.bounds import Array
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
@@ -80,7 +81,7 @@ def form_of(op: object) -> Form:
 def differing_bits(got: Array, expected: Array) -> Array:
     """A result in another type is compared by value."""
     if got.dtype == expected.dtype:
-        got, expected = (x.view(f"u{x.itemsize}") for x in (got, expected))
+        got, expected = codes_of(got), codes_of(expected)
     else:
         got, expected = got.astype(np.float64), expected.astype(np.float64)
     wrong: Array = (got != expected) & ((got == got) | (expected == expected))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from emu.isa.form import Form
+from emu.isa.formats import codes_of
 from emu.isa.layout import Layout
 from emu.testing.bounds import Array
 
@@ -48,7 +49,7 @@ def first_mismatch(got: Array, expected: Array, wrong: Array, bound: Array | Non
     at = np.unravel_index(wrong.argmax(), wrong.shape)
     values = [str(x[at]) for x in (got, expected)]
     if bound is None and got.dtype == expected.dtype and got.dtype.kind != "i":
-        codes = (x[at].view(f"u{x.itemsize}") for x in (got, expected))
+        codes = (codes_of(x)[at] for x in (got, expected))
         values = [f"{value} ({code:#x})" for value, code in zip(values, codes, strict=True)]
     margin = f" ± {float(bound[at]):.2g}" if bound is not None and bound[at] else ""
     return (

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.form import Form
+from emu.isa.formats import codes_of
 from emu.views.exact import exact_sum, for_json, spell, ulps
 from emu.views.svg import stacked
 from emu.views.table import Cell, Table, as_text
@@ -47,7 +48,7 @@ class Comparison:
             errors = np.reshape([ulps(*pair, form.operands["d"].format) for pair in pairs], d.shape)
             arithmetic = "hardware" if form.hardware else "fma"
             self.outcomes[form.target.name] = Outcome(form.name, arithmetic, d, errors)
-        codes = np.sort([_bits(d) for d in results.values()], axis=0)
+        codes = np.sort([codes_of(d) for d in results.values()], axis=0)
         answers = (codes[1:] != codes[:-1]).sum(axis=0)
         self.element = tuple(map(int, np.unravel_index(answers.argmax(), c.shape)))
         self.disputed = int(np.count_nonzero(answers))
@@ -66,7 +67,7 @@ class Comparison:
         ]
         rows[0] += [Cell("")] * several
         for form, (target, outcome) in zip(self._forms, self.outcomes.items(), strict=True):
-            code = int(_bits(outcome.d)[self.element])
+            code = int(codes_of(outcome.d)[self.element])
             rows.append(
                 [
                     Cell(target),
@@ -108,7 +109,7 @@ class Comparison:
             {"target": target, **outcome._asdict()}
             | {
                 "d": plain(outcome.d),
-                "bits": _bits(outcome.d).tolist(),
+                "bits": codes_of(outcome.d).tolist(),
                 "ulps": plain(outcome.ulps),
             }
             for target, outcome in self.outcomes.items()
@@ -132,7 +133,3 @@ class Comparison:
             lines.append(f"Targets differ in {self.disputed} of {self._c.size} outputs.")
             return Table(f"D[{row},{col}] = c + a . b, with {types}", notes=lines)
         return Table(f"c + a . b, with {types}", notes=lines)
-
-
-def _bits(d: NDArray[Any]) -> NDArray[np.unsignedinteger]:
-    return d.view(f"u{d.itemsize}")

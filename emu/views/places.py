@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from emu import checks
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.decode import label
-from emu.isa.form import ROLES, SPARSITIES, Form, Modifiers
+from emu.isa.form import INPUTS, ROLES, SPARSITIES, Form, Modifiers
 from emu.isa.layout import Layout
 
 UNMODIFIED = Modifiers()
@@ -108,7 +108,7 @@ class Places:
         """All that D[row, col] can depend on, of the operands that have a layout."""
         self.layout("d")
         *blocks, row, col = self.element("d", row, col, block)
-        roles = [x for x in ROLES if x != "d" and x in self.form.operands and self.has_layout(x)]
+        roles = [x for x in INPUTS if x in self.form.operands and self.has_layout(x)]
         return [x for role in roles for x in self._part(role, *blocks, *share(role, row, col))]
 
     def span(self, role: str, position: int) -> range | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from emu.jit.flow import loop
-from emu.jit.host import dot, dot_needs_opposite_signs, dot_widths
+from emu.jit.host import TOP_BITS, dot, dot_needs_opposite_signs, dot_widths
 from emu.jit.memory import Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
 from emu.matrix.simd.lines import Chunk
@@ -16,8 +16,6 @@ from emu.matrix.simd.operands import (
     write_d,
 )
 from emu.matrix.tile import Tile
-
-_TOP_BITS = 0x80808080
 
 
 def multiply(tile: Tile, at: Addresses) -> None:
@@ -34,7 +32,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
 
     def decode(role: str, chunk: Chunk) -> list[Vec]:
         words = _read_words(tile, role, chunk, width)
-        return [words ^ _TOP_BITS if flip and role == "a" else words]
+        return [words ^ TOP_BITS if flip and role == "a" else words]
 
     factors = Factors(_first_of_each_word(tile, width), at, decode)
     totals = read_c(tile, at, lambda codes: codes.view(I32), unroll=True)
@@ -54,7 +52,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
                         else:
                             total.value = dot(total.value, a, b, width, signed)
                     if flip:
-                        excess.value = dot(excess.value, I32(_TOP_BITS), b, width, signed)
+                        excess.value = dot(excess.value, I32(TOP_BITS), b, width, signed)
             for row, total in zip(rows, sums, strict=True):
                 before, exact = totals.load(row, fold), total.value - excess.value
                 totals.store(row, saturating_add(before, exact) if tile.clamp else before + exact)
