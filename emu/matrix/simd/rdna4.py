@@ -28,7 +28,6 @@ from emu.jit.vector import (
     intrinsic,
     maximum,
     minimum,
-    saturating_add,
     shift_down,
     unify,
     where,
@@ -44,6 +43,7 @@ from emu.matrix.tile import DONE, Tile
 _Group = tuple[Vec, Callable[[Vec], Vec]]
 
 _POSITIVE = -2 * ZERO  # Added to an exponent, or to a difference of two, it leaves no sign.
+_ROOM = 16  # Above every exponent of an 8-bit format.
 
 
 def multiply(tile: Tile, at: Addresses) -> None:
@@ -152,17 +152,21 @@ class _InPairs(_InWords):
 
 
 class _Four(NamedTuple):
-    """Four factors: their significands as two pairs, their own exponents, and the one they share."""
+    """Four factors: their significands as two pairs, a byte each towards a product's grid, and the
+    exponent that they have in common."""
 
     even: Vec
     odd: Vec
-    exponents: Vec
+    shares: Vec
     scale: Vec
 
 
 class _InFixedPoint(_InWords):
     """Gives each four 8-bit factors one exponent, their largest. If all of a tile's fit in the
     significand that goes with it, no product has a bit to lose, and a group is a dot product."""
+
+    def vectors_at_once(self) -> int:
+        return 4 if cpu().vector_bits == 512 else 1
 
     def read_factors(self) -> Factors:
         self._lost = Variable(I16(0, cpu().vector_bits // 16))
@@ -192,15 +196,15 @@ class _InFixedPoint(_InWords):
             lost |= aligned[-1] << gap ^ whole
         self._lost.value |= reduce(or_, pieces(lost, self._lost.value.lanes))
         scale = maximum(largest, format.least_exponent) + self.grid_bias * (role == "a")
-        return [*(x.view(I32) for x in (*aligned, exponents)), scale]
+        # B's share of a product's grid is taken from A's, and the difference stops at zero.
+        share = exponents + (self.grid_bias + _ROOM) if role == "a" else _ROOM - exponents
+        share = where(significands == 0, 0 if role == "a" else -1, share)
+        return [*(x.view(I32) for x in (*aligned, share)), scale]
 
     def step(self, first: Vec) -> None:
         def find_grid(row: Vec) -> list[Vec]:
-            sums = (
-                saturating_add(a.exponents.view(I8), b.exponents.view(I8))
-                for a, b in self._groups(row, first)
-            )
-            return [_greatest_byte(maximum(*sums)) + self.grid_bias]
+            grids = (_excess(a.shares, b.shares, U8).view(U8) for a, b in self._groups(row, first))
+            return [_greatest_byte(maximum(*grids))]
 
         self._products_grid = self.in_own_loop(find_grid)
         super().step(first)
@@ -229,10 +233,10 @@ def _words(low: Vec, high: Vec) -> Vec:
 
 
 def _greatest_byte(values: Vec) -> Vec:
-    """Of each word of signed bytes."""
+    """Of each word."""
     for distance in (16, 8):
-        values = maximum(values, (values.view(I32) << distance).view(I8))
-    return values.view(I32) >> 24
+        values = maximum(values, (values.view(I32) << distance).view(values.type))
+    return (values.view(Type(values.type.kind, 32)) >> 24).view(I32)
 
 
 def _excess(x: Vec, y: Vec, lane: Type) -> Vec:
