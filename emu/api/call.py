@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,8 +40,8 @@ class MatrixCall:
 
     def run(self, inputs: Inputs, arithmetic: str, keywords: Keywords) -> NDArray[Any]:
         scalar = scalar_forced.get()
-        if inputs[2] is None:
-            inputs = (*inputs[:2], self.zero_c, *inputs[3:])
+        if type(inputs[2]) is not np.ndarray:
+            inputs = (*inputs[:2], self._c(inputs[2]), *inputs[3:])
         try:
             prepared = self._prepared.get(
                 _signature(inputs, (arithmetic, scalar, *keywords.items()))
@@ -63,10 +63,10 @@ class MatrixCall:
         batch((a, b, c, d, index, scale_a, scale_b))
         return d
 
-    @cached_property
-    def zero_c(self) -> NDArray[Any]:
-        accumulator = self._form.operands["c"]
-        return np.zeros(accumulator.shape, accumulator.format.dtype)
+    def _c(self, given: Any) -> NDArray[Any]:
+        """One number fills it, and the default is 0."""
+        c = as_array("C", 0 if given is None else given)
+        return c if c.ndim else _filled_c(self._form, c.dtype, c.tobytes())
 
     @cached_property
     def _index_screen(self) -> Callable[[NDArray[Any]], bool]:
@@ -83,7 +83,7 @@ class MatrixCall:
         form = self._form
         check_arithmetic(arithmetic)
         given = dict(zip(INPUTS, inputs, strict=True))
-        arrays = self.arrays(dict(given))
+        arrays = self.arrays(given)
         modifiers = self.modifiers(arrays, keywords)
         moved = form.lane_sources(modifiers)
         for role, lanes in moved.items():
@@ -114,11 +114,7 @@ class MatrixCall:
 
     def arrays(self, given: dict[str, Any]) -> dict[str, NDArray[Any]]:
         form = self._form
-        c = as_array("C", given["c"])
-        if c.ndim == 0:
-            accumulator = form.operands["c"]
-            c = np.full(accumulator.shape, convert("C", c, accumulator.format))
-        given["c"] = c
+        given = given | {"c": self._c(given["c"])}
         if form.sparse and given["index"] is None:
             full = as_array("A", given["a"])
             if full.shape[-2:] != (form.m, form.k):
@@ -160,6 +156,15 @@ class MatrixCall:
             raise EmuError(
                 f"The batch axes do not broadcast: {listed}. Make their lengths equal, or 1."
             ) from None
+
+
+@lru_cache(_MOST_PREPARED)
+def _filled_c(form: Form, dtype: np.dtype[Any], number: bytes) -> NDArray[Any]:
+    """The number comes as bytes, which tell -0 from 0."""
+    accumulator, value = form.operands["c"], np.frombuffer(number, dtype).reshape(())
+    c = np.full(accumulator.shape, convert("C", value, accumulator.format))
+    c.flags.writeable = False
+    return c
 
 
 def _is_matrix(value: object) -> bool:

@@ -13,7 +13,7 @@ from emu.isa.formats import Format, codes_of
 from emu.jit.mode import in_default_mode
 
 _WIDE = ("float32", "float64", "int32", "int64")
-_UNSIGNED = ("uint4", "uint8")
+_WORTH_COMPILING = 4096  # Elements.
 
 
 def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
@@ -21,9 +21,14 @@ def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise EmuError(f"{name} is not an array: {error}") from None
-    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+    if not _is_real(array.dtype):
         raise EmuError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     return array
+
+
+@cache
+def _is_real(dtype: np.dtype[Any]) -> bool:
+    return np.can_cast(dtype, np.float64, "same_kind")
 
 
 def as_matrices(
@@ -63,7 +68,7 @@ def as_registers(name: str, value: ArrayLike) -> NDArray[np.uint32]:
 
 
 def is_unsigned(array: NDArray[Any]) -> bool:
-    return array.dtype.kind == "u" or array.dtype.name in _UNSIGNED
+    return array.dtype.kind == "u" or array.dtype.type.__name__ == "uint4"
 
 
 def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
@@ -77,6 +82,11 @@ def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
     if array.dtype == format.dtype:
         return array
     _check_convertible(name, array.dtype, format)
+    if array.size >= _WORTH_COMPILING:
+        from emu.api.narrowing import narrowed_exactly  # The catalogue works without loading LLVM.
+
+        if (result := narrowed_exactly(array, format)) is not None:
+            return result
     return _without_change(name, array, format)
 
 

@@ -35,7 +35,7 @@ class Case:
     ) -> "Case":
         """Checks and converts the arguments as the call itself does."""
         call = MatrixCall(form)
-        arrays = call.arrays(given | {"c": call.zero_c} if given["c"] is None else dict(given))
+        arrays = call.arrays(given)
         modifiers = call.modifiers(arrays, checked_keywords(keywords))
         saturates = modifiers.clamp or form.model(arithmetic).clamp
         return cls(Summation(form, arithmetic, saturates), arrays, modifiers, keywords)

@@ -70,6 +70,10 @@ class Aligned(Steps):
     def narrowest_lane(self) -> Type:
         return I32 if self.tile.sparse else I16  # Each sparse row meets its own rows of B.
 
+    def vectors_at_once(self) -> int:
+        """One vector of a short sparse step leaves the CPU idle."""
+        return 2 if self.tile.sparse and self.tile.step <= 4 else super().vectors_at_once()
+
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:
         format, real = self.tile.operands[role].format, format_of(self.real)
         value = to_float(codes, format)

@@ -1,0 +1,78 @@
+"""Converts a large array in one native loop, where numpy's checked cast costs fifty products a tile."""
+
+import ctypes
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.gemm.compiling import routine
+from emu.isa.formats import Format
+from emu.jit.flow import loop
+from emu.jit.host import ieee_mode
+from emu.jit.memory import Pointer, Variable
+from emu.jit.vector import BOOL, F32, F64, I32, I64, U32, Type, Vec, minimum, where
+from emu.matrix.batch import data_of
+from emu.matrix.simd.numbers import from_float, to_float
+
+_SOURCES = {np.dtype(f"{x.kind}{x.size}"): x for x in (F32, F64, I32, I64)}
+_LANES = 16
+
+
+class _Arrays(NamedTuple):
+    source: Pointer
+    target: Pointer
+    size: Vec
+
+
+def narrowed_exactly(array: NDArray[Any], format: Format) -> NDArray[Any] | None:
+    """The same values in the format's dtype. None says nothing, and a NaN is enough to give it."""
+    source = _SOURCES.get(array.dtype)
+    if source is None or format.bits > 32 or array.size < _LANES:
+        return None
+    result = np.empty(array.shape, format.dtype)
+    return (
+        result if _loop(source, format)(np.ascontiguousarray(array), result, array.size) else None
+    )
+
+
+@cache
+def _loop(source: Type, format: Format) -> Any:
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object, ctypes.c_int64)
+    return signature(routine(_narrow, source, format))
+
+
+def _narrow(source: Type, format: Format, call: _Arrays) -> Vec:
+    values, codes = data_of(call.source), data_of(call.target)
+    changed, cell = Variable(BOOL(0, _LANES)), Type("u", 8 * format.itemsize)
+    with ieee_mode():
+        for start in loop(call.size, step=_LANES):
+            at = minimum(start, call.size - _LANES)  # The last vector overlaps the one before.
+            given = (values + at * source.size).load(source, _LANES)
+            if source == I64:  # Nothing wider is safe to compare as f64.
+                changed.value |= given.to(I32).to(I64) != given
+                given = given.to(I32)
+            encode = _integer_codes if format.is_integer else _float_codes
+            found, back = encode(given.to(F64), format)
+            changed.value |= back.to(F64) != given.to(F64)
+            (codes + at * cell.size).store(found.to(cell))
+    return (~changed.value.any()).to(I64)
+
+
+def _integer_codes(values: Vec, format: Format) -> tuple[Vec, Vec]:
+    """Codes that are right for whichever values the format holds, and the values that they mean."""
+    fits = (values >= -format.sign_mask) & (values <= format.magnitude_mask)
+    whole = where(fits, values, 0).to(I32)
+    return whole & (1 << format.bits) - 1, whole
+
+
+def _float_codes(values: Vec, format: Format) -> tuple[Vec, Vec]:
+    singles = values.to(F32)
+    if format.bits >= 16:
+        codes = from_float(singles, format)
+    else:  # With f32's bias, the format's fields are the top of an f32's, subnormals included.
+        fields = (abs(singles) * 2.0 ** (format.bias - 127)).view(U32) >> 23 - format.fraction_bits
+        sign = singles.view(U32) >> 32 - format.bits & format.sign_mask
+        codes = minimum(fields, format.magnitude_mask) | sign
+    return codes, to_float(codes, format)
