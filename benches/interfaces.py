@@ -1,4 +1,4 @@
-"""Times each way to run an instruction, and numpy beside them: `python benches/interfaces.py`."""
+"""Times each way to run an instruction, and numpy beside them: `python -m benches.interfaces`."""
 
 import os
 import statistics
@@ -15,12 +15,9 @@ from emu.measure import compare, yardstick
 
 INSTRUCTIONS = [
     ("gfx1250", "v_wmma_f32_16x16x32_f16"),
-    ("gfx1250", "v_wmma_f32_16x16x64_fp8_fp8"),
     ("gfx1250", "v_wmma_i32_16x16x64_iu8"),
     ("gfx1201", "v_wmma_f32_16x16x16_f16"),
-    ("gfx1201", "v_wmma_f32_16x16x16_fp8_fp8"),
     ("gfx942", "v_mfma_f32_16x16x16_f16"),
-    ("gfx1100", "v_wmma_f32_16x16x16_f16"),
 ]
 BATCHES = (1, 1000, 50_000)
 
@@ -57,6 +54,12 @@ def call_and_numpy(op, count):
     return report["emu"].median / count, report["numpy"].median / count
 
 
+def from_f64(op, count):
+    """Nanoseconds a tile for `op(a, b, c)` when each operand must be converted first."""
+    inputs = [tuple(x.random(0, (count,)).astype(np.float64) for x in (op.a, op.b, op.c))]
+    return compare({"emu": op}, inputs, rounds=5)["emu"].median / count
+
+
 def first_result(op):
     """Seconds in a new process beyond importing numpy and ml_dtypes: cold, then warm."""
     with tempfile.TemporaryDirectory() as cache:
@@ -72,8 +75,10 @@ def main():
         op = emu.instruction(target, name)
         calls = ("{:.0f} ({:.0f})".format(*call_and_numpy(op, count)) for count in BATCHES)
         waves = (f"{ns:.0f}" for ns in run_and_execute(op))
-        rows.append([target, name, *waves, *calls, *(f"{s:.2f}" for s in first_result(op))])
-    figures = ["run ns", "execute ns", *(f"{n} tiles (numpy)" for n in BATCHES), "cold s", "warm s"]
+        wide, firsts = f"{from_f64(op, 1000):.0f}", (f"{s:.2f}" for s in first_result(op))
+        rows.append([target, name, *waves, *calls, wide, *firsts])
+    batches = (f"{n} tiles (numpy)" for n in BATCHES)
+    figures = ["run ns", "execute ns", *batches, "1000 from f64", "cold s", "warm s"]
     print_table(["target", "instruction", *figures], rows, figures)
     print(f"\nR = {yardstick():.0f} GFLOP/s")
 

@@ -1,4 +1,4 @@
-"""emu beside MMA-Sim, the exact peer: `pip install mmasim`, then `python benches/peers.py`."""
+"""emu beside MMA-Sim, the exact peer: `pip install mmasim`, then `python -m benches.peers`."""
 
 import torch
 from mmasim.amd import MFMA

@@ -1,4 +1,4 @@
-"""What special inputs cost beside ordinary ones, for each rule: `python benches/special_inputs.py`.
+"""What special inputs cost beside ordinary ones, for each rule: `python -m benches.special_inputs`.
 
 Arguments such as `gfx942` name targets, and then all of their float instructions are timed.
 """

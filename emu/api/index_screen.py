@@ -12,8 +12,8 @@ from emu.gemm.compiling import routine
 from emu.isa.form import SPARSITIES
 from emu.jit.flow import leave, loop, when
 from emu.jit.memory import Pointer
+from emu.jit.objects import data_of
 from emu.jit.vector import U8, Type, Vec
-from emu.matrix.batch import data_of
 
 _LANES = 64  # Every tile has a multiple of so many indices.
 

@@ -12,8 +12,8 @@ from emu.isa.formats import Format
 from emu.jit.flow import loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
+from emu.jit.objects import data_of
 from emu.jit.vector import BOOL, F32, F64, I32, I64, U32, Type, Vec, minimum, where
-from emu.matrix.batch import data_of
 from emu.matrix.simd.numbers import from_float, to_float
 
 _SOURCES = {np.dtype(f"{x.kind}{x.size}"): x for x in (F32, F64, I32, I64)}

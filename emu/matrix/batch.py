@@ -14,6 +14,7 @@ from emu.jit.engine import native
 from emu.jit.flow import function, loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
+from emu.jit.objects import data_of, item_of
 from emu.jit.vector import I64, minimum, where
 from emu.matrix.kernel import Kernel
 
@@ -21,9 +22,6 @@ from emu.matrix.kernel import Kernel
 # in bytes for each role.
 _FUNCTION, _PLAN, _START, _STOP, _NONE, _AXES, _HEADER = range(7)
 _AXIS_WORDS = 1 + len(ROLES)
-
-# An ndarray's data pointer follows Python's object header. `array.ctypes.data` costs five calls.
-_DATA_POINTER = object.__basicsize__
 
 
 class Batch:
@@ -65,21 +63,14 @@ def _native_loop() -> Callable[..., int]:
     return signature(native("batch", function(_run_job, 2)))
 
 
-def data_of(array: Pointer) -> Pointer:
-    return Pointer.from_address((array + _DATA_POINTER).load(I64))
-
-
 def _run_job(job_array: Pointer, arrays: Pointer) -> int:
     job = data_of(job_array)
-    kernel, plan = (Pointer.from_address(job.word(at)) for at in (_FUNCTION, _PLAN))
+    kernel, plan = job.pointer(_FUNCTION), job.pointer(_PLAN)
     start, stop, innermost = job.word(_START), job.word(_STOP), job + 8 * _HEADER
     length, strides = innermost.word(0), [innermost.word(1 + n) for n in range(len(ROLES))]
-    items = arrays + tuple.__basicsize__
+    items = [item_of(arrays, n).address for n in range(len(ROLES))]
     # None has no data pointer to read, so A stands in for an absent operand.
-    none = job.word(_NONE)
-    objects = [
-        where(items.word(n) == none, items.word(0), items.word(n)) for n in range(len(ROLES))
-    ]
+    objects = [where(item == job.word(_NONE), items[0], item) for item in items]
     bases = [data_of(Pointer.from_address(array)) for array in objects]
     with ieee_mode():
         for row in loop((stop - 1) // length + 1, start=start // length):

@@ -36,7 +36,7 @@ class Parts:
 
 def _call_each(rounding: str, *pointers: Pointer) -> int:
     *operands, words = pointers
-    kernel, plan = (Pointer.from_address(words.word(at)) for at in (_FUNCTION, _PLAN))
+    kernel, plan = words.pointer(_FUNCTION), words.pointer(_PLAN)
     with nullcontext() if rounding == "nearest" else ieee_mode(rounding):
         for part in loop(words.word(_COUNT)):
             moves = words + (part * len(ROLES) + _MOVES) * 8

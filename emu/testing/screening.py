@@ -15,8 +15,8 @@ from emu.isa.formats import number_format
 from emu.jit.context import cpu
 from emu.jit.flow import leave, loop, when
 from emu.jit.memory import Pointer, Variable
+from emu.jit.objects import data_of
 from emu.jit.vector import F64, Vec
-from emu.matrix.batch import data_of
 from emu.matrix.simd.numbers import code_type, to_float
 from emu.testing.bounds import Array, error_rates
 from emu.testing.case import Case

@@ -14,14 +14,7 @@ from emu.matrix.scalar.noted import (
     record,
     rounded_down,
 )
-from emu.matrix.scalar.numbers import (
-    decode,
-    down,
-    encode,
-    exponent_of,
-    lead,
-    power_of_two,
-)
+from emu.matrix.scalar.numbers import decode, down, encode, exponent_of, lead, power_of_two
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.steps import LEAST_F32_EXPONENT, in_steps, product_grid
 from emu.matrix.scalar.trace import (

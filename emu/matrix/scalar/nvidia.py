@@ -7,15 +7,7 @@ from emu.matrix.scalar.noted import begin_step, chopped, encoded, note
 from emu.matrix.scalar.numbers import decode, exponent_of
 from emu.matrix.scalar.plan import Record
 from emu.matrix.scalar.steps import in_steps, is_half, product_grid
-from emu.matrix.scalar.trace import (
-    ACCUMULATOR,
-    EXACT,
-    NARROW,
-    NARROW_STEP,
-    PRODUCT,
-    PRODUCTS,
-    SUM,
-)
+from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW, NARROW_STEP, PRODUCT, PRODUCTS, SUM
 
 
 @compiled

@@ -20,10 +20,7 @@ from emu.matrix.scalar.plan import (
     TRACED_PLAN,
     Record,
 )
-from emu.matrix.scalar.trace import (
-    FACTORS,
-    READ,
-)
+from emu.matrix.scalar.trace import FACTORS, READ
 from emu.matrix.tile import COPIES_DIFFER, DONE, MOST_FACTORS
 
 _RULES = {

@@ -4,13 +4,7 @@ import math
 
 from emu.jit.scalar import Values, compiled
 from emu.matrix.scalar.noted import chopped, encoded, flushed, note, rounded, rounded_down
-from emu.matrix.scalar.numbers import (
-    decode,
-    exponent_of,
-    is_negative,
-    lead,
-    power_of_two,
-)
+from emu.matrix.scalar.numbers import decode, exponent_of, is_negative, lead, power_of_two
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.steps import LEAST_F32_EXPONENT, in_steps, is_half, product_grid
 from emu.matrix.scalar.trace import (

@@ -10,10 +10,7 @@ from emu.jit.scalar import Values, compiled
 from emu.matrix.scalar.noted import begin_step, note
 from emu.matrix.scalar.numbers import decode, encode, lead
 from emu.matrix.scalar.plan import NO_GRID, Record
-from emu.matrix.scalar.trace import (
-    NON_FINITE,
-    SUM,
-)
+from emu.matrix.scalar.trace import NON_FINITE, SUM
 
 Step = Callable[[Record, Values, Values, int], int]
 Rule = Callable[[Record, Values, Values, int, Values], int]
