@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.cuda.compiling import Binary
 from emu.cuda.driver import Device, Function
-from emu.cuda.launch import Binary, Launch
+from emu.cuda.launch import Launch
 from emu.measure import Arm
 from emu.measure.arms import Arguments
 
@@ -30,6 +31,16 @@ class Buffers:
             self._addresses[place(array)] = self._device.allocate(array.nbytes)
         return self._addresses[place(array)]
 
+    def parameters(self, launch: Launch) -> list[np.generic]:
+        """With an address for each array, and none for Triton's two kinds of scratch space."""
+
+        def scalar(value: NDArray[Any] | np.generic | None) -> np.generic:
+            if isinstance(value, np.generic):
+                return value
+            return np.uint64(0 if value is None else self.address(value))
+
+        return [scalar(value) for value in (*launch.parameters, None, None)]
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -48,13 +59,7 @@ class DeviceArm(Arm):
         self.kernels = kernels
         self._graphs: dict[int, Any] = {}
         # Made here, since nothing may be allocated while a graph is recorded.
-        self._parameters = [
-            [
-                np.uint64(buffers.address(x)) if isinstance(x, np.ndarray) else x
-                for x in kernel.launch.parameters()
-            ]
-            for kernel in kernels
-        ]
+        self._parameters = [buffers.parameters(kernel.launch) for kernel in kernels]
 
     def __call__(self, *arguments: Any) -> NDArray[Any]:
         """Starts from the host's arrays, so that no earlier arm's result can pass for this one's."""
@@ -80,6 +85,7 @@ class DeviceArm(Arm):
         for _ in range(runs):
             for kernel, parameters in zip(self.kernels, self._parameters, strict=True):
                 grid, binary = kernel.launch.grid, kernel.binary
-                self._device.launch(
-                    kernel.function, grid, binary.threads, parameters, binary.shared_bytes
-                )
+                if all(grid):  # Triton skips an empty grid, which the driver would refuse.
+                    self._device.launch(
+                        kernel.function, grid, binary.threads, parameters, binary.shared_bytes
+                    )

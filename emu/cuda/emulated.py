@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.api.kernel import Kernel, load_kernel
+from emu.cuda.compiling import compile_for
 from emu.cuda.extra import require
-from emu.cuda.launch import Launch, compile_for
+from emu.cuda.launch import Launch, map_members
 from emu.errors import EmuError, one_of
 from emu.kernels.arguments import as_array
 from emu.kernels.loading.program import settle_target
@@ -49,14 +50,21 @@ class Emulated:
 
     def _call(self, grid: Any, /, *arguments: Any, **keywords: Any) -> Counter[str]:
         function = _unwrapped(self._function, arguments, keywords)
-        keywords = {name: _memory_of(value) for name, value in keywords.items()}
-        launch = Launch(function, grid, *map(_memory_of, arguments), **keywords)
+        launch = Launch(
+            function,
+            # A grid's function sees the caller's tensors, and not their memory.
+            (lambda meta: grid(meta | _by_name(function, arguments, keywords)))
+            if callable(grid)
+            else grid,
+            *map_members(_memory_of, arguments),
+            **{name: map_members(_memory_of, value) for name, value in keywords.items()},
+        )
         compiled = compile_for(launch, "hip", self._target.name, self._target.lanes)
         if compiled.hash not in self._loaded:
             self._loaded[compiled.hash] = load_kernel(compiled)
         kernel, facts = self._loaded[compiled.hash], compiled.metadata
         scratch = np.zeros(facts.global_scratch_size * np.prod(launch.grid), np.uint8)
-        passed = [*launch.parameters()[:-2], scratch if scratch.size else None, None]
+        passed = [*launch.parameters, scratch if scratch.size else None, None]
         self.kernel, self.arguments = kernel, passed
         return kernel.launch(launch.grid, facts.num_warps * kernel.lanes, passed, **self._options)
 
@@ -68,13 +76,17 @@ def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: dict[str, An
         if isinstance(function, runtime.Autotuner):
             first = function.configs[0].all_kwargs()
             keywords.update({name: x for name, x in first.items() if name not in keywords})
+            if hook := function.configs[0].pre_hook:  # This is where descriptors get their blocks.
+                hook(_by_name(function, arguments, keywords))
         else:
             for name, rule in function.values.items():
-                keywords[name] = rule(
-                    {**dict(zip(function.arg_names, arguments, strict=False)), **keywords}
-                )
+                keywords[name] = rule(_by_name(function, arguments, keywords))
         function = function.fn
     return function
+
+
+def _by_name(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip(function.arg_names, arguments, strict=False)) | keywords
 
 
 def _memory_of(value: Any) -> Any:

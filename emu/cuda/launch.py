@@ -1,14 +1,11 @@
-"""One launch of a Triton kernel, and its compilation, which needs no GPU."""
+"""One launch of a Triton kernel: its arguments, typed and specialised by Triton's own launcher."""
 
-import inspect
-import re
-import subprocess
-import sys
-import tempfile
-from contextlib import redirect_stdout
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,129 +14,90 @@ from emu import checks
 from emu.cuda.extra import require
 from emu.errors import EmuError, nearest, one_of, shorten
 
-# Triton's name for each numpy or ml_dtypes type.
-TRITON_TYPES = {
-    "bool": "u1",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "bf16",
-    "float8_e4m3fn": "fp8e4nv",
-    "float8_e5m2": "fp8e5",
-    "float8_e4m3fnuz": "fp8e4b8",
-    "float8_e5m2fnuz": "fp8e5b16",
+# The numpy or ml_dtypes name of each of Triton's types.
+_DTYPES = {
+    **dict.fromkeys(("u1", "i1"), "bool"),
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e5": "float8_e5m2",
+    "fp8e4b8": "float8_e4m3fnuz",
+    "fp8e5b16": "float8_e5m2fnuz",
 }
-_NUMPY_TYPES = {triton: numpy for numpy, triton in TRITON_TYPES.items() if hasattr(np, numpy)}
-_OPTIONS = (
-    *(
-        "num_warps",
-        "num_stages",
-        "num_ctas",
-        "maxnreg",
-        "enable_fp_fusion",
-        "debug",
-        "waves_per_eu",
-    ),
-    *("matrix_instr_nonkdim", "kpack", "allow_flush_denorm", "schedule_hint"),
-)
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+
+
+class Leaf(NamedTuple):
+    """An argument, or a member of a tuple. `path` is the parameter's number, then the member's.
+
+    `facts` is what Triton may assume of it, in Triton's letters, or None if it is not specialised.
+    """
+
+    path: tuple[int, ...]
+    type: str
+    facts: str | None
+    value: Any
 
 
 class Launch:
-    """What `kernel[grid](*arguments, **keywords)` is in Triton, with numpy arrays for tensors."""
+    """What `kernel[grid](*arguments, **keywords)` is in Triton, with numpy arrays for tensors.
+
+    `parameters` is what the compiled kernel takes before its two pointers to scratch space: arrays,
+    numpy scalars, and None for a null pointer.
+    """
 
     def __init__(self, kernel: Any, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
-        if not isinstance(kernel, require("triton", "triton").JITFunction):
+        triton = require("triton", "triton")
+        if not isinstance(kernel, triton.JITFunction):
             raise EmuError(
                 f"The kernel is {type(kernel).__name__}. Pass a @triton.jit function (an autotuned "
                 "kernel's is its .fn), and leave TRITON_INTERPRET unset."
             )
-        self.kernel = kernel
-        self.options = {"enable_fp_fusion": True}  # Triton's default differs by version.
-        if kernel.debug or require("triton").knobs.runtime.debug:
+        self.kernel, known = kernel, _option_names()
+        # Triton warns unless fusion is named.
+        self.options = {"enable_fp_fusion": triton.knobs.language.default_fp_fusion}
+        self.options |= {name: value for name, value in keywords.items() if name in known}
+        if self.options.get("debug", kernel.debug) or triton.knobs.runtime.debug:
             self.options["debug"] = True
-        self.options |= {name: keywords.pop(name) for name in _OPTIONS if name in keywords}
+        # A keyword can be an option and a parameter at once, as num_stages often is.
+        named = {k: v for k, v in keywords.items() if k in kernel.arg_names or k not in known}
         try:
-            bound = inspect.signature(kernel.fn).bind(*arguments, **keywords)
+            bound = kernel.signature.bind(*arguments, **named)
         except TypeError as error:
-            unknown = [name for name in keywords if name not in kernel.arg_names]
-            hint = nearest(unknown[0], [*kernel.arg_names, *_OPTIONS]) if unknown else ""
+            unknown = [name for name in named if name not in kernel.arg_names]
+            hint = nearest(unknown[0], [*kernel.arg_names, *known]) if unknown else ""
             raise EmuError(f"Cannot call {kernel.__name__}: {error}.{hint}") from None
         bound.apply_defaults()
-        self.arguments: dict[str, Any] = dict(bound.arguments)
+        self.arguments = {name: map_members(_plain, x) for name, x in bound.arguments.items()}
         sides = grid(self.arguments) if callable(grid) else grid
         if not isinstance(sides, tuple | list) or not 1 <= len(sides) <= 3:
             raise EmuError(f"The grid is {shorten(repr(sides))}. Pass 1 to 3 sizes, such as (64,).")
-        self.grid = tuple(checks.whole_number("A side of the grid", side, 1) for side in sides)
-        self.types = {p.name: _type_of(p, self.arguments[p.name]) for p in kernel.params}
+        self.grid = tuple(checks.whole_number("A side of the grid", side, 0) for side in sides)
+        types, facts = _specialize(kernel, self.arguments)
+        self.types = dict(zip(kernel.arg_names, types, strict=True))
+        self.leaves = list(_leaves((), types, facts, tuple(self.arguments.values())))
+        self.parameters = [
+            _parameter(kernel.arg_names[leaf.path[0]], type, value)
+            for leaf in self.leaves
+            for type, value in _passed(leaf)
+        ]
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
-        return [value for value in self.arguments.values() if isinstance(value, np.ndarray)]
-
-    def parameters(self) -> list[Any]:
-        """What the compiled kernel takes: arrays, and numpy scalars."""
-        passed = [
-            value if type.startswith("*") else np.dtype(_NUMPY_TYPES[type]).type(value)
-            for value, type in zip(self.arguments.values(), self.types.values(), strict=True)
-            if type != "constexpr"
-        ]
-        return [*passed, np.uint64(0), np.uint64(0)]  # Triton adds two pointers to scratch space.
+        return [value for value in self.parameters if isinstance(value, np.ndarray)]
 
 
-@dataclass(frozen=True)
-class Binary:
-    """`shared_bytes` is what a launch must ask for; `local_bytes` is a thread's stack and spills."""
-
-    name: str
-    cubin: bytes
-    threads: int
-    registers: int
-    local_bytes: int
-    shared_bytes: int
-    tensor_memory: int
-
-
-def compile_for(launch: Launch, backend: str, arch: int | str, lanes: int) -> Any:
-    """Triton's compiled kernel, specialised to the arguments as its own launcher would."""
-    triton, constants, attributes = require("triton", "triton"), {}, {}
-    for parameter in launch.kernel.params:
-        value = launch.arguments[parameter.name]
-        if launch.types[parameter.name] == "constexpr":
-            constants[parameter.name] = value
-            continue
-        facts = attributes[parameter.num,] = [["tt.divisibility", 16]] * _is_aligned(
-            parameter, value
-        )
-        is_small = isinstance(value, np.ndarray) and value.nbytes < 2**31
-        if backend == "hip" and is_small and triton.knobs.amd.use_buffer_ops:
-            facts.append(["tt.pointer_range", 32])
-    source = triton.compiler.ASTSource(launch.kernel, launch.types, constants, attributes)
-    target = require("triton.backends.compiler").GPUTarget(backend, arch, lanes)
-    try:
-        with redirect_stdout(sys.stderr):  # It prints when ptxas fails, which would spoil JSON.
-            return triton.compile(source, target, launch.options)
-    except Exception as error:  # Triton's passes raise many types.
-        while error.__cause__ and isinstance(error.__cause__, Exception):
-            error = error.__cause__
-        lines = str(error).strip().splitlines() or [type(error).__name__]
-        cause = next((line for line in lines if line.startswith("ptxas")), lines[-1])
-        name = f"sm_{arch}" if backend == "cuda" else arch
-        raise EmuError(f"Triton cannot compile it for {name}: {shorten(cause)}") from None
-
-
-def compile_launch(launch: Launch, sm: int) -> Binary:
-    triton = require("triton")
-    if any(side > limit for side, limit in zip(launch.grid, _GRID_LIMITS, strict=False)):
-        raise EmuError(f"The grid {launch.grid} is over the limit of {_GRID_LIMITS}.")
-    compiled = compile_for(launch, "cuda", sm, 32)
-    facts, cubin = compiled.metadata, compiled.asm["cubin"]
-    if facts.global_scratch_size or facts.profile_scratch_size:
-        raise EmuError("It needs global scratch space, as tensor descriptors do. Use pointers.")
-    usage = _resource_usage(cubin, facts.name, triton.knobs.nvidia.cuobjdump.path)
-    local_bytes = usage["STACK"] + usage["LOCAL"]
-    threads, columns = 32 * facts.num_warps, facts.tmem_size or 0
-    return Binary(facts.name, cubin, threads, usage["REG"], local_bytes, facts.shared, columns)
+def map_members(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to a value, or else to a tuple's members or a descriptor's tensor."""
+    if isinstance(value, tuple):
+        make = getattr(value, "_make", tuple)  # A kernel may use a named tuple's names.
+        return make(map_members(function, member) for member in value)
+    if hasattr(value, "block_shape") and hasattr(value, "base"):
+        descriptor = copy.copy(value)
+        descriptor.base = function(value.base)
+        return descriptor
+    return function(value)
 
 
 def require_32_bit_offsets(*elements: int) -> None:
@@ -150,41 +108,84 @@ def require_32_bit_offsets(*elements: int) -> None:
         )
 
 
-def _type_of(parameter: Any, value: Any) -> str:
-    """As Triton's own launcher has it, which makes a constant of None and of the integer 1."""
-    if parameter.is_constexpr or value is None:
-        return "constexpr"
-    if isinstance(value, np.ndarray) and value.dtype.name in TRITON_TYPES:
+def _option_names() -> set[str]:
+    """Those of both back ends, so that one launch can serve either. Each ignores the other's."""
+    nvidia, amd = (require(f"triton.backends.{vendor}.compiler") for vendor in ("nvidia", "amd"))
+    return {field.name for field in (*fields(nvidia.CUDAOptions), *fields(amd.HIPOptions))}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """All that Triton asks of a tensor."""
+
+    dtype: str
+
+    def data_ptr(self) -> int:
+        return 0  # Each array gets an aligned address of its own on the device.
+
+
+def _specialize(kernel: Any, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Each parameter's type and facts. Those of a tuple are tuples."""
+    bound = kernel.signature.bind_partial()
+    for parameter in kernel.params:
+        name, value = parameter.name, arguments[parameter.name]
+        is_constant = parameter.is_constexpr
+        bound.arguments[name] = (
+            value if is_constant else map_members(partial(_for_triton, name), value)
+        )
+    backend = require("triton.backends.compiler").BaseBackend
+    make_binder = require("triton.runtime.jit").create_function_from_signature
+    _, pairs, _ = make_binder(kernel.signature, kernel.params, backend)(*bound.args, **bound.kwargs)
+    return tuple(type for type, _ in pairs), tuple(facts for _, facts in pairs)
+
+
+def _for_triton(name: str, value: Any) -> Any:
+    triton = require("triton")
+    if isinstance(value, np.ndarray) and value.dtype.name in _DTYPES.values():
         if not (value.flags.forc and value.dtype.isnative):
-            raise EmuError(f"{parameter.name} must be contiguous, and in the host's byte order.")
-        return f"*{TRITON_TYPES[value.dtype.name]}"
-    if isinstance(value, int | float | np.integer | np.floating | np.bool_):
-        if parameter.annotation_type in _NUMPY_TYPES:
-            return str(parameter.annotation_type)
-        if isinstance(value, np.generic) and not isinstance(value, float):
-            return TRITON_TYPES[value.dtype.name]
-        if isinstance(value, bool | float):
-            return "u1" if isinstance(value, bool) else "fp32"
-        if checks.whole_number(parameter.name, value, -(2**63), 2**63 - 1) == 1:
-            return "i32" if parameter.do_not_specialize else "constexpr"
-        return "i32" if -(2**31) <= value < 2**31 else "i64"
-    raise EmuError(
-        f"{parameter.name} is {getattr(value, 'dtype', type(value).__name__)}. Pass a number, None "
-        f"or a numpy array of {one_of(TRITON_TYPES)}."
-    )
+            raise EmuError(
+                f"{name} must be contiguous, with no negative stride, and in the host's byte order. "
+                "Pass a copy."
+            )
+        return _Tensor(value.dtype.name)
+    if isinstance(value, int):
+        checks.whole_number(name, value, -(2**63), 2**64 - 1)
+    elif not isinstance(value, float | triton.language.constexpr | triton.JITFunction | None):
+        raise EmuError(
+            f"{name} is {getattr(value, 'dtype', type(value).__name__)}. Pass a number, None, a "
+            f"tuple, or a numpy array of {one_of(dict.fromkeys(_DTYPES.values()))}."
+        )
+    return value
 
 
-def _is_aligned(parameter: Any, value: Any) -> bool:
-    if parameter.do_not_specialize or parameter.do_not_specialize_on_alignment:
-        return False
-    # Each array gets an allocation of its own on the device.
-    return isinstance(value, np.ndarray) or (type(value) is int and value % 16 == 0)
+def _leaves(path: tuple[int, ...], type: Any, facts: Any, value: Any) -> Iterator[Leaf]:
+    if isinstance(type, tuple):
+        for number, member in enumerate(zip(type, facts, value, strict=True)):
+            yield from _leaves((*path, number), *member)
+    else:
+        is_specialised = type != "constexpr" and isinstance(facts, str)
+        yield Leaf(path, type, facts if is_specialised else None, value)
 
 
-def _resource_usage(cubin: bytes, name: str, cuobjdump: str) -> dict[str, int]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.cubin")
-        path.write_bytes(cubin)
-        report = subprocess.check_output([cuobjdump, "-res-usage", path], text=True)
-    figures = report.partition(f"Function {name}:")[2].strip().partition("\n")[0]
-    return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", figures)}
+def _passed(leaf: Leaf) -> list[tuple[str, Any]]:
+    """The types and values that stand for it at run time."""
+    if leaf.type.startswith("tensordesc"):
+        launcher = require("triton.backends.driver")
+        types = launcher.expand_signature([leaf.type], None, None)
+        return list(zip(types, launcher.decompose_descriptor(leaf.value), strict=True))
+    return [] if leaf.type == "constexpr" else [(leaf.type, leaf.value)]
+
+
+def _parameter(name: str, type: str, value: Any) -> Any:
+    if type.startswith("*") and isinstance(value, np.ndarray | None):
+        return value
+    if type == "bf16" and isinstance(value, int | float):  # Triton's launcher cuts an f32 short.
+        return np.uint16(np.float32(value).view(np.uint32) >> 16)
+    if type in _DTYPES and isinstance(value, (int | float) if "fp" in type else int):
+        with suppress(OverflowError, TypeError):
+            return np.dtype(_DTYPES[type]).type(value)
+    raise EmuError(f"{name} is declared as {type}, which cannot hold {shorten(repr(value))}.")

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.cuda.arms import Buffers, DeviceArm, Loaded
+from emu.cuda.compiling import Binary, compile_launch
 from emu.cuda.driver import Device, DriverError, Function
-from emu.cuda.launch import Binary, Launch, compile_launch
+from emu.cuda.launch import Launch
 from emu.cuda.results import ArmResult, Footprint, Status, Sweep
 from emu.cuda.temperature import TemperatureGate
 from emu.errors import EmuError
