@@ -48,29 +48,31 @@ class Device:
         self.bus_id = _text(_call("cuDeviceGetPCIBusId", 32, self._device))
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.sm = 10 * major + minor
-        self._made = ExitStack()
-        context = _call("cuDevicePrimaryCtxRetain", self._device)
-        self._on_close("cuDevicePrimaryCtxRelease", self._device)
-        _call("cuCtxPushCurrent", context)
-        self._on_close("cuCtxPopCurrent")
-        # A blocking stream: its work and the copies, on the default one, wait for each other.
-        self._stream = self._make("cuStreamCreate", 0, undo="cuStreamDestroy")
-        self._events = [self._make("cuEventCreate", 0, undo="cuEventDestroy") for _ in range(2)]
+        with ExitStack() as self._made:  # A failure half way gives the caller's context back.
+            context = _call("cuDevicePrimaryCtxRetain", self._device)
+            self._on_close("cuDevicePrimaryCtxRelease", self._device)
+            _call("cuCtxPushCurrent", context)
+            self._on_close("cuCtxPopCurrent")
+            # Copies go here too: what the default stream waits for depends on the environment.
+            flags = int(_api().CUstream_flags.CU_STREAM_NON_BLOCKING)
+            self._stream = self._make("cuStreamCreate", flags, undo="cuStreamDestroy")
+            self._events = [self._make("cuEventCreate", 0, undo="cuEventDestroy") for _ in range(2)]
+            self._made = self._made.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._made.close()
+        self._free()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Frees, at its end, the memory, code and graphs that were made inside it."""
         outer, self._made = self._made, ExitStack()
         try:
-            with self._made:
-                yield
+            yield
         finally:
+            self._free()
             self._made = outer
 
     def attribute(self, name: str) -> int:
@@ -102,12 +104,13 @@ class Device:
         return int(self._make("cuMemAlloc", max(size, 1), undo="cuMemFree"))
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        _call("cuMemcpyHtoD", address, _host_address(array), array.nbytes)
+        _call("cuMemcpyHtoDAsync", address, _host_address(array), array.nbytes, self._stream)
+        self.synchronize()  # The caller may now drop the array.
 
     def download(self, address: int, array: NDArray[Any]) -> None:
         """Fills `array`, once all that was launched has ended."""
+        _call("cuMemcpyDtoHAsync", _host_address(array), address, array.nbytes, self._stream)
         self.synchronize()
-        _call("cuMemcpyDtoH", _host_address(array), address, array.nbytes)
 
     def launch(
         self,
@@ -133,20 +136,27 @@ class Device:
         _call("cuStreamBeginCapture", self._stream, mode)
         try:
             launches()
-        finally:
-            graph = self._make("cuStreamEndCapture", self._stream, undo="cuGraphDestroy")
-        runnable = self._make("cuGraphInstantiate", graph, 0, undo="cuGraphExecDestroy")
-        _call("cuGraphUpload", runnable, self._stream)
-        return runnable
+        except BaseException:
+            with suppress(DriverError):  # It would only say that an earlier call had failed.
+                self._make("cuStreamEndCapture", self._stream, undo="cuGraphDestroy")
+            raise
+        graph = self._make("cuStreamEndCapture", self._stream, undo="cuGraphDestroy")
+        return self._make("cuGraphInstantiate", graph, 0, undo="cuGraphExecDestroy")
 
     def seconds(self, graph: Any) -> float:
         """The time of one replay, between two events on the device."""
         start, end = self._events
+        # An idle GPU would stamp `start` at once, and so time the host's next call as well.
+        _call("cuGraphLaunch", graph, self._stream)
         _call("cuEventRecord", start, self._stream)
         _call("cuGraphLaunch", graph, self._stream)
         _call("cuEventRecord", end, self._stream)
         _call("cuEventSynchronize", end)
         return float(_call("cuEventElapsedTime", start, end)) / 1e3
+
+    def _free(self) -> None:
+        self._on_close("cuStreamSynchronize", self._stream)  # First: Ctrl-C leaves kernels running.
+        self._made.close()
 
     def _make(self, name: str, *arguments: Any, undo: str) -> Any:
         made = _call(name, *arguments)

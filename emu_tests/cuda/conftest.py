@@ -21,7 +21,7 @@ def fake_gpu(triton, monkeypatch):
     monkeypatch.setattr(driver, "_api", lambda: fake)
     monkeypatch.setattr(triton, "compile", fake.compile)
     yield fake
-    assert fake.fault or not fake.live, "something was not freed"
+    assert fake.fault or not (fake.live or fake.contexts), "something was not freed"
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """A CUDA driver whose memory is the host's, and whose GPU is Triton's interpreter.
 
 It reads a launch's parameters as the PTX declares them, so a wrong order, count or width gives a
-wrong result. Its clock is made up: see `FakeDriver.microseconds`.
+wrong result. Work waits in its stream until the host waits for it, and a call needs a context and
+live handles. Its clock is made up: see `FakeDriver.microseconds` and `CALL_MICROSECONDS`.
 """
 
 import ctypes
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,13 +32,22 @@ ATTRIBUTES = {
     "L2_CACHE_SIZE": 40 * 2**20,
 }
 REGISTERS, LOCAL_BYTES = 41, 24  # No compiler gives these, so a report of them came from here.
+CALL_MICROSECONDS = 20  # What each call takes the host.
 HANDLES = {
     "cuDevicePrimaryCtxRetain": real.CUcontext,
     "cuStreamCreate": real.CUstream,
     "cuEventCreate": real.CUevent,
 }
+NEEDS_LIFE = (
+    real.CUstream,
+    real.CUevent,
+    real.CUmodule,
+    real.CUfunction,
+    real.CUgraph,
+    real.CUgraphExec,
+)
+NO_RESULT = "Init$|Push|Destroy|Free|Unload|Release|Set|Memcpy|Launch|Begin|Record|Synchronize"
 NO_DRIVER = why_no_gpu() == "No NVIDIA driver is installed."
-type_checked = set()
 
 
 class RefusedError(Exception):
@@ -53,8 +64,9 @@ class Kernel:
 class FakeDriver:
     def __init__(self):
         self.images, self.live, self.launched = {}, {}, []
-        self.recording, self.fault, self.now = None, None, 0.0
-        self.count = 0
+        self.recording, self.fault, self.refused = None, None, {}
+        self.contexts, self.queue, self.count = [], [], 0
+        self.now, self.busy_until, self.capture_failed = 0.0, 0.0, False
         self.microseconds = lambda constants, shared_bytes: 100.0
         self.before_launch = lambda constants: None
 
@@ -68,20 +80,24 @@ class FakeDriver:
             return getattr(real, name)
 
         def call(*arguments):
-            if NO_DRIVER and name not in type_checked:
+            if NO_DRIVER:
                 # The real bindings convert every argument before they miss the driver.
                 with pytest.raises(RuntimeError, match=r"driver library|not found"):
                     getattr(real, name)(*arguments)
-                type_checked.add(name)
+            self.now += CALL_MICROSECONDS
+            assert self.contexts or re.match("cuInit|cuDevice|cuCtxPush", name), "no context"
+            assert all(int(x) in self.live for x in arguments if isinstance(x, NEEDS_LIFE))
+            status, result = real.CUresult.CUDA_SUCCESS, None
             try:
-                if self.fault:
-                    raise RefusedError(self.fault)
+                if error := self.fault or self.refused.get(name):
+                    raise RefusedError(error)
                 if self.recording is not None:
                     assert name in ("cuLaunchKernel", "cuStreamEndCapture")
                 result = self.answer(name, *arguments)
             except RefusedError as error:
-                return getattr(real.CUresult, f"CUDA_ERROR_{error}"), None
-            return real.CUresult.CUDA_SUCCESS, result
+                status = getattr(real.CUresult, f"CUDA_ERROR_{error}")
+                self.capture_failed = self.recording is not None
+            return (status,) if re.search(NO_RESULT, name) else (status, result)
 
         return call
 
@@ -96,10 +112,15 @@ class FakeDriver:
             self.context = handle if "Ctx" in name else self.context
             return handle
         if re.search("Destroy|Free|Unload|Release", name):
+            assert not self.queue and self.now >= self.busy_until, "the GPU may still use it"
             return self.live.pop(int(self.context if "Ctx" in name else arguments[0]))
         match name, *arguments:
             case ("cuDeviceGetCount",):
                 return 1
+            case "cuCtxPushCurrent", context:
+                self.contexts.append(context)
+            case ("cuCtxPopCurrent",):
+                return self.contexts.pop()
             case "cuDeviceGet", index:
                 return real.CUdevice(index)
             case "cuDeviceGetName" | "cuDeviceGetPCIBusId", length, _:
@@ -118,38 +139,47 @@ class FakeDriver:
                     "SHARED_SIZE_BYTES": 0,
                     "MAX_DYNAMIC_SHARED_SIZE_BYTES": self.live[int(function)].most_shared,
                 }[which.name.removeprefix("CU_FUNC_ATTRIBUTE_")]
-            case "cuFuncSetAttribute", function, _, size:
+            case "cuFuncSetAttribute", function, which, size:
+                assert which.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES") and size <= 163 * 1024
                 self.live[int(function)].most_shared = size
             case "cuOccupancyMaxActiveBlocksPerMultiprocessor", _, threads, shared_bytes:
                 return occupancy("a100", threads // 32, REGISTERS, shared_bytes).blocks_per_sm
             case "cuMemAlloc", size:
+                assert size
                 memory = np.full(size, 0x5A, np.uint8)
                 return self.make(real.CUdeviceptr, memory, memory.ctypes.data)
-            case "cuMemcpyHtoD" | "cuMemcpyDtoH", target, source, size:
-                assert size <= len(self.live[target if name.endswith("D") else source])
-                ctypes.memmove(target, source, size)
+            case "cuMemcpyHtoDAsync" | "cuMemcpyDtoHAsync", target, source, size, real.CUstream():
+                assert size <= len(self.live[target if "toD" in name else source])
+                self.queue.append(partial(ctypes.memmove, target, source, size))
             case "cuLaunchKernel", function, x, y, z, threads, 1, 1, shared_bytes, _, table, 0:
                 self.launch(self.live[int(function)], (x, y, z), threads, shared_bytes, table)
             case "cuStreamBeginCapture", *_:
                 self.recording = []
             case "cuStreamEndCapture", _:
                 times, self.recording = self.recording, None
+                if self.capture_failed:
+                    raise RefusedError("STREAM_CAPTURE_INVALIDATED")
                 return self.make(real.CUgraph, times)
             case "cuGraphInstantiate", graph, 0:
                 return self.make(real.CUgraphExec, self.live[int(graph)])
             case "cuGraphLaunch", graph, _:
-                self.now += sum(self.live[int(graph)])
+                self.busy_until = max(self.now, self.busy_until) + sum(self.live[int(graph)])
             case "cuEventRecord", event, _:
-                self.live[int(event)] = self.now
+                self.live[int(event)] = max(self.now, self.busy_until)
+            case "cuStreamSynchronize" | "cuEventSynchronize", _:
+                self.now = max(self.now, self.busy_until)
+                while self.queue:
+                    self.queue.pop(0)()
             case "cuEventElapsedTime", start, end:
+                assert self.live[int(end)] <= self.now, "the event is not ready"
                 return (self.live[int(end)] - self.live[int(start)]) / 1e3
             case _:
-                assert re.search("Init|Current|Synchronize|Upload", name), name
+                assert (name, *arguments) == ("cuInit", 0)
 
     def launch(self, kernel, grid, threads, shared_bytes, table):
         source, facts = kernel.source, kernel.compiled.metadata
         constants = {source.fn.arg_names[i]: value for (i,), value in source.constants.items()}
-        assert threads == 32 * facts.num_warps
+        assert threads == 32 * facts.num_warps and all(grid) and facts.num_ctas == 1
         assert facts.shared <= shared_bytes <= kernel.most_shared
         if self.recording is not None:
             self.recording.append(self.microseconds(constants, shared_bytes))
@@ -163,8 +193,7 @@ class FakeDriver:
         passed = {name: type for name, type in source.signature.items() if type != "constexpr"}
         assert values[len(passed) :] == [bytes(8)] * 2
         tensors = {name: _tensor(type, values.pop(0)) for name, type in passed.items()}
-        with np.errstate(all="ignore"):
-            _interpret(source.fn, grid, constants | tensors)
+        self.queue.append(partial(_interpret, source.fn, grid, constants | tensors))
 
 
 def _tensor(name, raw):
@@ -181,7 +210,7 @@ def _interpret(kernel, grid, arguments):
 
     language = interpreter._patch_lang(_interpret)
     try:
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
             patch.setattr(triton.JITFunction, "__call__", call)
             interpreter.InterpretedFunction(kernel.fn)[grid](**arguments)
     finally:

@@ -9,6 +9,7 @@ import pytest
 
 from emu import EmuError
 from emu.cuda import Launch, Status, local_gpu, sweep, sweep_gemm
+from emu.cuda.driver import Device
 from emu.measure import Verdict
 from emu.tiles import TileConfig, rank
 
@@ -108,6 +109,51 @@ def test_a_refused_launch_ends_one_arm_and_a_fault_ends_all(fake_gpu, sticky):
     assert "CUDA_ERROR_LAUNCH_FAILED" in result["b"].reason
     assert result["c"].status == (Status.NOT_TIMED if sticky else Status.TIMED)
     assert bool(result.stopped) == sticky
+
+
+def test_a_refusal_while_recording_is_named_and_not_its_aftermath(fake_gpu):
+    from emu_tests.cuda.fake_driver import RefusedError
+
+    def refuse(constants, shared_bytes):
+        raise RefusedError("OUT_OF_MEMORY")
+
+    fake_gpu.microseconds = refuse
+    assert "cuLaunchKernel failed with CUDA_ERROR_OUT_OF" in run({"a": arm(128)})["a"].reason
+
+
+def test_a_device_that_cannot_open_gives_its_context_back(fake_gpu):
+    fake_gpu.refused["cuEventCreate"] = "OUT_OF_MEMORY"
+    with pytest.raises(EmuError, match="cuEventCreate failed"):
+        local_gpu()
+    assert not fake_gpu.contexts
+
+
+def test_an_upload_has_read_its_array_when_it_returns(any_gpu):
+    source, back = X.copy(), np.empty_like(X)
+    with Device() as device:
+        address = device.allocate(source.nbytes)
+        device.upload(address, source)
+        source[:] = Y
+        device.download(address, back)
+    assert np.array_equal(back, X)
+
+
+def test_nothing_is_freed_under_a_running_kernel(fake_gpu):
+    def interrupt(constants):
+        if fake_gpu.launched:
+            raise KeyboardInterrupt
+
+    fake_gpu.before_launch = interrupt
+    assert "interrupted" in run({"a": [arm(128), arm(256)]}).stopped
+
+
+def test_an_empty_grid_is_skipped_and_a_cluster_is_refused(fake_gpu):
+    from emu_tests.cuda.user_kernels import axpy
+
+    empty = Launch(axpy, (0,), X, Y, OUT, -1.5, COUNT, 1, BLOCK=128)
+    result = run({"a": [empty, arm(128)], "b": arm(128, num_ctas=2)})
+    assert result["a"].status == Status.TIMED
+    assert "cannot launch with num_ctas=2" in result["b"].reason
 
 
 def test_gemm_reports_how_good_the_first_choice_was(fake_gpu):
