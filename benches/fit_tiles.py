@@ -70,7 +70,7 @@ def predictor(sweeps):
     scorers = [scorer_for(problem, GUESS) for problem in sweeps.problems]
     machine, gpu = scorers[0].machine, scorers[0].gpu
     problems = [
-        model.describe(machine, p["m"], p["n"], p["k"], scorer.a_along_k, scorer.b_along_k)
+        scorer.problem(p["m"], p["n"], p["k"])
         for p, scorer in zip(sweeps.problems, scorers, strict=True)
     ]
     tables = np.array(problems), np.array([tile._record for tile in sweeps.tiles], float)

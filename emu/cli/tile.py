@@ -6,8 +6,9 @@ from typing import Any
 
 from emu import checks
 from emu.cli.output import figure_cells, print_json, print_table
-from emu.tiles import Gpu, Score, TileConfig, explain, find_gpu, oxicuda, select
+from emu.tiles import Gpu, Score, TileConfig, explain, find_gpu, oxicuda
 from emu.tiles.gpus import find_element
+from emu.tiles.selector import require_a_fit
 
 _TERMS = {
     "predicted µs": ("predicted_us", ",.1f"),
@@ -55,7 +56,9 @@ def main(arguments: Namespace) -> int:
     sizes, candidates = (arguments.m, arguments.n, arguments.k), candidates_of(arguments)
     query = (*sizes, arguments.dtype, gpu, arguments.a_layout, arguments.b_layout)
     switches = {"tensor_cores": arguments.tensor_cores, "split_k": arguments.split_k}
-    best, scores = select(*query, candidates, **switches), explain(*query, candidates, **switches)
+    scores = explain(*query, candidates, **switches)
+    require_a_fit(scores, gpu)
+    best = scores[0].tile
     ranked = [score for score in scores if score.prediction][:top]
     ruled_out = [score for score in scores if score.ruled_out]
     rule = oxicuda.select(*sizes, gpu, best.tensor_cores)

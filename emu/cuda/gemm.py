@@ -12,8 +12,9 @@ from emu.cuda.launch import Launch, require_32_bit_offsets
 from emu.cuda.results import Sweep
 from emu.cuda.runner import Case
 from emu.cuda.sweeps import run
-from emu.tiles import Gpu, TileConfig, explain, select
+from emu.tiles import Gpu, TileConfig, explain
 from emu.tiles.gpus import find_element
+from emu.tiles.selector import require_a_fit
 
 _GROUP_M = 8
 _SUM_BLOCK = 1024
@@ -41,10 +42,9 @@ def sweep_gemm(
     count = checks.whole_number("top", top, 1) if top is not None else None if given else 8
 
     def build(gpu: Gpu) -> list[Case]:
-        query = (m, n, k, dtype, gpu, a_layout, b_layout, given)
         tensor_cores = None if gpu.sm >= 80 else False  # Triton uses none before sm_80.
-        select(*query, tensor_cores=tensor_cores)  # It refuses a list in which nothing fits.
-        scores = explain(*query, tensor_cores=tensor_cores)
+        scores = explain(m, n, k, dtype, gpu, a_layout, b_layout, given, tensor_cores=tensor_cores)
+        require_a_fit(scores, gpu)
         shortlist = [(x.tile, x.prediction) for x in scores if x.prediction][:count]
         product = _Product(m, n, k, dtype, a_layout, b_layout, max(x.split_k for x, _ in shortlist))
         doubts = dict.fromkeys(reason for tile, _ in shortlist for reason in tile.uncalibrated)

@@ -1,15 +1,40 @@
 """The time of a tiled GEMM, in cycles. `native.py` compiles these same functions."""
 
-from math import sqrt
+from math import inf, sqrt
 
-from emu.tiles.records import Constants, Machine, Problem, Resources, Terms, Tile
-from emu.tiles.resources import FULL_LOAD, copies_ahead
+from emu.tiles.records import Constants, Limits, Machine, Problem, Resources, Terms, Tile
+from emu.tiles.resources import FULL_LOAD, copies_ahead, estimate, worth_proposing
 from emu.tiles.rounding import ceil, floor
 
 _LINE_BYTES = 128
 _SHARED_BYTES_PER_CYCLE = 128
 _MOST_PARTS = 64
 _LEAST_STEPS_OF_A_PART = 4
+
+
+def score(
+    machine: Machine,
+    limits: Limits,
+    fit: Constants,
+    problem: Problem,
+    tile: Tile,
+    given: int,
+    may_split: int,
+) -> tuple[float, float]:
+    """A tile's cycles, or infinity if it is ruled out, and the split of k that gives them.
+
+    A tile that the user has `given` counts even if it is not worth proposing.
+    """
+    use = estimate(machine, limits, problem, tile)
+    if use.ruled_out or not (given or worth_proposing(problem, tile, use)):
+        return inf, tile.split_k
+    cycles = predict(machine, fit, problem, tile, use, tile.split_k).total
+    parts = filling_split(machine, problem, tile) if may_split else 1.0
+    if parts > 1:
+        split = predict(machine, fit, problem, tile, use, parts).total
+        if split < cycles:
+            return split, parts
+    return cycles, tile.split_k
 
 
 def predict(
@@ -58,7 +83,7 @@ def predict(
     once = k_bytes * _with_rows(fit.dram_row_cost, problem.m, a_row, problem.n, b_row)
     running = min(blocks, resident * machine.sms)
     streamed = running * steps * (a_bytes + b_bytes + fit.unused_in_l2 * unused)
-    drift = (streamed / (fit.drift_span * machine.l2_bytes)) ** 2 * sqrt(queue / resident)
+    drift = _square(streamed / (fit.drift_span * machine.l2_bytes)) * sqrt(queue / resident)
     reused = max(0, blocks * steps * (a_bytes + b_bytes) - once)
     again = reused * fit.drift_loss * drift / (1 + drift)
     stored = problem.m * problem.n * store_bytes * split_k
@@ -84,7 +109,12 @@ def predict(
 
 def slowest(first: float, second: float, third: float = 0.0) -> float:
     """A smooth maximum: work that overlaps still gets in each other's way a little."""
-    return sqrt(sqrt(first**4 + second**4 + third**4))
+    return sqrt(sqrt(_square(first * first) + _square(second * second) + _square(third * third)))
+
+
+def _square(value: float) -> float:
+    """`**` rounds otherwise in Python than compiled, and would order tiles that tie otherwise."""
+    return value * value
 
 
 def _with_rows(row_cost: float, a: float, a_row: float, b: float, b_row: float) -> float:

@@ -50,10 +50,7 @@ def _score(
     may_split: int,
     scores_address: int,
 ) -> int:
-    """Writes each tile's cycles, then each one's choice. Returns the best, or -1 if none fits.
-
-    A choice is one number for the tile and its split of k: `split_k * count + index`.
-    """
+    """Writes the scores that `Scorer.score` describes, and returns the best tile's index or -1."""
     machine, limits = _machine_at(machine_address, 0), _limits_at(limits_address, 0)
     fit = _constants_at(constants_address, 0)
     problem = model.describe(machine, m, n, k, a_along_k, b_along_k)
@@ -61,15 +58,7 @@ def _score(
     best, least = -1, inf
     for index in range(count):
         tile = _tile_at(tiles, index)
-        use = resources.estimate(machine, limits, problem, tile)
-        cycles, split_k = inf, tile.split_k
-        if not use.ruled_out and (given or resources.worth_proposing(problem, tile, use)):
-            cycles = model.predict(machine, fit, problem, tile, use, split_k).total
-            parts = model.filling_split(machine, problem, tile) if may_split else 1.0
-            if parts > 1:
-                split = model.predict(machine, fit, problem, tile, use, parts).total
-                if split < cycles:
-                    cycles, split_k = split, parts
+        cycles, split_k = model.score(machine, limits, fit, problem, tile, given, may_split)
         scores[0, index], scores[1, index] = cycles, split_k * count + index
         if cycles < least:
             best, least = index, cycles

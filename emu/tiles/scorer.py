@@ -1,19 +1,20 @@
-"""The model for one GPU, type and pair of layouts, ready to score tiles natively."""
+"""The model for one GPU, type and pair of layouts, ready to score tiles."""
 
 import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from emu import checks
 from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
-from emu.jit.engine import native
-from emu.tiles import resources
+from emu.tiles import model, resources
 from emu.tiles.config import TileConfig
 from emu.tiles.gpus import Gpu, find_element, find_gpu
 from emu.tiles.proposals import proposals
-from emu.tiles.records import Constants, Machine, pack
+from emu.tiles.records import Constants, Machine, Problem, pack
 
 # The sweeps that the constants were fitted on go no further than these.
 _MEASURED_TYPES = ("f16", "bf16")
@@ -87,14 +88,28 @@ class Scorer:
     ) -> tuple[int, Any]:
         """The best tile's index or -1, and a row of each tile's cycles, then of each one's choice.
 
-        A user's candidates keep their own split, and count even if narrow loads may make them spill.
+        A choice is one number for a tile and its split of k: `split_k * count + index`.
         """
         count, given = len(shortlist.tiles), shortlist is not self.proposals
         scores = (ctypes.c_double * (2 * count))()
         options = (self.a_along_k, self.b_along_k, given, bool(may_split) and not given)
-        return _compiled()(
-            *self._records, shortlist.packed, count, m, n, k, *options, scores
-        ), scores
+        best = _compiled()(*self._records, shortlist.packed, count, m, n, k, *options, scores)
+        return best, scores
+
+    def score_in_python(
+        self, m: int, n: int, k: int, shortlist: "Shortlist", may_split: bool
+    ) -> tuple[int, Any]:
+        """The same in milliseconds, but with no wait for a compiler."""
+        count, given = len(shortlist.tiles), shortlist is not self.proposals
+        setting = self.machine, self.gpu.limits, self.constants, self.problem(m, n, k)
+        options = given, may_split and not given
+        pairs = [model.score(*setting, tile._record, *options) for tile in shortlist.tiles]
+        cycles, splits = np.transpose(pairs)
+        best = int(cycles.argmin()) if cycles.min() < np.inf else -1
+        return best, np.concatenate([cycles, splits * count + np.arange(count)])
+
+    def problem(self, m: int, n: int, k: int) -> Problem:
+        return model.describe(self.machine, m, n, k, self.a_along_k, self.b_along_k)
 
 
 class Shortlist:
@@ -141,6 +156,8 @@ def _is_row_major(name: str, layout: str) -> bool:
 
 @cache
 def _compiled() -> Callable[..., int]:
+    from emu.jit.engine import native  # `explain` needs no LLVM.
+
     def generate(cpu: Any) -> Any:
         from emu.tiles.native import generate
 

@@ -1,6 +1,6 @@
 """The questions that a user asks: which tile, which next, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
@@ -115,8 +115,16 @@ def explain(
     split_k: bool = True,
 ) -> list[Score]:
     """Every tile's score, in the order of `rank`, and then those that are ruled out."""
-    query = _Query(m, n, k, (gpu, dtype, a_layout, b_layout, tensor_cores), candidates, split_k)
+    setting = gpu, dtype, a_layout, b_layout, tensor_cores
+    query = _Query(m, n, k, setting, candidates, split_k, Scorer.score_in_python)
     return [query.explain(index) for index in query.rows()[0].argsort(kind="stable").tolist()]
+
+
+def require_a_fit(scores: Sequence[Score], gpu: Gpu) -> None:
+    """Refuses what `explain` gave, as `select` would, if every tile is ruled out."""
+    if not scores[0].prediction:
+        reasons = " ".join(f"{score.tile}: {score.ruled_out}." for score in scores[:4])
+        raise EmuError(f"No candidate fits {gpu.name}. {reasons} Add one that does.")
 
 
 class _Query:
@@ -128,6 +136,7 @@ class _Query:
         setting: tuple[Any, ...],
         candidates: Iterable[TileConfig] | None,
         may_split: bool,
+        score: Callable[..., tuple[int, Any]] = Scorer.score,
     ) -> None:
         self.sizes = (
             checks.whole_number("m", m, 1, _LARGEST_SIZE),
@@ -147,15 +156,11 @@ class _Query:
         self.tiles, self.result = shortlist.tiles, shortlist.results(*self.sizes)
         if not self.tiles:
             raise EmuError("There are no candidates. Pass at least one TileConfig, or None.")
-        self.best, self.scores = self.scorer.score(*self.sizes, shortlist, may_split)
+        self.best, self.scores = score(self.scorer, *self.sizes, shortlist, may_split)
 
     def require_a_fit(self) -> None:
         if self.best < 0:
-            scores = map(self.explain, range(min(4, len(self.tiles))))
-            reasons = " ".join(f"{score.tile}: {score.ruled_out}." for score in scores)
-            raise EmuError(
-                f"No candidate fits {self.scorer.gpu.name}. {reasons} Add one that does."
-            )
+            require_a_fit(list(map(self.explain, range(len(self.tiles)))), self.scorer.gpu)
 
     def rows(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         scores, count = np.frombuffer(self.scores), len(self.tiles)
@@ -166,7 +171,7 @@ class _Query:
 
     def explain(self, index: int) -> Score:
         tile, scorer = self.tile(index), self.scorer
-        problem = model.describe(scorer.machine, *self.sizes, scorer.a_along_k, scorer.b_along_k)
+        problem = scorer.problem(*self.sizes)
         use = resources.estimate(scorer.machine, scorer.gpu.limits, problem, tile._record)
         figures = map(int, (use.registers, use.spilt, use.shared_bytes, use.blocks_per_sm))
         registers, spilt, shared_bytes, blocks_per_sm = figures

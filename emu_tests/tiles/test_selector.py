@@ -9,6 +9,7 @@ from benches import tile_sweeps
 from emu import EmuError
 from emu.isa import specs
 from emu.tiles import Gpu, TileConfig, explain, find_gpu, occupancy, rank, select
+from emu.tiles.scorer import Scorer
 
 
 @pytest.mark.parametrize(("gpu", "least"), [("a100", 0.98), ("h100", 0.97)])
@@ -33,15 +34,23 @@ def test_every_choice_can_launch(sm):
             assert tile.m * tile.n / (32 * tile.warps) < score.registers <= 255
 
 
-@pytest.mark.parametrize("sizes", [(3000, 520, 4099), (200, 96, 30000)])
+@pytest.mark.parametrize("sizes", [(3000, 520, 4099), (200, 96, 30000), (1024,) * 3])
 def test_the_explanation_is_of_the_model_that_chose(sizes):
-    """The order comes from the compiled model, and each prediction from the same code as Python."""
+    """`rank` runs the compiled model, and `explain` the same code as Python."""
     scores = [score for score in explain(*sizes, gpu="a100") if score.prediction]
     assert [score.tile for score in scores] == rank(*sizes, gpu="a100")
     assert scores[0].tile == select(*sizes, gpu="a100")
     times = np.array([score.prediction.predicted_us for score in scores])
     assert (np.diff(times) > -1e-9).all()
     assert times[-1] > 1.5 * times[0]
+
+
+def test_the_compiled_model_has_pythons_bits():
+    scorer = Scorer("h100", "f16", "col", "row")
+    for sizes in (2 ** np.random.default_rng(0).uniform(3, 15, (4, 3))).astype(int).tolist():
+        best, scores = scorer.score(*sizes, scorer.proposals, True)
+        twin, in_python = scorer.score_in_python(*sizes, scorer.proposals, True)
+        assert (best, list(scores)) == (twin, in_python.tolist())
 
 
 def test_waves_and_padding():
