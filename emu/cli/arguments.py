@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from emu.api.instruction import form_named
-from emu.errors import EmuError, shorten
+from emu.errors import EmuError, nearest, shorten
 from emu.isa.catalogue import find_form
 from emu.isa.form import Form, Modifiers, Option
-from emu.isa.modifiers import read_modifiers, spell_options
+from emu.isa.modifiers import modifier_names, read_modifiers, spell_options
 from emu.isa.syntax import parse_number, parse_statement
 
 
@@ -34,9 +34,8 @@ def modified_form(arguments: Namespace) -> tuple[Form, Modifiers]:
     options: dict[str, Option] = {}
     assembly = []
     for word in arguments.options:
-        keyword, equals, _ = word.lower().partition("=")
-        if plain.target.is_nvidia or (equals and keyword in plain.option_choices):
-            options.update([option(word)])
+        if plain.target.is_nvidia or _means_an_option(plain, word):
+            options.update([_option(word)])
         else:
             assembly.append(word.replace("=", ":"))
     form = find_form(plain.target, plain.name, options)
@@ -49,7 +48,14 @@ def modified_form(arguments: Namespace) -> tuple[Form, Modifiers]:
     return read_modifiers(plain, statement.modifiers)
 
 
-def option(word: str) -> tuple[str, Option]:
+def _means_an_option(form: Form, word: str) -> bool:
+    """A misspelt one does too, so that its refusal lists the options."""
+    keyword, equals, _ = word.lower().partition("=")
+    misspelt = keyword not in modifier_names(form) and nearest(keyword, form.option_choices)
+    return bool(equals and (keyword in form.option_choices or misspelt))
+
+
+def _option(word: str) -> tuple[str, Option]:
     keyword, equals, value = word.partition("=")
     if not equals:
         raise EmuError(f"{word!r} is no option. Write OPTION=VALUE, such as a_format=fp4.")

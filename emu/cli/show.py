@@ -4,10 +4,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
-from emu.api.instruction import Instruction, form_named, instruction_of
-from emu.cli.arguments import add_instruction, option
+from emu.api.instruction import Instruction, instruction_of
+from emu.cli.arguments import add_instruction, modified_form
 from emu.cli.output import print_json, print_table
-from emu.errors import one_of
+from emu.errors import EmuError, one_of
+from emu.isa.form import Modifiers
 from emu.isa.formats import number_format
 
 
@@ -16,8 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    options = dict(map(option, arguments.options))
-    form = form_named(arguments.target, arguments.instruction, arguments.lanes, options)
+    form, modifiers = modified_form(arguments)
+    if modifiers != Modifiers():
+        raise EmuError(
+            "`emu show` takes only what changes an operand, as OPTION=VALUE. Give other modifiers "
+            "to `emu layout` or `emu explain`."
+        )
     op = instruction_of(form)
     facts = describe(op)
     if arguments.json:

@@ -30,6 +30,8 @@ def test_show(emu_command):
     }
     assert facts["example"].endswith("matrix_a_fmt:MATRIX_FMT_FP6 matrix_b_scale:MATRIX_SCALE_ROW1")
     assert facts["example"] in emu_command(line)
+    spelt = line.replace("a_format=fp6", "matrix_a_fmt:MATRIX_FMT_FP6")
+    assert emu_command(f"{spelt} --json") == facts
     assert "disputed" in emu_command("show gfx1250 v_swmmac_bf16f32_16x16x64_bf16")
 
 
@@ -49,7 +51,8 @@ def test_bench(emu_command):
         ("list gfx1202", "Unknown target 'gfx1202'"),
         ("list gfx1100 fp8", "matches no instruction of gfx1100"),
         ("show gfx1100 v_wmma_f32_16x16x32_f16", "belongs to gfx1250"),
-        ("show gfx1250 v_wmma_f32_16x16x32_f16 fp4", "OPTION=VALUE"),
+        ("show gfx1250 v_wmma_f32_16x16x32_f16 neg_lo:[0,0,1]", "OPTION=VALUE"),
+        ("layout gfx1250 v_wmma_f32_16x16x128_f8f6f4 a_formt=fp4", "a_format"),
         ("bench --plot chart.txt", ".svg, .png or .pdf"),
         ("bench --plot missing/chart.png", "folder does not exist"),
         ("bench --arithmetic exact", "Unknown arithmetic"),
