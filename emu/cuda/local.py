@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from emu.cuda.driver import Device
+from emu.errors import EmuError
 from emu.tiles import Gpu, find_gpu
 
 
@@ -12,8 +13,15 @@ def local_gpu(index: int = 0) -> Gpu:
 
 
 def describe(device: Device) -> Gpu:
-    # Its limits are those of sm_120, which emu knows.
-    version = find_gpu(f"sm_{120 if device.sm == 121 else device.sm}")
+    try:
+        version = find_gpu(
+            f"sm_{120 if device.sm == 121 else device.sm}"
+        )  # Their limits are equal.
+    except EmuError:
+        raise EmuError(
+            f"The limits of {device.name}, an sm_{device.sm}, are not known. Name a GPU to model "
+            "or compile for, such as h100."
+        ) from None
     # Memory moves a bus of bits twice in each cycle. Some integrated GPUs report no clock.
     bus = device.attribute("MEMORY_CLOCK_RATE") * device.attribute("GLOBAL_MEMORY_BUS_WIDTH")
     return replace(

@@ -193,6 +193,14 @@ def test_the_local_gpu_is_described_by_its_driver(fake_gpu):
     assert gpu.measured
 
 
+def test_a_local_gpu_of_an_unknown_version_is_named(fake_gpu, monkeypatch):
+    from emu_tests.cuda.fake_driver import ATTRIBUTES
+
+    monkeypatch.setitem(ATTRIBUTES, "COMPUTE_CAPABILITY_MAJOR", 6)
+    with pytest.raises(EmuError, match=r"Fake \[A100\], an sm_60, are not known"):
+        local_gpu()
+
+
 def test_bad_arguments_are_refused(no_gpu):
     from emu_tests.cuda.user_kernels import axpy
 
