@@ -52,7 +52,7 @@ def main(arguments: Namespace) -> int:
     elif roles:
         coloured = not arguments.style and terminal()[0]
         key = "Each number is the lane that holds that element. Colours are registers."
-        key = key if coloured else "Each element shows its register and its lane (L)."
+        key = key if coloured else layouts.KEY
         _print_grids(places, list(layouts.overview(places, not coloured).values()), arguments, key)
         if not arguments.style:
             print("", *_NEXT, sep="\n")

@@ -20,32 +20,24 @@ from emu.isa.syntax import Registers, parse_registers
 
 def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Registers, Path]:
     """The file for each range of registers that has one."""
-    wanted: list[tuple[object, Path, str]] = [
-        (
-            first.operands.get(role),
-            path,
-            f"The first line holds no {label(role)} in vector registers",
-        )
-        for role in INPUTS
-        if (path := getattr(arguments, role))
-    ]
-    for word in arguments.load:
-        name, _, path = word.partition("=")
-        registers = parse_registers("".join(name[:100].lower().split())) if path else None
-        wanted.append(
-            (
-                registers,
-                Path(path),
-                f"--load takes registers and a file, as in v[8:15]=b.npy, not {word!r}",
-            )
-        )
     files: dict[Registers, Path] = {}
-    for place, file, complaint in wanted:
+
+    def add(place: object, file: Path, complaint: str) -> None:
         if not isinstance(place, Registers) or place.file == "s":
             raise EmuError(f"{complaint}, so {file} cannot be loaded.")
         if place in files:
             raise EmuError(f"Both {files[place]} and {file} are for {place}. Drop one.")
         files[place] = file
+
+    for role in INPUTS:
+        if file := getattr(arguments, role):
+            complaint = f"The first line holds no {label(role)} in vector registers"
+            add(first.operands.get(role), file, complaint)
+    for word in arguments.load:
+        name, _, path = word.partition("=")
+        registers = parse_registers("".join(name[:100].lower().split())) if path else None
+        complaint = f"--load takes registers and a file, as in v[8:15]=b.npy, not {word!r}"
+        add(registers, Path(path), complaint)
     return files
 
 

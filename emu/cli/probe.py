@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from emu import checks
 from emu.cli.output import print_json, print_table, with_progress
@@ -9,6 +10,9 @@ from emu.cli.selection import matches
 from emu.cuda.driver import Device, why_no_gpu
 from emu.errors import EmuError, one_of
 from emu.isa.targets import find_target
+
+if TYPE_CHECKING:
+    from emu.cuda.probe import Finding
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,36 +43,22 @@ def main(arguments: Namespace) -> int:
         running = probe(device, forms, arguments.output, tiles)
         findings = list(with_progress(running, "Probing", len(forms)))
 
-    rows = [
-        {
-            "name": finding.op.name,
-            "options": finding.op.options,
-            "arithmetic": finding.op.arithmetic,
-            "evidence": finding.op.evidence.arithmetic,
-            "outputs": finding.outputs,
-            "mismatches": finding.mismatches,
-            "file": finding.file and str(finding.file),
-        }
-        for finding in findings
-    ]
     differing = [finding for finding in findings if finding.mismatches]
     if arguments.json:
+        rows = [finding.to_dict() for finding in findings]
         print_json({"device": device.name, "target": target.name, "instructions": rows})
     else:
-        cells = [
-            (
-                x.op.name,
-                x.op.evidence.arithmetic,
-                ", ".join(f"{n} {kind}" for kind, n in x.mismatches.items()),
-                x.file,
-            )
-            for x in differing
-        ]
-        if cells:
-            print_table(("instruction", "evidence", "mismatches", "saved in"), cells)
+        if differing:
+            headers = ("instruction", "evidence", "mismatches", "saved in")
+            print_table(headers, map(_cells, differing))
         outputs = sum(finding.outputs for finding in findings)
         print(
             f"{device.name} ({target}): {len(findings) - len(differing)} of {len(findings)} forms "
             f"match in every bit, over {outputs:,} outputs."
         )
     return int(any(finding.op.arithmetic == "hardware" for finding in differing))
+
+
+def _cells(finding: "Finding") -> tuple[object, ...]:
+    counts = ", ".join(f"{count} {kind}" for kind, count in finding.mismatches.items())
+    return finding.op.name, finding.op.evidence.arithmetic, counts, finding.file

@@ -79,18 +79,19 @@ def main(arguments: Namespace) -> int:
     if random:
         print(f"Random operands (seed {arguments.seed}): {shorten(', '.join(random))}.")
     if not arguments.output:
-        columns = [str(column) for column in range(op.n)]
-        rows = (
-            [
-                ".".join(map(str, at)),
-                *(format(x, ".5g" if isinstance(x, float) else "d") for x in row),
-            ]
-            for at, row in zip(
-                np.ndindex(d.shape[:-1]), _plain(d).reshape(-1, op.n).tolist(), strict=True
-            )
-        )
-        print_table(["", *columns], rows, numeric=["", *columns])
+        _print_matrix(_plain(d))
     return 0
+
+
+def _print_matrix(matrix: NDArray[Any]) -> None:
+    """A row of a multi-block matrix is labelled block.row."""
+    headers = ["", *map(str, range(matrix.shape[-1]))]
+    spec = "d" if matrix.dtype.kind == "i" else ".5g"
+    rows = (
+        [".".join(map(str, at)), *(format(value, spec) for value in matrix[at].tolist())]
+        for at in np.ndindex(matrix.shape[:-1])
+    )
+    print_table(headers, rows, numeric=headers)
 
 
 def _plain(matrix: NDArray[Any]) -> NDArray[Any]:

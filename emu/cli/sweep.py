@@ -1,8 +1,9 @@
 """What the `emu sweep` commands share."""
 
+import inspect
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,36 @@ from emu.cli.arguments import add_plot, check_plot
 from emu.cli.output import print_json
 from emu.cuda import Status, Sweep
 from emu.cuda.runner import INTERRUPTED
+from emu.cuda.sweeps import DEFAULT_GPU, Options
 
 _SHARED = {
-    "gpu": (str, "compile for this GPU (default: the local one, or else h100)"),
-    "device": (int, "which local GPU (default: 0)"),
-    "rounds": (int, "how many times each arm follows the control (default: 11)"),
+    "gpu": (str, f"compile for this GPU (default: the local one, or else {DEFAULT_GPU})"),
+    "device": (int, "which local GPU"),
+    "rounds": (int, "how many times each arm follows the control"),
     "temperature": (int, "the °C to cool to before each arm (default: 3 over the start)"),
-    "wait": (float, "the most seconds to wait for that; 0 turns the gate off (default: 30)"),
+    "wait": (float, "the most seconds to wait for that; 0 turns the gate off"),
 }
 
 
+def add_keywords(
+    parser: ArgumentParser, function: Callable[..., Any], flags: Mapping[str, tuple[type, str]]
+) -> None:
+    """A flag for each keyword, with the function's own default. A `list` is several integers."""
+    for name, (kind, help) in flags.items():
+        default, several = inspect.signature(function).parameters[name].default, kind is list
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=int if several else kind,
+            nargs="+" if several else None,
+            default=default,
+            metavar=None if kind is str else "N",
+            help=help if default is None else f"{help} (default: {shown})",
+        )
+
+
 def add_sweep_options(parser: ArgumentParser) -> None:
-    for name, (type, help) in _SHARED.items():
-        parser.add_argument(f"--{name}", type=type, help=help)
+    add_keywords(parser, Options, _SHARED)
     help = "time an arm (default: the first) again at each lower occupancy"
     parser.add_argument("--dial", nargs="?", const=True, metavar="ARM", help=help)
     help = "keep the results there as JSON, after every arm"

@@ -33,6 +33,17 @@ class Finding:
     mismatches: dict[str, int]
     file: Path | None
 
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.op.name,
+            "options": self.op.options,
+            "arithmetic": self.op.arithmetic,
+            "evidence": self.op.evidence.arithmetic,
+            "outputs": self.outputs,
+            "mismatches": self.mismatches,
+            "file": self.file and str(self.file),
+        }
+
 
 def probe_forms(target: Target) -> list[Form]:
     """Every mma.sync and mma.sp of a target, the sparse ones with each selector."""

@@ -24,7 +24,7 @@ from emu.errors import EmuError, nearest, shorten
 from emu.measure.method import check_tolerance
 from emu.tiles import Gpu, find_gpu
 
-_DEFAULT_GPU = "h100"
+DEFAULT_GPU = "h100"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ def _choose_device(options: Options, stack: ExitStack) -> tuple[Device | None, G
     """The device if it is to be used, the GPU to compile for, and otherwise why not."""
     named = None if options.gpu is None else find_gpu(options.gpu)
     if absence := why_no_gpu():
-        return None, named or find_gpu(_DEFAULT_GPU), absence
+        return None, named or find_gpu(DEFAULT_GPU), absence
     device = stack.enter_context(Device(options.device))
     if named and named.sm != device.sm:
         return None, named, f"This computer's {device.name} is not sm_{named.sm}."

@@ -61,46 +61,7 @@ class Comparison:
 
     @in_default_mode
     def tables(self) -> list[Table]:
-        several = self._c.size > 1
-        answers: dict[int, int] = {}
-        rows = [
-            [Cell(text) for text in ("exact", "", "", "", spell(self.exact[self.element]), "", "")]
-        ]
-        rows[0] += [Cell("")] * several
-        for form, (target, outcome) in zip(self._forms, self.outcomes.items(), strict=True):
-            code = int(codes_of(outcome.d)[self.element])
-            rows.append(
-                [
-                    Cell(target),
-                    Cell(form.target.generation),
-                    Cell(f"{form.m}x{form.n}x{form.k}"),
-                    Cell(outcome.arithmetic),
-                    Cell(
-                        spell(float(outcome.d[self.element])),
-                        answers.setdefault(code, len(answers)),
-                    ),
-                    Cell(f"{code:#0{2 + 2 * outcome.d.itemsize}x}"),
-                    Cell(f"{outcome.ulps[self.element]:+.2f}"),
-                    *[Cell(f"{np.abs(outcome.ulps).max():.2f}")] * several,
-                ]
-            )
-        headers = ["target", "generation", "shape", "arithmetic", "result", "bits", "error in ulps"]
-        notes = [f"{len(self.outcomes)} targets give {len(answers)} different answers."]
-        if len(answers) == 1:
-            notes = ["Every target gives the same answer."]
-        if any(outcome.arithmetic == "fma" for outcome in self.outcomes.values()):
-            notes.append("fma stands in where the device's own rounding is not public.")
-        if self.skipped:
-            notes.append(f"No instruction for this format: {', '.join(self.skipped)}.")
-        return [
-            self._inputs(),
-            Table(
-                "Results",
-                headers + ["worst in D"] * several,
-                rows,
-                notes,
-            ),
-        ]
+        return [self._inputs(), self._results()]
 
     @in_default_mode
     def as_json(self) -> dict[str, Any]:
@@ -135,3 +96,37 @@ class Comparison:
             lines.append(f"Targets differ in {self.disputed} of {self._c.size} outputs.")
             return Table(f"D[{row},{col}] = c + a . b, with {types}", notes=lines)
         return Table(f"c + a . b, with {types}", notes=lines)
+
+    def _results(self) -> Table:
+        several = self._c.size > 1
+        answers: dict[int, int] = {}
+        rows = [
+            [Cell(text) for text in ("exact", "", "", "", spell(self.exact[self.element]), "", "")]
+        ]
+        rows[0] += [Cell("")] * several
+        for form, (target, outcome) in zip(self._forms, self.outcomes.items(), strict=True):
+            code = int(codes_of(outcome.d)[self.element])
+            rows.append(
+                [
+                    Cell(target),
+                    Cell(form.target.generation),
+                    Cell(f"{form.m}x{form.n}x{form.k}"),
+                    Cell(outcome.arithmetic),
+                    Cell(
+                        spell(float(outcome.d[self.element])),
+                        answers.setdefault(code, len(answers)),
+                    ),
+                    Cell(f"{code:#0{2 + 2 * outcome.d.itemsize}x}"),
+                    Cell(f"{outcome.ulps[self.element]:+.2f}"),
+                    *[Cell(f"{np.abs(outcome.ulps).max():.2f}")] * several,
+                ]
+            )
+        headers = ["target", "generation", "shape", "arithmetic", "result", "bits", "error in ulps"]
+        notes = [f"{len(self.outcomes)} targets give {len(answers)} different answers."]
+        if len(answers) == 1:
+            notes = ["Every target gives the same answer."]
+        if any(outcome.arithmetic == "fma" for outcome in self.outcomes.values()):
+            notes.append("fma stands in where the device's own rounding is not public.")
+        if self.skipped:
+            notes.append(f"No instruction for this format: {', '.join(self.skipped)}.")
+        return Table("Results", headers + ["worst in D"] * several, rows, notes)

@@ -5,6 +5,7 @@ from fractions import Fraction
 from itertools import groupby
 from typing import Any
 
+from emu.isa.decode import label
 from emu.jit.mode import in_default_mode
 from emu.views.derivation import Derivation, Operation, Source, Step
 from emu.views.exact import for_json, lead, spell
@@ -112,9 +113,7 @@ class Explanation(Derivation):
             pairs = ((Cell(self._told(sources[x])), self._place(sources[x])) for x in roles)
             rows.append([Cell(f"p{k}"), *sum(pairs, ()), Cell(self._number(value))])
             scales |= {found.name: found for x, found in sources.items() if x not in roles}
-        headers = [
-            word for role in roles for word in (role.replace("a", "A").replace("b", "B"), "place")
-        ]
+        headers = [word for role in roles for word in (label(role), "place")]
         notes = [f"{self._told(x)}, at {self._place(x).text}" for x in (*scales.values(), self.c)]
         return Table(
             "Products", ["", *headers, "xor" if self.model.xor else "product"], rows, notes

@@ -15,6 +15,7 @@ from emu.views.table import Cell, Table
 
 _CORNER = 32  # The most rows and columns of an operand in an overview.
 _MOST_REGISTERS = 64  # In the picture of a wave.
+KEY = "Each element shows its register and its lane (L)."
 
 
 def heading(places: Places, *notes: str) -> Table:
@@ -93,7 +94,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
 
 def instruction_picture(places: Places, *above: Table) -> str:
     tables = overview(places, registers=True)
-    key = "Each element shows its register and its lane (L). Colours are registers too."
+    key = f"{KEY} Colours are registers too."
     shelves = [[tables.pop(role) for role in "abcd" if role in tables], list(tables.values())]
     top = heading(places, *[key] * places.has_layout("d"))
     return as_svg(*([table] for table in (*above, top)), *filter(None, shelves))

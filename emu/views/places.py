@@ -171,12 +171,7 @@ class Places:
             return ""
         if role == "c":
             return " ".join(["neg"] * ("c" in low + whole) + ["abs"] * ("c" in high))
-        if (
-            role == "b"
-            and self.form.sparse
-            and "b" in low + high
-            and not ("b" in low and "b" in high)
-        ):
+        if role == "b" and self.form.sparse and ("b" in low) != ("b" in high):
             return "neg if picked " + ("first" if "b" in low else "second")
         return "neg" * (role in (high if k % 2 else low) + whole)
 

@@ -73,6 +73,8 @@ def test_a_chip_that_matches(chip, emu_command, tmp_path):
     output = emu_command("probe 'mma.sp.*k16*tf32*' m8n8k4.row.col.f64.f64.f64.f64.rm --tiles 2")
     assert "3 of 3 forms match in every bit" in output
     assert not any(tmp_path.iterdir())
+    [row] = emu_command("probe f64.f64.f64.f64.rm --tiles 1 --json")["instructions"]
+    assert (row["outputs"], row["mismatches"], row["file"]) == (6 * 64, {}, None)
 
 
 def test_mismatches_are_saved_as_dot_products(chip, emu_command, tmp_path):

@@ -10,7 +10,6 @@ from emu.cuda import Launch
 from emu.cuda.compiling import _source
 
 triton = pytest.importorskip("triton")
-torch = pytest.importorskip("torch")
 
 import triton.language as tl  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
@@ -19,6 +18,11 @@ from triton.experimental.gluon import language as gl  # noqa: E402
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
 X = np.arange(-100, 156, dtype=np.float32)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
 
 
 class Strided(NamedTuple):
@@ -34,7 +38,7 @@ def _every_kind(
 
 
 @pytest.mark.parametrize("target", [GPUTarget("cuda", 80, 32), GPUTarget("hip", "gfx942", 64)])
-def test_it_is_specialised_as_tritons_launcher_does(target):
+def test_it_is_specialised_as_tritons_launcher_does(torch, target):
     def arguments(x):
         return x, x, x, 32, 1, 1, 2**63, (1, Strided(x, 48), None, -0.5)
 
@@ -62,7 +66,7 @@ def _gather(out, sources, factor: tl.bfloat16, count: tl.int16, BLOCK: tl.conste
     tl.store(out + at, total, at < count)
 
 
-def test_tuples_and_declared_scalars_are_passed():
+def test_tuples_and_declared_scalars_are_passed(torch):
     out, gather = torch.zeros(64), emu.emulate(_gather, "gfx942")
     sources = Strided(X, 1), Strided(torch.from_numpy(X)[5::3], np.int64(3))
     gather[lambda meta: (meta["out"].numel() // 32,)](out, sources, -1.51, 60, BLOCK=32)
@@ -95,7 +99,7 @@ def _transpose(source, target, SIDE: tl.constexpr):
     target.store([column, row], source.load([row, column]).T)
 
 
-def test_descriptors_are_passed_where_triton_makes_pointers_of_them():
+def test_descriptors_are_passed_where_triton_makes_pointers_of_them(torch):
     x, y = torch.from_numpy(X).clone().view(16, 16)[:12, :14], torch.zeros(14, 12)
     descriptors = [TensorDescriptor.from_tensor(tensor, [1, 1]) for tensor in (x, y)]
     emu.emulate(_transpose, "gfx1201")[(2, 2)](*descriptors)
