@@ -9,6 +9,7 @@ import pytest
 
 from emu import EmuError
 from emu.cuda import Launch, Status, local_gpu, sweep, sweep_gemm
+from emu.cuda.driver import Device
 from emu.measure import Verdict
 from emu.tiles import TileConfig, rank
 
@@ -110,6 +111,51 @@ def test_a_refused_launch_ends_one_arm_and_a_fault_ends_all(fake_gpu, sticky):
     assert bool(result.stopped) == sticky
 
 
+def test_a_refusal_while_recording_is_named_and_not_its_aftermath(fake_gpu):
+    from emu_tests.cuda.fake_driver import RefusedError
+
+    def refuse(constants, shared_bytes):
+        raise RefusedError("OUT_OF_MEMORY")
+
+    fake_gpu.microseconds = refuse
+    assert "cuLaunchKernel failed with CUDA_ERROR_OUT_OF" in run({"a": arm(128)})["a"].reason
+
+
+def test_a_device_that_cannot_open_gives_its_context_back(fake_gpu):
+    fake_gpu.refused["cuEventCreate"] = "OUT_OF_MEMORY"
+    with pytest.raises(EmuError, match="cuEventCreate failed"):
+        local_gpu()
+    assert not fake_gpu.contexts
+
+
+def test_an_upload_has_read_its_array_when_it_returns(any_gpu):
+    source, back = X.copy(), np.empty_like(X)
+    with Device() as device:
+        address = device.allocate(source.nbytes)
+        device.upload(address, source)
+        source[:] = Y
+        device.download(address, back)
+    assert np.array_equal(back, X)
+
+
+def test_nothing_is_freed_under_a_running_kernel(fake_gpu):
+    def interrupt(constants):
+        if fake_gpu.launched:
+            raise KeyboardInterrupt
+
+    fake_gpu.before_launch = interrupt
+    assert "interrupted" in run({"a": [arm(128), arm(256)]}).stopped
+
+
+def test_an_empty_grid_is_skipped_and_a_cluster_is_refused(fake_gpu):
+    from emu_tests.cuda.user_kernels import axpy
+
+    empty = Launch(axpy, (0,), X, Y, OUT, -1.5, COUNT, 1, BLOCK=128)
+    result = run({"a": [empty, arm(128)], "b": arm(128, num_ctas=2)})
+    assert result["a"].status == Status.TIMED
+    assert "cannot launch with num_ctas=2" in result["b"].reason
+
+
 def test_gemm_reports_how_good_the_first_choice_was(fake_gpu):
     tiles = [TileConfig(16, 16, 16, 2, 2), TileConfig(32, 16, 16, 2, 2), TileConfig(256, 256, 128)]
     first = rank(32, 16, 32, gpu="a100", candidates=tiles)[0]
@@ -145,6 +191,14 @@ def test_the_local_gpu_is_described_by_its_driver(fake_gpu):
     assert (gpu.name, gpu.sm, gpu.sms, gpu.ghz, gpu.l2_mib) == ("Fake [A100]", 80, 108, 1.41, 40)
     assert round(gpu.gb_per_s) == 2039
     assert gpu.measured
+
+
+def test_a_local_gpu_of_an_unknown_version_is_named(fake_gpu, monkeypatch):
+    from emu_tests.cuda.fake_driver import ATTRIBUTES
+
+    monkeypatch.setitem(ATTRIBUTES, "COMPUTE_CAPABILITY_MAJOR", 6)
+    with pytest.raises(EmuError, match=r"Fake \[A100\], an sm_60, are not known"):
+        local_gpu()
 
 
 def test_bad_arguments_are_refused(no_gpu):
