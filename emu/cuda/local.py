@@ -13,10 +13,9 @@ def local_gpu(index: int = 0) -> Gpu:
 
 
 def describe(device: Device) -> Gpu:
+    sm = 120 if device.sm == 121 else device.sm  # Their limits are equal.
     try:
-        version = find_gpu(
-            f"sm_{120 if device.sm == 121 else device.sm}"
-        )  # Their limits are equal.
+        version = find_gpu(f"sm_{sm}")
     except EmuError:
         raise EmuError(
             f"The limits of {device.name}, an sm_{device.sm}, are not known. Name a GPU to model "

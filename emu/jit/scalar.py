@@ -22,13 +22,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Code that neither allocates nor raises needs nothing of numba's at run time.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # Variables such as NUMBA_BOUNDSCHECK are meant for the user's own code, and override those options.
 _SETTINGS = {"DISABLE_JIT": 0, "BOUNDSCHECK": None, "DEBUGINFO_DEFAULT": 0}
 
 
 def compiled(function: Function) -> Function:
     """Makes a function callable from scalar code."""
-    return cast(Function, register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(**INNER_OPTIONS)(function))
 
 
 def scalar_function(body: Callable[..., int], arguments: Sequence[types.Type]) -> Generator:

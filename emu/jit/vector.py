@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Literal, NoReturn, TypeAlias
 
 from llvmlite import ir
@@ -21,14 +22,26 @@ class Type:
         return self.bits // 8
 
     def llvm(self, lanes: int = 1) -> ir.Type:
-        floats = {16: ir.HalfType, 32: ir.FloatType, 64: ir.DoubleType}
-        element = floats[self.bits]() if self.kind == "f" else ir.IntType(self.bits)
-        return ir.VectorType(element, lanes) if lanes > 1 else element
+        return _llvm_type(self.kind == "f", self.bits, lanes)
 
     def __call__(self, value: float, lanes: int = 1) -> "Vec":
         """A constant, the same in every lane."""
-        element = ir.Constant(self.llvm(), float(value) if self.kind == "f" else int(value))
-        return Vec(ir.Constant(self.llvm(lanes), element) if lanes > 1 else element, self, lanes)
+        # As text, which tells -0 from 0.
+        return _uniform(self, float(value).hex() if self.kind == "f" else int(value), lanes)
+
+
+# Spelling out the same types and constants again and again would be a tenth of a compilation.
+@cache
+def _llvm_type(is_float: bool, bits: int, lanes: int) -> ir.Type:
+    floats = {16: ir.HalfType, 32: ir.FloatType, 64: ir.DoubleType}
+    element = floats[bits]() if is_float else ir.IntType(bits)
+    return ir.VectorType(element, lanes) if lanes > 1 else element
+
+
+@lru_cache(4096)
+def _uniform(type: Type, value: int | str, lanes: int) -> "Vec":
+    element = ir.Constant(type.llvm(), float.fromhex(value) if isinstance(value, str) else value)
+    return Vec(ir.Constant(type.llvm(lanes), element) if lanes > 1 else element, type, lanes)
 
 
 BOOL = Type("u", 1)

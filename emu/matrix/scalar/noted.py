@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from numba.extending import overload
 
-from emu.jit.scalar import compiled
+from emu.jit.scalar import INNER_OPTIONS, compiled
 from emu.matrix.scalar.numbers import chop, decode, down, encode, flush, nearest
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import CHOP, DOWN, FLUSH, NEAREST, READ, STEP, SUM
@@ -19,7 +19,7 @@ def record(plan: Record, *fields: Any) -> None:
     raise TypeError("Only scalar code can record.")
 
 
-@overload(record, jit_options={"_nrt": False, "no_cpython_wrapper": True})
+@overload(record, jit_options=INNER_OPTIONS)
 def _record_for(plan: Record, *fields: Any) -> Callable[..., None]:
     """Chooses by the plan's type, so once, as a rule is compiled."""
 
