@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import numpy as np
 
@@ -50,14 +51,14 @@ def call_and_numpy(op, count):
         return (a.astype(np.float32) @ b.astype(np.float32)).astype(c.dtype, copy=False) + c
 
     inputs = [tuple(x.random(seed, (count,)) for x in (op.a, op.b, op.c)) for seed in range(2)]
-    report = compare({"emu": op, "numpy": with_numpy}, inputs, rounds=5)
+    emulated = partial(op, threads=1) if count > 1 else op
+    report = compare({"emu": emulated, "numpy": with_numpy}, inputs, rounds=5)
     return report["emu"].median / count, report["numpy"].median / count
 
 
-def from_f64(op, count):
-    """Nanoseconds a tile for `op(a, b, c)` when each operand must be converted first."""
-    inputs = [tuple(x.random(0, (count,)).astype(np.float64) for x in (op.a, op.b, op.c))]
-    return compare({"emu": op}, inputs, rounds=5)["emu"].median / count
+def call(op, count, threads, dtype=None):
+    inputs = [tuple(np.asarray(x.random(0, (count,)), dtype) for x in (op.a, op.b, op.c))]
+    return compare({"emu": partial(op, threads=threads)}, inputs, rounds=5)["emu"].median / count
 
 
 def first_result(op):
@@ -75,10 +76,11 @@ def main():
         op = emu.instruction(target, name)
         calls = ("{:.0f} ({:.0f})".format(*call_and_numpy(op, count)) for count in BATCHES)
         waves = (f"{ns:.0f}" for ns in run_and_execute(op))
-        wide, firsts = f"{from_f64(op, 1000):.0f}", (f"{s:.2f}" for s in first_result(op))
-        rows.append([target, name, *waves, *calls, wide, *firsts])
+        others = (f"{ns:.0f}" for ns in (call(op, BATCHES[-1], 2), call(op, 1000, 1, np.float64)))
+        firsts = (f"{seconds:.2f}" for seconds in first_result(op))
+        rows.append([target, name, *waves, *calls, *others, *firsts])
     batches = (f"{n} tiles (numpy)" for n in BATCHES)
-    figures = ["run ns", "execute ns", *batches, "1000 from f64", "cold s", "warm s"]
+    figures = ["run ns", "execute ns", *batches, "two threads", "1000 from f64", "cold s", "warm s"]
     print_table(["target", "instruction", *figures], rows, figures)
     print(f"\nR = {yardstick():.0f} GFLOP/s")
 

@@ -1,5 +1,7 @@
 """emu beside MMA-Sim, the exact peer: `pip install mmasim`, then `python -m benches.peers`."""
 
+from functools import partial
+
 import torch
 from mmasim.amd import MFMA
 from mmasim.nv_ptx import MMA
@@ -38,7 +40,9 @@ def nanoseconds(op, peer, count):
 
     batch = (count,) if count else ()
     inputs = [tuple(x.random(seed, batch) for seed, x in enumerate((op.a, op.b, op.c)))]
-    report = compare({"emu": op, "MMA-Sim": by_peer}, inputs, tolerance=0, rounds=3)
+    report = compare(
+        {"emu": partial(op, threads=1), "MMA-Sim": by_peer}, inputs, tolerance=0, rounds=3
+    )
     assert not report["MMA-Sim"].mismatch, report
     ours, theirs = (arm.median / (count or 1) for arm in report.arms.values())
     return f"{ours:,.0f}", f"{theirs:,.0f}", f"{theirs / ours:,.0f}"

@@ -56,7 +56,7 @@ class WaveArm(Arm):
 
 
 class BatchArm(Arm):
-    """`op(...)` on a batch, timed per tile. Its argument is the operands by name."""
+    """`op(...)` on a batch and one thread, timed per tile. Its argument is the operands by name."""
 
     def __init__(self, op: Instruction, arithmetic: str = "auto", scalar: bool = False) -> None:
         self._op, self._arithmetic, self._scalar = op, arithmetic, scalar
@@ -76,7 +76,7 @@ class BatchArm(Arm):
                 for done in range(0, passes, size):
                     batch = {role: x[: passes - done] for role, x in operands.items()}
                     start = time.perf_counter()
-                    self._op(**batch, arithmetic=self._arithmetic)
+                    self._op(**batch, arithmetic=self._arithmetic, threads=1)
                     total += time.perf_counter() - start
         return total
 

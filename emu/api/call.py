@@ -27,7 +27,7 @@ Keywords = Mapping[str, Any]
 class _Prepared(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    batch: Callable[[tuple[NDArray[Any], ...]], None]
+    batch: Callable[[tuple[NDArray[Any], ...], int | None], None]
     converted: tuple[str, ...] = ()  # The roles whose type or order is not the kernel's.
 
 
@@ -38,7 +38,11 @@ class MatrixCall:
         self._form, self._tile_axes = form, len(form.operands["d"].shape)
         self._prepared: dict[Hashable, _Prepared] = {}
 
-    def run(self, inputs: Inputs, arithmetic: str, keywords: Keywords) -> NDArray[Any]:
+    def run(
+        self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
+    ) -> NDArray[Any]:
+        if threads is not None:
+            threads = checks.whole_number("threads", threads, 1)
         scalar = scalar_forced.get()
         if type(inputs[2]) is not np.ndarray:
             inputs = (*inputs[:2], self._c(inputs[2]), *inputs[3:])
@@ -60,7 +64,7 @@ class MatrixCall:
             check_index(index, self._form.sparsity, self._form.indices)
         shape, dtype, batch, _ = prepared
         d = np.empty(shape, dtype)
-        batch((a, b, c, d, index, scale_a, scale_b))
+        batch((a, b, c, d, index, scale_a, scale_b), threads)
         return d
 
     def _c(self, given: Any) -> NDArray[Any]:

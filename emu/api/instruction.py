@@ -117,15 +117,17 @@ class Instruction:
         scale_a: ArrayLike | None = None,
         scale_b: ArrayLike | None = None,
         arithmetic: str = "auto",
+        threads: int | None = None,
         **modifiers: bool | int | Sequence[int],
     ) -> NDArray[Any]:
         """D, with the bits that the instruction leaves in registers. Batch axes broadcast.
 
         `c` may be one number, and defaults to 0. A sparse form takes the stored A with its `index`,
         or a full matrix alone. iu8 and iu4 are signed or unsigned as their dtypes are. `modifiers`
-        are `clamp`, `neg`, `neg_lo`, `neg_hi`, `cbsz`, `abid` and `blgp`, as in assembly.
+        are `clamp`, `neg`, `neg_lo`, `neg_hi`, `cbsz`, `abid` and `blgp`, as in assembly. A large batch
+        is shared among at most `threads`, by default one for each core.
         """
-        return self._call((a, b, c, index, scale_a, scale_b), arithmetic, modifiers)
+        return self._call((a, b, c, index, scale_a, scale_b), arithmetic, modifiers, threads)
 
     def inputs_of(self, row: int, col: int, block: int = 0) -> list[Entry]:
         """Every element in registers that D[row, col] can depend on, with its place."""

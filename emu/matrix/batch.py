@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,14 @@ from emu.jit.memory import Pointer, Variable
 from emu.jit.objects import data_of, item_of
 from emu.jit.vector import I64, minimum, where
 from emu.matrix.kernel import Kernel
+from emu.threads import cores, run_all
 
 # A job is int64 words: this header, then for each axis, innermost first, its length and a stride
 # in bytes for each role.
 _FUNCTION, _PLAN, _START, _STOP, _NONE, _AXES, _HEADER = range(7)
 _AXIS_WORDS = 1 + len(ROLES)
+
+_JOBS_IN_SLICE = 16  # Each is still long enough to be worth waking a thread for.
 
 
 class Batch:
@@ -43,7 +46,7 @@ class Batch:
             for axis, length in reversed(list(enumerate(shape)))
             if length > 1
         ] or [[1] + [0] * len(ROLES)]
-        count, size = math.prod(shape), kernel.calls_per_slice
+        count, size = math.prod(shape), max(kernel.calls_per_slice // _JOBS_IN_SLICE, 1)
         tail = [id(None), len(axes), *(word for axis in axes for word in axis)]
         slices = [(start, min(start + size, count)) for start in range(0, count, size)]
         self._jobs = [
@@ -51,10 +54,12 @@ class Batch:
         ]
         self._run = _native_loop()
 
-    def run(self, arrays: tuple[NDArray[Any] | None, ...]) -> None:
+    def run(self, arrays: tuple[NDArray[Any] | None, ...], threads: int | None = None) -> None:
         """`arrays` are in the order of `ROLES`, with None for an absent operand."""
-        for job in self._jobs:
-            self._run(job, arrays)
+        if len(self._jobs) == 1:
+            self._run(self._jobs[0], arrays)
+        else:
+            run_all([partial(self._run, job, arrays) for job in self._jobs], threads or cores())
 
 
 @cache

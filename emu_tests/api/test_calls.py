@@ -74,6 +74,12 @@ def test_a_batch_longer_than_one_slice_of_time():
         np.testing.assert_array_equal(IU8(a, b), a.astype(int) @ b.astype(int))
 
 
+@pytest.mark.parametrize("threads", [None, 1, 3])
+def test_threads_share_a_large_batch(threads):
+    a, b = IU8.a.random(0, (23, 1)), IU8.b.random(1, (333,))
+    np.testing.assert_array_equal(IU8(a, b, threads=threads), a.astype("f") @ b.astype("f"))
+
+
 def test_an_empty_batch(path):
     assert F16(F16.a.random(0, (0, 3)), F16.b.random(1)).shape == (0, 3, 16, 16)
 
@@ -162,6 +168,7 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (F16, {"a": [[1, 2], [3]]}, "not an array"),
         (F16, {"a": None}, "needs A"),
         (F16, {"clamp": True}, "only integer WMMA saturates"),
+        (F16, {"threads": 0}, "threads is 0"),
         (F16, {"neg_lo": 1}, "a bit each"),
         (F16, {"clam": True}, "Did you mean clamp"),
         (IU8, {"clamp": "no"}, "clamp must be an integer"),
