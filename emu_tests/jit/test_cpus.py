@@ -71,7 +71,7 @@ def test_no_cpu_name_crashes_the_process(cpu, status, text):
         ("aarch64-linux-gnu", "neoverse-n1", "v_wmma_i32_16x16x16_iu8", r"sdot\s+v"),
         ("aarch64-linux-gnu", "cortex-a72", "v_wmma_i32_16x16x16_iu8", r"mla\s+v"),
         ("aarch64-linux-gnu", "cortex-a72", "v_wmma_f16_16x16x16_f16", r"fcvtn\s+v"),
-        ("aarch64-linux-gnu", "cortex-a72", "v_wmma_f32_16x16x16_fp8_fp8", r"sqadd\s+v"),
+        ("aarch64-linux-gnu", "cortex-a72", "v_wmma_f32_16x16x16_fp8_fp8", r"uqsub\s+v"),
     ],
 )
 def test_each_cpu_gets_its_own_vector_instructions_and_no_calls(triple, cpu, name, instruction):
