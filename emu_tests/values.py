@@ -20,7 +20,11 @@ def kinds(seed):
 def probing_inputs(op, kind, seed):
     matrices = probing.probing_inputs(op, kind, seed)
     if op.sparse and op.target not in NVIDIA:  # AMD's forms take equal and falling pairs too.
-        matrices["index"] = np.random.default_rng(seed).integers(
-            4, size=op.index.shape, dtype=np.uint8
+        rng = np.random.default_rng(seed)
+        pairs = rng.permuted(matrices["index"].reshape(-1, 2), axis=1)
+        equal = rng.integers(
+            len(pairs), size={"finite": len(pairs) // 3, "directed": 1}.get(kind, 0)
         )
+        pairs[equal, 1] = pairs[equal, 0]
+        matrices["index"] = pairs.reshape(op.index.shape)
     return matrices

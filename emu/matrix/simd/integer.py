@@ -1,10 +1,11 @@
 """Integer forms, on the CPU's dot-product instructions."""
 
-from emu.jit.flow import loop
+from emu.jit.flow import leave, loop, when
 from emu.jit.host import TOP_BITS, dot, dot_needs_opposite_signs, dot_widths
 from emu.jit.memory import Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
 from emu.matrix.simd.blocks import Blocks
+from emu.matrix.simd.expanded import expanded
 from emu.matrix.simd.lines import Chunk
 from emu.matrix.simd.operands import (
     Addresses,
@@ -16,10 +17,19 @@ from emu.matrix.simd.operands import (
     rows_in_vector,
     write_d,
 )
-from emu.matrix.tile import Tile
+from emu.matrix.tile import DONE, Tile
 
 
 def multiply(tile: Tile, at: Addresses) -> None:
+    if tile.sparse and tile.sparsity.unit == 1 and 4 in dot_widths():
+        dense, addresses, failed = expanded(tile, at)
+        with when(~failed):
+            _multiply(dense, addresses)
+            leave(DONE)
+    _multiply(tile, at)
+
+
+def _multiply(tile: Tile, at: Addresses) -> None:
     step = tile.step if tile.clamp else tile.depth
     width = (
         1

@@ -147,18 +147,22 @@ def read_words(tile: Tile, role: str, chunk: Chunk, width: int) -> Vec:
     """As `read_factor`, but words of `width` consecutive k, each widened to its share of the word."""
     storage, share = tile.operands[role], 32 // width
     along_k = storage.offsets[0, 0, :width] if role == "a" else storage.offsets[0, :width, 0]
-    distances, spare = (along_k - along_k[0]).tolist(), 32 - storage.format.bits
+    distances = (along_k - along_k[0]).tolist()
     if storage.format.bits == share and distances == list(range(0, 32, share)):
         words = chunk.read(I32, bits=32)
     else:
         words = I32(0)
         for position, distance in enumerate(distances):
-            element = chunk.read(I32, further=distance)
-            if storage.format.signed:
-                element = element << spare >> spare & (1 << share) - 1
-            words |= element << position * share
+            words |= read_share(chunk, share, distance) << position * share
     negated = (k for k in range(width) if role == "a" and tile.negate_products[k % 2])
     return words ^ sum(storage.format.sign_mask << k * share for k in negated)
+
+
+def read_share(chunk: Chunk, share: int, further: int) -> Vec:
+    """The elements so many bits `further` on, each widened to the low `share` bits of a word."""
+    format, elements = chunk.storage.format, chunk.read(I32, further=further)
+    spare = 32 - format.bits
+    return elements << spare >> spare & (1 << share) - 1 if format.signed else elements
 
 
 def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool = False) -> Panel:
