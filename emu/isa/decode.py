@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
 from emu.isa.catalogue import find_form, option_choices
 from emu.isa.form import Form, Modifiers
-from emu.isa.formats import Format, number_format
+from emu.isa.formats import Format
 from emu.isa.modifiers import read_modifiers, spell_options
-from emu.isa.syntax import Registers, Statement, parse_number, parse_registers
+from emu.isa.syntax import (
+    Registers,
+    Statement,
+    float_code,
+    inline_floats,
+    parse_number,
+    parse_registers,
+)
 from emu.isa.targets import Target, families, find_target
 
 LAST_ENCODABLE_REGISTER = 255
@@ -153,17 +158,12 @@ def _where_it_fits(form: Form, role: str, count: int) -> str:
 
 
 def _inline_code(number: int | float, element: Format) -> int:
-    inline = specs.read("amd_assembly")["inline"]
-    low, high = inline["integers"]
+    low, high = specs.read("amd_assembly")["inline"]["integers"]
     if (isinstance(number, int) and low <= number <= high) or str(number) == "0.0":
         return int(number) & ((1 << element.bits) - 1)
-    # The constants have eight decimals for f32, and more for f64.
-    floats = {round(value, 8): value for value in inline["floats"]}
-    if isinstance(number, int) or round(number, 8) not in floats:
+    if isinstance(number, int) or round(number, 8) not in inline_floats():
         raise EmuError(
             f"{shorten(number)} is no inline constant. C may be an integer from {low} to {high}, or "
-            f"{one_of(floats)}. Put any other value in registers."
+            f"{one_of(inline_floats())}. Put any other value in registers."
         )
-    through = element if element.name in ("f16", "f64") else number_format("f32")
-    code = int(np.array(floats[round(number, 8)], through.dtype).view(through.code_dtype))
-    return code >> (through.bits - element.bits)
+    return float_code(number, element.name, element.bits)

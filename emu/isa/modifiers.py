@@ -8,7 +8,7 @@ from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
 from emu.isa.catalogue import find_form
 from emu.isa.form import Form, Modifiers, Option
-from emu.isa.syntax import parse_number
+from emu.isa.syntax import integer, parse_number, take_flag
 
 _LANE_CONTROLS = ("cbsz", "abid", "blgp")
 
@@ -26,21 +26,20 @@ def read_modifiers(plain: Form, written: Mapping[str, str | None]) -> tuple[Form
     """`plain` is the instruction with its default options."""
     legal = modifier_names(plain)
     on_cdna = plain.target.registers.a > 0
-    for name, value in written.items():
+    for name in written:
         # Range checks explain a wrong lane control better, and let a zero one pass as LLVM does.
         if name not in legal and not (on_cdna and name in _LANE_CONTROLS):
             takes = f"It takes {one_of(legal)}." if legal else "It takes none."
             raise EmuError(
                 f"{plain} has no modifier {shorten(name)!r}.{nearest(name, legal)} {takes}"
             )
-        if name in plain.flags and value is not None:
-            raise EmuError(f"{name} takes no value. Write it alone.")
     rest = dict(written)
+    flags = [name for name in plain.flags if take_flag(rest, name)]
     form = find_form(plain.target, plain.name, _take_options(plain, rest))
-    values: dict[str, Any] = {"clamp": "clamp" in rest}
+    values: dict[str, Any] = {"clamp": "clamp" in flags}
     for name, value in rest.items():
         if name in _LANE_CONTROLS:
-            values[name] = _number(name, value)
+            values[name] = integer(name, value, 0, 255)
         elif name in form.legal_bits:
             values[name] = "".join("abc"[position] for position in _set_bits(name, value))
     modifiers = Modifiers(**values)
@@ -94,8 +93,8 @@ def _take_options(plain: Form, written: dict[str, str | None]) -> dict[str, Opti
                     value |= 1 << bit
             options[keyword] = value
         elif names == ["abid"]:  # It picks a set of indices, unless cbsz turns that off.
-            size = _number("cbsz", written.pop("cbsz", "0"), highest=3)
-            chosen = _number("abid", written.pop("abid", "0"), highest=15)
+            size = integer("cbsz", written.pop("cbsz", "0"), 0, 3)
+            chosen = integer("abid", written.pop("abid", "0"), 0, 15)
             options[keyword] = 0 if size else chosen % len(choices)
         elif names[0] in written:
             options[keyword] = _option_value(keyword, names[0], written.pop(names[0]))
@@ -119,16 +118,7 @@ def _option_value(keyword: str, modifier: str, text: str | None) -> Option:
     if names:
         choices = one_of(f"{name} ({position})" for position, name in enumerate(names))
         raise EmuError(f"{modifier} takes {choices} after a colon, not {text!r}.")
-    return _number(modifier, text)
-
-
-def _number(modifier: str, text: str | None, highest: int = 255) -> int:
-    number = parse_number(text or "")
-    if not isinstance(number, int) or not 0 <= number <= highest:
-        raise EmuError(
-            f"{modifier} takes a number from 0 to {highest} after a colon, not {text!r}."
-        )
-    return number
+    return integer(modifier, text, 0, 255)
 
 
 def _set_bits(modifier: str, text: str | None) -> list[int]:

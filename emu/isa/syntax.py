@@ -1,10 +1,13 @@
-"""Splits AMD assembly text into statements, whatever their instructions mean."""
+"""Reads AMD assembly text as statements, registers and numbers, whatever its instructions mean."""
 
 import re
+import struct
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from emu.errors import EmuError, shorten
+from emu.isa import specs
 
 MAX_TEXT_LENGTH = 16 * 2**20
 MAX_LINE_LENGTH = 1000
@@ -16,6 +19,9 @@ _COMMENT_OR_STRING = re.compile(
 _SPACE_IN_TOKEN = re.compile(r" (?=[\[\]():,])|(?<=[\[(:,-]) ")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
 _REGISTERS = re.compile(r"([vas])(?:([0-9]+)|\[([0-9]+)(?::([0-9]+))?\])")
+_MODIFIER = re.compile(r"\w+:")
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*|0x[0-9a-f]+)")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 
 
 class Registers(NamedTuple):
@@ -84,7 +90,7 @@ def parse_statement(line: str) -> Statement:
     modifiers: dict[str, str | None] = {}
     for field in fields:
         words = field.split(" ")
-        if not modifiers and not re.match(r"\w+:", field):
+        if not modifiers and not _MODIFIER.match(field):
             operands.append(words.pop(0))
         for word in words:
             name, colon, value = word.partition(":")
@@ -109,8 +115,49 @@ def parse_registers(operand: str) -> Registers | None:
 
 
 def parse_number(operand: str) -> int | float | None:
-    if re.fullmatch(r"[-+]?(0|[1-9][0-9]*|0x[0-9a-f]+)", operand):
+    if _INTEGER.fullmatch(operand):
         return int(operand, 0)
-    if re.fullmatch(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", operand):
+    if _FLOAT.fullmatch(operand):
         return float(operand)
     return None
+
+
+def integer(name: str, text: str | None, low: int, high: int) -> int:
+    """A number that is part of the instruction, as a modifier's value is."""
+    number = parse_number(text or "")
+    if not isinstance(number, int) or not low <= number <= high:
+        raise EmuError(
+            f"{name} must be a number from {low} to {high}, not {shorten(text or '')!r}."
+        )
+    return number
+
+
+def integers(name: str, text: str | None, high: int, counts: range) -> list[int]:
+    """A modifier's list, such as [1,0,0]."""
+    items = text[1:-1].split(",") if text and text[0] + text[-1] == "[]" else []
+    if len(items) not in counts:
+        raise EmuError(f"{name} takes a list of up to {counts[-1]} numbers in brackets.")
+    return [integer(name, item, 0, high) for item in items]
+
+
+def take_flag(modifiers: dict[str, str | None], name: str) -> bool:
+    """Removes a modifier that has no value, and says whether it was there."""
+    if modifiers.get(name) is not None:
+        raise EmuError(f"{name} takes no value. Write it alone.")
+    return modifiers.pop(name, "absent") is None
+
+
+@cache
+def inline_floats() -> dict[float, float]:
+    """Each by its value to eight decimals, since LLVM prints more of them for f64 than for f32."""
+    return {round(value, 8): value for value in specs.read("amd_assembly")["inline"]["floats"]}
+
+
+def float_code(number: float, name: str, bits: int) -> int:
+    """Its bits in an operand of a type. Integers take those of f32 or f64, and bf16 the top of f32's."""
+    code = "d" if bits == 64 else "e" if name == "f16" else "f"
+    try:
+        packed = struct.pack(f"<{code}", inline_floats().get(round(number, 8), number))
+    except OverflowError:
+        raise EmuError(f"{number} does not fit {name}.") from None
+    return int.from_bytes(packed, "little") >> 16 * (name == "bf16")

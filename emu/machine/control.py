@@ -73,7 +73,7 @@ def _branch(context: Context, decoded: Decoded, label: str) -> None:
         context, register + "_lo" * (register != "scc" and not wide), "u64" if wide else "u32"
     )
     decoded.flow, decoded.steps = "branch", [branch(condition, taken, Word(TARGET))]
-    decoded.reads = decoded.steering = [condition]
+    decoded.steer_by(condition)
 
 
 def _get_pc(context: Context, decoded: Decoded, result: str) -> None:
@@ -111,7 +111,7 @@ def _end(context: Context, decoded: Decoded, *code: str) -> None:
 
 def _trap(context: Context, decoded: Decoded, *code: str) -> None:
     reason = "The kernel stops itself here, as after a failed assertion or an abort."
-    decoded.flow, decoded.steps = "end", [fail().explained(lambda state: reason)]
+    decoded.flow, decoded.steps = "end", [fail().explained(reason)]
 
 
 def _barrier(context: Context, decoded: Decoded, number: str = "-1") -> None:
@@ -128,7 +128,7 @@ def _barrier(context: Context, decoded: Decoded, number: str = "-1") -> None:
 def _send(context: Context, decoded: Decoded, message: str) -> None:
     if message != "sendmsg(msg_dealloc_vgprs)":
         reason = "It sends a message to the host, as printf does, but emu has no host."
-        decoded.flow, decoded.steps = "end", [fail().explained(lambda state: reason)]
+        decoded.flow, decoded.steps = "end", [fail().explained(reason)]
 
 
 _Build = Callable[..., None]

@@ -62,10 +62,17 @@ class Decoded:
         """Whether it moves data between memory and LDS, without passing through registers."""
         return len({access.space for access in self.accesses}) > 1
 
+    def steer_by(self, operand: Operand) -> None:
+        self.reads.append(operand)
+        self.steering.append(operand)
+
     @property
     def data(self) -> list[Operand]:
-        """What it reads, other than to steer."""
-        return [x for x in self.reads if not any(x is other for other in self.steering)]
+        """What it reads, other than to steer. An operand may be read for both."""
+        data = list(self.reads)
+        for operand in self.steering:
+            data.remove(operand)
+        return data
 
 
 def require_operands(statement: Statement, *counts: int) -> None:

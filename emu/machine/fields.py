@@ -6,12 +6,8 @@ from typing import Literal, NamedTuple
 from emu.jit.memory import Pointer
 from emu.jit.vector import BOOL, U8, U32, U64, Vec, interleave, where
 from emu.machine.numbers import Element, decode, encode, extend, flushed
-from emu.machine.state import M0, MODE
+from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, M0, MODE, SATURATES
 from emu.machine.steps import Frame
-
-# MODE's bits that keep subnormal inputs; the next keep subnormal results.
-_KEEPS_F32, _KEEPS_F16_AND_F64 = 4, 6
-SATURATES = 23  # MODE's bit FP16_OVFL.
 
 
 class Field(NamedTuple):
@@ -120,7 +116,7 @@ class Place(NamedTuple):
         element = self.field.element
         if not self.field.modal or element.name not in ("f16", "f32", "f64"):
             return values
-        bit = (_KEEPS_F32 if element.bits == 32 else _KEEPS_F16_AND_F64) + result
+        bit = (KEEPS_F32 if element.bits == 32 else KEEPS_F16_AND_F64) + result
         return flushed(values, element, ~mode_bit(frame, bit))
 
 

@@ -5,23 +5,25 @@ from collections.abc import Callable
 from functools import partial
 
 from emu.errors import EmuError, shorten
+from emu.isa.syntax import integer
 from emu.jit.flow import when
 from emu.machine.alu.decode import add_operation
 from emu.machine.decoded import Decoded
 from emu.machine.fields import Place
-from emu.machine.operands import Context, constant, integer, scalar
+from emu.machine.operands import Context, constant, scalar
+from emu.machine.state import KEEPS_F32, ROUNDING, SATURATES, USUAL_MODE
 from emu.machine.steps import Frame, Handler
 
 _HWREG = re.compile(r"hwreg\((\w+?)(?:,(\w+),(\w+))?\)")
-_ROUNDING, USUAL_MODE = 0xF, 0xF0
-_MODELLED_MODES = 0xFF | 1 << 23
+_ROUNDING_BITS = 15 << ROUNDING
+_MODELLED_MODES = _ROUNDING_BITS | USUAL_MODE | 1 << SATURATES
 
 
 @Handler
 def _set_mode(frame: Frame, mode: Place, value: Place, first: int, width: int) -> None:
     field = (1 << width) - 1 << first & 2**32 - 1
     changed = mode.read(frame) & ~field | value.read(frame) << first & field
-    with when(changed & _ROUNDING != 0):
+    with when(changed & _ROUNDING_BITS != 0):
         frame.fail()
     mode.write(frame, changed, None)
 
@@ -60,7 +62,7 @@ def _set_register(context: Context, decoded: Decoded, text: str, value: str) -> 
 def _change_mode(first: int, width: int, context: Context, decoded: Decoded, text: str) -> None:
     mode, value = scalar(context, "mode", "u32"), scalar(context, text, "u32")
     reason = "It sets a rounding mode, but emu rounds only to nearest even."
-    decoded.steps = [_set_mode(mode, value, first, width).explained(lambda state: reason)]
+    decoded.steps = [_set_mode(mode, value, first, width).explained(reason)]
     decoded.reads = [value]
     if (1 << width) - 1 << first & _MODELLED_MODES:
         decoded.traits = frozenset(["modal"])
@@ -85,8 +87,8 @@ def _index(context: Context, decoded: Decoded, index: str | None = None, which: 
 DECODERS: dict[str, tuple[tuple[int, ...], Callable[..., None]]] = {
     "s_getreg_b32": ((2,), _get_register),
     "s_setreg_b32 s_setreg_imm32_b32": ((2,), _set_register),
-    "s_round_mode": ((1,), partial(_change_mode, 0, 4)),
-    "s_denorm_mode": ((1,), partial(_change_mode, 4, 4)),
+    "s_round_mode": ((1,), partial(_change_mode, ROUNDING, 4)),
+    "s_denorm_mode": ((1,), partial(_change_mode, KEEPS_F32, 4)),
     "s_set_vgpr_msb": ((1,), _set_msb),
     "s_set_gpr_idx_on": ((2,), _index),
     "s_set_gpr_idx_idx": ((1,), _index),

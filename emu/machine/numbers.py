@@ -13,15 +13,20 @@ class Element(NamedTuple):
 
     name: str
     bits: int
-    format: Format | None = None
+    is_float: bool = False
 
     def __repr__(self) -> str:
         return self.name
 
     @property
+    def format(self) -> Format | None:
+        """No field, since decoding hashes elements often."""
+        return number_format(self.name) if self.is_float else None
+
+    @property
     def type(self) -> Type:
         """The lanes that hold its value. Narrow floats are computed as f32."""
-        if self.format:
+        if self.is_float:
             return F64 if self.bits == 64 else F32
         bits = 1 if self.bits == 1 else max(8, 1 << (self.bits - 1).bit_length())
         return Type("i" if self.name[0] == "i" else "u", bits)
@@ -33,8 +38,7 @@ def element(name: str) -> Element:
         return Element(name, 1)
     if name[0] in "iub" and name[1:].isdigit():
         return Element(name, int(name[1:]))
-    format = number_format(name)
-    return Element(name, format.bits, format)
+    return Element(name, number_format(name).bits, is_float=True)
 
 
 def extend(codes: Vec, bits: int, signed: bool) -> Vec:

@@ -1,13 +1,13 @@
 """Operands, from their text to where they lie and how they are read."""
 
 import re
-import struct
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from emu.errors import EmuError, shorten
 from emu.isa import specs
-from emu.isa.syntax import Registers, parse_number, parse_registers
+from emu.isa.syntax import Registers, float_code, parse_number, parse_registers
 from emu.isa.targets import Target
 from emu.machine import state
 from emu.machine.fields import Field
@@ -39,6 +39,7 @@ _NAMED_CONSTANTS = {
 }
 _WRAPPED = re.compile(r"(neg|abs|sext|lit|lit64)\((.+)\)|\|(.+)\||-([a-z|].*)")
 _LANE_FILES = "vat"
+_REMEMBERED = 4096  # Operands. A kernel names the same few again and again.
 DESTINATION = 3  # Its position in the fields of s_set_vgpr_msb and gpr_idx, after three sources.
 
 
@@ -60,7 +61,7 @@ class Context(NamedTuple):
 
 @dataclass(slots=True)
 class Operand(Word):
-    """`value` is a constant's bits, or the offset of `registers` in the wave."""
+    """`value` is a constant's bits, or the offset of `registers` in the wave. Lines share them."""
 
     form: Field
     registers: Registers | None = None
@@ -77,6 +78,7 @@ class Operand(Word):
         return in_registers(target, registers, form)
 
 
+@cache
 def kind(target: Target, name: str) -> Field:
     """The field of a type such as "f32", or "fp8x4" for four elements."""
     single, _, length = name.partition("x")
@@ -98,6 +100,7 @@ def staging(target: Target, first: int, form: Field) -> Operand:
     return in_registers(target, Registers("t", first, form.registers(target.lanes)), form)
 
 
+@lru_cache(_REMEMBERED)
 def source(context: Context, text: str, form: Field, position: int | None = None) -> Operand:
     literal = False
     while wrapped := _WRAPPED.fullmatch(text):
@@ -120,26 +123,11 @@ def source(context: Context, text: str, form: Field, position: int | None = None
     return Operand(bits, form._replace(file="constant"))
 
 
+@lru_cache(_REMEMBERED)
 def destination(context: Context, text: str, form: Field, position: int = DESTINATION) -> Operand:
     if text == "null" and form.bits <= 64:
         return Operand(state.scalar_offset(state.DISCARD), form)
     return _register(context, text, form, position)
-
-
-def integer(name: str, text: str | None, low: int, high: int) -> int:
-    """A number that is part of the instruction, as a modifier's value is."""
-    number = parse_number(text or "")
-    if not isinstance(number, int) or not low <= number <= high:
-        raise EmuError(f"{name} must be a number from {low} to {high}, not {shorten(text)!r}.")
-    return number
-
-
-def integers(name: str, text: str | None, high: int, counts: range) -> list[int]:
-    """A modifier's list, such as [1,0,0]."""
-    items = text[1:-1].split(",") if text and text[0] + text[-1] == "[]" else []
-    if len(items) not in counts:
-        raise EmuError(f"{name} takes a list of up to {counts[-1]} numbers in brackets.")
-    return [integer(name, item, 0, high) for item in items]
 
 
 def name_of(registers: Registers) -> str:
@@ -192,13 +180,7 @@ def _find(target: Target, name: str) -> Registers | None:
 def _bits(number: int | float, element: Element) -> int:
     """A float takes its operand's format. An integer is the bits, or the upper half of an f64."""
     if isinstance(number, float):
-        exact = {round(x, 8): x for x in specs.read("amd_assembly")["inline"]["floats"]}
-        code = "d" if element.bits == 64 else "e" if element.name == "f16" else "f"
-        try:
-            packed = struct.pack(f"<{code}", exact.get(round(number, 8), number))
-        except OverflowError:
-            raise EmuError(f"{number} does not fit {element.name}.") from None
-        return int.from_bytes(packed, "little") >> 16 * (element.name == "bf16")
+        return float_code(number, element.name, element.bits)
     if not -(2**63) <= number < 2**64:
         raise EmuError(f"{shorten(number)} does not fit 64 bits.")
     _, high = specs.read("amd_assembly")["inline"]["integers"]

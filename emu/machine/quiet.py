@@ -4,8 +4,9 @@ import re
 
 from emu.errors import EmuError, shorten
 from emu.isa import specs
+from emu.isa.syntax import integer
 from emu.machine.decoded import Decoded
-from emu.machine.operands import Context, integer
+from emu.machine.operands import Context
 
 _IDLE = frozenset(specs.read("machines")["idle"].split())
 

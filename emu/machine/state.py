@@ -53,6 +53,10 @@ class Status(IntEnum):
 # Registers that assembly calls by name. Up to EXEC, their numbers are the hardware's.
 VCC, TTMP, M0, EXEC, SCC, MODE, DISCARD = 106, 108, 125, 126, 128, 129, 130
 
+# Where MODE's fields start. Of each pair for subnormals, one bit keeps inputs and the next results.
+ROUNDING, KEEPS_F32, KEEPS_F16_AND_F64, SATURATES = 0, 4, 6, 23
+USUAL_MODE = 3 << KEEPS_F32 | 3 << KEEPS_F16_AND_F64
+
 # Offsets in bytes. A lane that takes no part in an access reads ZEROS and writes SINK.
 SCALARS, ZEROS, SINK, SLOTS, VECTORS = 256, 896, 960, 1024, 4096
 SLOT_SIZE = 1536

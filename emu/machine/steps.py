@@ -18,6 +18,10 @@ from emu.jit.vector import BOOL, I64, U32, Type, Vec, constants
 from emu.machine.state import EXEC, Header, Status, scalar_offset
 
 
+def lane_numbers(lanes: int) -> Vec:
+    return constants(U32, range(lanes))
+
+
 class Frame:
     """The wave and the step, while a handler's code is generated."""
 
@@ -30,10 +34,6 @@ class Frame:
     @property
     def active(self) -> Vec:
         return self.exec.view(BOOL)
-
-    @property
-    def lane_numbers(self) -> Vec:
-        return constants(U32, range(self.lanes))
 
     def on(self, wave: Pointer) -> "Frame":
         """The same step and EXEC, over other registers."""
@@ -87,8 +87,10 @@ class Step(NamedTuple):
     words: tuple[Any, ...]
     explain: Callable[..., str] | None = None
 
-    def explained(self, explain: Callable[..., str]) -> "Step":
-        return self._replace(explain=explain)
+    def explained(self, why: str | Callable[..., str]) -> "Step":
+        """By fixed words, or by a function of the wave that failed."""
+        explain = why if callable(why) else lambda wave: why
+        return Step(self.handler, self.shape, self.words, explain)
 
 
 class Handler:
@@ -106,7 +108,7 @@ class Handler:
 
     def around(self, step: Step, *arguments: Any) -> Step:
         """A step that has `step`'s words. Its handler gets an `Inner`, and then the arguments."""
-        return step._replace(handler=self, shape=(Inner(step.handler, step.shape), *arguments))
+        return Step(self, (Inner(step.handler, step.shape), *arguments), step.words, step.explain)
 
     def emit(self, frame: Frame, shape: tuple[Any, ...]) -> None:
         words = (frame.step.word(number) for number in range(1, 2**31))

@@ -8,9 +8,8 @@ from emu.isa import specs
 from emu.isa.targets import Target, find_target
 from emu.kernels.loading.assembly import Assembly
 from emu.kernels.loading.reach import Reach
-from emu.machine.fields import SATURATES
-from emu.machine.modes import USUAL_MODE
 from emu.machine.operands import Context
+from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, SATURATES, USUAL_MODE
 
 # What a directive stands for when it is left out, if not 0.
 _DEFAULTS = {"system_sgpr_workgroup_id_x": 1, "float_denorm_mode_16_64": 3}
@@ -31,10 +30,10 @@ class Program:
                 f"{self.name} sets a rounding mode, but emu rounds only to nearest even."
             )
         self.mode = (
-            self.setting("float_denorm_mode_32", 3) << 4
-            | self.setting("float_denorm_mode_16_64", 3) << 6
+            self.setting("float_denorm_mode_32", 3) << KEEPS_F32
+            | self.setting("float_denorm_mode_16_64", 3) << KEEPS_F16_AND_F64
+            | self.setting("fp16_overflow") << SATURATES
         )
-        self.mode |= self.setting("fp16_overflow") << SATURATES
         if not assembly.code_labels.get(self.name, len(assembly.code)) < len(assembly.code):
             raise EmuError(
                 f"The file describes the kernel {shorten(self.name)}, but has no code for it."

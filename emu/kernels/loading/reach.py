@@ -100,7 +100,7 @@ class Reach:
         return code[index] if index < len(code) else code[-1]._replace(address=code[-1].address + 4)
 
     def _failing(self, index: int, reason: str) -> Line:
-        decoded = Decoded("", "control", [fail().explained(lambda state: reason)], flow="end")
+        decoded = Decoded("", "control", [fail().explained(reason)], flow="end")
         return Line(index, self._source(index), decoded, None)
 
     def _line(self, index: int, context: Context) -> Line:

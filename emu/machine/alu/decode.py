@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache, lru_cache
 
 from emu.errors import EmuError
-from emu.isa.syntax import Statement
+from emu.isa.syntax import Statement, take_flag
+from emu.isa.targets import Target
 from emu.machine import operands
 from emu.machine.alu import modifiers, products
 from emu.machine.alu.dpp import take_dpp
@@ -21,12 +23,13 @@ from emu.machine.decoded import Decoded, require_no_more, require_operands
 from emu.machine.fields import Field
 from emu.machine.numbers import element
 from emu.machine.opcodes import OPCODES, Opcode
-from emu.machine.operands import NAMED_REGISTERS, Context, Operand, integer, kind
+from emu.machine.operands import NAMED_REGISTERS, Context, Operand, kind
 
 _ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 _FACTORS = {("mul", "1"): 1, ("mul", "2"): 2, ("mul", "4"): 4, ("div", "1"): 1, ("div", "2"): 0.5}
 
 
+@lru_cache(4096)
 def plain_name(mnemonic: str) -> str:
     """Without the suffix that names an encoding."""
     return _ENCODING.sub("", mnemonic, count=1)
@@ -76,13 +79,12 @@ def _operation(
     context: Context, opcode: Opcode, statement: Statement, written: Written
 ) -> Operation:
     target, traits = context.target, opcode.traits
-    outputs, inputs = parameters(opcode.signature)
-    forms = [kind(target, x.type)._replace(modal=context.modal) for x in (*outputs, *inputs)]
+    _, inputs = parameters(opcode.signature)
+    forms = list(_forms(target, opcode.signature, context.modal))
     if "mixed" in traits:
         for number, narrow in enumerate(modifiers.take_bits(written, "op_sel_hi")[:3], start=1):
-            forms[number] = (
-                forms[number] if narrow else forms[number]._replace(element=element("f32"))
-            )
+            if not narrow:
+                forms[number] = forms[number]._replace(element=element("f32"))
     (result, *others), sources = _bind(context, opcode, statement, forms)
     named = sum(not x.implied for x in inputs)
     if result.form.file == "vector":  # gfx9's older opcodes clear the rest of the register.
@@ -106,6 +108,12 @@ def _operation(
     if statement.mnemonic.endswith("_dpp") and not controls.dpp:
         raise EmuError(f"{statement.mnemonic} needs a control, such as row_shr:1.")
     return Operation(opcode, (result, *others), tuple(sources), controls)
+
+
+@cache
+def _forms(target: Target, signature: str, modal: bool) -> tuple[Field, ...]:
+    outputs, inputs = parameters(signature)
+    return tuple(kind(target, x.type)._replace(modal=modal) for x in (*outputs, *inputs))
 
 
 def _bind(
@@ -156,20 +164,11 @@ def _implied(
 def _controls(context: Context, opcode: Opcode, result: Field, written: Written) -> Controls:
     if not written:
         return Controls()
-    keywords = {}
-    for name in sorted(keywords_of(opcode).keys() & written.keys()):
-        if name == "op_sel":
-            keywords[name] = sum(
-                bit << n for n, bit in enumerate(modifiers.take_bits(written, name))
-            )
-        elif (text := written.pop(name)) and text.startswith("swizzle("):
-            keywords[name] = modifiers.swizzle_offset(text)
-        else:
-            most = {"clamp": 1, "bitop3": 255}.get(name, 0xDFFF)
-            keywords[name] = integer(name, "1" if name == "clamp" and not text else text, 0, most)
+    heeded = sorted(keywords_of(opcode).keys() & written.keys())
+    keywords = tuple((name, modifiers.take_keyword(written, name)) for name in heeded)
     factor, clamp = 1.0, False
     if result.element.format:
-        clamp = written.pop("clamp", "absent") is None
+        clamp = take_flag(written, "clamp")
         for name, text in _FACTORS.keys() & written.items():
             factor *= _FACTORS[name, text]
             del written[name]
@@ -177,7 +176,7 @@ def _controls(context: Context, opcode: Opcode, result: Field, written: Written)
         written.pop("fi", None), written.pop("bound_ctrl", None)
     by_lane = result.file == "vector" or result.element.name == "mask"
     dpp = take_dpp(written, context.target.lanes) if by_lane else None
-    return Controls(tuple(keywords.items()), factor, clamp, dpp)
+    return Controls(keywords, factor, clamp, dpp)
 
 
 def _halves(

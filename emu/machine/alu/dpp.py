@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from emu.errors import EmuError
 from emu.isa import specs
+from emu.isa.syntax import integer, integers
 from emu.jit.vector import BOOL, Vec, constants, where
-from emu.machine.operands import integer, integers
 
 
 class Dpp(NamedTuple):

@@ -1,12 +1,13 @@
-"""Modifiers that choose part of an operand or change its sign. Each function removes its own."""
+"""Modifiers of an operand's part or sign, or of a meaning. Each function removes its own."""
 
 import re
 from collections.abc import Sequence
 
 from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
+from emu.isa.syntax import integer, integers, take_flag
 from emu.machine.numbers import element
-from emu.machine.operands import Operand, integer, integers
+from emu.machine.operands import Operand
 
 Written = dict[str, str | None]
 
@@ -40,13 +41,13 @@ def take_selections(
 ) -> tuple[Operand, list[Operand]]:
     """op_sel picks the half of each 16-bit operand, and two of its bits the byte of an 8-bit one.
 
-    The result's bit follows those of the `named` sources.
+    The result's bit follows those of the `named` sources, and also serves a source that is implied.
     """
     bits, operands = take_bits(written, "op_sel"), [*sources, result]
     byte = integer("byte_sel", written.pop("byte_sel"), 0, 3) if "byte_sel" in written else None
     for number, operand in enumerate(operands):
         is_result, form = number == len(sources), operand.form
-        own = named if is_result or operand.registers is result.registers is not None else number
+        own = min(number, named)
         if form.bits == 16 and own < len(bits) and bits[own]:
             operands[number] = operand.having(shift=16)
         elif form.bits == 8 and form.element.format and not form.shift:
@@ -79,7 +80,18 @@ def take_negations(written: Written, sources: Sequence[Operand], signs: bool) ->
     return changed
 
 
-def swizzle_offset(text: str) -> int:
+def take_keyword(written: Written, name: str) -> int:
+    """The value of a modifier that an opcode's meaning heeds."""
+    if name == "op_sel":
+        return sum(bit << n for n, bit in enumerate(take_bits(written, name)))
+    if name == "clamp":
+        return take_flag(written, name)
+    if (text := written.pop(name)) and text.startswith("swizzle("):
+        return _swizzle_offset(text)
+    return integer(name, text, 0, 255 if name == "bitop3" else 0xDFFF)
+
+
+def _swizzle_offset(text: str) -> int:
     """The offset that `swizzle(...)` spells."""
     mode, *texts = text.removeprefix("swizzle(").removesuffix(")").split(",")
     if mode == "bitmask_perm" and len(texts) == 1 and re.fullmatch(r'"[01pi]{5}"', texts[0]):

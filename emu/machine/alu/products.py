@@ -13,10 +13,9 @@ from emu.machine.alu.operation import Controls, Operation
 from emu.machine.matrix import Product
 from emu.machine.numbers import element
 from emu.machine.opcodes import Opcode
-from emu.machine.opcodes.lanes import lane_numbers
 from emu.machine.opcodes.table import same
 from emu.machine.operands import kind, staging
-from emu.machine.steps import Step
+from emu.machine.steps import Step, lane_numbers
 from emu.matrix.tile import STRIP, Storage, Tile
 
 # The staging registers hold A, B and C, and then each row of D. From `FREE` on they are unused.
@@ -40,17 +39,17 @@ def steps(target: Target, operation: Operation) -> list[Step | Product]:
     found.append(Product(tile, {**places, "d": rows.value}))
     if controls.dpp and not (controls.dpp.zero and all(controls.dpp.written)):
         raise EmuError("With DPP, a float dot product runs only with bound_ctrl:1 and full masks.")
-    if controls.clamp:
-        clamped = Operation(_COPY, (result,), (result,), Controls(clamp=True))
     raw_result = result.having(element=element(f"b{result.form.bits}"))
     found.append(Operation(_DIAGONAL, (raw_result,), (rows,)).step())
-    return [*found, clamped.step()] if controls.clamp else found
+    if controls.clamp:
+        found.append(Operation(_COPY, (result,), (result,), Controls(clamp=True)).step())
+    return found
 
 
 def _diagonal(rows: list[Vec]) -> Vec:
     result = rows[0]
     for number, row in enumerate(rows):
-        result = where(lane_numbers(row) % STRIP == number, row, result)
+        result = where(lane_numbers(row.lanes) % STRIP == number, row, result)
     return result
 
 

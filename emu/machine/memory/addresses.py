@@ -10,7 +10,7 @@ from emu.machine.decoded import Access
 from emu.machine.fields import Place
 from emu.machine.memory.slots import Slot, point_into_lds
 from emu.machine.operands import PRIVATE_APERTURE
-from emu.machine.steps import Frame, Handler
+from emu.machine.steps import Frame, Handler, lane_numbers
 
 
 def bit_field(words: Sequence[Vec], first: int, width: int) -> Vec:
@@ -29,7 +29,7 @@ def _lengths(frame: Frame, access: Access) -> Vec:
 @Handler
 def in_lds(frame: Frame, access: Access, base: Place, offset: Vec, pitch: int) -> None:
     """Each lane lies `pitch` bytes after the one before, besides."""
-    addresses = base.read(frame) + offset.to(U32) + frame.lane_numbers * pitch
+    addresses = base.read(frame) + offset.to(U32) + lane_numbers(frame.lanes) * pitch
     point_into_lds(frame, access, addresses, _lengths(frame, access))
 
 

@@ -12,7 +12,6 @@ from emu.machine.fields import Place
 from emu.machine.memory.slots import Slot
 from emu.machine.numbers import decode, element, encode
 from emu.machine.opcodes.floats import greatest, least
-from emu.machine.state import WaveState
 from emu.machine.steps import Frame, Handler
 
 # What memory gets, from what it held and the data.
@@ -36,6 +35,7 @@ _UPDATES: dict[str, Callable[..., Vec]] = {
     "mskor": lambda old, mask, x: old & ~mask | x,
 }
 _ALIASES = {"wrxchg": "swap", "storexchg": "swap", "cmpstore": "cmpswap", "csub": "sub_clamp"}
+MISALIGNED = "An atomic's address must be a multiple of its size, and so must its array's."
 _NAME = re.compile(
     r"(?:([su])(?=min|max))?([a-z_]+?)(?:_num)?(_rtn)?(?:_(x2|[iubf](?:32|64)|b?f16))?"
 )
@@ -81,7 +81,3 @@ def update(
             (found + lane * access.size).store(old)
     if result:
         result.write(frame, found.load(raw, frame.lanes), frame.active)
-
-
-def misaligned(state: WaveState) -> str:
-    return "An atomic's address must be a multiple of its size, and so must its array's."

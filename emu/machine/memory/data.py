@@ -11,16 +11,6 @@ from emu.machine.numbers import element
 from emu.machine.operands import Context, Operand
 from emu.machine.steps import Step
 
-_OLDER = {
-    "byte": "b8",
-    "ubyte": "u8",
-    "sbyte": "i8",
-    "short": "b16",
-    "ushort": "u16",
-    "sshort": "i16",
-    "dword": "b32",
-}
-_OLDER |= {f"dwordx{count}": f"b{32 * count}" for count in (2, 3, 4, 8, 16)}
 _TYPES = [f"{kind}{bits}" for kind in "bui" for bits in (8, 16)] + [
     f"b{32 * n}" for n in (1, 2, 3, 4, 8, 16)
 ]
@@ -64,6 +54,6 @@ def find_data(mnemonic: str, ending: str, lanes: int, most: int = 16) -> Data | 
             return Data(f"b{8 * row['bytes']}", transpose=name)
     half = 1 if "d16_hi" in ending else 0 if "d16" in ending else None
     type = ending.replace("d16_hi", "d16").replace("_d16", "").replace("d16_", "")
-    data = Data(_OLDER.get(type, type), half)
+    data = Data(specs.read("amd_assembly")["older_data"].get(type, type), half)
     fits = data.type in _TYPES and data.size <= (most if half is None else 2)
     return data if fits else None

@@ -9,7 +9,7 @@ from emu.machine import regions
 from emu.machine.decoded import Access
 from emu.machine.operands import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.machine.state import SINK, SLOT_SIZE, SLOTS, ZEROS, Header, WaveState
-from emu.machine.steps import Frame, Handler, Step
+from emu.machine.steps import Frame, Handler, Step, lane_numbers
 
 _GLOBAL, _LDS, _SCRATCH = range(3)
 _MASKED, _REACH = 0x7FFF_FFFF, 0x1_0000  # Triton's LDS address for a lane that takes no part.
@@ -64,7 +64,7 @@ def follow_addresses(frame: Frame, access: Access) -> None:
     addresses, lengths = slot.addresses.load(U64, slot.lanes), slot.lengths
     pointers, left = Variable(slot.nowhere.broadcast(slot.lanes)), Variable(lengths != 0)
     if access.space == "flat":
-        lane = frame.lane_numbers.to(U64)
+        lane = lane_numbers(frame.lanes).to(U64)
 
         def word(at: Header) -> Vec:
             return frame.wave.word(at).view(U64)

@@ -11,7 +11,7 @@ from emu.machine.fields import Place
 from emu.machine.memory.addresses import bit_field
 from emu.machine.memory.slots import Slot, point_into_lds
 from emu.machine.state import Header, WaveState
-from emu.machine.steps import Frame, Handler
+from emu.machine.steps import Frame, Handler, lane_numbers
 
 PIECE = 16  # The most bytes in a piece.
 _MOST_PIECES = 2**19  # So many leave any LDS, which stops the wave.
@@ -61,7 +61,7 @@ def next_pieces(
         frame.jump(Pointer.from_address(done))
     frame.wave.set_word(Header.PIECE, first + frame.lanes)
 
-    numbers = frame.lane_numbers + first.to(U32)
+    numbers = lane_numbers(frame.lanes) + first.to(U32)
     row, column = _divided(numbers, sides[0])
     start = column.to(U64) * piece
     lengths = where(numbers < total.to(U32), minimum(row_bytes - start, piece), 0)

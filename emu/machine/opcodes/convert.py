@@ -23,7 +23,7 @@ from emu.jit.vector import (
 )
 from emu.machine.opcodes.bits import shift_left, shift_right
 from emu.machine.opcodes.elementary import clipped, power_of_two
-from emu.machine.opcodes.integer import saturated
+from emu.machine.opcodes.integer import limits, saturated
 from emu.machine.opcodes.table import define, opcode, same
 
 _INTEGERS = {"i16": I16, "u16": U16, "i32": I32, "u32": U32}
@@ -48,9 +48,8 @@ for _byte in range(4):
 
 def to_integer(type: Type, x: Vec) -> Vec:
     """Rounds towards zero and saturates. A NaN gives 0."""
-    high = (1 << type.bits - (type.kind == "i")) - 1
     x = where(x != x, 0.0, x).to(F64 if type.bits == 32 else x.type)
-    x = clipped(x, ~high if type.kind == "i" else 0, high)
+    x = clipped(x, *limits(type))
     if type != U32:
         return x.to(I32).to(type)
     return (floor(x) - 2.0**31).to(I32) ^ 1 << 31
@@ -61,9 +60,8 @@ def _pair(convert: partial[Vec], a: Vec, b: Vec) -> list[Vec]:
 
 
 def _normalised(type: Type, x: Vec) -> Vec:
-    high = (1 << type.bits - (type.kind == "i")) - 1
     unit = where(x != x, 0.0, clipped(x, -1, 1)).to(F64)
-    return to_integer(type, intrinsic("rint", unit * high))
+    return to_integer(type, intrinsic("rint", unit * limits(type)[1]))
 
 
 for _name, _type in _INTEGERS.items():

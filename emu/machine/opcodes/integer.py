@@ -14,12 +14,15 @@ def widened(x: Vec) -> Vec:
     return x.to(Type(x.type.kind, 2 * x.type.bits))
 
 
+def limits(type: Type) -> tuple[int, int]:
+    half = 1 << type.bits - 1
+    return (-half, half - 1) if type.kind == "i" else (0, 2 * half - 1)
+
+
 def saturated(x: Vec, type: Type) -> Vec:
     """The nearest value of a narrower type."""
-    high = (1 << type.bits - (type.kind == "i")) - 1
-    if x.type.kind == "i":
-        x = maximum(x, ~high if type.kind == "i" else 0)
-    return minimum(x, high).to(type)
+    low, high = limits(type)
+    return minimum(maximum(x, low) if x.type.kind == "i" else x, high).to(type)
 
 
 @opcode("v_add_{t} v_add_nc_{t}", "{t} = {t} {t}", t="u16 u32 i32")

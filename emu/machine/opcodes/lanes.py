@@ -7,10 +7,7 @@ from emu.jit.memory import stack, take
 from emu.jit.vector import U32, Vec, constants, trailing_zeros, where
 from emu.machine.opcodes.bits import population
 from emu.machine.opcodes.table import define, opcode
-
-
-def lane_numbers(like: Vec) -> Vec:
-    return constants(U32, range(like.lanes))
+from emu.machine.steps import lane_numbers
 
 
 @opcode("v_readlane_b32", "b32! = b32 u32!", "lane")
@@ -25,7 +22,7 @@ def read_first_lane(x: Vec, active: Vec) -> Vec:
 
 @opcode("v_writelane_b32", "b32 = b32! u32! b32@0", "every_lane lane")
 def write_lane(x: Vec, lane: Vec, others: Vec) -> Vec:
-    return where(lane_numbers(others) == lane & others.lanes - 1, x, others)
+    return where(lane_numbers(others.lanes) == lane & others.lanes - 1, x, others)
 
 
 def _count_below(first: int, mask: Vec, more: Vec) -> Vec:
@@ -41,7 +38,7 @@ def _within_rows(
     across: int, x: Vec, chosen: Vec, old: Vec, active: Vec, *, op_sel: int = 0
 ) -> Vec:
     """Bit 0 of op_sel reads inactive lanes too. Otherwise bit 1 gives 0 for them, and not `old`."""
-    lanes = (lane_numbers(x) ^ across) & ~15 | chosen & 15
+    lanes = (lane_numbers(x.lanes) ^ across) & ~15 | chosen & 15
     if op_sel & 1:
         return take(x, lanes)
     return where(_is_active(active, lanes), take(x, lanes), 0 if op_sel & 2 else old)
@@ -50,7 +47,7 @@ def _within_rows(
 def _by_nibbles(
     across: int, x: Vec, low: Vec, high: Vec, old: Vec, active: Vec, *, op_sel: int = 0
 ) -> Vec:
-    lane = lane_numbers(x)
+    lane = lane_numbers(x.lanes)
     chosen = where(lane & 8 != 0, high, low) >> (lane & 7) * 4
     return _within_rows(across, x, chosen, old, active, op_sel=op_sel)
 
@@ -76,7 +73,7 @@ def other_half(x: Vec, old: Vec) -> Vec:
 
 def _swap_rows(size: int, a: Vec, b: Vec) -> tuple[Vec, Vec]:
     """The odd rows of a trade places with the even rows of b."""
-    odd = lane_numbers(a) & size != 0
+    odd = lane_numbers(a.lanes) & size != 0
     partners = [(lane ^ size) % a.lanes for lane in range(a.lanes)]
     return where(odd, b.shuffle(partners), a), where(odd, b, a.shuffle(partners))
 

@@ -1,0 +1,151 @@
+"""A memory instruction while it is decoded: its operands are taken, and its steps are added."""
+
+from emu.errors import EmuError
+from emu.isa.syntax import Statement, integer, take_flag
+from emu.machine import operands
+from emu.machine.decoded import Access, Decoded
+from emu.machine.fields import Field
+from emu.machine.memory import addresses, atomics, transfers
+from emu.machine.memory.data import Data
+from emu.machine.memory.slots import checked, resolve
+from emu.machine.operands import Context, Operand, constant, kind
+from emu.machine.steps import Word
+
+
+class MemoryLine:
+    """`written` has the modifiers that nothing has taken yet."""
+
+    def __init__(self, context: Context, statement: Statement) -> None:
+        self.context, self.statement = context, statement
+        self.texts, self.written = statement.operands, dict(statement.modifiers)
+        self.decoded = Decoded(statement.mnemonic, "vmem")
+
+    # Operands and modifiers. A `position` is that in s_set_vgpr_msb's fields.
+
+    def scalar_address(self, text: str, type: str) -> Operand:
+        return self._address(text, type, "scalar", None)
+
+    def vector_address(self, text: str, type: str, position: int = 0) -> Operand:
+        return self._address(text, type, "vector", position)
+
+    def _address(self, text: str, type: str, file: str, position: int | None) -> Operand:
+        operand = operands.source(self.context, text, kind(self.context.target, type), position)
+        if operand.registers:
+            self.decoded.steer_by(_in_file(operand, file))
+        return operand
+
+    def data(self, text: str, form: Field, position: int) -> Operand:
+        operand = _in_file(operands.source(self.context, text, form, position), "vector")
+        self.decoded.reads.append(operand)
+        return operand
+
+    def target(self, data: Data, text: str, file: str = "vector") -> Operand:
+        return _in_file(data.target(self.context, text), file)
+
+    def offset(self, name: str = "offset", keep: bool = False) -> int:
+        text = self.written.get(name, "0") if keep else self.written.pop(name, "0")
+        return integer(name, text, -(2**23), 2**24 - 1)
+
+    def _scale(self, access: Access, index: Operand) -> int:
+        return access.size if take_flag(self.written, "scale_offset") and index.registers else 1
+
+    # Steps that fill an access's slot.
+
+    def locate(
+        self, family: str, access: Access, texts: list[str], partner: Access | None = None
+    ) -> Access:
+        """For the global, flat, scratch and buffer families. `texts` make the address."""
+        rules = self.context.target.machine
+        if len(texts) not in {"buffer": (3,), "flat": (1, 2)}.get(family, (2,)):
+            raise EmuError(
+                f"{self.statement.mnemonic} does not take {len(self.texts)} operands with these modifiers."
+            )
+        if family in ("flat", "scratch") or (family == "buffer" and rules.scratch_in_buffers):
+            access = access._replace(space="flat")
+        own, shared = [*texts, "off"][:2]
+        if family == "buffer":
+            access = access._replace(ragged=access.size > 4 and access.kind != "atomic")
+            record, within = self._record_and_offset(own)
+            descriptor = self.scalar_address(shared, "u32x4")
+            self.in_buffer(access, descriptor, record, within, self.scalar_address(texts[2], "u32"))
+        elif family == "scratch":
+            index, base = self.vector_address(own, "u32"), self.scalar_address(shared, "u32")
+            scale, offset = self._scale(access, index), Word(self.offset())
+            step = addresses.in_scratch(access, base, index, scale, offset)
+            self.decoded.locate += [step, resolve(access)]
+        elif shared == "off":
+            self.from_base(access, self.vector_address(own, "u64"), constant(0), partner)
+        else:
+            base = self.scalar_address(shared, "u64")
+            index = self.vector_address(own, "i32" if rules.wide_offsets else "u32")
+            self.from_base(access, base, index, partner)
+        return access
+
+    def _record_and_offset(self, text: str) -> tuple[Operand | None, Operand]:
+        indexed, moved = (take_flag(self.written, name) for name in ("idxen", "offen"))
+        if (text == "off") == (indexed or moved):
+            raise EmuError("A VGPR address goes with offen or idxen, and `off` with neither.")
+        both = self.vector_address(text, f"u32x{max(indexed + moved, 1)}")
+        record, within = (both.part(self.context.target, n) for n in (0, indexed and moved))
+        return record if indexed else None, within if moved else constant(0)
+
+    def from_base(
+        self, access: Access, base: Operand, index: Operand, partner: Access | None = None
+    ) -> None:
+        scale, offset = self._scale(access, index), Word(self.offset())
+        step = addresses.from_base(access, base, index, scale, offset, partner)
+        self.decoded.locate += [step, resolve(access)]
+
+    def in_buffer(
+        self,
+        access: Access,
+        descriptor: Operand,
+        record: Operand | None,
+        within: Operand,
+        uniform: Operand,
+    ) -> None:
+        rules, offset = self.context.target.machine, Word(self.offset())
+        step = addresses.in_buffer(access, rules, descriptor, record, within, uniform, offset)
+        reason = "Its descriptor interleaves lanes, which emu runs only for a wave's own scratch."
+        self.decoded.locate += [step.explained(reason), resolve(access)]
+
+    def in_lds(self, access: Access, base: Operand, offset: int, pitch: int = 0) -> None:
+        step = addresses.in_lds(access, base, Word(offset), pitch)
+        self.decoded.locate.append(checked(step, access))
+
+    # Steps that move data through the slots.
+
+    def load(self, access: Access, data: Data, target: Operand) -> None:
+        self.decoded.accesses.append(access)
+        self.decoded.writes.append(target)
+        self.decoded.steps.append(data.load(access, target))
+
+    def store(self, access: Access, data: Operand) -> None:
+        self.decoded.accesses.append(access)
+        self.decoded.steps.append(transfers.store(access, data))
+
+    def copy(self, far: Access, near: Access) -> None:
+        ends = (far, near) if far.kind == "read" else (near, far)
+        self.decoded.accesses += ends
+        self.decoded.steps.append(transfers.copy(*ends))
+
+    def update(
+        self,
+        access: Access,
+        update: str,
+        type: str,
+        data: list[Operand],
+        result: str | Operand | None,
+    ) -> None:
+        if isinstance(result, str):
+            result = _in_file(operands.destination(self.context, result, data[0].form), "vector")
+        self.decoded.accesses.append(access)
+        self.decoded.writes += [result] if result else []
+        step = atomics.update(access, update, type, tuple(data), result)
+        self.decoded.steps.append(step.explained(atomics.MISALIGNED))
+
+
+def _in_file(operand: Operand, file: str) -> Operand:
+    if operand.form.file != file:
+        raise EmuError(f"{operand.registers or 'A constant'} stands where {file} registers belong.")
+    return operand
