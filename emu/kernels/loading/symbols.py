@@ -1,35 +1,42 @@
 """Symbols, and the assembler's expressions over them."""
 
-import ast
 import operator
 import re
+from collections import deque
 from collections.abc import Callable
+from functools import reduce
 
 from emu.errors import EmuError, shorten
 
 NAME = r'(?:[A-Za-z_.$][\w.$]*|"[^"\n]+")'
 
-_TOKEN = re.compile(rf"0[xXbB]\w+|[0-9]+|{NAME}")
-_LONGEST_EXPRESSION = 4000
-_FUNCTIONS: dict[str, Callable[..., int]] = {"max": max, "or": lambda *values: int(any(values))}
-_OPERATORS: dict[type, Callable[..., int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.LShift: lambda x, count: x << min(count, 64),
-    ast.RShift: operator.rshift,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.Invert: operator.invert,
-    ast.Gt: operator.gt,
-    ast.Lt: operator.lt,
-    ast.Eq: operator.eq,
+_TOKEN = re.compile(rf"[0-9]\w*|{NAME}|<<|>>|==|\S")
+_NAME, _LONGEST_EXPRESSION = re.compile(NAME), 4000
+
+
+def _quotient(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"max": max, "or": operator.or_}
+_UNARY: dict[str, Callable[[int], int]] = {
+    "-": operator.neg,
+    "+": operator.pos,
+    "~": operator.invert,
 }
+# From the loosest to the tightest, which is not C's order. A comparison that holds gives -1.
+_BINARY: list[dict[str, Callable[[int, int], int]]] = [
+    {"==": lambda a, b: -(a == b), "<": lambda a, b: -(a < b), ">": lambda a, b: -(a > b)},
+    {"+": operator.add, "-": operator.sub},
+    {"|": operator.or_, "^": operator.xor, "&": operator.and_},
+    {
+        "*": operator.mul,
+        "/": _quotient,
+        "%": lambda a, b: a - b * _quotient(a, b),
+        "<<": lambda a, count: a << min(count, 64),
+        ">>": lambda a, count: a % 2**64 >> count,
+    },
+]
 
 
 class Symbols:
@@ -50,34 +57,52 @@ class Symbols:
 
     def evaluate(self, text: str) -> int:
         try:
-            return self._evaluate(text.strip())
-        except (
-            SyntaxError,
-            ValueError,
-            KeyError,
-            TypeError,
-            ArithmeticError,
-            RecursionError,
-            MemoryError,
-        ):
+            return self._evaluate(text)
+        except (ValueError, LookupError, ArithmeticError, RecursionError):
             raise EmuError(f"emu cannot work out the expression {shorten(text)!r}.") from None
 
     def _evaluate(self, text: str) -> int:
-        if _TOKEN.fullmatch(text):
-            return self._token(text)
-        if len(text) > _LONGEST_EXPRESSION or not re.fullmatch(
-            r"[-+*/%&|^~<>=(), \t]*", _TOKEN.sub("", text)
-        ):
+        if len(text) > _LONGEST_EXPRESSION and not _NAME.fullmatch(text):
             raise ValueError
-        tokens = _TOKEN.findall(text)
-        names = iter(range(len(tokens)))
-        source = _TOKEN.sub(lambda _: f" _{next(names)} ", text).strip()
-        return self._value(ast.parse(source, mode="eval").body, tokens)
+        tokens = deque(_TOKEN.findall(text))
+        value = self._expression(tokens)
+        if tokens:
+            raise ValueError
+        return value
 
-    def _token(self, token: str) -> int:
-        if token[0].isdigit():
-            return int(token, 8 if re.fullmatch("0[0-7]+", token) else 0)
-        name = token.strip('"')
+    def _expression(self, tokens: deque[str], level: int = 0) -> int:
+        """Takes from the tokens all that is joined by operators of this level, or tighter ones."""
+        if level == len(_BINARY):
+            return self._term(tokens)
+        value = self._expression(tokens, level + 1)
+        while tokens and tokens[0] in _BINARY[level]:
+            value = _BINARY[level][tokens.popleft()](value, self._expression(tokens, level + 1))
+            value = (value + 2**63) % 2**64 - 2**63
+        return value
+
+    def _term(self, tokens: deque[str]) -> int:
+        token = tokens.popleft()
+        if token in _UNARY:
+            return _UNARY[token](self._term(tokens))
+        if token == "(":
+            (value,) = self._up_to_bracket(tokens)
+            return value
+        if tokens and tokens[0] == "(":
+            tokens.popleft()
+            return reduce(_FUNCTIONS[token], self._up_to_bracket(tokens))
+        if _NAME.fullmatch(token):
+            return self._symbol(token.strip('"'))
+        return int(token, 8 if re.fullmatch("0[0-7]+", token) else 0)
+
+    def _up_to_bracket(self, tokens: deque[str]) -> list[int]:
+        values = [self._expression(tokens)]
+        while (separator := tokens.popleft()) == ",":
+            values.append(self._expression(tokens))
+        if separator != ")":
+            raise ValueError
+        return values
+
+    def _symbol(self, name: str) -> int:
         if name not in self.values:
             if name not in self.equations:
                 raise EmuError(
@@ -86,18 +111,3 @@ class Symbols:
                 )
             self.values[name] = self._evaluate(self.equations[name])
         return self.values[name]
-
-    def _value(self, node: ast.expr, tokens: list[str]) -> int:
-        match node:
-            case ast.Name(name):
-                return self._token(tokens[int(name[1:])])
-            case ast.Call(ast.Name(name), operands):
-                function = _FUNCTIONS[tokens[int(name[1:])]]
-            case ast.UnaryOp(sign, operand):
-                function, operands = _OPERATORS[type(sign)], [operand]
-            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
-                function, operands = _OPERATORS[type(sign)], [left, right]
-            case _:
-                raise ValueError
-        result = int(function(*(self._value(operand, tokens) for operand in operands)))
-        return (result + 2**63) % 2**64 - 2**63
