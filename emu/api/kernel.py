@@ -5,21 +5,24 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from emu import checks as plain
 from emu.api.wave import Wave
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode
-from emu.kernels.abi import starting_state
-from emu.kernels.arena import Blueprint, KernelWave
+from emu.kernels.abi import require_legal_sizes
+from emu.kernels.arena import KernelWave
 from emu.kernels.arguments import Arguments
 from emu.kernels.checks import chosen_checks, watchers_for
 from emu.kernels.launch import Launch
 from emu.kernels.linking import Linked
+from emu.kernels.loading import triton
 from emu.kernels.loading.program import Program
 from emu.kernels.loading.reach import Line
 from emu.kernels.loading.sources import assembly_of
-from emu.kernels.trace import Trace
+from emu.kernels.trace import Trace, find_lines
 from emu.kernels.watching import Layout
 from emu.machine.state import M0, SCC, VCC
 from emu.matrix.path import scalar_forced
@@ -40,13 +43,10 @@ def load_kernel(path: Any, name: str | None = None, target: str | None = None) -
         x if x is None else plain.text(role, x)
         for role, x in (("The name", name), ("The target", target))
     )
-    if not (hasattr(path, "asm") and hasattr(path, "metadata")):
-        return Kernel(assembly_of(path, target), name, target)
-    if "amdgcn" not in path.asm:
-        raise EmuError(
-            "This Triton kernel is not compiled for an AMD target, and whole kernels run for those only."
-        )
-    return Kernel(path.asm["amdgcn"], name, target, triton_lds=path.metadata.shared)
+    if triton.is_compiled(path):
+        text, facts = triton.unpack(path)
+        return Kernel(text, name, target, facts)
+    return Kernel(assembly_of(path, target), name, target)
 
 
 class Visit(NamedTuple):
@@ -72,9 +72,9 @@ class Kernel:
         text: str,
         name: str | None = None,
         target: str | None = None,
-        triton_lds: int | None = None,
+        _triton: triton.TritonFacts | None = None,
     ) -> None:
-        self._program, self._triton_lds = Program(text, name, target), triton_lds
+        self._program = Program(text, name, target, _triton)
         self.text, self.name = text, self._program.name
         self.target, self.lanes = self._program.target.name, self._program.target.lanes
         self.block = self._program.metadata.block
@@ -84,7 +84,7 @@ class Kernel:
         return f"<Kernel {self.name} for {self._program.target}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.text, self.name, self.target, self._triton_lds)
+        return Kernel, (self.text, self.name, self.target, self._program.triton)
 
     @in_default_mode
     def launch(
@@ -108,34 +108,20 @@ class Kernel:
         `budget` is the most instructions that one workgroup may run. `reachable` holds further
         arrays, which the kernel finds through tables of their addresses.
         """
-        program = self._program
         grid, block = _sizes("grid", grid, 0), _sizes("block", block, 1)
-        self._check_sizes(grid, block)
+        require_legal_sizes(self._program, grid, block)
         check_arithmetic(arithmetic)
         threads = cores() if threads is None else plain.whole_number("threads", threads, 1, 1024)
-        lds, budget = (
-            plain.whole_number("lds", lds, 0),
-            plain.whole_number("budget", budget, 1, 2**62),
-        )
+        lds = plain.whole_number("lds", lds, 0)
+        budget = plain.whole_number("budget", budget, 1, 2**62)
         for role, values in (("args", args), ("reachable", reachable)):
             if not isinstance(values, list | tuple):
                 raise EmuError(f"{role} must be a list or a tuple, not {type(values).__name__}.")
-        if self._triton_lds is not None:
-            explicit = sum(not x.kind.startswith("hidden_") for x in program.metadata.parameters)
-            lds, args = (
-                max(lds, self._triton_lds),
-                [*args, *[None, None] * (len(args) == explicit - 2)],
-            )
-        arguments = Arguments(program, grid, block, args, lds, reachable)
-        if arguments.lds > program.target.machine.lds:
-            raise EmuError(
-                f"The workgroup needs {arguments.lds:,} bytes of LDS, but {self.target} has "
-                f"{program.target.machine.lds:,}. Use smaller tiles, or fewer stages."
-            )
-        start = starting_state(program, block, arguments.kernarg)
-        linked = self._link(_trace, arithmetic, chosen_checks(checks), len(start.v0) > 1)
-        blueprint = Blueprint(linked, start, arguments.lds, arguments.regions)
-        return Launch(blueprint, grid, budget, _trace).run(threads)
+        arguments = Arguments(self._program, grid, block, args, lds, reachable)
+        linked = self._link(
+            _trace, arithmetic, chosen_checks(checks), math.prod(block) > self.lanes
+        )
+        return Launch(linked, arguments, grid, block, budget, _trace).run(threads)
 
     def trace(
         self,
@@ -165,31 +151,13 @@ class Kernel:
             if len(visits) < most:
                 visits.append(_visit(state, line))
 
-        trace = Trace(self._lines(at), number, wave, observe)
+        trace = Trace(find_lines(self._program, at), number, wave, observe)
         try:
             self.launch(grid, block, args, **options, _trace=trace)
         except EmuError as error:
             error.visits = visits  # type: ignore[attr-defined]
             raise
         return visits
-
-    def _lines(self, at: int | str | Iterable[int | str]) -> set[int]:
-        sources, chosen = [line.source for line in self._program.reach.lines.values()], set()
-        for wanted in at if isinstance(at, Iterable) and not isinstance(at, str) else [at]:
-            if isinstance(wanted, str):
-                text = " ".join(wanted.lower().split())
-                found = [
-                    x.number for x in sources if text in x.text.lower() or text == x.origin.lower()
-                ]
-            else:
-                found = [x.number for x in sources if x.number == wanted]
-            if not found:
-                raise EmuError(
-                    f"{shorten(repr(wanted))} names no instruction that {self.name} can reach. "
-                    "Lines count from 1 in kernel.text."
-                )
-            chosen.update(found)
-        return chosen
 
     def _link(
         self, trace: Trace | None, arithmetic: str, checks: frozenset[str], several_waves: bool
@@ -202,30 +170,9 @@ class Kernel:
         linked = Linked(self._program, layout, [trace, *watchers] if trace else watchers, *key[:2])
         return linked if trace else self._linked.setdefault(key, linked)
 
-    def _check_sizes(self, grid: tuple[int, ...], block: tuple[int, ...]) -> None:
-        facts = self._program.metadata
-        most = min(facts.most_work_items, 1024)
-        if facts.block not in (None, block) or math.prod(block) > most:
-            wanted = f"a block of {facts.block}" if facts.block else f"at most {most} work-items"
-            raise EmuError(f"The block is {block}, but {self.name} is compiled for {wanted}.")
-        limits = (
-            2**32 - 1,
-            *[2**16 - 1 if self._program.target.machine.major >= 12 else 2**32 - 1] * 2,
-        )
-        if math.prod(grid) >= 2**62 or any(
-            size > limit for size, limit in zip(grid, limits, strict=True)
-        ):
-            raise EmuError(
-                f"The grid {grid} is over {self.target}'s limit of {limits}. It counts workgroups."
-            )
 
-
-def _sizes(name: str, given: Size, least: int, padding: int = 1) -> tuple[int, ...]:
-    sides = (
-        list(given)
-        if isinstance(given, Iterable) and bool(getattr(given, "ndim", True))
-        else [given]
-    )
+def _sizes(name: str, given: Any, least: int, padding: int = 1) -> tuple[int, ...]:
+    sides = list(given) if np.iterable(given) else [given]
     if not 1 <= len(sides) <= 3:
         raise EmuError(
             f"The {name} is {shorten(repr(given))}. Pass 1 to 3 numbers, for x, y and z."

@@ -42,23 +42,20 @@ def main(arguments: Namespace) -> int:
     from emu.kernels.checks import CHECKS, chosen_checks
 
     kernel = load_kernel(Path(arguments.target), arguments.name, arguments.chip)
-    if not (arguments.block or kernel.block):
+    block = _sizes("--block", arguments.block) if arguments.block else kernel.block
+    if not block:
         raise EmuError(
             "Give the workgroup's size in work-items, as in --block 256 or --block 64,2,2."
         )
     arrays: dict[Path, NDArray[Any]] = {}
     values = [_value(word, arrays) for word in arguments.source]
     checks = CHECKS - chosen_checks("all" in arguments.no_check or arguments.no_check)
-    options = {"threads": arguments.threads, "arithmetic": arguments.arithmetic, "checks": checks}
-    sizes = (
-        _sizes("--grid", arguments.grid),
-        _sizes("--block", arguments.block) if arguments.block else kernel.block or (),
-    )
+    grid = _sizes("--grid", arguments.grid)
+    budget = BUDGET if arguments.budget is None else arguments.budget
+    options = arguments.lds, arguments.threads, arguments.arithmetic, checks
     with force_scalar(arguments.scalar or scalar_forced.get()):
         try:
-            counts = kernel.launch(
-                *sizes, values, arguments.lds, budget=arguments.budget or BUDGET, **options
-            )
+            counts = kernel.launch(grid, block, values, *options, budget=budget)
         except EmuError as error:
             raise EmuError(
                 re.sub(r'checks=emu.CHECKS - \{"(\w+)"\}', r"--no-check \1", str(error))
@@ -67,26 +64,23 @@ def main(arguments: Namespace) -> int:
     saved = _save(changed, arguments.output) if arguments.output else {}
     if arguments.json:
         files = {str(path): saved.get(path) for path in changed}
-        print_json(
-            {
-                "kernel": kernel.name,
-                "target": kernel.target,
-                "changed": files,
-                "counts": dict(counts.most_common()),
-            }
-        )
-        return 0
-    print(f"{kernel.name} ran {counts.total():,} instructions on {kernel.target}.")
-    print_table(["instruction", "count"], counts.most_common(_SHOWN), numeric=["count"])
-    for path, array in changed.items():
-        print(
-            f"{path} changed" + (f", and is saved as {saved[path]}." if saved else f" to:\n{array}")
-        )
-    if not saved:
-        print(
-            "No file was written. -o FOLDER saves what changed." if changed else "No array changed."
-        )
+        facts = {"kernel": kernel.name, "target": kernel.target, "changed": files}
+        print_json({**facts, "counts": dict(counts.most_common())})
+    else:
+        print(f"{kernel.name} ran {counts.total():,} instructions on {kernel.target}.")
+        print_table(["instruction", "count"], counts.most_common(_SHOWN), numeric=["count"])
+        _print_changes(changed, saved)
     return 0
+
+
+def _print_changes(changed: dict[Path, NDArray[Any]], saved: dict[Path, str]) -> None:
+    for path, array in changed.items():
+        ending = f", and is saved as {saved[path]}." if saved else f" to:\n{array}"
+        print(f"{path} changed{ending}")
+    if not changed:
+        print("No array changed.")
+    elif not saved:
+        print("No file was written. -o FOLDER saves what changed.")
 
 
 def _sizes(flag: str, text: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""What a wave finds in its registers when it starts."""
+"""The sizes that a launch may have, and what a wave finds in its registers when it starts."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from emu.errors import EmuError
 from emu.kernels.arguments import DISPATCH, KERNARG
+from emu.kernels.loading.metadata import MOST_WORK_ITEMS
 from emu.kernels.loading.program import Program
 from emu.machine.state import DISCARD, EXEC, MODE, TTMP, scalar_offset
 
@@ -25,10 +26,26 @@ class Start(NamedTuple):
     given: list[int]
 
 
-def starting_state(program: Program, block: Sequence[int], kernarg: NDArray[np.uint8]) -> Start:
+def require_legal_sizes(program: Program, grid: Sequence[int], block: Sequence[int]) -> None:
+    facts, target = program.metadata, program.target
+    most = min(facts.most_work_items, MOST_WORK_ITEMS)
+    if facts.block not in (None, block) or math.prod(block) > most:
+        wanted = f"a block of {facts.block}" if facts.block else f"at most {most} work-items"
+        raise EmuError(f"The block is {block}, but {program.name} is compiled for {wanted}.")
+    across = (
+        2**16 - 1 if target.machine.major >= 12 else 2**32 - 1
+    )  # There y and z share a register.
+    if grid[0] >= 2**32 or max(grid[1:]) > across or math.prod(grid) >= 2**62:
+        raise EmuError(
+            f"The grid {grid} is over {target.name}'s limit of {2**32 - 1, across, across}. "
+            "It counts workgroups."
+        )
+
+
+def starting_state(program: Program, block: Sequence[int], preloaded: bytes) -> Start:
     lanes, items = program.target.lanes, math.prod(block)
     waves = -(-items // lanes)
-    user = list(_user_words(program, kernarg))
+    user = [*_user_words(program), *np.frombuffer(preloaded, "<u4")]
     count = first_system = program.setting("user_sgpr_count", 32) or len(user)
     if len(user) > count:
         raise EmuError(
@@ -46,7 +63,7 @@ def starting_state(program: Program, block: Sequence[int], kernarg: NDArray[np.u
         scalars[:, TTMP + 8] = np.arange(waves) << 25
         given += range(TTMP + 6, TTMP + 10)
     else:
-        for axis in np.flatnonzero(enabled):
+        for axis in np.flatnonzero(enabled).tolist():
             ids[axis], count = (count, 0), count + 1
     if program.setting("system_sgpr_workgroup_info"):
         scalars[:, count], count = waves | np.arange(waves) << 20, count + 1
@@ -58,13 +75,13 @@ def starting_state(program: Program, block: Sequence[int], kernarg: NDArray[np.u
     scalars[:, EXEC : EXEC + lanes // 32] = live
     places = np.unravel_index(item % items, block, order="F")
     axes = program.setting("system_vgpr_workitem_id", 2) + 1
-    v0 = np.sum([place << 10 * axis for axis, place in enumerate(places[:axes])], 0).astype(
-        np.uint32
-    )
+    v0 = np.zeros((waves, lanes), np.uint32)
+    for axis, place in enumerate(places[:axes]):
+        v0 |= place.astype(np.uint32) << 10 * axis
     return Start(scalars, v0, [(scalar_offset(number), shift) for number, shift in ids], given)
 
 
-def _user_words(program: Program, kernarg: NDArray[np.uint8]) -> Iterator[int]:
+def _user_words(program: Program) -> Iterator[int]:
     for name, words, value in (
         ("private_segment_buffer", 4, _SCRATCH_DESCRIPTOR),
         ("dispatch_ptr", 2, DISPATCH),
@@ -76,6 +93,3 @@ def _user_words(program: Program, kernarg: NDArray[np.uint8]) -> Iterator[int]:
     ):
         if program.setting(f"user_sgpr_{name}"):
             yield from (value >> 32 * word & 2**32 - 1 for word in range(words))
-    first = program.setting("user_sgpr_kernarg_preload_offset", 511)
-    for word in range(first, first + program.setting("user_sgpr_kernarg_preload_length", 32)):
-        yield int.from_bytes(kernarg[4 * word : 4 * word + 4].tobytes(), "little")

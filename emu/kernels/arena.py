@@ -6,17 +6,21 @@ asks, a twin of all that comes after.
 
 import mmap
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.isa.syntax import Registers
 from emu.jit.memory import CACHE_LINE
-from emu.kernels.abi import Start
+from emu.kernels.abi import Start, starting_state
 from emu.kernels.linking import Linked
 from emu.kernels.scheduler import Group
 from emu.kernels.watching import MARGIN, Reset
-from emu.machine.regions import Region, region_table
+from emu.machine.regions import Region
 from emu.machine.state import SCALARS, VECTORS, Header, WaveState, byte_offset
+
+_LARGEST_KEPT = 2**25  # Bytes of an arena that outlives its launch.
 
 
 def _rounded(size: int) -> int:
@@ -24,24 +28,43 @@ def _rounded(size: int) -> int:
 
 
 class Blueprint:
-    """What all the arenas of a launch have in common."""
+    """What all arenas have in common, for one size of workgroup and of LDS."""
 
-    def __init__(self, linked: Linked, start: Start, lds: int, regions: Sequence[Region]) -> None:
-        self.linked, self.start, self.lds_size, self.regions = linked, start, lds, regions
-        self.table, program, layout = region_table(regions), linked.program, linked.layout
+    def __init__(self, linked: Linked, start: Start, lds: int) -> None:
+        self.linked, self.start, self.lds_size = linked, start, lds
+        program, layout = linked.program, linked.layout
         self.lds = _rounded(8 * (Group.COUNTS + len(linked.blocks)))
         self.scratch = program.scratch + -program.scratch % 4
         first = self.lds + layout.planes * layout.plane_pitch
-        self.pitch = layout.wave_size + self.scratch * program.target.lanes + CACHE_LINE
-        self.waves = range(first, first + self.pitch * len(start.v0), self.pitch)
-        self.mirror = (
-            self.waves.stop + (2048 - self.waves.stop) % 4096
-        )  # Twins share no cache sets.
+        pitch = layout.wave_size + self.scratch * program.target.lanes + CACHE_LINE
+        self.waves = range(first, first + pitch * len(start.v0), pitch)
+        # Twins share no cache sets.
+        self.mirror = self.waves.stop + (2048 - self.waves.stop) % 4096
+        self.size = self.mirror * (1 + layout.mirrored)
+        self._ids = np.array(start.ids, np.int64)
+        self._resets = [
+            reset for reset in self._all_resets() if reset.size
+        ]  # It keeps the sources.
+        self._reset_rows = np.array([reset.row for reset in self._resets], np.int64)
+
+    def group_words(self) -> dict[Group, int]:
+        return {
+            Group.WAVES: len(self.waves),
+            Group.FIRST_WAVE: self.waves.start,
+            Group.WAVE_PITCH: self.waves.step,
+            Group.ENTRY: self.linked.entry,
+            Group.IDS: self._ids.ctypes.data,
+            Group.RESETS: self._reset_rows.ctypes.data,
+            Group.RESET_COUNT: len(self._resets),
+            Group.RESET_COST: sum(reset.size // 128 + 2 for reset in self._resets),
+        }
+
+    def _all_resets(self) -> Iterator[Reset]:
         own = list(self._registers_and_memory())
-        self.resets = [*own, *self._bookkeeping()]
-        for watcher in linked.watchers:
-            twins = watcher.mirror_resets(own, start, self.waves)
-            self.resets += [reset._replace(offset=reset.offset + self.mirror) for reset in twins]
+        yield from (*own, *self._bookkeeping())
+        for watcher in self.linked.watchers:
+            for reset in watcher.mirror_resets(own, self.start, self.waves):
+                yield reset._replace(offset=reset.offset + self.mirror)
 
     def _registers_and_memory(self) -> Iterator[Reset]:
         """All is cleared, so that a read of what was never written is the same on any thread."""
@@ -65,43 +88,71 @@ class Blueprint:
 
 
 class Arena:
+    """Each workgroup resets what it needs, so one arena can serve launch after launch."""
+
     def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint, layout = blueprint, blueprint.linked.layout
+        self.blueprint, waves = blueprint, blueprint.waves
         # Most of it is never touched, and a fresh mapping costs nothing until it is.
-        mapping = mmap.mmap(-1, blueprint.mirror * (1 + layout.mirrored), access=mmap.ACCESS_COPY)
+        mapping = mmap.mmap(-1, blueprint.size, access=mmap.ACCESS_COPY)
         self.bytes = np.frombuffer(mapping, np.uint8)
         self.address: int = self.bytes.ctypes.data
         self.words = self.bytes[: blueprint.lds].view(np.int64)
-        self.words[Group.NUMBER] = -1
-        for number, wave in enumerate(blueprint.waves):
-            header = {
-                Header.NUMBER: number,
-                Header.WAVES: len(blueprint.waves),
-                Header.WAVE_PITCH: blueprint.pitch,
-                Header.GROUP: self.address,
-                Header.LDS: self.address + blueprint.lds,
-                Header.LDS_SIZE: blueprint.lds_size,
-                Header.SCRATCH: self.address + wave + layout.wave_size,
-                Header.SCRATCH_SIZE: blueprint.scratch,
-                Header.REGIONS: blueprint.table.ctypes.data,
-                Header.REGION_COUNT: len(blueprint.table),
-                Header.MIRROR: blueprint.mirror,
-            }
-            self.bytes[wave : wave + SCALARS].view(np.int64)[list(header)] = list(header.values())
+        self.counts = self.words[Group.COUNTS :][: len(blueprint.linked.blocks)]
+        for word, value in blueprint.group_words().items():
+            self.words[word] = value
+        each_wave = self.bytes[waves.start : waves.stop].view(np.int64).reshape(len(waves), -1)
+        self._headers = headers = each_wave.T
+        headers[Header.NUMBER] = range(len(waves))
+        headers[Header.GROUP], headers[Header.MIRROR] = self.address, blueprint.mirror
+        headers[Header.LDS], headers[Header.LDS_SIZE] = (
+            self.address + blueprint.lds,
+            blueprint.lds_size,
+        )
+        headers[Header.SCRATCH] = [
+            self.address + x + blueprint.linked.layout.wave_size for x in waves
+        ]
+        headers[Header.SCRATCH_SIZE] = blueprint.scratch
 
-    def waves(self) -> list["KernelWave"]:
-        return [KernelWave(self, number) for number in range(len(self.blueprint.waves))]
+    def begin(self, table: NDArray[np.int64]) -> None:
+        """Readies it for a launch, which keeps its table of regions alive."""
+        self.words[Group.NUMBER], self.counts[:] = -1, 0
+        self._headers[Header.REGIONS] = table.ctypes.data
+        self._headers[Header.REGION_COUNT] = len(table)
 
 
 class KernelWave(WaveState):
     """A wave that has stopped, as explanations see it."""
 
-    def __init__(self, arena: Arena, number: int) -> None:
+    def __init__(self, arena: Arena, number: int, regions: Sequence[Region]) -> None:
         blueprint = arena.blueprint
         super().__init__(blueprint.linked.program.target, arena.bytes[blueprint.waves[number] :])
-        self.arena, self.number, self.regions = arena, number, blueprint.regions
+        self.arena, self.number, self.regions = arena, number, regions
         self.lines = blueprint.linked.program.reach.lines
 
     @property
     def siblings(self) -> list["KernelWave"]:
-        return self.arena.waves()
+        """All the workgroup's waves, this one too."""
+        numbers = range(len(self.arena.blueprint.waves))
+        return [KernelWave(self.arena, number, self.regions) for number in numbers]
+
+
+class Arenas:
+    """Those that no thread is using. Touching a fresh one's pages can take longer than a small kernel."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint, self._idle = blueprint, list[Arena]()
+
+    def take(self) -> Arena:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Arena(self._blueprint)
+
+    def give_back(self, arena: Arena) -> None:
+        if self._blueprint.size <= _LARGEST_KEPT:
+            self._idle.append(arena)
+
+
+@lru_cache(4)
+def arenas_for(linked: Linked, block: tuple[int, ...], lds: int, preloaded: bytes) -> Arenas:
+    return Arenas(Blueprint(linked, starting_state(linked.program, block, preloaded), lds))

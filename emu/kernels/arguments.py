@@ -1,6 +1,5 @@
 """Lays a launch's arguments out as the kernel expects them, and gives each array an address."""
 
-import re
 import struct
 import sys
 from collections.abc import Sequence
@@ -11,14 +10,17 @@ from numpy.typing import NDArray
 
 from emu import checks
 from emu.errors import EmuError, shorten
+from emu.kernels import types
 from emu.kernels.loading.assembly import IMAGE
 from emu.kernels.loading.metadata import Parameter
 from emu.kernels.loading.program import Program
+from emu.kernels.loading.triton import SCRATCH_POINTERS
 from emu.machine.operands import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.machine.regions import HOSTCALL, Region
 
 # Arrays lie far apart, so that no overrun of one can land in another.
 KERNARG, DISPATCH, _FIRST_ARRAY, _SPACING = IMAGE + 2**40, IMAGE + 2**41, 1 << 44, 1 << 37
+_OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
 _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
 
 
@@ -39,7 +41,10 @@ def as_array(value: Any) -> Any:
 
 
 class Arguments:
-    """`lds` is the workgroup's bytes in all. `regions` are all that the kernel may touch."""
+    """`lds` is the workgroup's bytes in all. `regions` are all that the kernel may touch.
+
+    `preloaded` is the part of the arguments that waves start with in SGPRs.
+    """
 
     def __init__(
         self,
@@ -51,58 +56,37 @@ class Arguments:
         reachable: Sequence[Any],
     ) -> None:
         self.regions: list[Region] = []
-        self.lds = program.lds + lds
+        self.lds = program.lds + max(lds, program.triton.lds if program.triton else 0)
         parameters = program.metadata.parameters
-        explicit = [x for x in parameters if not x.kind.startswith("hidden_")]
-        if len(values) != len(explicit):
-            like_triton = [x.kind for x in explicit[-2:]] == ["global_buffer"] * 2
-            hint = " Triton adds two pointers, which may be None, and drops its constants."
-            raise EmuError(
-                f"{program.name} takes {len(explicit)} arguments, not {len(values)}: "
-                f"{shorten(', '.join(map(_describe, explicit)), 1000)}.{hint * like_triton}"
-            )
-        end = max((x.offset + x.size for x in parameters), default=0)
-        self.kernarg = np.zeros(
-            max(end, program.setting("kernarg_size", 2**16)) + 128, np.uint8
-        )  # Loads overshoot.
-        for number, (parameter, value) in enumerate(zip(explicit, values, strict=True)):
+        self._kernarg = bytearray(max(program.kernarg_size + _OVERSHOOT, program.preloaded.stop))
+        pairs = zip(parameters, _complete(program, values), strict=True)
+        for number, (parameter, value) in enumerate(pairs):
             name = f"argument {number}" + f" ({shorten(parameter.name)})" * bool(parameter.name)
             self._put(parameter, self._encode(name, parameter, as_array(value)))
         for number, value in enumerate(reachable):
             self._address(f"reachable array {number}", as_array(value))
-        hidden = _hidden(grid, block, self.lds - program.lds)
-        for parameter in parameters:
-            if parameter.kind in hidden:
-                self._put(
-                    parameter,
-                    (hidden[parameter.kind] % 256**parameter.size).to_bytes(
-                        parameter.size, "little"
-                    ),
-                )
+        if self.lds > program.target.machine.lds:
+            raise EmuError(
+                f"The workgroup needs {self.lds:,} bytes of LDS, but {program.target.name} has "
+                f"{program.target.machine.lds:,}. Use smaller tiles, or fewer stages."
+            )
+        hidden = _hidden(grid, block, self.lds - program.lds) if program.metadata.hidden else {}
+        for parameter in program.metadata.hidden:
+            value = hidden.get(parameter.kind, 0) % 256**parameter.size
+            self._put(parameter, value.to_bytes(parameter.size, "little"))
+        kernarg = bytes(self._kernarg)
+        self.preloaded = kernarg[program.preloaded.start : program.preloaded.stop]
         # A table of pointers holds the host's addresses, so each array is found at those too.
-        self.regions += [x._replace(start=x.array.ctypes.data) for x in self.regions]
-        sizes = (min(groups * items, 2**32 - 1) for groups, items in zip(grid, block, strict=True))
-        packet = struct.pack(
-            "<2x4H2x5I8xQ16x",
-            hidden["hidden_grid_dims"],
-            *block,
-            *sizes,
-            program.scratch,
-            self.lds % 2**32,
-            KERNARG,
-        )
-        self.regions += [
-            Region("the arguments", KERNARG, np.frombuffer(self.kernarg.tobytes(), np.uint8)),
-            Region("the dispatch packet", DISPATCH, np.frombuffer(packet, np.uint8)),
-            Region(
-                "the kernel's own data",
-                IMAGE,
-                np.frombuffer(bytearray(program.assembly.data), np.uint8),
-            ),
-        ]
+        self.regions += [Region(x.name, x.array.ctypes.data, x.array) for x in self.regions]
+        for name, start, content in (
+            ("the arguments", KERNARG, kernarg),
+            ("the dispatch packet", DISPATCH, _dispatch(grid, block, program.scratch, self.lds)),
+            ("the kernel's own data", IMAGE, bytearray(program.assembly.data)),
+        ):
+            self.regions.append(Region(name, start, np.frombuffer(content, np.uint8)))
 
     def _put(self, parameter: Parameter, content: bytes) -> None:
-        self.kernarg[parameter.offset :][: parameter.size] = np.frombuffer(content, np.uint8)
+        self._kernarg[parameter.offset : parameter.offset + parameter.size] = content
 
     def _encode(self, name: str, parameter: Parameter, value: Any) -> bytes:
         size = parameter.size
@@ -110,20 +94,13 @@ class Arguments:
             start = self.lds + -self.lds % parameter.alignment
             self.lds = start + checks.whole_number(f"{name}, a size in LDS,", value, 0)
             return _number(name, start, size)
-        if parameter.kind != "by_value" and not (value is None or isinstance(value, np.ndarray)):
+        if isinstance(value, np.ndarray):
+            types.require_elements(name, parameter.type_name, value.dtype)
+        elif parameter.kind != "by_value" and value is not None:
             raise EmuError(
                 f"{name} is a pointer, but {shorten(repr(value))} was passed. Pass a numpy array or None."
             )
-        if isinstance(value, float) and re.fullmatch(
-            "u?(char|short|int|long)", parameter.type_name
-        ):
-            raise EmuError(f"{name} is {parameter.type_name}, but {value} is a float. Pass an int.")
-        if isinstance(value, int | np.integer) and parameter.type_name in (
-            "half",
-            "float",
-            "double",
-        ):
-            value = float(value)
+        value = types.as_declared(name, parameter.type_name, value)
         if isinstance(value, int | float | np.integer | np.bool_) or (
             isinstance(value, np.floating) and value.itemsize != size
         ):
@@ -156,10 +133,8 @@ class Arguments:
         content, widest = b"", 1
         for number, member in enumerate(value):
             part, alignment = self._member(f"member {number} of {name}", as_array(member))
-            content, widest = (
-                content + bytes(-len(content) % alignment) + part,
-                max(widest, alignment),
-            )
+            content += bytes(-len(content) % alignment) + part
+            widest = max(widest, alignment)
         return content + bytes(-len(content) % widest), widest
 
     def _address(self, name: str, array: NDArray[Any]) -> int:
@@ -182,6 +157,22 @@ class Arguments:
         return self.regions[-1].start
 
 
+def _complete(program: Program, values: Sequence[Any]) -> Sequence[Any]:
+    """A value for each parameter."""
+    parameters = program.metadata.parameters
+    if program.triton and len(values) == len(parameters) - SCRATCH_POINTERS:
+        return [*values, *[None] * SCRATCH_POINTERS]
+    if len(values) != len(parameters):
+        last = [x.kind for x in parameters[-SCRATCH_POINTERS:]]
+        like_triton = last == ["global_buffer"] * SCRATCH_POINTERS
+        hint = " Triton adds two pointers, which may be None, and drops its constants."
+        raise EmuError(
+            f"{program.name} takes {len(parameters)} arguments, not {len(values)}: "
+            f"{shorten(', '.join(map(_describe, parameters)), 1000)}.{hint * like_triton}"
+        )
+    return values
+
+
 def _describe(parameter: Parameter) -> str:
     what = f"{parameter.size} bytes" if parameter.kind == "by_value" else "a pointer"
     return f"{parameter.name} ({what})" if parameter.name else what
@@ -196,11 +187,21 @@ def _number(name: str, value: Any, size: int) -> bytes:
         raise EmuError(f"{name} has {size} bytes, which cannot hold {shorten(value)}.") from None
 
 
+def _dimensions(grid: Sequence[int], block: Sequence[int]) -> int:
+    return 3 if grid[2] * block[2] > 1 else 2 if grid[1] * block[1] > 1 else 1
+
+
+def _dispatch(grid: Sequence[int], block: Sequence[int], scratch: int, lds: int) -> bytes:
+    """HSA's kernel dispatch packet, whose grid counts work-items."""
+    sizes = (min(groups * items, 2**32 - 1) for groups, items in zip(grid, block, strict=True))
+    dimensions = _dimensions(grid, block)
+    return struct.pack("<2x4H2x5I8xQ16x", dimensions, *block, *sizes, scratch, lds, KERNARG)
+
+
 def _hidden(grid: Sequence[int], block: Sequence[int], dynamic_lds: int) -> dict[str, int]:
     """The others are 0."""
-    used = [axis for axis in range(3) if grid[axis] * block[axis] > 1]
     values = {
-        "grid_dims": max(used, default=0) + 1,
+        "grid_dims": _dimensions(grid, block),
         "dynamic_lds_size": dynamic_lds,
         "hostcall_buffer": HOSTCALL,
         "private_base": PRIVATE_APERTURE,

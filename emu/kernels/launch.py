@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import EmuError
-from emu.kernels.arena import Arena, Blueprint, KernelWave
+from emu.kernels.arena import Arena, KernelWave, arenas_for
+from emu.kernels.arguments import Arguments
+from emu.kernels.linking import Linked
 from emu.kernels.loading.reach import Line
 from emu.kernels.scheduler import Group, Outcome, Plan, advance
 from emu.kernels.trace import Trace
 from emu.kernels.watching import Finding
+from emu.machine.regions import region_table
 from emu.machine.state import Header, Status
 from emu.threads import run_all
 
@@ -22,39 +25,25 @@ class Launch:
     """Of several workgroups that fail, the first in the grid is reported, however many threads run."""
 
     def __init__(
-        self, blueprint: Blueprint, grid: Sequence[int], budget: int, trace: Trace | None
+        self,
+        linked: Linked,
+        arguments: Arguments,
+        grid: Sequence[int],
+        block: tuple[int, ...],
+        budget: int,
+        trace: Trace | None,
     ) -> None:
-        self._blueprint, self._grid, self._trace = blueprint, grid, trace
-        self._linked, self._advance = blueprint.linked, advance()
+        self._linked, self._grid, self._trace = linked, grid, trace
+        self._arenas = arenas_for(linked, block, arguments.lds, arguments.preloaded)
+        self._regions, self._table = arguments.regions, region_table(arguments.regions)
+        self._plan = np.zeros(Plan.GRID + 3, np.int64)
+        self._plan[Plan.STOP], self._plan[Plan.BUDGET] = math.prod(grid), budget
+        self._plan[Plan.GRID :] = grid
+        self._advance = advance()
         self._failures: dict[int, EmuError] = {}
         self._runs: list[NDArray[np.int64]] = []  # How often each block ran, for each thread.
-        self._workers: list[threading.Event] = []
+        self._workers: list[threading.Lock] = []  # Each is held while its thread works.
         self._abandoned = False
-        resets = [
-            (x.offset, x.size, -x.source if isinstance(x.source, int) else x.source.ctypes.data)
-            for x in blueprint.resets
-            if x.size
-        ]
-        self._resets = np.array(resets, np.int64)
-        words = {
-            Plan.STOP: math.prod(grid),
-            Plan.WAVES: len(blueprint.waves),
-            Plan.FIRST_WAVE: blueprint.waves.start,
-            Plan.WAVE_PITCH: blueprint.pitch,
-            Plan.ENTRY: self._linked.entry,
-            Plan.BUDGET: budget,
-            Plan.RESETS: self._resets.ctypes.data,
-            Plan.RESET_COUNT: len(resets),
-            Plan.RESET_COST: sum(size // 128 + 2 for _, size, _ in resets),
-        }
-        axes = [
-            word
-            for size, place in zip(grid, blueprint.start.ids, strict=True)
-            for word in (size, *place)
-        ]
-        self._plan = np.array(
-            [*(words.get(word, 0) for word in Plan if word < Plan.GRID), *axes], np.int64
-        )
 
     def run(self, threads: int) -> Counter[str]:
         workers = max(min(threads, math.prod(self._grid)), 1)
@@ -62,32 +51,31 @@ class Launch:
             run_all([self._work] * workers, workers)
         finally:  # After Ctrl-C too, every thread must be done with the caller's arrays.
             self._abandoned = True
-            for done in self._workers:
-                done.wait()
+            for working in self._workers:
+                working.acquire()
         if self._failures:
             raise self._failures[min(self._failures)]
-        return self._linked.mnemonic_counts(
-            sum(self._runs, np.zeros(len(self._linked.blocks), np.int64))
-        )
+        return self._linked.mnemonic_counts(self._runs)
 
     def _work(self) -> int:
-        done = threading.Event()
-        try:
-            self._workers.append(done)
-            if self._plan[Plan.NEXT] < self._plan[Plan.STOP]:
-                self._run_workgroups(Arena(self._blueprint))
-        except BaseException:
-            self._abandoned = True
-            raise
-        finally:
-            done.set()
+        working = threading.Lock()
+        with working:
+            try:
+                self._workers.append(working)
+                if self._plan[Plan.NEXT] < self._plan[Plan.STOP]:
+                    self._run_workgroups(self._arenas.take())
+            except BaseException:
+                self._abandoned = True
+                raise
         return 0
 
     def _run_workgroups(self, arena: Arena) -> None:
+        arena.begin(self._table)
         plan, held = self._plan.ctypes.data, list[EmuError]()
         while not self._abandoned:
             if (outcome := self._advance(arena.address, plan)) == Outcome.FINISHED:
-                self._runs.append(arena.words[Group.COUNTS :][: len(self._linked.blocks)])
+                self._runs.append(arena.counts.copy())
+                self._arenas.give_back(arena)
                 return
             number = int(arena.words[Group.NUMBER])
             if failure := self._failure(arena, outcome, held):
@@ -99,9 +87,9 @@ class Launch:
         """`held` keeps findings that yield, while the other waves run on to their next barrier."""
         if outcome == Outcome.PAUSED:
             return None
+        wave = KernelWave(arena, int(arena.words[Group.TURN]), self._regions)
         if outcome == Outcome.STUCK:
-            return held[0] if held else self._stuck(arena)
-        wave = KernelWave(arena, int(arena.words[Group.TURN]))
+            return held[0] if held else self._stuck(wave.siblings)
         step, line = self._linked.code.step_at(arena.words[Group.STOPPED])
         if wave.header[Header.STATUS] == Status.OBSERVED and self._trace:
             self._trace.observe(wave, line)
@@ -109,22 +97,18 @@ class Launch:
             return None
         assert step.explain
         cause = step.explain(wave)
-        error, finding = (
-            self._error(wave, line, cause),
-            cause if isinstance(cause, Finding) else Finding(),
-        )
+        error = self._error(wave, line, cause)
+        finding = cause if isinstance(cause, Finding) else Finding()
         if finding.explains or not (held or finding.yields):
             return error
         held.append(error)
-        wave.header[[Header.STATUS, Header.SIGNALS]] = (
-            Status.AT_BARRIER,
-            -1,
-        )  # No barrier opens now.
+        wave.header[Header.STATUS] = Status.AT_BARRIER
+        wave.header[Header.SIGNALS] = -1  # No barrier opens now.
         return None
 
-    def _stuck(self, arena: Arena) -> EmuError:
+    def _stuck(self, waves: Sequence[KernelWave]) -> EmuError:
         wave = min(
-            (x for x in arena.waves() if x.header[Header.STATUS] == Status.AT_BARRIER),
+            (x for x in waves if x.header[Header.STATUS] == Status.AT_BARRIER),
             key=lambda x: x.header[Header.SIGNALS],
         )
         _, line = self._linked.code.step_at(wave.header[Header.RESUME] - 8)
@@ -137,4 +121,4 @@ class Launch:
     def _error(self, wave: KernelWave, line: Line, cause: str) -> EmuError:
         number, (width, height, _) = int(wave.arena.words[Group.NUMBER]), self._grid
         place = (number % width, number // width % height, number // width // height)
-        return EmuError(f"{line.source}\n  Workgroup {place}, wave {wave.number}: {cause}")
+        return line.source.error(f"Workgroup {place}, wave {wave.number}: {cause}")

@@ -15,10 +15,13 @@ from emu.machine.control import jump
 from emu.machine.decoded import END, HERE, JUMPS, TARGET
 from emu.machine.linker import Code, Label
 from emu.machine.matrix import Product
-from emu.machine.state import WaveState
 from emu.machine.steps import Step, Word
 
 _ACCESS_COST, _REPEATING_COST = 8, 2**14  # In plain instructions.
+_OVER_BUDGET = (
+    "The workgroup has used up its budget of instructions, so this is likely an endless loop, or "
+    "a wait for a workgroup that has not started. If it is neither, pass a greater `budget`."
+)
 
 
 class Linked:
@@ -43,33 +46,35 @@ class Linked:
                 Label(line.index)
             )
         self.entry = self.code.address(Label(program.entry))
-        self._mnemonics = [Counter(line.mnemonic for line in block) for block in self.blocks]
+        # For each line: its block, and its mnemonic's place among the distinct ones.
+        places: dict[str, int] = {}
+        self._block_of = np.repeat(range(len(self.blocks)), list(map(len, self.blocks)))
+        self._mnemonic_of = np.array(
+            [places.setdefault(x.mnemonic, len(places)) for block in self.blocks for x in block]
+        )
+        self._mnemonics = list(places)
 
-    def mnemonic_counts(self, runs: NDArray[np.int64]) -> Counter[str]:
-        """From how often each block ran."""
-        total: Counter[str] = Counter()
-        for mnemonics, count in zip(self._mnemonics, runs.tolist(), strict=True):
-            for name, each in mnemonics.items() if count else ():
-                total[name] += each * count
-        return total
+    def mnemonic_counts(self, runs: Sequence[NDArray[np.int64]]) -> Counter[str]:
+        """From how often each thread ran each block."""
+        totals = np.zeros(len(self._mnemonics), np.int64)
+        for counts in runs:
+            np.add.at(totals, self._mnemonic_of, counts[self._block_of])
+        return Counter({x: n for x, n in zip(self._mnemonics, totals.tolist(), strict=True) if n})
 
     def _items(self) -> Iterator[tuple[Step | Label, Line]]:
         for number, block in enumerate(self.blocks):
             first, cost = block[0], sum(map(self._cost, block))
+            enter = enter_block(Word(number), Word(len(block)), Word(cost))
             yield Label(first.index), first
-            yield (
-                enter_block(Word(number), Word(len(block)), Word(cost)).explained(_over_budget),
-                first,
-            )
+            yield enter.explained(_OVER_BUDGET), first
             for watcher in self.watchers:
                 watcher.enter_block()
             for line in block:
                 placed = line.decoded.unit == "control" or line.decoded.repeats
                 for item in self._steps(line):
-                    yield (
-                        self._placed(item, line) if placed and isinstance(item, Step) else item,
-                        line,
-                    )
+                    if placed and isinstance(item, Step):
+                        item = self._placed(item, line)
+                    yield item, line
 
     def _steps(self, line: Line) -> Iterator[Step | Label]:
         decoded, watchers = line.decoded, self.watchers
@@ -99,7 +104,7 @@ class Linked:
 
     def _placed(self, step: Step, line: Line) -> Step:
         meant = {TARGET: Label(line.target), END: Label((line.index, END)), JUMPS: self._jumps}
-        meant[HERE] = line.source.address + 4 + 8 * ("@" in line.source.text)
+        meant[HERE] = line.source.end
         return step._replace(
             words=tuple(meant.get(x, x) if isinstance(x, Label) else x for x in step.words)
         )
@@ -114,13 +119,6 @@ class Linked:
                     try:
                         self._products[product] = product.compile(*self._path)
                     except EmuError as error:
-                        raise EmuError(f"{line.source}\n  {error}") from None
+                        raise line.source.error(error) from None
                 cost += SLICE // self._products[product][1]
         return cost
-
-
-def _over_budget(state: WaveState) -> str:
-    return (
-        "The workgroup has used up its budget of instructions, so this is likely an endless loop, or "
-        "a wait for a workgroup that has not started. If it is neither, pass a greater `budget`."
-    )

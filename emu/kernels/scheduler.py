@@ -1,7 +1,7 @@
 """The native loop of one thread. It takes a workgroup, and gives its waves turns until all have ended."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum, auto
 from functools import cache
 
@@ -22,23 +22,22 @@ class Plan(IntEnum):
 
     NEXT = 0  # The workgroup that is to start next,
     STOP = auto()  # and the first that is not to.
-    WAVES = auto()
-    FIRST_WAVE = auto()
-    WAVE_PITCH = auto()
-    ENTRY = auto()
     BUDGET = auto()
-    RESETS = auto()  # Rows of an offset in the arena, a size, and a source or else minus a byte.
-    RESET_COUNT = auto()
-    RESET_COST = auto()
-    GRID = (
-        auto()
-    )  # From here on, for each axis: its size, its id's offset in a wave, and its shift.
+    GRID = auto()  # From here on, its three sizes.
 
 
 class Group(IntEnum):
-    """Words at the start of a thread's arena."""
+    """Words at the start of a thread's arena. From `NUMBER` on, they change as it runs."""
 
-    NUMBER = 0  # Of the workgroup in progress, or -1.
+    WAVES = 0
+    FIRST_WAVE = auto()
+    WAVE_PITCH = auto()
+    ENTRY = auto()
+    IDS = auto()  # A row for each axis: its id's offset in a wave, and its shift.
+    RESETS = auto()  # Rows of an offset in the arena, a size, and a source or else minus a byte.
+    RESET_COUNT = auto()
+    RESET_COST = auto()
+    NUMBER = auto()  # Of the workgroup in progress, or -1.
     TURN = auto()
     STOPPED = auto()  # The step at which the last wave to run stopped.
     BUDGET = auto()
@@ -52,6 +51,15 @@ class Outcome(IntEnum):
     PAUSED = auto()
     STOPPED = auto()  # The wave whose turn it is has failed, or is observed.
     STUCK = auto()
+
+
+def wave_in(group: Pointer, number: Vec) -> Pointer:
+    return group + (group.word(Group.FIRST_WAVE) + number * group.word(Group.WAVE_PITCH))
+
+
+def waves_in(group: Pointer) -> Iterator[Pointer]:
+    """A loop over them."""
+    return (wave_in(group, number) for number in loop(group.word(Group.WAVES)))
 
 
 @Handler
@@ -76,7 +84,7 @@ def advance() -> Callable[[int, int], int]:
 
 class _Scheduler:
     def __init__(self, group: Pointer, plan: Pointer) -> None:
-        self.group, self.plan, self.waves = group, plan, plan.word(Plan.WAVES)
+        self.group, self.plan = group, plan
         self.outcome, self.spent = Variable(I64(Outcome.RUNNING)), Variable(I64(0))
 
     def run(self) -> Vec:
@@ -88,11 +96,6 @@ class _Scheduler:
                     self._take_workgroup() if idle else self._give_turn()
         return where(self.outcome.value == Outcome.RUNNING, I64(Outcome.PAUSED), self.outcome.value)
 
-    def _wave(self, number: Vec) -> Pointer:
-        return self.group + (
-            self.plan.word(Plan.FIRST_WAVE) + number * self.plan.word(Plan.WAVE_PITCH)
-        )
-
     def _take_workgroup(self) -> None:
         number = (self.plan + 8 * Plan.NEXT).update_atomically(I64, lambda taken: taken + 1)
         for exists in branches(number < self.plan.word(Plan.STOP)):
@@ -103,39 +106,36 @@ class _Scheduler:
                 self.outcome.value = I64(Outcome.FINISHED)
 
     def _reset(self) -> None:
-        for row in loop(self.plan.word(Plan.RESET_COUNT)):
+        for row in loop(self.group.word(Group.RESET_COUNT)):
             offset, size, source = (
-                self.plan.pointer(Plan.RESETS).word(row * 3 + n) for n in range(3)
+                self.group.pointer(Group.RESETS).word(row * 3 + n) for n in range(3)
             )
             for copied in branches(source > 0):
                 if copied:
                     (self.group + offset).copy_from(Pointer.from_address(source), size)
                 else:
                     (self.group + offset).fill(-source, size)
-        self.spent.value += self.plan.word(Plan.RESET_COST)
+        self.spent.value += self.group.word(Group.RESET_COST)
 
     def _start(self, number: Vec) -> None:
-        words = {
-            Group.NUMBER: number,
-            Group.TURN: 0,
-            Group.BARRIERS: 0,
-            Group.BUDGET: self.plan.word(Plan.BUDGET),
-        }
-        for word, value in words.items():
-            self.group.set_word(word, value)  # type: ignore[arg-type]
+        self.group.set_word(Group.NUMBER, number)
+        self.group.set_word(Group.TURN, 0)
+        self.group.set_word(Group.BARRIERS, 0)
+        self.group.set_word(Group.BUDGET, self.plan.word(Plan.BUDGET))
         ids = []
         for axis in range(3):
-            size, offset, shift = (self.plan.word(Plan.GRID + 3 * axis + n) for n in range(3))
+            size = self.plan.word(Plan.GRID + axis)
+            offset, shift = (self.group.pointer(Group.IDS).word(2 * axis + n) for n in range(2))
             ids.append((offset, (number % size << shift).to(U32)))
             number //= size
-        for wave in map(self._wave, loop(self.waves)):
-            wave.set_word(Header.RESUME, self.plan.word(Plan.ENTRY))
+        for wave in waves_in(self.group):
+            wave.set_word(Header.RESUME, self.group.word(Group.ENTRY))
             for offset, bits in ids:
                 (wave + offset).store((wave + offset).load(U32) | bits)
 
     def _give_turn(self) -> None:
-        turn = self.group.word(Group.TURN)
-        wave = self._wave(turn)
+        turn, waves = self.group.word(Group.TURN), self.group.word(Group.WAVES)
+        wave = wave_in(self.group, turn)
         with when(wave.word(Header.STATUS) == Status.READY):
             wave.set_word(Header.FUEL, TURN)
             step = wave.pointer(Header.RESUME)
@@ -145,14 +145,14 @@ class _Scheduler:
             if stopped:
                 self.outcome.value = I64(Outcome.STOPPED)
             else:
-                self.group.set_word(Group.TURN, where(turn + 1 < self.waves, turn + 1, 0))
-                with when(turn + 1 == self.waves):
+                self.group.set_word(Group.TURN, where(turn + 1 < waves, turn + 1, 0))
+                with when(turn + 1 == waves):
                     self._end_round()
 
     def _end_round(self) -> None:
         """A barrier opens only when no wave can run. A wave that has ended counts as arrived."""
         ready, alive, reached = Variable(BOOL(False)), Variable(BOOL(False)), Variable(I64(2**62))
-        for wave in map(self._wave, loop(self.waves)):
+        for wave in waves_in(self.group):
             status = wave.word(Header.STATUS)
             ready.value |= status == Status.READY
             with when(status != Status.ENDED):
@@ -163,11 +163,9 @@ class _Scheduler:
         with when(alive.value & ~ready.value):
             self.outcome.value = I64(Outcome.STUCK)
             self.group.set_word(Group.BARRIERS, self.group.word(Group.BARRIERS) + 1)
-            for wave in map(self._wave, loop(self.waves)):
-                signals, waiting = (
-                    wave.word(Header.SIGNALS),
-                    wave.word(Header.STATUS) == Status.AT_BARRIER,
-                )
+            for wave in waves_in(self.group):
+                signals = wave.word(Header.SIGNALS)
+                waiting = wave.word(Header.STATUS) == Status.AT_BARRIER
                 with when(
                     waiting & (signals > wave.word(Header.AWAITED)) & (signals <= reached.value)
                 ):

@@ -2,14 +2,36 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+from emu.errors import EmuError, shorten
 from emu.jit.flow import when
 from emu.jit.vector import Vec
 from emu.kernels.arena import KernelWave
+from emu.kernels.loading.program import Program
 from emu.kernels.loading.reach import Line
 from emu.kernels.scheduler import Group
 from emu.kernels.watching import Watcher
 from emu.machine.state import Header, Status
 from emu.machine.steps import Frame, Handler, Step, Word
+
+
+def find_lines(program: Program, at: int | str | Iterable[int | str]) -> set[int]:
+    """By their numbers, by text that they contain, or by their place in the source."""
+    sources, chosen = [line.source for line in program.reach.lines.values()], set()
+    for wanted in at if isinstance(at, Iterable) and not isinstance(at, str) else [at]:
+        if isinstance(wanted, str):
+            text = " ".join(wanted.lower().split())
+            found = [
+                x.number for x in sources if text in x.text.lower() or text == x.origin.lower()
+            ]
+        else:
+            found = [x.number for x in sources if x.number == wanted]
+        if not found:
+            raise EmuError(
+                f"{shorten(repr(wanted))} names no instruction that {program.name} can reach. "
+                "Lines count from 1 in kernel.text."
+            )
+        chosen.update(found)
+    return chosen
 
 
 class Trace(Watcher):

@@ -24,6 +24,12 @@ class Reset(NamedTuple):
     size: int
     source: int | NDArray[np.generic] = 0
 
+    @property
+    def row(self) -> tuple[int, int, int]:
+        """As the scheduler reads it."""
+        source = -self.source if isinstance(self.source, int) else self.source.ctypes.data
+        return self.offset, self.size, source
+
 
 class Finding(str):
     """A check's report. One that `yields` is made only if the other waves show no fault that `explains`."""
@@ -35,9 +41,8 @@ class Layout:
     """The room that a kernel's watchers need: bytes in each wave, and planes that parallel LDS."""
 
     def __init__(self, program: Program) -> None:
-        self.plane_pitch = (
-            program.target.machine.lds + MARGIN + 5 * CACHE_LINE
-        )  # Planes share no cache sets.
+        # Planes share no cache sets.
+        self.plane_pitch = program.target.machine.lds + MARGIN + 5 * CACHE_LINE
         self.wave_size, self.planes, self.mirrored = state_size(program.target), 1, False
         self.cleared: list[tuple[int, int]] = []
 

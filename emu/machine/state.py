@@ -21,8 +21,6 @@ class Header(IntEnum):
     """Words that a launch sets once, and from `STATUS` on, words that change as the wave runs."""
 
     NUMBER = 0
-    WAVES = auto()
-    WAVE_PITCH = auto()
     GROUP = auto()
     LDS = auto()
     LDS_SIZE = auto()

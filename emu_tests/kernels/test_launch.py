@@ -14,7 +14,7 @@ import pytest
 import emu
 from emu.isa.syntax import MAX_TEXT_LENGTH
 from emu_tests.helpers import ROOT
-from emu_tests.kernels.snippets import launch, source
+from emu_tests.kernels.snippets import launch, source, with_pointer
 from emu_tests.kernels.tools import hip, tool
 
 A, BT = np.random.default_rng(0).normal(size=(2, 96, 80)).astype(np.float16)
@@ -40,6 +40,45 @@ def test_a_gemm_has_the_bits_of_its_instruction(gemm, arithmetic, threads, path)
     c = product(gemm, arithmetic=arithmetic, threads=threads)
     assert c.tobytes() == expected.swapaxes(1, 2).tobytes()
     assert np.array_equal(c, emu.matmul(A, BT.T, like="gfx1201")) == (arithmetic == "hardware")
+
+
+def test_a_launch_finds_nothing_of_the_one_before():
+    """It adds its array's first row to LDS, and copies the sum to the second."""
+    body = """
+        v_lshlrev_b32 v1, 2, v0
+        global_load_dword v2, v1, s[2:3]
+        ds_add_u32 v1, v2
+        ds_read_b32 v2, v1
+        global_store_dword v1, v2, s[2:3] offset:256
+    """
+    kernel = emu.load_kernel(source("gfx942", with_pointer("gfx942", body)))
+    for data in np.arange(-192, 192, dtype="i4").reshape(3, 2, 64):
+        first = data[0].copy()
+        assert kernel.launch(1, 64, [data], checks=False)["ds_add_u32"] == 1
+        assert np.array_equal(data, [first, first])
+    with pytest.raises(emu.EmuError, match="past the end"):
+        kernel.launch(1, 64, [data[0]], checks=False)
+
+
+def test_preloaded_arguments_are_each_launchs_own():
+    preload = "segment_ptr 1\n.amdhsa_user_sgpr_kernarg_preload_length 2"
+    text = source("gfx942", "v_mov_b32 v1, 0\nglobal_store_dword v1, v1, s[2:3]")
+    kernel, data = emu.load_kernel(text.replace("segment_ptr 1", preload)), np.array([-5, 7], "i4")
+    kernel.launch(1, 64, [data], checks=False)
+    assert data.tolist() == [0, 7]
+    with pytest.raises(emu.EmuError, match="null pointer"):
+        kernel.launch(1, 64, [None], checks=False)
+
+
+def test_expressions_are_worked_out_as_by_llvms_assembler():
+    values = {
+        **{"1+2<<3": 17, "6&3+1": 3, "1|2&4": 0, "8-2-1": 5, "-7/2": -3, "-7%4": -3, "3>2": -1},
+        **{"-8>>1>>40": 8388607, "~5+010": 2, "or(1, 4)": 5, "max(1, 2*(x0-14), 4)": 6},
+    }
+    lines = [f"x{n} = {text}\ns_mov_b32 s{n}, x{n}" for n, text in enumerate(values)]
+    kernel = emu.load_kernel(source("gfx942", "\n".join(lines)))
+    (visit,) = kernel.trace(1, 64, [None], "s_endpgm", checks=False)
+    assert visit.wave.s[: len(values)].view("i4").tolist() == list(values.values())
 
 
 def test_a_kernel_pickles_and_serves_several_threads(gemm):
@@ -79,6 +118,11 @@ def read_only(array):
         ),
         ({1: None}, "null pointer"),
         ({1: 7}, "argument 1 is a pointer"),
+        (
+            {0: A.astype("f4")},
+            r"declared half4\*, but the array holds float32.*astype\(np.float16\)",
+        ),
+        ({3: np.float32(96)}, "is uint, but 96.0 is a float"),
         ({3: 2**32}, "cannot hold"),
         ({3: (1, 2)}, "has 8 bytes"),
         ({"block": 64}, r"compiled for a block of \(128, 1, 1\)"),

@@ -1,5 +1,6 @@
 """Unchanged Triton functions, compiled for AMD targets and run with every check on."""
 
+import pickle
 import re
 
 import numpy as np
@@ -78,12 +79,17 @@ def test_tensors_views_and_autotuned_functions_are_taken():
     assert np.array_equal(y.T.ravel(), x.float().numpy().ravel())
 
 
-def test_a_compiled_kernel_brings_its_lds_and_its_last_two_arguments():
+def test_a_compiled_kernel_brings_its_lds_its_types_and_its_last_two_arguments():
     signature = {"x": "*fp32", "y": "*fp32", "n": "i32", "BLOCK": "constexpr"}
     source = triton.compiler.ASTSource(_softmax, signature, {"BLOCK": 1024})
     compiled = triton.compile(source, GPUTarget("hip", "gfx90a", 64), {"enable_fp_fusion": False})
     x, y = np.linspace(-3, 2, 1000, dtype="f4"), np.zeros(1000, "f4")
-    emu.load_kernel(compiled).launch(1, 256, [x, y, 1000])
+    kernel = pickle.loads(pickle.dumps(emu.load_kernel(compiled)))
+    with pytest.raises(
+        emu.EmuError, match=r"argument 1 \(y\) is declared \*fp32, .* holds float64"
+    ):
+        kernel.launch(1, 256, [x, np.zeros(1000), 1000])
+    kernel.launch(1, 256, [x, y, 1000])
     assert compiled.metadata.shared
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(), 1e-5)
 

@@ -50,13 +50,13 @@ class Origins:
         ]
 
     def _origin_table(self, line: Line) -> NDArray[np.int64]:
-        """The line's own origin, how many sources and results it has, and for each its two places.
+        """The line's own origin, whether it loads, how many sources it has and how many with its
+        results, and for each of those its offset and its origin's.
 
         The place of offset 0 stands for LDS and scratch.
         """
         decoded = line.decoded
-        data = decoded.data
-        sources, results = self._offsets(data), self._offsets(decoded.writes) or [0]
+        sources, results = self._offsets(decoded.data), self._offsets(decoded.writes) or [0]
         places = [
             place for offset in sources + results for place in (offset, self._origin_place(offset))
         ]

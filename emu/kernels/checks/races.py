@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.jit.flow import branches, loop, when
+from emu.jit.flow import branches, when
 from emu.jit.memory import Pointer, Variable, constant_table
 from emu.jit.vector import I64, U8, Vec, where
 from emu.kernels.arena import KernelWave
@@ -31,7 +31,7 @@ from emu.kernels.checks.lds_log import (
 )
 from emu.kernels.loading.program import Program
 from emu.kernels.loading.reach import Line
-from emu.kernels.scheduler import Group
+from emu.kernels.scheduler import Group, wave_in, waves_in
 from emu.kernels.watching import Layout
 from emu.machine.decoded import Access
 from emu.machine.memory.slots import VERBS
@@ -106,17 +106,15 @@ class Races(Check):
         lane, byte, *_ = wave.details
         deed = f"In lane {lane} it {VERBS[access.kind]} LDS byte {byte}"
         for other in wave.siblings:
-            for ticket, kind in (
-                self._books.log.touching(other, byte) if other.number != wave.number else ()
-            ):
+            if other.number == wave.number:
+                continue
+            before_barrier = other.array(self._books.signalled + 8 * QUEUES, "i8", QUEUES)
+            for ticket, kind in self._books.log.touching(other, byte):
                 if kind == access.kind != "write":
                     continue
                 source = line_of(ticket, other).source
                 race = f"{deed}, which wave {other.number} {VERBS[kind]} here:\n  {source}\n"
-                if (
-                    ticket
-                    > other.array(self._books.signalled, "i8", 2 * QUEUES)[QUEUES + ticket % QUEUES]
-                ):
+                if ticket > before_barrier[ticket % QUEUES]:
                     return (
                         f"{race}  This is a race: no barrier lies between the two. Put one there."
                     )
@@ -149,15 +147,14 @@ def _signal(frame: Frame, books: _Books, ending: bool) -> None:
 @Handler
 def _wipe(frame: Frame, books: _Books) -> None:
     """The first wave to pass a barrier does it for all."""
-    pitch = frame.wave.word(Header.WAVE_PITCH)
-    first = frame.wave + -frame.wave.word(Header.NUMBER) * pitch
-    opened = frame.wave.pointer(Header.GROUP).word(Group.BARRIERS)
+    group = frame.wave.pointer(Header.GROUP)
+    first, opened = wave_in(group, I64(0)), group.word(Group.BARRIERS)
     with when((first + books.barriers).word(0) != opened):
         (first + books.barriers).store(opened)
         for kind, _ in books.planes:
             books.plane(frame, kind).fill(U8(0), frame.wave.word(Header.LDS_SIZE))
-        for number in loop(frame.wave.word(Header.WAVES)):
-            _carry_over(frame, books, first + number * pitch)
+        for wave in waves_in(group):
+            _carry_over(frame, books, wave)
 
 
 def _carry_over(frame: Frame, books: _Books, wave: Pointer) -> None:

@@ -37,7 +37,8 @@ class Undefined(Check):
     name, yields = "undefined", True
 
     def __init__(self, program: Program, layout: Layout) -> None:
-        self._origins, self._kept = Origins(program.target, layout), list[object]()
+        self._origins = Origins(program.target, layout)
+        self._kept: list[object] = []  # What steps point to.
         layout.mirrored = True
 
     def mirror_resets(
@@ -75,9 +76,9 @@ class Undefined(Check):
 
     def located(self, line: Line) -> Iterable[Step]:
         decoded = line.decoded
-        data = decoded.data
         for access in decoded.accesses:
             if access.kind != "read" and access.space != "lds":
+                data = decoded.data
                 step = (
                     _require_stored(access, tuple(data))
                     if data

@@ -54,6 +54,7 @@ class Waits(Check):
             self._log, self._busy = Log.reserve(layout), layout.plane()
         first = layout.in_each_wave(8 * len(groups))
         self._tickets = {half: first + 8 * groups[tuple(group)] for half, group in loads.items()}
+        self._places_of: dict[int, list[int]] = {}
         self._known_done: set[int] = set()
 
     def enter_block(self) -> None:
@@ -102,8 +103,14 @@ class Waits(Check):
             yield _hold_registers(self._counters.queues, tuple(map(Word, places)), flat, *stamps)
 
     def _places(self, operands: Sequence[Operand]) -> list[int]:
-        halves = (half for operand in operands for half in _halves(operand))
-        return list(dict.fromkeys(self._tickets[half] for half in halves if half in self._tickets))
+        """Where their tickets are. Lines share operands, so each is looked up once."""
+        places = []
+        for operand in operands:
+            if id(operand) not in self._places_of:
+                found = (self._tickets.get(half) for half in _halves(operand))
+                self._places_of[id(operand)] = [x for x in dict.fromkeys(found) if x]
+            places += self._places_of[id(operand)]
+        return list(dict.fromkeys(places))
 
     def _explain_register(self, verb: str, operands: Sequence[Operand], wave: KernelWave) -> str:
         place, ticket, *_ = wave.details

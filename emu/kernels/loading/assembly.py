@@ -27,7 +27,8 @@ _WIDTHS = {
     ".quad": 8,
     ".8byte": 8,
 }
-_FILLS = (".zero", ".space", ".skip", ".fill", ".ascii", ".asciz", ".string")
+_STRINGS = (".ascii", ".asciz", ".string")
+_FILLS = (".zero", ".space", ".skip", ".fill", *_STRINGS)
 _ALIGNMENTS = (".p2align", ".p2alignl", ".p2alignw", ".balign", ".align")
 _IGNORED = re.compile(
     r"\.(globl|global|local|weak|hidden|protected|internal|type|size|ident|addrsig\w*|cfi_\w+|cv_\w+"
@@ -44,9 +45,17 @@ class SourceLine(NamedTuple):
     origin: str
 
     def __str__(self) -> str:
-        return f"line {self.number}: {shorten(self.text)}" + f"  ({self.origin})" * bool(
-            self.origin
-        )
+        origin = f"  ({self.origin})" if self.origin else ""
+        return f"line {self.number}: {shorten(self.text)}{origin}"
+
+    @property
+    def end(self) -> int:
+        """The next address. Nothing is encoded: only a relocation's literal has to take room."""
+        _, relocated, kind = self.text.partition("@")
+        return self.address + 4 + (0 if not relocated else 8 if "64" in kind[:12] else 4)
+
+    def error(self, cause: object) -> EmuError:
+        return EmuError(f"{self}\n  {cause}")
 
 
 class Assembly:
@@ -100,7 +109,7 @@ class Assembly:
             self.code.append(
                 SourceLine(number, " ".join(line.split()), self._address, self._origin)
             )
-            self._address += 4 + (8 if "64" in line.partition("@")[2][:12] else 4) * ("@" in line)
+            self._address = self.code[-1].end
         elif self._section == "data":
             raise EmuError("An instruction stands outside the code. Put .text before it.")
 
@@ -132,9 +141,8 @@ class Assembly:
             symbol, _, expression = rest.partition(",")
             self.symbols.define(symbol.strip(), expression.strip())
         elif name == ".file":
-            self._files[rest.partition('"')[0].strip()] = "".join(
-                _STRING.findall(rest.partition(" md5 ")[0].partition(" source ")[0])[-1:]
-            )
+            path = _STRING.findall(rest.partition(" md5 ")[0].partition(" source ")[0])
+            self._files[rest.partition('"')[0].strip()] = path[-1] if path else ""
         elif name == ".loc":
             file, line, *_ = [*rest.split(), "0", "0"]
             self._origin = (
@@ -167,7 +175,7 @@ class Assembly:
             raise EmuError(f"Code cannot go on at {offset:#x}.")
 
     def _lay_data(self, name: str, rest: str) -> None:
-        if name in (".ascii", ".asciz", ".string"):
+        if name in _STRINGS:
             for string in _STRING.findall(rest):
                 self.data += _unescaped(string) + b"\0" * (name != ".ascii")
         elif name in _WIDTHS:
@@ -176,13 +184,12 @@ class Assembly:
                 self._grow(_WIDTHS[name])
         else:
             count, *others = (self.symbols.evaluate(x or "0") for x in rest.split(","))
-            size, value = (
-                [*others, *(1, 0)[len(others) :]][:2] if name == ".fill" else (1, [*others, 0][0])
-            )
+            if name != ".fill":  # The others have no size, and fill with bytes.
+                others.insert(0, 1)
+            size, value, *_ = [*others, 0] if others else (1, 0)
             if name in _ALIGNMENTS:
-                count = -len(self.data) % max(
-                    1 << min(max(count, 0), 16) if "p2" in name else count, 1
-                )
+                alignment = 1 << min(max(count, 0), 16) if "p2" in name else max(count, 1)
+                count = -len(self.data) % alignment
             size = min(max(size, 0), 8)
             self._grow(count * size, (value % 256**size).to_bytes(size, "little") or b"\0")
 

@@ -17,10 +17,12 @@ _NOISE = re.compile(
     re.M,
 )
 _DEEP = re.compile(r"(?:[-?:] +){64}")
-_MOST_BRACKETS, MAX_ARGUMENT_BYTES = 5000, 2**16
+_MOST_BRACKETS, MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS = 5000, 2**16, 1024
 
 
 class Parameter(NamedTuple):
+    """`type_name` is as OpenCL or Triton spells it, and empty for other languages."""
+
     kind: str
     offset: int
     size: int
@@ -31,7 +33,8 @@ class Parameter(NamedTuple):
 
 class Metadata(NamedTuple):
     lanes: int
-    parameters: list[Parameter]
+    parameters: list[Parameter]  # The kernel's own, which the caller passes.
+    hidden: list[Parameter]
     most_work_items: int
     block: tuple[int, ...] | None
 
@@ -55,9 +58,7 @@ def take(text: str) -> tuple[str, dict[str, Metadata]]:
             raise ValueError("it nests too deeply")  # Which would overflow libyaml's stack.
         block = _NOISE.sub(r"\1", block)
         if re.search(r"(?:^|[\s\[{,])&\w", block):
-            raise ValueError(
-                "it has anchors"
-            )  # Which could make a short text stand for a vast one.
+            raise ValueError("it has anchors")  # Which let a short text stand for a vast one.
         document = yaml.load(block.expandtabs(), yaml.CBaseLoader)
         kernels = {
             row[".symbol"].removesuffix(".kd"): _kernel(row) for row in document["amdhsa.kernels"]
@@ -88,7 +89,8 @@ def _kernel(row: Any) -> Metadata:
     block = tuple(map(int, row.get(".reqd_workgroup_size", ()))) or None
     return Metadata(
         int(row[".wavefront_size"]),
-        parameters,
-        int(row.get(".max_flat_workgroup_size", 1024)),
+        [x for x in parameters if not x.kind.startswith("hidden_")],
+        [x for x in parameters if x.kind.startswith("hidden_")],
+        int(row.get(".max_flat_workgroup_size", MOST_WORK_ITEMS)),
         block,
     )

@@ -7,7 +7,9 @@ from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
 from emu.isa.targets import Target, find_target
 from emu.kernels.loading.assembly import Assembly
+from emu.kernels.loading.metadata import MAX_ARGUMENT_BYTES
 from emu.kernels.loading.reach import Reach
+from emu.kernels.loading.triton import TritonFacts
 from emu.machine.operands import Context
 from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, SATURATES, USUAL_MODE
 
@@ -17,10 +19,15 @@ _DYNAMIC_STACK, _MOST_SCRATCH = 4096, 2**18  # Bytes for each lane.
 
 
 class Program:
-    def __init__(self, text: str, name: str | None, target: str | None) -> None:
+    def __init__(
+        self, text: str, name: str | None, target: str | None, triton: TritonFacts | None
+    ) -> None:
         self.assembly = assembly = Assembly(text)
         self.name = _choose(assembly, name)
-        self.metadata = assembly.kernels[self.name]
+        self.metadata, self.triton = assembly.kernels[self.name], triton
+        if triton:
+            described = triton.describe(self.metadata.parameters)
+            self.metadata = self.metadata._replace(parameters=described)
         self.target = settle_target(assembly.target, target, self.metadata.lanes)
         self.lds = self.setting("group_segment_fixed_size", most=self.target.machine.lds)
         self.scratch = self.setting("private_segment_fixed_size", most=_MOST_SCRATCH)
@@ -59,6 +66,17 @@ class Program:
                     )
                     used[registers.file] = max(used[registers.file], stop)
         return used
+
+    @cached_property
+    def kernarg_size(self) -> int:
+        ends = (x.offset + x.size for x in self.metadata.parameters + self.metadata.hidden)
+        return max([self.setting("kernarg_size", MAX_ARGUMENT_BYTES), *ends])
+
+    @cached_property
+    def preloaded(self) -> range:
+        """The bytes of the arguments that each wave starts with in SGPRs."""
+        first = self.setting("user_sgpr_kernarg_preload_offset", 511)
+        return range(4 * first, 4 * (first + self.setting("user_sgpr_kernarg_preload_length", 32)))
 
     def setting(self, name: str, most: int = 1) -> int:
         """The value of an `.amdhsa_` directive."""

@@ -44,7 +44,7 @@ class Reach:
     """`lines` are in the file's order. A line in `leaders` starts a block, which runs as a whole."""
 
     def __init__(self, assembly: Assembly, entry: int, context: Context) -> None:
-        self._assembly, self._first = assembly, context
+        self._assembly, self._starting_context = assembly, context
         self._found: dict[int, tuple[Line, Context]] = {}
         self._decoded: dict[tuple[str, Context], Decoded] = {}
         self._named: list[int] = [entry]  # Functions whose address some line takes.
@@ -71,7 +71,7 @@ class Reach:
 
     def _walk(self, first: int, certain: bool) -> None:
         """Where it is not `certain` that a line is reached, its error waits until it is."""
-        waiting = [(first, self._first)]
+        waiting = [(first, self._starting_context)]
         while waiting:
             index, context = waiting.pop()
             if index in self._found:
@@ -81,15 +81,15 @@ class Reach:
                     and earlier != context
                     and line.decoded.unit not in ("control", "salu", "smem")
                 ):
-                    raise EmuError(
-                        f"{line.source}\n  It is reached with two settings of the registers' indexing."
+                    raise line.source.error(
+                        "It is reached with two settings of the registers' indexing."
                     )
                 continue
             try:
                 line = self._line(index, context)
             except EmuError as error:
                 if certain:
-                    raise EmuError(f"{self._source(index)}\n  {error}") from None
+                    raise self._source(index).error(error) from None
                 line = self._failing(index, str(error))
             self._found[index] = line, context
             after = context._replace(**line.decoded.changes) if line.decoded.changes else context  # type: ignore[arg-type]
@@ -97,7 +97,7 @@ class Reach:
 
     def _source(self, index: int) -> SourceLine:
         code = self._assembly.code
-        return code[index] if index < len(code) else code[-1]._replace(address=code[-1].address + 4)
+        return code[index] if index < len(code) else code[-1]._replace(address=code[-1].end)
 
     def _failing(self, index: int, reason: str) -> Line:
         decoded = Decoded("", "control", [fail().explained(reason)], flow="end")
