@@ -104,13 +104,9 @@ class Arena:
         self._headers = headers = each_wave.T
         headers[Header.NUMBER] = range(len(waves))
         headers[Header.GROUP], headers[Header.MIRROR] = self.address, blueprint.mirror
-        headers[Header.LDS], headers[Header.LDS_SIZE] = (
-            self.address + blueprint.lds,
-            blueprint.lds_size,
-        )
-        headers[Header.SCRATCH] = [
-            self.address + x + blueprint.linked.layout.wave_size for x in waves
-        ]
+        headers[Header.LDS] = self.address + blueprint.lds
+        headers[Header.LDS_SIZE] = blueprint.lds_size
+        headers[Header.SCRATCH] = np.add(waves, self.address + blueprint.linked.layout.wave_size)
         headers[Header.SCRATCH_SIZE] = blueprint.scratch
 
     def begin(self, table: NDArray[np.int64]) -> None:
@@ -155,4 +151,5 @@ class Arenas:
 
 @lru_cache(4)
 def arenas_for(linked: Linked, block: tuple[int, ...], lds: int, preloaded: bytes) -> Arenas:
+    """Only the latest few are kept, so that memory does not grow with the number of kernels."""
     return Arenas(Blueprint(linked, starting_state(linked.program, block, preloaded), lds))

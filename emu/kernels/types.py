@@ -57,7 +57,7 @@ def _contradicted(type_name: str, given: np.dtype[Any]) -> str | None:
         return None
     if not (wanted := _dtype_name(match[1] or match[2])):
         return None
-    name = np.finfo(given).dtype.name if given.kind == "c" else given.name
+    name = f"float{4 * given.itemsize}" if given.kind == "c" else given.name  # Two floats.
     if name in (wanted, "uint8", "int8") or name.startswith(("void", "bytes", "record")):
         return None
     declared, held = _number(wanted), _number(name)
