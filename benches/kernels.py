@@ -88,10 +88,8 @@ def main(cases: Path | None) -> None:
     print(f"R is {rate / 1e9:.0f} GFLOP/s.")
     rows = []
     for sides in ((1024, 1024, 1024), (2560, 4096, 1024)):
-        name, launch = (
-            f"gfx950 Triton fp8 {'x'.join(map(str, sides))}",
-            triton_gemm("gfx950", "fp8", sides),
-        )
+        name = f"gfx950 Triton fp8 {'x'.join(map(str, sides))}"
+        launch = triton_gemm("gfx950", "fp8", sides)
         rows.append(row(name, launch, 2 * int(np.prod(sides)), rate))
     for folder in sorted(cases.glob("timing/*")) if cases else ():
         rows.append(row(folder.name, case_launch(folder), 2 * 512**3, rate))

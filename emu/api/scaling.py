@@ -28,10 +28,8 @@ def quantize(
     microscaling specification, and the others map a block's largest magnitude to the format's.
     Elements round to nearest even, and saturate.
     """
-    element, scale = (
-        _format("format", format, _ELEMENTS),
-        _format("scale_format", scale_format, _SCALES),
-    )
+    element = _format("format", format, _ELEMENTS)
+    scale = _format("scale_format", scale_format, _SCALES)
     values = as_array("The matrix", matrix)
     # No quotient of f32 values by so short a scale rounds onto a tie of the element's format.
     values = widened(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)

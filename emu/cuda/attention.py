@@ -43,10 +43,8 @@ def sweep_attention(
     if checks.text("kv", kv) not in ("f16", "q4"):
         raise EmuError(f"kv is {shorten(kv)!r}. Use f16 or q4.")
     head_size = _power_of_two("head_size", head_size, BLOCK if kv == "q4" else 16)
-    kv_tile, stages = (
-        _power_of_two("kv_tile", kv_tile, 16),
-        checks.whole_number("stages", stages, 1),
-    )
+    kv_tile = _power_of_two("kv_tile", kv_tile, 16)
+    stages = checks.whole_number("stages", stages, 1)
     tiles = [_power_of_two("A query tile", x, 16) for x in _several("query_tiles", query_tiles)]
     parts, all_depths = _several("splits", splits), _several("depths", depths)
     if min(all_depths) < queries:

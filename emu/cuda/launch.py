@@ -13,19 +13,9 @@ from numpy.typing import NDArray
 from emu import checks
 from emu.cuda.extra import require
 from emu.errors import EmuError, nearest, one_of, shorten
+from emu.isa import specs
 
-# The numpy or ml_dtypes name of each of Triton's types.
-_DTYPES = {
-    **dict.fromkeys(("u1", "i1"), "bool"),
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "bf16": "bfloat16",
-    "fp8e4nv": "float8_e4m3fn",
-    "fp8e5": "float8_e5m2",
-    "fp8e4b8": "float8_e4m3fnuz",
-    "fp8e5b16": "float8_e5m2fnuz",
-}
+_DTYPES: dict[str, str] = specs.read("machines")["parameter_types"]["triton"]
 
 
 class Leaf(NamedTuple):

@@ -108,10 +108,8 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
 
 def _operands(target: Target, row: Row, options: Mapping[str, Any]) -> dict[str, OperandForm]:
     (m, n, k), blocks = row["shape"], row.get("blocks", 1)
-    stored, kept = (
-        k // 2 if "index_layout" in row else k,
-        SPARSITIES[row.get("sparsity", "2:4")].kept,
-    )
+    stored = k // 2 if "index_layout" in row else k
+    kept = SPARSITIES[row.get("sparsity", "2:4")].kept
     types = dict(zip("abcd", row["types"].split(), strict=True))
     types["index"] = "index" if kept > 1 else "index_of_two"
     types["scale_a"] = types["scale_b"] = "e8m0"

@@ -32,9 +32,8 @@ def require_legal_sizes(program: Program, grid: Sequence[int], block: Sequence[i
     if facts.block not in (None, block) or math.prod(block) > most:
         wanted = f"a block of {facts.block}" if facts.block else f"at most {most} work-items"
         raise EmuError(f"The block is {block}, but {program.name} is compiled for {wanted}.")
-    across = (
-        2**16 - 1 if target.machine.major >= 12 else 2**32 - 1
-    )  # There y and z share a register.
+    # From gfx12 on, y and z share a register.
+    across = 2**16 - 1 if target.machine.major >= 12 else 2**32 - 1
     if grid[0] >= 2**32 or max(grid[1:]) > across or math.prod(grid) >= 2**62:
         raise EmuError(
             f"The grid {grid} is over {target.name}'s limit of {2**32 - 1, across, across}. "

@@ -42,9 +42,8 @@ class Blueprint:
         self.mirror = self.waves.stop + (2048 - self.waves.stop) % 4096
         self.size = self.mirror * (1 + layout.mirrored)
         self._ids = np.array(start.ids, np.int64)
-        self._resets = [
-            reset for reset in self._all_resets() if reset.size
-        ]  # It keeps the sources.
+        # The rows hold only the addresses of the resets' sources.
+        self._resets = [reset for reset in self._all_resets() if reset.size]
         self._reset_rows = np.array([reset.row for reset in self._resets], np.int64)
 
     def group_words(self) -> dict[Group, int]:

@@ -45,8 +45,8 @@ def require_elements(name: str, type_name: str, given: np.dtype[Any]) -> None:
 
 
 def _dtype_name(type_name: str) -> str | None:
-    names: dict[str, str] = specs.read("machines")["parameter_types"]
-    return names.get(type_name)
+    names: dict[str, dict[str, str]] = specs.read("machines")["parameter_types"]
+    return names["opencl"].get(type_name) or names["triton"].get(type_name)
 
 
 @lru_cache(256)

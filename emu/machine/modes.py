@@ -31,10 +31,8 @@ def _set_mode(frame: Frame, mode: Place, value: Place, first: int, width: int) -
 def _hardware_register(text: str) -> tuple[str, int, int]:
     if not (match := _HWREG.fullmatch(text)):
         raise EmuError(f"{shorten(text)!r} stands where hwreg(NAME, first, width) belongs.")
-    first, width = (
-        integer("Its first bit", match[2] or "0", 0, 31),
-        integer("Its width", match[3] or "32", 1, 32),
-    )
+    first = integer("Its first bit", match[2] or "0", 0, 31)
+    width = integer("Its width", match[3] or "32", 1, 32)
     name = match[1].removeprefix("hw_reg_").removeprefix("wave_")
     return {"1": "mode", "26": "sched_mode", "28": "ib_sts2"}.get(name, name), first, width
 

@@ -88,10 +88,8 @@ class Tile:
             )
         if model.through_f16:  # The first step takes the even pairs of k, and the second the odd.
             order = np.argsort(np.arange(form.k) // 2 % 2, kind="stable")
-            a, b = (
-                replace(a, offsets=a.offsets[:, :, order]),
-                replace(b, offsets=b.offsets[:, order]),
-            )
+            a = replace(a, offsets=a.offsets[:, :, order])
+            b = replace(b, offsets=b.offsets[:, order])
         low, high = modifiers.neg_lo + modifiers.neg, modifiers.neg_hi + modifiers.neg
         return cls(
             {**operands, "a": a, "b": b},

@@ -209,11 +209,9 @@ def _touch(frame: Frame, books: _Books, access: Access, stamp: Vec) -> None:
 @Handler
 def _settle(frame: Frame, books: _Books, stores: Sequence[Access]) -> None:
     """A store that met another wave's marks is harmless where it repeats that wave's store."""
-    mark, lds, writers = (
-        _mark_of(frame.wave),
-        frame.wave.pointer(Header.LDS),
-        books.plane(frame, "write"),
-    )
+    mark = _mark_of(frame.wave)
+    lds = frame.wave.pointer(Header.LDS)
+    writers = books.plane(frame, "write")
     for number, access in enumerate(stores):
         doubt, entry = books.doubt(frame, access), books.log.recent(frame, len(stores) - number)
         with when(doubt.word(0) != 0):

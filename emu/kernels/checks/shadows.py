@@ -114,10 +114,8 @@ class _Shadows:
         return self._values.get(id(value), type(0, lanes))
 
     def _computed(self, instruction: ir.Instruction) -> Vec:
-        name, operands = (
-            instruction.opname,
-            instruction.args if instruction.opname == "call" else instruction.operands,
-        )
+        name = instruction.opname
+        operands = instruction.args if instruction.opname == "call" else instruction.operands
         shadows, (type, lanes) = [self._shadow(x) for x in operands], _type_of(instruction)
         undefined = [self._values[id(x)] for x in operands if id(x) in self._values]
         if name in ("trunc", "zext", "sext", "bitcast"):

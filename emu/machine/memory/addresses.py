@@ -57,10 +57,8 @@ def from_base(
 def in_scratch(
     frame: Frame, access: Access, base: Place, index: Place, scale: int, offset: Vec
 ) -> None:
-    slot, within = (
-        Slot(frame, access),
-        base.read(frame) + index.read(frame) * scale + offset.to(U32),
-    )
+    slot = Slot(frame, access)
+    within = base.read(frame) + index.read(frame) * scale + offset.to(U32)
     slot.set(slot.addresses, within.to(U64) | PRIVATE_APERTURE << 32, _lengths(frame, access))
 
 

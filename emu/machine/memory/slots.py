@@ -83,10 +83,8 @@ def follow_addresses(frame: Frame, access: Access) -> None:
         ):
             inside &= left.value
             _refuse(frame, inside & (low + lengths.to(U64) > size), low, lengths, space)
-            pointers.value, left.value = (
-                where(inside, first + low, pointers.value),
-                left.value & ~inside,
-            )
+            pointers.value = where(inside, first + low, pointers.value)
+            left.value = left.value & ~inside
     for _ in until(lambda: ~left.value.any()):  # Once for each region, and most touch only one.
         lane = _first(left.value)
         address = slot.addresses.word(lane).view(U64)
@@ -103,10 +101,8 @@ def follow_addresses(frame: Frame, access: Access) -> None:
         if access.kind != "read":
             beyond |= region.word(regions.WRITABLE) == 0
         _refuse(frame, inside & beyond, addresses, lengths, _GLOBAL)
-        pointers.value, left.value = (
-            where(inside, offsets + host, pointers.value),
-            left.value & ~inside,
-        )
+        pointers.value = where(inside, offsets + host, pointers.value)
+        left.value = left.value & ~inside
     slot.pointers.store(pointers.value)
 
 
