@@ -126,7 +126,7 @@ def source(context: Context, text: str, form: Field, position: int | None = None
 @lru_cache(_REMEMBERED)
 def destination(context: Context, text: str, form: Field, position: int = DESTINATION) -> Operand:
     if text == "null" and form.bits <= 64:
-        return Operand(state.scalar_offset(state.DISCARD), form)
+        return Operand(state.scalar_offset(state.DISCARD), form._replace(file="scalar"))
     return _register(context, text, form, position)
 
 

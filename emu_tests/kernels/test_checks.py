@@ -55,6 +55,7 @@ CASES = [
      "ds_write_b16 v1, v0", "ds_write_b32 v1, v0", "LDS bytes that were never written.*ds_read_b32"),
     ("undefined", "gfx942", "?\nglobal_load_dword v5, v9, s[2:3]", "", "v_xor_b32 v9, v9, v9", "v9 is part of its address"),
     ("undefined", "gfx942", "s_cmp_eq_u32 ?, 3\ns_cbranch_scc1 .Lon\n.Lon:", "s20", "s2", "scc decides.*s20"),
+    ("undefined", "gfx1201", "s_pack_ll_b32_b16 exec_lo, 5, ?", "s20", "s2", "which lanes branch.*s20"),
     ("undefined", "gfx1201", "v_cmpx_lt_u32 ?, v0", "v9", "7", "which lanes branch.*v9"),
     ("undefined", "gfx1201", f"{OWN}\n{FILL}\nv_cmp_eq_u32 vcc_lo, 3, v0\nv_cndmask_b32 v16, v0, v50, vcc_lo\n{WMMA}\nv_mov_b32 v5, ?\n{STORE}",
      "v11", "v12", "v50"),

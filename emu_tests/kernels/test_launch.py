@@ -144,6 +144,7 @@ def test_a_wrong_launch_is_explained(gemm, changes, complaint):
     [
         ("v_frobnicate_b32 v0", "line 3: .*\n.*does not know the instruction v_frobnicate_b32"),
         ("v_mov_b32 v0, v1 sparkle:1", "no modifier 'sparkle'"),
+        ("ds_load_2addr_b32 null, v0 offset1:32", "null stands where vector registers belong"),
         ("v_add_f32 v0, v1, v2 clamp:1", "clamp takes no value"),
         ("global_load_b32 v1, v0, s[2:3] scale_offset:1", "scale_offset takes no value"),
         ("v_mov_b32 v256, 0", "out of range"),

@@ -24,6 +24,7 @@ from emu.machine.decoded import Access, Decoded
 from emu.machine.fields import Place
 from emu.machine.matrix import Product
 from emu.machine.memory.slots import Slot, follow_addresses
+from emu.machine.numbers import element
 from emu.machine.operands import NAMED_REGISTERS
 from emu.machine.state import SCALARS, SINK, VECTORS, ZEROS, Header
 from emu.machine.steps import Frame, Handler, Inner, Step
@@ -111,8 +112,9 @@ class Undefined(Check):
             yield _define(tuple(decoded.writes))
         for operand in decoded.writes:
             if operand.registers and operand.registers.overlaps(exec):
+                bits = element(f"u{32 * operand.registers.length}")
                 yield self.reporting(
-                    _require_decided(operand, False),
+                    _require_decided(operand.having(element=bits, length=1), False),
                     partial(self._origins.explain, "decides which lanes branch", [operand]),
                 )
 

@@ -147,5 +147,7 @@ class MemoryLine:
 
 def _in_file(operand: Operand, file: str) -> Operand:
     if operand.form.file != file:
-        raise EmuError(f"{operand.registers or 'A constant'} stands where {file} registers belong.")
+        raise EmuError(
+            f"{operand.registers or 'A constant or null'} stands where {file} registers belong."
+        )
     return operand
