@@ -37,13 +37,21 @@ class Microkernel:
         return self.along_k and n <= 2 * self.columns
 
     def widened(self, rows: int) -> "Microkernel":
-        """For only a few rows: a tile that reads longer runs of a B that is not packed."""
-        vectors = 1 << (chosen_cpu().vector_registers * 3 // 4 // rows).bit_length() - 1
+        """For only a few rows: even tiles that read long runs of a B that is not packed."""
+        rows = -(-rows // -(-rows // tallest_tile()))
+        vectors = 2 * tallest_tile() // rows
+        if vectors > 3:  # A power of two leaves registers for conversions.
+            vectors = 1 << vectors.bit_length() - 1
         return replace(self, rows=rows, columns=vectors * self.lanes)
 
     def keeping_subnormals(self) -> "Microkernel":
         """In place of the bf16 dot product: plain FMA, in the same order on the same panels."""
         return replace(self, step=replace(self.step, name="pairs"))
+
+
+def tallest_tile() -> int:
+    """The rows at which two vectors of sums each fill three quarters of the registers."""
+    return chosen_cpu().vector_registers * 3 // 8
 
 
 @cache
@@ -86,7 +94,7 @@ def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
     vectors = kernel.columns if kernel.along_k else kernel.columns // kernel.lanes
     needed = kernel.rows * vectors + min(kernel.rows, vectors) + 1
     needed += kernel.step.name in ("muladd", "widening")  # The product.
-    if kernel.step.factor == U16 and element.code.size == 1 and kernel.converts_a(n):
+    if kernel.step.factor == U16 and element.is_fp8 and kernel.converts_a(n):
         needed += 6  # The tables that turn fp8 into bf16.
     return needed > chosen_cpu().vector_registers
 
@@ -99,7 +107,7 @@ def _cost(kernel: Microkernel, n: int, k: int) -> float:
     else:
         steps, per_vector, load_a, ending = words, kernel.lanes, 0.1, 1
         packing = 0.2 * words + 12 if kernel.step.width > 1 else 0
-    load_b = 0.25 if kernel.along_k and n > 8 else 0.01  # Few columns stay in the first cache.
+    load_b = 0.25 if kernel.along_k and n > 16 else 0.01  # Few columns stay in the first cache.
 
     def panel(columns: int) -> float:
         vectors = -(-columns // per_vector)

@@ -31,6 +31,10 @@ class Element:
         return number_format(self.format).dtype if self.format else dtype_of(self.code)
 
     @property
+    def is_fp8(self) -> bool:
+        return self.family in ("fp8", "fnuz")
+
+    @property
     def total_dtype(self) -> np.dtype[Any]:
         return dtype_of(self.total)
 

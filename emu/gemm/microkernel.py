@@ -11,7 +11,7 @@ as many factors as fit. A's rows are lines of words, and B's panel is one of:
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from emu.gemm.reading import DONE, Reader, Source
@@ -49,8 +49,8 @@ class Call(NamedTuple):
 class Shape:
     """`vectors` of sums for each row. Across, only the last may be partly filled.
 
-    With `unpacked`, it reads that operand where it lies: A along k, or B across. If `scattered`,
-    C's columns are not adjacent.
+    With `unpacked`, it reads that operand where it lies: A along k, or B across, whose next tile
+    it may prefetch. If `scattered`, C's columns are not adjacent.
     """
 
     step: Step
@@ -60,11 +60,12 @@ class Shape:
     along_k: bool
     unpacked: Source | None = None
     scattered: bool = False
+    prefetches: bool = False
 
 
 def multiply(shape: Shape, call: Call) -> Vec | int:
     step, lanes = shape.step, shape.lanes
-    reader = Reader(shape.unpacked, step) if shape.unpacked else None
+    reader = Reader(shape.unpacked, step, may_scale=True) if shape.unpacked else None
     for row in loop(call.rows, step=shape.rows):
         tile = call._replace(a=call.a + row * call.a_stride, c=call.c + row * call.c_row_stride)
         zero = step.total(0, lanes)
@@ -78,28 +79,23 @@ Sums = Sequence[Sequence[Variable]]
 
 def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
     step, word, lanes = shape.step, shape.step.total, shape.lanes
-    firsts = range(0, shape.vectors * lanes, lanes)
-    counts: list[Vec | None] = [None] * shape.vectors
-    if lanes > 1:
-        counts[-1] = call.columns - firsts[-1]
 
     def a(index: Vec, row: int) -> Vec:
         return (call.a + call.a_stride * row + index * word.size).load(word)
 
     def packed(index: Vec | int, vector: int) -> Vec:
-        return (call.b + call.b_stride * index + firsts[vector] * word.size).load(word, lanes)
+        return (call.b + call.b_stride * index + vector * lanes * word.size).load(word, lanes)
 
-    def unpacked(reader: Reader, k: Vec, count: Vec | None, vector: int) -> Vec:
-        at = call.b + k * call.b_stride + firsts[vector] * reader.element_size
-        return reader.across(at, counts[vector], call.b_stride, count)
-
-    row_excess = [[Variable(word(0, lanes))] for _ in range(shape.rows)]
     if reader:
+        row_excess = [[Variable(word(0, lanes))] for _ in range(shape.rows)]
         for k, count in chunks(call.depth, step.width):
             a_words = partial(a, k // step.width)
-            _add_products(step, sums, a_words, partial(unpacked, reader, k, count))
+            _add_products(step, sums, a_words, _unpacked_words(shape, call, reader, k, count))
             if reader.flips:
                 _add_products(step, row_excess, a_words, lambda _: word(TOP_BITS))
+        for [excess], totals in zip(row_excess, sums, strict=True):
+            for total in totals:
+                total.value = total.value * reader.scale - excess.value
     else:
         lines = range(0, shape.vectors * lanes * word.size, CACHE_LINE)
         for row, offset in itertools.product(range(shape.rows), lines):
@@ -109,17 +105,43 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
                 for offset in lines:
                     (call.b + call.b_stride * (index + _STEPS_AHEAD) + offset).prefetch()
             _add_products(step, sums, partial(a, index), partial(packed, index))
-    excess = [packed(-1, vector) if step.flip else 0 for vector in range(shape.vectors)]
-    if reader and reader.flips:
-        for [of_row], totals in zip(row_excess, sums, strict=True):
-            for total in totals:
-                total.value -= of_row.value
+    excesses = [packed(-1, vector) if step.flip else 0 for vector in range(shape.vectors)]
     pieces_of_c = [
-        (row, first, sums[row][vector].value - excess[vector], counts[vector])
+        (row, vector * lanes, sums[row][vector].value - excess, _columns(shape, call, vector))
         for row in range(shape.rows)
-        for vector, first in enumerate(firsts)
+        for vector, excess in enumerate(excesses)
     ]
     _write(call, pieces_of_c, shape.scattered)
+
+
+def _unpacked_words(
+    shape: Shape, call: Call, reader: Reader, k: Vec, count: Vec | None
+) -> Callable[[int], Vec]:
+    """Reads each vector of B only when it is asked for, since the registers cannot hold all."""
+    lanes, start = shape.lanes, call.b + k * call.b_stride
+    size = shape.vectors * lanes * reader.element_size
+    if shape.prefetches:  # A narrow tile shares a line or two with the next, so it skips those.
+        for row, offset in itertools.product(range(shape.step.width), range(0, size, CACHE_LINE)):
+            (start + call.b_stride * row + (size + offset + 2 * CACHE_LINE)).prefetch()
+
+    @cache
+    def read(first: int) -> Vec:
+        runs = min(reader.runs, shape.vectors - first)
+        at, columns = (
+            start + first * lanes * reader.element_size,
+            _columns(shape, call, first, runs),
+        )
+        return reader.across(at, columns, call.b_stride, count, runs)
+
+    return lambda vector: read(vector - vector % reader.runs)[vector % reader.runs * lanes :][
+        :lanes
+    ]
+
+
+def _columns(shape: Shape, call: Call, first: int, vectors: int = 1) -> Vec | None:
+    """How many lie in some vectors of a tile, unless those are sure to be full."""
+    is_last = first + vectors == shape.vectors
+    return call.columns - first * shape.lanes if is_last and shape.lanes > 1 else None
 
 
 def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
@@ -144,7 +166,7 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
 
     if reader:
         paired = I64(0)
-        if reader.prefers_two_runs:
+        if reader.runs == 2:
             paired = call.depth - call.depth % (2 * run)
             for k in loop(paired, step=2 * run):
                 for row in range(shape.rows):
@@ -160,6 +182,8 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
     count = None if group == shape.vectors else I64(shape.vectors)
     padding = [word(0, lanes)] * (group - shape.vectors)
     totals = _add_lanes([x for row in sums for x in (*(x.value for x in row), *padding)], group)
+    if reader:
+        totals = [total * reader.scale for total in totals]
     if step.flip:
         excess = _join([(column + -word.size).load(word) for column in columns], group)
         totals = [total - excess for total in totals]

@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from emu.gemm.catalogue import Microkernel, default_microkernel
+from emu.gemm.catalogue import Microkernel, default_microkernel, tallest_tile
 from emu.gemm.compiling import routine
 from emu.gemm.driver import Side
 from emu.gemm.elements import Element
@@ -20,7 +20,9 @@ _BLAS_DOT_LENGTH = 2**18
 _BLAS_MULTIPLY_ADDS = 2**24
 _SPAN_BYTES = 12 * 1024
 _NARROW_ROW_BYTES = 512
-_CACHED_BYTES = 1 << 22  # So small a B can be read in narrow columns with no wait for memory.
+_CACHED_BYTES = 1 << 23  # So small a B can be read in narrow columns with no wait for memory.
+_UNCACHED_DEPTH = 64  # A larger one is read along its rows, so many at a time.
+_SCATTER_COST = 24  # Writing one output of a transposed C costs as much as packing so many factors.
 _FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
 
 
@@ -36,10 +38,13 @@ def plan_product(
     if chosen is None and _is_better_transposed(problem, elements):
         problem, elements = problem.transposed(), elements[::-1]
     a, b = elements
-    kernel, streams_b = _choose(problem, b, chosen, scalar)
+    kernel, streams_b = _choose(problem, b, chosen)
     if keep_subnormals:
         kernel = kernel.keeping_subnormals()
-    panels = panels_for(kernel, b, problem.b.lines, problem.k)
+    is_uncached = streams_b and problem.b.lines * problem.k * b.code.size > _CACHED_BYTES
+    prefetches = is_uncached or (streams_b and kernel.rows > _FEW_LINES and _aliases(problem.b))
+    panels = panels_for(kernel, b, problem.b.lines, _UNCACHED_DEPTH if is_uncached else problem.k)
+    streams_b &= not scalar  # It packs B, but in the same blocks.
     step = signed_step(kernel.step, a, b)
     time = _nanoseconds(problem, kernel, b, scalar)
     if _is_dot_product(problem, a) and kernel.along_k and not (chosen or scalar or step.flip):
@@ -66,9 +71,8 @@ def plan_product(
         if scalar:
             return routine(multiply_scalars, step, kernel.along_k)
         vectors = columns if kernel.along_k else -(-columns // kernel.lanes)
-        return routine(
-            multiply, Shape(step, rows, vectors, kernel.lanes, kernel.along_k, unpacked, scattered)
-        )
+        tile = step, rows, vectors, kernel.lanes, kernel.along_k
+        return routine(multiply, Shape(*tile, unpacked, scattered, prefetches))
 
     symmetry = (routine(mirror, step.total), kernel.lanes) if problem.symmetric else (0, 1)
     return Plan(problem, (side_a, side_b), panels.depth, kernel_for, time, symmetry)
@@ -100,28 +104,34 @@ def _is_better_transposed(problem: Problem, elements: tuple[Element, Element]) -
     if problem.symmetric:
         return False
     m, n = problem.a.lines, problem.b.lines
-    if m <= _FEW_LINES and m < n:
-        return adjacent(problem.b, elements[1], prefer="lines") == "k"
-    if n <= _FEW_LINES and n < m:
+    thin, wide = sorted((m, n))
+    saved, scattered = (wide - thin) * min(problem.k, 1024), m * n
+    if saved and (thin <= _FEW_LINES or saved >= _SCATTER_COST * scattered):
+        if m < n:
+            return adjacent(problem.b, elements[1], prefer="lines") == "k"
         return adjacent(problem.a, elements[0]) == "lines"
-    return abs(problem.a.c_stride) < abs(problem.b.c_stride) and min(m, n) > 1
+    return abs(problem.a.c_stride) < abs(problem.b.c_stride) and thin > 1
 
 
 def _choose(
-    problem: Problem, b: Element, chosen: Microkernel | Panels | None, scalar: bool
+    problem: Problem, b: Element, chosen: Microkernel | Panels | None
 ) -> tuple[Microkernel, bool]:
     """The kernel, and whether it reads B where that lies."""
     if isinstance(chosen, Panels):
         return chosen.kernel, False
-    m, n, k = problem.a.lines, problem.b.lines, problem.k
-    kernel = chosen or default_microkernel(b, n, k)
+    kernel = chosen or default_microkernel(b, problem.b.lines, problem.k)
     few = min(_FEW_LINES, kernel.rows)
-    if not chosen and b.total.kind == "f" and n * k * b.code.size <= _CACHED_BYTES:
-        few = max(few, chosen_cpu().vector_registers * 3 // 8)  # Each has two vectors of sums.
-    is_thin = m <= few and not kernel.along_k
-    if scalar or not is_thin or adjacent(problem.b, b, prefer="lines") != "lines":
+    # Each tile of rows converts B anew. Several rows to a word are too many for one cache set.
+    if not chosen and b.total.kind == "f" and not (kernel.step.width > 1 and _aliases(problem.b)):
+        few = tallest_tile() * (1 if b.is_fp8 else 4)
+    if problem.a.lines > few or kernel.along_k or adjacent(problem.b, b, prefer="lines") != "lines":
         return kernel, False
-    return chosen or kernel.widened(m), True
+    return chosen or kernel.widened(problem.a.lines), True
+
+
+def _aliases(b: Operand) -> bool:
+    """Whether a column's elements all fall in the same set of the first cache."""
+    return b.k_stride % 4096 == 0
 
 
 def _can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:

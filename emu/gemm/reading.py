@@ -3,7 +3,7 @@
 A *line* is a row of A or a column of B, so that both run along k.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ CROWDED = 2  # A sparse A has too many non-zeros.
 
 # bf16 values from 2^-56 up are multiples of 2^-63, so no sum of their products is subnormal.
 _LEAST_SAFE_BF16 = (127 - 56) << 7
+_F16_BIAS = 15
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,21 @@ class Source:
 
 
 class Reader:
-    """Converts what it loads, and notices values that the step could flush."""
+    """Converts what it loads, and notices values that the step could flush.
 
-    def __init__(self, source: Source, step: Step) -> None:
+    If it `may_scale`, its words can be too small by the factor `scale`. That spares fp8 a
+    multiplication, and changes no rounding, since its sums are far from the limits of f32.
+    """
+
+    def __init__(self, source: Source, step: Step, may_scale: bool = False) -> None:
         self._element, self.flips, self._step = source.element, source.flip, step
         self.lanes = cpu().vector_bits // step.total.bits
         self.element_size = source.element.code.size
-        # fp8 becomes f32 by way of 16-bit lanes, which fill a register only for two vectors of f32.
-        self.prefers_two_runs = self.element_size == 1 and step.factor == F32
+        # It is best asked for so many vectors at once: fp8 fills a register only on its way to two.
+        self.runs = 2 if source.element.is_fp8 else 1
+        self.scale = 1
+        if may_scale and source.element.is_fp8 and step.factor == F32:
+            self.scale = 2 ** max(_F16_BIAS - number_format(source.element.format).bias, 0)
         self._least = Variable(U16(0xFFFF, 2 * self.lanes))
 
     def along(
@@ -52,14 +60,16 @@ class Reader:
         lanes = runs * self.lanes * self._step.width
         return self._words(load_first(at, self._element.code, lanes, count, stride))
 
-    def across(self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None) -> Vec:
+    def across(
+        self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None, runs: int = 1
+    ) -> Vec:
         """One word of each of some adjacent lines, from `count` elements of each and then zeros."""
-        parts = []
+        parts, lanes = [], runs * self.lanes
         for k in range(self._step.width):
             present = lines
             if count is not None and k:
-                present = where(count > k, I64(self.lanes) if lines is None else lines, 0)
-            parts.append(load_first(at + k_stride * k, self._element.code, self.lanes, present))
+                present = where(count > k, I64(lanes) if lines is None else lines, 0)
+            parts.append(load_first(at + k_stride * k, self._element.code, lanes, present))
         return self._words(interleave(parts))
 
     def status(self) -> Vec:
@@ -74,7 +84,8 @@ class Reader:
         elif step.factor == U16:
             factors = _fp8_to_bf16(codes, element)
         else:
-            factors = to_float(codes, number_format(element.format))
+            format = number_format(element.format)
+            factors = to_float(codes, replace(format, bias=_F16_BIAS) if self.scale > 1 else format)
         words = factors.view(step.total)
         return words ^ TOP_BITS if self.flips else words
 

@@ -83,7 +83,7 @@ def steps_for(element: Element) -> list[Step]:
     steps = [Step("muladd", total, total)]
     if not cpu().is_x86 or cpu().has("fma"):
         steps.insert(0, Step("fma", total, total))
-    fits_bf16 = element.family in ("bf16", "fp8", "fnuz")
+    fits_bf16 = element.name == "bf16" or element.is_fp8
     if fits_bf16 and cpu().vector_bits == 512 and cpu().has("avx512bf16"):
         steps = [Step("dot", U16, F32), *steps, Step("pairs", U16, F32)]
     return steps
