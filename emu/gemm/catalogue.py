@@ -1,5 +1,6 @@
 """The microkernels by name, and the choice of a default."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
@@ -38,11 +39,15 @@ class Microkernel:
 
     def widened(self, rows: int) -> "Microkernel":
         """For only a few rows: even tiles that read long runs of a B that is not packed."""
-        rows = -(-rows // -(-rows // tallest_tile()))
+        rows = math.ceil(rows / math.ceil(rows / tallest_tile()))
         vectors = 2 * tallest_tile() // rows
-        if vectors > 3:  # A power of two leaves registers for conversions.
-            vectors = 1 << vectors.bit_length() - 1
-        return replace(self, rows=rows, columns=vectors * self.lanes)
+        if vectors > rows:  # A's words stay in registers. Rounding down leaves some to convert in.
+            vectors = 1 << ((chosen_cpu().vector_registers - 2) // rows - 1).bit_length() - 1
+        return replace(self, rows=rows, columns=vectors * self.lanes, along_k=False)
+
+    def panels_at_once(self, rows: int) -> int:
+        """For only a few rows: how many packed panels have enough sums to keep the CPU busy."""
+        return 1 if self.along_k else _SUMS_IN_FLIGHT * self.lanes // (rows * self.columns) or 1
 
     def keeping_subnormals(self) -> "Microkernel":
         """In place of the bf16 dot product: plain FMA, in the same order on the same panels."""

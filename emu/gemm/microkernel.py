@@ -50,7 +50,8 @@ class Shape:
     """`vectors` of sums for each row. Across, only the last may be partly filled.
 
     With `unpacked`, it reads that operand where it lies: A along k, or B across, whose next tile
-    it may prefetch. If `scattered`, C's columns are not adjacent.
+    it may prefetch. If `scattered`, C's columns are not adjacent. If it spans several packed
+    panels, each has `panel` columns, and `b_stride` leads from one to the next.
     """
 
     step: Step
@@ -61,6 +62,7 @@ class Shape:
     unpacked: Source | None = None
     scattered: bool = False
     prefetches: bool = False
+    panel: int = 0
 
 
 def multiply(shape: Shape, call: Call) -> Vec | int:
@@ -84,7 +86,11 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
         return (call.a + call.a_stride * row + index * word.size).load(word)
 
     def packed(index: Vec | int, vector: int) -> Vec:
-        return (call.b + call.b_stride * index + vector * lanes * word.size).load(word, lanes)
+        stride, column = call.b_stride * index, vector * lanes
+        if shape.panel:
+            panel, column = divmod(column, shape.panel)
+            stride = call.b_stride * panel + index * shape.panel * word.size
+        return (call.b + stride + column * word.size).load(word, lanes)
 
     if reader:
         row_excess = [[Variable(word(0, lanes))] for _ in range(shape.rows)]
@@ -101,7 +107,9 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
         for row, offset in itertools.product(range(shape.rows), lines):
             (call.c + call.c_row_stride * row + offset).prefetch()
         for index in loop(_words(step, call.depth)):
-            if shape.rows > 2:  # With fewer, loading B is the bottleneck already.
+            if (
+                shape.rows > 2 and not shape.panel
+            ):  # With fewer, loading B is the bottleneck already.
                 for offset in lines:
                     (call.b + call.b_stride * (index + _STEPS_AHEAD) + offset).prefetch()
             _add_products(step, sums, partial(a, index), partial(packed, index))
@@ -127,15 +135,17 @@ def _unpacked_words(
     @cache
     def read(first: int) -> Vec:
         runs = min(reader.runs, shape.vectors - first)
-        at, columns = (
-            start + first * lanes * reader.element_size,
-            _columns(shape, call, first, runs),
-        )
+        columns = _columns(shape, call, first, runs)
+        at = start + first * lanes * reader.element_size
         return reader.across(at, columns, call.b_stride, count, runs)
 
-    return lambda vector: read(vector - vector % reader.runs)[vector % reader.runs * lanes :][
-        :lanes
-    ]
+    def words(vector: int) -> Vec:
+        within = vector % reader.runs
+        return read(vector - within)[within * lanes :][:lanes]
+
+    if shape.rows < shape.vectors:  # The last may branch, and LLVM would spill all read before it.
+        words(shape.vectors - 1)
+    return words
 
 
 def _columns(shape: Shape, call: Call, first: int, vectors: int = 1) -> Vec | None:

@@ -59,9 +59,13 @@ def plan_product(
     side_a = side_a._replace(span=_span(problem, panels))
     if not streams_a:
         side_a = _packed_a(side_a, Packer(source, step, adjacent(problem.a, a)), panels)
-    side_b = unpacked_side(problem.b, kernel.columns, panels.depth, problem.b.k_stride)
+    together = 1 if streams_b or scalar else kernel.panels_at_once(problem.a.lines)
+    side_b = unpacked_side(problem.b, together * kernel.columns, panels.depth, problem.b.k_stride)
     if not streams_b:
         side_b = _packed_b(side_b, problem.b, panels, prepacked=isinstance(chosen, Panels))
+    panel = kernel.columns if together > 1 else 0
+    if panel:
+        side_b = side_b._replace(stride=panel * panels.pitch)
     unpacked = source if streams_a and kernel.along_k else None
     if streams_b:
         unpacked = Source(b, flips_b)
@@ -72,7 +76,7 @@ def plan_product(
             return routine(multiply_scalars, step, kernel.along_k)
         vectors = columns if kernel.along_k else -(-columns // kernel.lanes)
         tile = step, rows, vectors, kernel.lanes, kernel.along_k
-        return routine(multiply, Shape(*tile, unpacked, scattered, prefetches))
+        return routine(multiply, Shape(*tile, unpacked, scattered, prefetches, panel))
 
     symmetry = (routine(mirror, step.total), kernel.lanes) if problem.symmetric else (0, 1)
     return Plan(problem, (side_a, side_b), panels.depth, kernel_for, time, symmetry)
@@ -121,10 +125,12 @@ def _choose(
         return chosen.kernel, False
     kernel = chosen or default_microkernel(b, problem.b.lines, problem.k)
     few = min(_FEW_LINES, kernel.rows)
+    if kernel.along_k:
+        few = 0 if chosen or problem.b.lines < kernel.lanes else _FEW_LINES
     # Each tile of rows converts B anew. Several rows to a word are too many for one cache set.
-    if not chosen and b.total.kind == "f" and not (kernel.step.width > 1 and _aliases(problem.b)):
+    elif not chosen and b.total.kind == "f" and not (kernel.step.width > 1 and _aliases(problem.b)):
         few = tallest_tile() * (1 if b.is_fp8 else 4)
-    if problem.a.lines > few or kernel.along_k or adjacent(problem.b, b, prefer="lines") != "lines":
+    if problem.a.lines > few or adjacent(problem.b, b, prefer="lines") != "lines":
         return kernel, False
     return chosen or kernel.widened(problem.a.lines), True
 
