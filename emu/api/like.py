@@ -123,8 +123,9 @@ def _check_sparse(form: Form, a: Array, order: Sequence[int]) -> None:
         padded = np.concatenate([lines, padding], axis=-1)
         compress(padded.reshape(-1, len(order))[:, order].reshape(padded.shape), form.sparsity)
 
+    axis = int(np.argmax(a.shape[:-1]))
     with suppress(EmuError):
-        for strip in np.array_split(a, min(a.size // _CHECKED_AT_ONCE + 1, a.shape[-2]), axis=-2):
+        for strip in np.array_split(a, min(a.size // _CHECKED_AT_ONCE + 1, a.shape[axis]), axis):
             check(strip)
         return
     check(a)  # Its message counts rows from A's first.

@@ -101,7 +101,7 @@ class Product:
             if length > 1 and stride < reach:  # It may overlap itself.
                 return False
             reach += stride * (length - 1)
-        return not any(np.may_share_memory(out, x) for x in inputs)
+        return not any(_overlap(out, x) for x in inputs)
 
 
 def strips(
@@ -110,20 +110,30 @@ def strips(
     """Where a large `out` is an input too: A, B, C and out of parts that each spoil only their own."""
     if not isinstance(out, np.ndarray) or out.nbytes <= 2 * _STRIP_BYTES:
         return []
-    if not (a.ndim == b.ndim == 2 and a.shape[1] == len(b) and out.shape == (len(a), b.shape[1])):
+    if (
+        a.ndim < 2
+        or b.ndim != 2
+        or (*out.shape, len(b)) != (*a.shape[:-1], b.shape[1], a.shape[-1])
+    ):
         return []
     if c is not None and not (isinstance(c, np.ndarray) and _is_same_view(c, out)):
         return []
-    in_a, in_b = (np.may_share_memory(x, out) for x in (a, b))
+    in_a, in_b = (_overlap(x, out) for x in (a, b))
     if _is_same_view(b, out) and not in_a:
         axis = 1
     elif not in_b and (_is_same_view(a, out) if in_a else keeps_c and c is not None):
         axis = 0
     else:
         return []
-    count = min(out.nbytes // _STRIP_BYTES, out.shape[axis] // _LEAST_STRIP_LINES) or 1
+    lines = b.shape[1] if axis else out.size // b.shape[1]
+    count = min(out.nbytes // _STRIP_BYTES, lines // _LEAST_STRIP_LINES) or 1
     pairs = zip(*(np.array_split(x, count, axis) for x in ((a, b)[axis], out)), strict=True)
     return [(a if axis else x, x if axis else b, None if c is None else y, y) for x, y in pairs]
+
+
+def _overlap(x: Array, y: Array) -> bool:
+    """It searches a little, since blocks of one matrix lie within each other's bounds."""
+    return np.may_share_memory(x, y, max_work=1000)
 
 
 def _is_same_view(x: Array, y: Array) -> bool:

@@ -1,6 +1,8 @@
 """The same microkernels as WebAssembly, run under wasmtime on panels that numpy packs."""
 
 import atexit
+import math
+import os
 import warnings
 from functools import cache
 from importlib.util import find_spec
@@ -15,10 +17,11 @@ from emu.gemm.catalogue import Microkernel
 from emu.gemm.compiling import generator
 from emu.gemm.elements import Element, dtype_of
 from emu.gemm.microkernel import Call, Shape, multiply
+from emu.gemm.panels import matrix_shape
 from emu.gemm.plan import round_up
 from emu.gemm.reading import DONE
 from emu.gemm.steps import Step
-from emu.jit.cpu import Cpu
+from emu.jit.cpu import Cpu, compiling
 from emu.jit.engine import ENTRY, compile_for
 from emu.jit.flow import loop
 from emu.jit.memory import CACHE_LINE, Pointer
@@ -26,7 +29,7 @@ from emu.jit.vector import F32, I8, I16, I32, I64, Vec
 
 _PAGE = 1 << 16  # The first one is the stack.
 _MOST_BYTES = 1 << 31
-_BLOCK_BYTES, _MOST_BLOCK_SIDE = 1 << 18, 256
+_BLOCK_BYTES, _BLOCK_SIDE = 1 << 19, 256
 
 _FLOAT_STEPS = {"simd128": Step("muladd", F32, F32), "relaxed": Step("relaxed-fma", F32, F32)}
 _KERNELS = {
@@ -60,7 +63,9 @@ def choose(name: str, element: Element, a: NDArray[Any], b: NDArray[Any]) -> Mic
         choices = one_of(["wasm", *known])
         raise EmuError(f"There is no kernel {shorten(name)!r} for {element.name}. Use {choices}.")
     if element.family == "f32":
-        return known.get(name) or known[f"wasm-{'16x1' if b.shape[-1] == 1 else '8x8'}-simd128"]
+        return (
+            known.get(name) or known[f"wasm-{'16x1' if matrix_shape(b)[1] == 1 else '8x8'}-simd128"]
+        )
     a_fits, b_fits = a.max(initial=0) <= 127, fits_seven_bits(b)
     kernel = known.get(name) or known[f"wasm-4x4-{'relaxed' if a_fits and b_fits else 'widening'}"]
     if kernel.step.name == "relaxed-dot" and not a_fits:
@@ -79,17 +84,28 @@ def multiply_all(kernel: Microkernel, a: NDArray[Any], b: NDArray[Any], c: NDArr
     """Batch axes broadcast to C's. The module's memory holds one block of C and its factors."""
     a, b = (np.broadcast_to(x, c.shape[:-2] + x.shape[-2:]) for x in (a, b))
     (m, k), n = a.shape[-2:], b.shape[-1]
-    side = min(max(_BLOCK_BYTES // (k * kernel.step.factor.size) // 32, 1) * 32, _MOST_BLOCK_SIDE)
-    instance = Instance(kernel, min(m, side), min(n, side), k)
-    for item, left, top in product(np.ndindex(c.shape[:-2]), range(0, n, side), range(0, m, side)):
-        rows, columns = slice(top, top + side), slice(left, left + side)
-        instance.load(a[*item, rows], None if top else b[*item, :, columns])
+    height, width = min(m, _BLOCK_SIDE), min(n, _BLOCK_SIDE)
+    lines = max(height, width, kernel.rows)
+    depth = math.ceil(k / math.ceil(k * lines * kernel.step.factor.size / _BLOCK_BYTES))
+    instance = Instance(kernel, height, width, depth)
+    blocks = (
+        [slice(start, start + size) for start in range(0, length, size)]
+        for length, size in ((n, width), (k, depth), (m, height))
+    )
+    for item, columns, ks, rows in product(np.ndindex(c.shape[:-2]), *blocks):
+        instance.load(a[*item, rows, ks], None if rows.start else b[*item, ks, columns])
         instance.run()
-        c[*item, rows, columns] = instance.result()
+        if ks.start:
+            c[*item, rows, columns] += instance.result()
+        else:
+            c[*item, rows, columns] = instance.result()
 
 
 class Instance:
-    """A module with room for a product of up to m x n x k. Runs take its `copies` in turn."""
+    """A module with room for a product of up to m x n x k. Runs take its `copies` in turn.
+
+    It has a store of its own, which only one thread may use at a time.
+    """
 
     def __init__(self, kernel: Microkernel, m: int, n: int, k: int, copies: int = 1) -> None:
         self._transposed = kernel.columns < kernel.lanes  # A GEMV kernel's lanes hold rows.
@@ -189,9 +205,8 @@ def module_bytes(shape: Shape) -> bytes:
 
 
 @cache
-def _module(shape: Shape) -> tuple[Any, Any]:
-    if not is_installed():
-        raise EmuError("The wasm kernels need wasmtime. Run: pip install 'matrix-emu[wasm]'")
+def _module(shape: Shape, process: int) -> tuple[Any, Any]:
+    """A forked child makes its own, since a thread of its parent may have held the engine's locks."""
     import wasmtime
 
     config = wasmtime.Config()
@@ -204,12 +219,23 @@ atexit.register(_module.cache_clear)  # Later, wasmtime could no longer free the
 
 
 def _instantiate(shape: Shape, size: int) -> tuple[Any, Any, Any]:
-    """An object file runs without a linker, given the memory and stack pointer that it imports."""
-    engine, module = _module(shape)
+    """A store, the module's function, and a view of its memory that lasts as long as the store.
+
+    An object file runs without a linker, given the memory and stack pointer that it imports.
+    """
+    if not is_installed():
+        raise EmuError("The wasm kernels need wasmtime. Run: pip install 'matrix-emu[wasm]'")
     import wasmtime
 
-    store, linker = wasmtime.Store(engine), wasmtime.Linker(engine)
-    memory = wasmtime.Memory(store, wasmtime.MemoryType(wasmtime.Limits(-(-size // _PAGE), None)))
+    with compiling:  # wasmtime lists all code under one lock, so a fork must wait for it too.
+        engine, module = _module(shape, os.getpid())
+    store, linker, pages = wasmtime.Store(engine), wasmtime.Linker(engine), -(-size // _PAGE)
+    try:  # It cannot grow, which could move it from under the view.
+        memory = wasmtime.Memory(store, wasmtime.MemoryType(wasmtime.Limits(pages, pages)))
+    except wasmtime.WasmtimeError:
+        raise EmuError(
+            "wasmtime could not reserve its 4 GB of addresses. Raise ulimit -v, or use a native kernel."
+        ) from None
     top = wasmtime.Global(store, wasmtime.GlobalType(wasmtime.ValType.i32(), True), _PAGE)
     linker.define(store, "env", "__linear_memory", memory)
     linker.define(store, "env", "__stack_pointer", top)

@@ -1,5 +1,7 @@
 """Inputs and expected results for products."""
 
+import ctypes
+import mmap
 import tracemalloc
 
 import numpy as np
@@ -30,6 +32,17 @@ def assert_product(d, a, b):
     a, b = a.astype(np.float64), b.astype(np.float64)
     assert d.shape == (a @ b).shape
     assert (abs(d - a @ b) <= 8 * np.finfo(d.dtype).eps * (abs(a) @ abs(b))).all()
+
+
+def before_a_hole(x, order):
+    """A copy, to read past whose end kills the process."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    space = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    hole = ctypes.c_void_p(space.ctypes.data + size)
+    assert not ctypes.CDLL(None).mprotect(hole, mmap.PAGESIZE, 0)
+    moved = np.ndarray(x.shape, x.dtype, space, size - x.nbytes, order=order)
+    moved[...] = x
+    return moved
 
 
 def peak_bytes(call):

@@ -92,16 +92,18 @@ def test_blas_takes_a_long_dot_product_unless_threads_are_limited(monkeypatch):
         assert len(calls) == 1
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 CPUs")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs, and needs mprotect")
 @pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
 def test_a_lesser_cpu_is_right_too(cpu):
     code = """
-import numpy as np, emu
-from emu_tests.gemm.matrices import assert_product, factors
+import emu
+from emu_tests.gemm.matrices import assert_product, before_a_hole, factors
 for types, order in ("e4m3", "C"), ("uint8,int8", "F"):
     for shape in (12, 47, 75), (8, 1, 203):
-        a, b = (np.asarray(x, order=order) for x in factors(types, *shape))
+        a, b = (before_a_hole(x, order) for x in factors(types, *shape))
         assert_product(emu.matmul(a, emu.pack(b)), a, b)
+a, b = (before_a_hole(x, "C") for x in factors("e4m3", 3, 23, 75))
+assert_product(emu.matmul(a, b), a, b)
 """
     result = python("-c", code, EMU_CPU=cpu)
     assert result.returncode == 0, result.stderr

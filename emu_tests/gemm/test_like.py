@@ -97,6 +97,7 @@ def test_a_sparse_a_is_checked_in_every_call_and_never_copied_whole():
     out = emu.matmul(a, b, like=op)
     before = out.copy()
     assert peak_bytes(lambda: emu.matmul(a, b, out, like=op)) < a.nbytes / 3
+    assert peak_bytes(lambda: emu.matmul(a[:, None], b, out[:, None], like=op)) < a.nbytes / 3
     a[0], a[899, 802] = 0, 1
     for keywords in {}, {"out": out}:
         with pytest.raises(emu.EmuError, match=r"from A\[899, 800\] on"):

@@ -1,7 +1,8 @@
 """Right results, for every type, shape and layout."""
 
+import os
 import pickle
-import platform
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -39,6 +40,30 @@ def test_any_strides(types, layout):
 def test_few_rows_of_bytes_meet_a_b_that_is_not_packed(types):
     a, b = factors(types, 3, 70, 2203)
     assert_product(emu.matmul(a, b), a, b)
+
+
+@pytest.mark.parametrize(
+    ("types", "shape", "order"),
+    [
+        ("f16", (17, 2048, 37), "C"),  # Several tiles of rows, and a stride of a page.
+        ("e4m3", (3, 203, 37), "C"),  # Converted two vectors at a time.
+        ("int8", (2, 2051, 4101), "C"),  # Beyond the caches.
+        ("f32", (2, 24, 3001), "C"),  # Its packed form runs along k.
+        ("f32", (9, 125, 301), "F"),  # Transposed.
+    ],
+)
+def test_few_rows_are_right_and_have_the_scalar_bits(types, shape, order):
+    a, b = factors(types, *shape)
+    b = np.asarray(b, order=order)
+    d = emu.matmul(a, b)
+    assert_product(d, a, b)
+    assert_same_bits(emu.matmul(a, b, kernel="scalar"), d)
+
+
+@pytest.mark.parametrize("types", ["f32", "int8"])
+def test_one_row_meets_several_packed_panels_at_once(types):
+    a, b = factors(types, 1, 203, 37)
+    assert_product(emu.matmul(a, emu.pack(b)), a, b)
 
 
 @pytest.mark.parametrize("types", ["f32", "int8"])
@@ -192,20 +217,20 @@ def test_an_out_that_is_an_input_is_not_copied_whole(types, shape, role):
     assert_same_bits(out, expected)
 
 
-@pytest.mark.skipif(platform.system() != "Linux", reason="needs mprotect")
+def test_neither_a_batch_in_place_nor_a_block_beside_an_input_is_copied_whole():
+    (a, b), both = factors("f32", 9000, 125, 125), random("f32", (9000, 250))
+    batch = a.reshape(90, 100, 125)
+    for rows, out in (batch, batch), (both[:, :125], both[:, 125:]):
+        expected = emu.matmul(rows, b)
+        assert peak_bytes(partial(emu.matmul, rows, b, out, threads=1)) < out.nbytes / 2
+        assert_same_bits(out, expected)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_no_read_passes_the_end_of_an_operand():
     code = """
-import ctypes, mmap, numpy as np, emu
-from emu_tests.gemm.matrices import assert_product, factors
-
-def before_a_hole(x, order):
-    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    space = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(space.ctypes.data + size), mmap.PAGESIZE, 0)
-    moved = np.ndarray(x.shape, x.dtype, space, size - x.nbytes, order=order)
-    moved[...] = x
-    return moved
-
+import emu
+from emu_tests.gemm.matrices import assert_product, before_a_hole, factors
 for types in "f32", "int8":
     for shape in (13, 125, 75), (9, 3, 203), (1, 70, 37):
         for order in "CF":

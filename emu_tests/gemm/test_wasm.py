@@ -1,4 +1,4 @@
-import os
+import sys
 
 import numpy as np
 import pytest
@@ -32,8 +32,9 @@ def test_integer_kernels_are_exact_over_the_whole_range(types, kernel):
     ("types", "kernel"), [("f32", "wasm"), ("f32", "wasm-16x1-simd128"), ("int8", "wasm")]
 )
 def test_a_large_product_passes_through_the_module_in_blocks(types, kernel, monkeypatch):
-    monkeypatch.setattr(wasm, "_MOST_BYTES", 1 << 20)
-    a, b = factors(types, 601, 523, 75)
+    monkeypatch.setattr(wasm, "_MOST_BYTES", 3 << 17)
+    monkeypatch.setattr(wasm, "_BLOCK_BYTES", 1 << 13)
+    a, b = factors(types, 301, 263, 75)
     assert_product(emu.matmul(a, b, kernel=kernel), a, b)
 
 
@@ -54,19 +55,23 @@ def test_relaxed_dot_is_chosen_only_where_it_is_exact(last, chosen):
     assert wasm.choose("wasm", ELEMENTS["int8"], a, b).name == f"wasm-4x4-{chosen}"
 
 
+def test_a_vector_takes_the_gemv_tile():
+    a, b = factors("f32", 9, 1, 7)
+    assert wasm.choose("wasm", ELEMENTS["f32"], a, b[:, 0]).columns == 1
+
+
 def test_without_wasmtime_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(wasm, "is_installed", lambda: False)
-    wasm._module.cache_clear()
     assert not any("wasm" in name for name in emu.gemm.kernels("f32"))
     with pytest.raises(emu.EmuError, match=r"matrix-emu\[wasm\]"):
         emu.matmul(*factors("f32", 2, 2, 2), kernel="wasm")
 
 
 @needs_wasmtime
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_compiles_a_kernel_of_its_own():
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and a limit on addresses")
+def test_a_forked_child_compiles_a_kernel_of_its_own_and_a_lack_of_addresses_is_refused():
     code = """
-import os, signal, emu
+import os, resource, signal, emu
 from emu_tests.gemm.matrices import assert_product, factors
 a, b = factors("f32", 3, 5, 7)
 emu.matmul(a, b, kernel="wasm")
@@ -75,5 +80,9 @@ if not os.fork():
     assert_product(emu.matmul(a, b, kernel="wasm-8x8-relaxed"), a, b)
     os._exit(0)
 print(os.wait()[1])
+resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
+emu.matmul(a, b, kernel="wasm")
 """
-    assert python("-c", code).stdout == "0\n"
+    result = python("-c", code)
+    assert result.stdout == "0\n"
+    assert "EmuError: wasmtime could not reserve" in result.stderr
