@@ -31,7 +31,6 @@ def seconds(call, number=1):
 def example(op):
     inputs = {role: x.random(seed) for seed, (role, x) in enumerate(op.operands.items())}
     del inputs["d"]
-    inputs["c"] = op.c.random(9)
     return inputs, op(**inputs)
 
 

@@ -20,7 +20,7 @@ from emu.isa.form import Form
 from emu.isa.targets import find_target
 from emu.matrix.path import scalar_forced
 
-COMPILERS = ("triton", "iree")
+_COMPILERS = ("triton", "iree")
 _CHECKED_AT_ONCE = 1 << 15
 
 
@@ -103,8 +103,8 @@ def _order(form: Form, k_order: ArrayLike | None) -> tuple[int, ...]:
 
 def _named_order(form: Form, name: str) -> tuple[int, ...]:
     """Both compilers give each lane consecutive k, whichever k the layout means it to hold."""
-    if name.lower() not in COMPILERS:
-        names = one_of(map(repr, COMPILERS))
+    if name.lower() not in _COMPILERS:
+        names = one_of(map(repr, _COMPILERS))
         raise EmuError(f"Unknown k_order {shorten(name)!r}. Use a list of k, {names}.")
     if form.sparse or form.target.is_nvidia:
         raise EmuError(

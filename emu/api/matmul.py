@@ -11,9 +11,10 @@ from emu.api.product import Array, Product, as_factor, strips
 from emu.errors import EmuError
 from emu.gemm import wasm
 from emu.gemm.catalogue import Microkernel, default_microkernel, find_microkernel
+from emu.gemm.choices import prefers_blas
 from emu.gemm.elements import Element, check_pair, find_element
-from emu.gemm.panels import Packed, Panels, matrix_shape, unwrap
-from emu.gemm.plain import plan_product, prefers_blas
+from emu.gemm.panels import Packed, Panels, matrix_shape, unwrap, values_of
+from emu.gemm.plain import plan_product
 from emu.gemm.reading import DONE
 from emu.gemm.shortcut import Outcome, with_shortcut
 from emu.isa.formats import number_format
@@ -44,21 +45,22 @@ def matmul(
     """
     array, panels = unwrap(b)
     factors, threads = (as_factor("A", a), as_factor("B", array)), _thread_limit(threads)
-    if like is None:
-        if k_order is not None:
-            raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
-        parts = strips(*factors, c, out, _keeps_c(factors[0], kernel))
+    if like is not None:
+        if panels or kernel is not None:
+            raise EmuError(
+                "like= runs the instruction's own kernel. Pass B as an array, and no kernel."
+            )
+        form = chainable(form_like(like, *(x.dtype for x in factors)))
+        return multiply_like(form, k_order, factors, c, out, threads).outcome()
+    if k_order is not None:
+        raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
+    if panels and kernel is None and _is_better_unpacked(factors[0], panels):
+        factors, panels = (factors[0], values_of(factors[1], panels)), None
+    if parts := strips(*factors, c, out, _keeps_c(factors[0], kernel)):
         for rows, columns, start, target in parts:
             _multiply((rows, columns), panels, start, target, threads, kernel).outcome()
-        if parts:
-            return Outcome(out, {}, None)
-        return _multiply(factors, panels, c, out, threads, kernel).outcome()
-    if panels or kernel is not None:
-        raise EmuError(
-            "like= runs the instruction's own kernel. Pass B as an array, and no kernel."
-        )
-    form = chainable(form_like(like, *(x.dtype for x in factors)))
-    return multiply_like(form, k_order, factors, c, out, threads).outcome()
+        return Outcome(out, {}, None)
+    return _multiply(factors, panels, c, out, threads, kernel).outcome()
 
 
 @with_shortcut
@@ -91,6 +93,13 @@ def _named(element: Element, kernel: str | None) -> Microkernel | None:
     return None if kernel in (None, "scalar") else find_microkernel(element, str(kernel))
 
 
+def _is_better_unpacked(a: Array, panels: Panels) -> bool:
+    """A large column-major A is read where it lies only if a thin B can change places with it."""
+    is_by_columns = a.ndim > 1 and a.strides[-2] == a.itemsize != a.strides[-1]
+    pays = a.nbytes >= 1 << 22 and a.shape[-2:][0] >= 100 * panels.n  # For reading B back.
+    return is_by_columns and pays and panels.n <= 16
+
+
 def _keeps_c(a: Array, kernel: str | None) -> bool:
     """BLAS and wasm add C last, and a bf16 product starts again if it meets tiny values."""
     return str(kernel).startswith(("blas", "wasm")) or find_element("A", a.dtype).name == "bf16"
@@ -110,12 +119,12 @@ def _multiply(
     check_pair(*elements)
     name = "" if kernel is None else checks.text("kernel", kernel)
     if panels and name not in ("", "scalar", panels.kernel.name):
-        raise EmuError(f"B is packed for {panels.kernel.name}, not {name}. Pack it with kernel=.")
+        raise EmuError(
+            f"B is packed for {panels.kernel.name}, not {name}. Leave kernel= out, or pass an array."
+        )
     total = elements[0].total
     start = None if c is None else convert("C", c, number_format(f"{total.kind}{total.bits}"))
-    product = Product(
-        a, b, elements[0].total_dtype, out, start, symmetric, c is not None and _keeps_c(a, kernel)
-    )
+    product = Product(a, b, elements[0].total_dtype, out, start, symmetric, _keeps_c(a, kernel))
     scalar = scalar_forced.get() or name == "scalar"
     if name == "blas" and elements[0].code.kind != "f":
         raise EmuError(f"BLAS takes float32 and float64, not {a.dtype}. Leave kernel= out.")

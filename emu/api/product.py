@@ -44,7 +44,7 @@ class Product:
         keeps_c: bool = False,
     ) -> None:
         self.a, self.b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        self.symmetric, self._out, self._c = symmetric, out, c
+        self._symmetric, self._out, self._c = symmetric, out, c
         shape = _result_shape(a.shape, b.shape)
         if c is not None and not _broadcasts_to(c.shape, shape):
             raise EmuError(f"C has shape {c.shape}, but the result has {shape}. Make it broadcast.")
@@ -61,8 +61,7 @@ class Product:
         self._run_by: tuple[Plan, int] | None = None
 
     def problem(self) -> Problem:
-        accumulate = self._c is not None
-        return Problem.of(self.a, self.b, self.d, accumulate=accumulate, symmetric=self.symmetric)
+        return Problem.of(self.a, self.b, self.d, self._c is not None, self._symmetric)
 
     def is_trivial(self) -> bool:
         """With an empty axis there is nothing to multiply, and this writes the result."""
@@ -94,7 +93,7 @@ class Product:
         return Outcome(result, arrays, self._run_by if self.repeatable else None)
 
     def _can_write_to(self, out: Array, inputs: tuple[Array, ...]) -> bool:
-        if self.symmetric and out.ndim and out.strides[-1] != out.itemsize:
+        if self._symmetric and out.ndim and out.strides[-1] != out.itemsize:
             return False
         reach = out.itemsize
         for stride, length in sorted(zip(map(abs, out.strides), out.shape, strict=True)):
@@ -133,7 +132,7 @@ def strips(
 
 def _overlap(x: Array, y: Array) -> bool:
     """It searches a little, since blocks of one matrix lie within each other's bounds."""
-    return np.may_share_memory(x, y, max_work=1000)
+    return np.may_share_memory(x, y, max_work=1000)  # type: ignore[arg-type]
 
 
 def _is_same_view(x: Array, y: Array) -> bool:

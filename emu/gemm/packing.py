@@ -163,10 +163,8 @@ def _store_excess(packer: Packer, call: Lines, lanes: int) -> None:
     step, size = packer.step, 4 * lanes
     vectors = packer.panel // lanes or 1
     for line in loop(call.lines, step=packer.panel or 1):
-        start, sums = (
-            call.target + line * call.pitch,
-            [Variable(I32(0, lanes)) for _ in range(vectors)],
-        )
+        start = call.target + line * call.pitch
+        sums = [Variable(I32(0, lanes)) for _ in range(vectors)]
         for k in loop(call.depth, step=step.width if packer.panel else size):
             for vector, total in enumerate(sums):
                 words = (start + k * (packer.panel or 1) + vector * size).load(I32, lanes)

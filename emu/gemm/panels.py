@@ -44,9 +44,7 @@ class Panels:
 
     @property
     def block_bytes(self) -> int:
-        return self.pitch * (
-            self.n if self.kernel.along_k else round_up(self.n, self.kernel.columns)
-        )
+        return self.pitch * round_up(self.n, 1 if self.kernel.along_k else self.kernel.columns)
 
     @property
     def stride(self) -> int:
@@ -55,22 +53,18 @@ class Panels:
 
     def packer(self, b: Operand) -> Packer:
         kernel, element = self.kernel, self.element
-        step, panel = (
-            signed_step(kernel.step, element, element),
-            kernel.columns * (not kernel.along_k),
-        )
+        step = signed_step(kernel.step, element, element)
+        panel = 0 if kernel.along_k else kernel.columns
         order = adjacent(b, element, prefer="lines" if panel else "k")
         return Packer(Source(element), step, order, panel, step.has_excess)
 
 
 @lru_cache(maxsize=1024)
 def panels_for(kernel: Microkernel, element: Element, n: int, k: int) -> Panels:
-    """The blocks of k depend on nothing else, and so neither does the order of a sum."""
+    """Even blocks of k. They depend on nothing else, so packing B beforehand cuts no sum anew."""
     step, size = kernel.step, kernel.step.factor.size
-    most = (
-        _ALONG_K_PANEL_BYTES // kernel.columns if kernel.along_k else _ACROSS_LINE_BYTES
-    ) // size
-    blocks = -(-k // most) or 1
+    line_bytes = _ALONG_K_PANEL_BYTES // kernel.columns if kernel.along_k else _ACROSS_LINE_BYTES
+    blocks = -(-k // (line_bytes // size)) or 1
     depth = round_up(-(-k // blocks) or 1, kernel.lanes * step.width)
     header = step.has_excess * step.total.size * (kernel.lanes if kernel.along_k else 1)
     start = header * (1 if kernel.along_k else kernel.columns)
@@ -115,7 +109,7 @@ class Packed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The panels suit only this CPU, so B travels as values and is packed anew."""
-        return _restore, (_values(*self._parts), self.kernel)
+        return _restore, (values_of(*self._parts), self.kernel)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -149,7 +143,7 @@ def matrix_shape(b: NDArray[Any]) -> tuple[int, ...]:
 
 
 @in_default_mode
-def _values(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
+def values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
     """B itself, read back from its panels."""
     kernel, step, dtype = panels.kernel, panels.kernel.step, panels.element.dtype
     if not stand_in.size:

@@ -23,12 +23,14 @@ class Problem(NamedTuple):
     b: Operand
     k: int
     axes: tuple[tuple[int, int, int, int], ...]
-    accumulate: bool = False
-    symmetric: bool = False
+    accumulate: bool
+    symmetric: bool
     swapped: bool = False
 
     @classmethod
-    def of(cls, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], **options: bool) -> "Problem":
+    def of(
+        cls, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], accumulate: bool, symmetric: bool
+    ) -> "Problem":
         """All three are matrices, and C has every batch axis. Any stride suits a length of 1."""
         a_row, a_k, b_k, b_column, c_row, c_column = (
             stride if length > 1 else x.itemsize
@@ -40,14 +42,14 @@ class Problem(NamedTuple):
         if batch:
             sa, sb, sc = (np.broadcast_to(x, (*batch, *x.shape[-2:])).strides for x in (a, b, c))
             axes = [axis for axis in zip(batch, sa, sb, sc, strict=False) if axis[0] > 1]
-        while axes and not options.get("symmetric"):  # Rows that share a B are one tall matrix.
+        while axes and not symmetric:  # Rows that share a B are one tall matrix.
             length, a_stride, b_stride, c_stride = axes[-1]
             if b_stride or (m > 1 and (a_stride, c_stride) != (m * a_row, m * c_row)):
                 break
             m, a_row, c_row = m * length, a_stride // m, c_stride // m
             axes.pop()
         rows, columns = Operand(m, a_row, a_k, c_row), Operand(n, b_column, b_k, c_column)
-        return cls(rows, columns, a.shape[-1], tuple(reversed(axes)), **options)
+        return cls(rows, columns, a.shape[-1], tuple(reversed(axes)), accumulate, symmetric)
 
     @property
     def items(self) -> int:

@@ -197,7 +197,7 @@ def _tiles(shape: Shape, call: _Padded) -> int:
     return DONE
 
 
-def module_bytes(shape: Shape) -> bytes:
+def _module_bytes(shape: Shape) -> bytes:
     """It uses no proposal that its multiply-add does not need."""
     features = ["+simd128"] * (shape.lanes > 1) + ["+relaxed-simd"] * ("relaxed" in shape.step.name)
     cpu = Cpu("wasm32-unknown-unknown", "generic", ",".join(features))
@@ -212,7 +212,7 @@ def _module(shape: Shape, process: int) -> tuple[Any, Any]:
     config = wasmtime.Config()
     config.parallel_compilation = False  # A forked child would wait for its parent's threads.
     engine = wasmtime.Engine(config)
-    return engine, wasmtime.Module(engine, module_bytes(shape))
+    return engine, wasmtime.Module(engine, _module_bytes(shape))
 
 
 atexit.register(_module.cache_clear)  # Later, wasmtime could no longer free them.

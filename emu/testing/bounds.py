@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.form import Form
-from emu.isa.formats import Format
+from emu.isa.formats import Format, codes_of
 
 Array = NDArray[Any]
 
@@ -74,6 +74,9 @@ class Summation(NamedTuple):
     arithmetic: str
     saturates: bool = False
     stored: Format | None = None
+
+    def __str__(self) -> str:
+        return f"{self.form}, {self.form.arithmetic_name(self.arithmetic)} arithmetic"
 
     @property
     def flushes(self) -> bool:
@@ -178,6 +181,16 @@ def error_rates(summation: Summation, depth: int) -> Rates:
             form.operands[role].format.least_normal for role in "ab" if model.product_bits
         ),
     )
+
+
+def differing_bits(got: Array, expected: Array) -> Array:
+    """A result in another type is compared by value."""
+    if got.dtype == expected.dtype:
+        got, expected = codes_of(got), codes_of(expected)
+    else:
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+    wrong: Array = (got != expected) & ((got == got) | (expected == expected))
+    return wrong
 
 
 def _kind(values: Array) -> Array:

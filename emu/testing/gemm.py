@@ -8,17 +8,16 @@ from numpy.typing import ArrayLike
 
 from emu.api.casts import as_array, convert
 from emu.api.instruction import Instruction, instruction_of
-from emu.api.like import COMPILERS, form_like
+from emu.api.like import form_like
 from emu.api.matmul import matmul
 from emu.errors import EmuError
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
 from emu.jit.mode import in_default_mode
 from emu.testing import edges
-from emu.testing.bounds import Array, Summation
+from emu.testing.bounds import Array, Summation, differing_bits
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
-from emu.testing.mma import differing_bits, heading
 from emu.testing.report import (
     SAME_VALUES,
     WITHIN_ROUNDING,
@@ -100,7 +99,7 @@ def _closest_bits(
     form, (a, b, c) = case.form, case.arrays.values()
     orders = [k_order]
     if k_order is None and not (form.sparse or form.target.is_nvidia):
-        orders += COMPILERS
+        orders.append("triton")  # IREE's order is the same.
     tried = []
     for order in orders:
         expected = matmul(a, b, like=instruction_of(form), k_order=order, c=c)
@@ -117,7 +116,7 @@ def _explained(
     if not exact:
         expected = expected.astype(case.form.operands["d"].format.dtype)
     bound = None if exact else case.expectation.bound
-    lines = [f"Like {heading(case)}:", first_mismatch(got, expected, wrong, bound)]
+    lines = [f"Like {case.summation}:", first_mismatch(got, expected, wrong, bound)]
     if exact and np.array_equal(got.astype(float), expected.astype(float), equal_nan=True):
         return failure(*lines, SAME_VALUES)
     if batch := wrong.shape[:-2]:

@@ -29,6 +29,8 @@ def operands(op: Instruction, finite: bool = True) -> "SearchStrategy[Operands]"
     form, st = form_of(op), _strategies()
     from emu.api.probing import KINDS, probing_inputs  # It imports ml_dtypes, which is slow.
 
+    @in_default_mode
+    @np.errstate(all="ignore")
     def draw_operands(draw: "DrawFn") -> Operands:
         # Drawing each element would overrun Hypothesis, so a seed gives them and windows shrink.
         kind = draw(st.sampled_from(["small", "cancelling", *KINDS]))
@@ -37,8 +39,8 @@ def operands(op: Instruction, finite: bool = True) -> "SearchStrategy[Operands]"
         if kind == "small":
             drawn |= _small_integers(op, np.random.default_rng(seed))
         a, b, c = (drawn[role] for role in "abc")
-        for array, role in ((a, "a"), (b, "b"), (c, "c")):
-            if finite and not form.integer:
+        if finite and not form.integer:
+            for role, array in zip("abc", (a, b, c), strict=True):
                 array[~np.isfinite(array)] = form.operands[role].format.largest_value
         a = expand(a, drawn["index"], form.sparsity) if op.sparse else a
         if kind == "cancelling":
@@ -54,12 +56,7 @@ def operands(op: Instruction, finite: bool = True) -> "SearchStrategy[Operands]"
         start = min(draw(st.integers(0, size - 1)), size - length)
         return start, start + length
 
-    @in_default_mode
-    def quietly(draw: "DrawFn") -> Operands:
-        with np.errstate(all="ignore"):
-            return draw_operands(draw)
-
-    strategy: SearchStrategy[Operands] = st.composite(quietly)()
+    strategy: SearchStrategy[Operands] = st.composite(draw_operands)()
     return strategy
 
 

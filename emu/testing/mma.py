@@ -11,9 +11,8 @@ from emu.api.instruction import Instruction, form_of
 from emu.errors import EmuError, one_of
 from emu.isa.decode import label
 from emu.isa.form import Form
-from emu.isa.formats import codes_of
 from emu.jit.mode import in_default_mode
-from emu.testing.bounds import Array
+from emu.testing.bounds import Array, differing_bits
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.relatives import forms_with_result, targets_with_registers
@@ -73,20 +72,6 @@ def assert_mma(
         if wrong.any():
             is_packed = result.dtype == np.uint32 and result.shape[-1] == op.lanes
             raise _explained(case, got, expected, wrong, exact, result if is_packed else None)
-
-
-def differing_bits(got: Array, expected: Array) -> Array:
-    """A result in another type is compared by value."""
-    if got.dtype == expected.dtype:
-        got, expected = codes_of(got), codes_of(expected)
-    else:
-        got, expected = got.astype(np.float64), expected.astype(np.float64)
-    wrong: Array = (got != expected) & ((got == got) | (expected == expected))
-    return wrong
-
-
-def heading(case: Case) -> str:
-    return f"{case.form}, {case.form.arithmetic_name(case.summation.arithmetic)} arithmetic"
 
 
 def _input(op: Instruction, role: str, value: Any) -> Any:
@@ -163,7 +148,7 @@ def _explained(
 ) -> AssertionError:
     form, tile_axes = case.form, len(case.form.operands["d"].shape)
     bound = None if exact else case.expectation.bound
-    lines = [f"{heading(case)}:", first_mismatch(got, expected, wrong, bound)]
+    lines = [f"{case.summation}:", first_mismatch(got, expected, wrong, bound)]
 
     batch = wrong.shape[:-tile_axes]
     counts = wrong.reshape(*batch, -1).sum(axis=-1)

@@ -174,6 +174,13 @@ def test_extreme_integers_wrap_and_never_saturate(types):
     assert_product(emu.matmul(a, b), a, b)
 
 
+def test_a_thin_packed_b_lets_a_column_major_a_be_read_where_it_lies():
+    a, b = factors("f32", 2203, 3, 501)
+    a, packed = np.asfortranarray(a), emu.pack(b)
+    for _ in range(2):  # It must not be repeated on the packed bytes.
+        assert_product(emu.matmul(a, packed), a, b)
+
+
 def test_a_packed_matrix_is_a_copy():
     a, b = factors("f32", *THIN)
     packed, before = emu.pack(b), b.copy()

@@ -1,0 +1,85 @@
+"""Which way to run a product on the CPU's own arithmetic. The thresholds are measured on Zen 5."""
+
+from emu.gemm.catalogue import Microkernel, default_microkernel, tallest_tile
+from emu.gemm.elements import Element
+from emu.gemm.panels import adjacent
+from emu.gemm.problem import Operand, Problem
+from emu.gemm.steps import Step
+from emu.jit.cpu import chosen_cpu
+
+_BLAS_DOT_LENGTH = 2**18
+_BLAS_MULTIPLY_ADDS = 2**24
+_FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
+_SCATTER_COST = 24  # Writing one output of a transposed C costs as much as packing so many factors.
+_TYPICAL_DEPTH = 1024  # Each block of k writes C again.
+_CACHED_BYTES = 1 << 23  # So small a B can be read in narrow columns with no wait for memory.
+_UNCACHED_DEPTH = 64  # A larger one is read along its rows, so many at a time.
+
+
+def prefers_blas(problem: Problem, element: Element) -> bool:
+    """Whether numpy's BLAS is the faster, for f32 and f64 in strides that it takes as they are.
+
+    With AVX2 or AVX-512 that is only a long dot product. The other CPUs' kernels are untuned, and
+    their BLAS may use units that these do not, such as SVE or a matrix engine.
+    """
+    size, sides = element.code.size, (problem.a, problem.b)
+    strides = [sorted((side.line_stride, side.k_stride)) for side in sides]
+    if element.code.kind != "f" or any(least != size or most % size for least, most in strides):
+        return False
+    if problem.a.lines == problem.b.lines == 1:
+        return problem.k >= _BLAS_DOT_LENGTH and is_dot_product(problem, element)
+    work = problem.a.lines * problem.b.lines * problem.k
+    return chosen_cpu().vector_bits == 128 and work >= _BLAS_MULTIPLY_ADDS
+
+
+def is_dot_product(problem: Problem, element: Element) -> bool:
+    """Of two contiguous lines."""
+    return all(x.lines == 1 and x.k_stride == element.code.size for x in (problem.a, problem.b))
+
+
+def is_better_transposed(problem: Problem, element: Element) -> bool:
+    """Whether a thin operand then meets the other in the order in which that lies."""
+    if problem.symmetric:
+        return False
+    m, n = problem.a.lines, problem.b.lines
+    thin, wide = sorted((m, n))
+    unpacked = (wide - thin) * min(problem.k, _TYPICAL_DEPTH)
+    if unpacked and (thin <= _FEW_LINES or unpacked >= _SCATTER_COST * m * n):
+        if m < n:
+            return adjacent(problem.b, element, prefer="lines") == "k"
+        return adjacent(problem.a, element) == "lines"
+    return abs(problem.a.c_stride) < abs(problem.b.c_stride) and thin > 1
+
+
+def streaming_kernel(problem: Problem, b: Element, named: Microkernel | None) -> Microkernel | None:
+    """One that reads B where it lies, if A has too few rows to pay for packing that."""
+    kernel = named or default_microkernel(b, problem.b.lines, problem.k)
+    most = min(_FEW_LINES, kernel.rows)
+    if kernel.along_k:
+        most = 0 if named or problem.b.lines < kernel.lanes else _FEW_LINES
+    elif not named and b.total.kind == "f" and not (kernel.step.width > 1 and _aliases(problem.b)):
+        most = tallest_tile() * (1 if b.is_fp8 else 4)  # Each tile of rows converts B anew.
+    if problem.a.lines > most or adjacent(problem.b, b, prefer="lines") != "lines":
+        return None
+    return named or kernel.widened(problem.a.lines)
+
+
+def streamed_depth(problem: Problem, b: Element) -> tuple[int, bool]:
+    """For a B that is read where it lies: the most rows in a block, and whether to prefetch."""
+    if problem.b.lines * problem.k * b.code.size > _CACHED_BYTES:
+        return _UNCACHED_DEPTH, True
+    return problem.k, problem.a.lines > _FEW_LINES and _aliases(problem.b)
+
+
+def can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:
+    if adjacent(problem.a, a) != "k":
+        return False
+    is_ready = a.code.size == step.factor.size and not (step.flip or step.flushes(a))
+    if kernel.along_k:
+        return is_ready or kernel.converts_a(problem.b.lines)
+    return is_ready and problem.k % step.width == 0
+
+
+def _aliases(b: Operand) -> bool:
+    """Whether a column lies all in one set of the first cache, which holds few of its rows."""
+    return b.k_stride % 4096 == 0
