@@ -12,6 +12,7 @@ _BLAS_MULTIPLY_ADDS = 2**24
 _FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
 _SCATTER_COST = 24  # Writing one output of a transposed C costs as much as packing so many factors.
 _TYPICAL_DEPTH = 1024  # Each block of k writes C again.
+_CACHE_WAY_BYTES = 4096  # Rows this far apart compete for one set of the first cache.
 _CACHED_BYTES = 1 << 23  # So small a B can be read in narrow columns with no wait for memory.
 _UNCACHED_DEPTH = 64  # A larger one is read along its rows, so many at a time.
 
@@ -57,7 +58,7 @@ def streaming_kernel(problem: Problem, b: Element, named: Microkernel | None) ->
     most = min(_FEW_LINES, kernel.rows)
     if kernel.along_k:
         most = 0 if named or problem.b.lines < kernel.lanes else _FEW_LINES
-    elif not named and b.total.kind == "f" and not (kernel.step.width > 1 and _aliases(problem.b)):
+    elif not named and _streams_well(problem.b, kernel.step):
         most = tallest_tile() * (1 if b.is_fp8 else 4)  # Each tile of rows converts B anew.
     if problem.a.lines > most or adjacent(problem.b, b, prefer="lines") != "lines":
         return None
@@ -68,7 +69,7 @@ def streamed_depth(problem: Problem, b: Element) -> tuple[int, bool]:
     """For a B that is read where it lies: the most rows in a block, and whether to prefetch."""
     if problem.b.lines * problem.k * b.code.size > _CACHED_BYTES:
         return _UNCACHED_DEPTH, True
-    return problem.k, problem.a.lines > _FEW_LINES and _aliases(problem.b)
+    return problem.k, problem.a.lines > _FEW_LINES and problem.b.k_stride % _CACHE_WAY_BYTES == 0
 
 
 def can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:
@@ -80,6 +81,8 @@ def can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) 
     return is_ready and problem.k % step.width == 0
 
 
-def _aliases(b: Operand) -> bool:
-    """Whether a column lies all in one set of the first cache, which holds few of its rows."""
-    return b.k_stride % 4096 == 0
+def _streams_well(b: Operand, step: Step) -> bool:
+    """A word of several rows reads them all at once, which fails if they share a few cache sets."""
+    if step.total.kind == "i" and chosen_cpu().vector_registers == 16:
+        return False  # Its products take a register that the sums need.
+    return step.width == 1 or b.k_stride * step.width % (2 * _CACHE_WAY_BYTES) != 0

@@ -93,15 +93,13 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
         return (call.b + stride + column * word.size).load(word, lanes)
 
     if reader:
-        row_excess = [[Variable(word(0, lanes))] for _ in range(shape.rows)]
         for k, count in chunks(call.depth, step.width):
             a_words = partial(a, k // step.width)
             _add_products(step, sums, a_words, _unpacked_words(shape, call, reader, k, count))
-            if reader.flips:
-                _add_products(step, row_excess, a_words, lambda _: word(TOP_BITS))
-        for [excess], totals in zip(row_excess, sums, strict=True):
+        row_excesses = _row_excesses(shape, call) if reader.flips else [0] * shape.rows
+        for totals, row_excess in zip(sums, row_excesses, strict=True):
             for total in totals:
-                total.value = total.value * reader.scale - excess.value
+                total.value = total.value * reader.scale - row_excess
     else:
         lines = range(0, shape.vectors * lanes * word.size, CACHE_LINE)
         for row, offset in itertools.product(range(shape.rows), lines):
@@ -146,6 +144,17 @@ def _unpacked_words(
     if shape.rows < shape.vectors:  # The last may branch, and LLVM would spill all read before it.
         words(shape.vectors - 1)
     return words
+
+
+def _row_excesses(shape: Shape, call: Call) -> Sequence[Vec | int]:
+    """What flipping B's top bits adds to the sums of each row."""
+    step, word, lanes = shape.step, shape.step.total, shape.lanes
+    sums = [Variable(word(0, lanes)) for _ in range(shape.rows)]
+    for first, count in chunks(_words(step, call.depth), lanes):
+        for row, total in enumerate(sums):
+            words = load_first(call.a + call.a_stride * row + first * word.size, word, lanes, count)
+            total.value = step.apply(total.value, words, word(TOP_BITS))
+    return _add_lanes([total.value for total in sums], 1)
 
 
 def _columns(shape: Shape, call: Call, first: int, vectors: int = 1) -> Vec | None:

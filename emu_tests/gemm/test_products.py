@@ -38,7 +38,7 @@ def test_any_strides(types, layout):
 
 @pytest.mark.parametrize("types", ["int8", "uint8", "int8,uint8", "uint8,int8"])
 def test_few_rows_of_bytes_meet_a_b_that_is_not_packed(types):
-    a, b = factors(types, 3, 70, 2203)
+    a, b = factors(types, 3 if "uint8" in types else 14, 70, 2203)
     assert_product(emu.matmul(a, b), a, b)
 
 
