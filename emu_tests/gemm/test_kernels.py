@@ -43,7 +43,7 @@ def test_fused_and_separate_multiply_adds_round_differently(step):
 
 @pytest.mark.parametrize("kernel", ["scalar", "blas"])
 def test_the_kernels_without_a_tile(kernel):
-    a, b = factors("f32", 13, 125, 75)
+    a, b = factors("f32", 49, 125, 75)
     assert emu.gemm.kernels(np.float32)[kernel] is None
     assert_product(emu.matmul(a, b, kernel=kernel), a, b)
     assert_same_bits(emu.matmul(a, b, kernel=kernel, c=2), emu.matmul(a, b, kernel=kernel) + 2)
