@@ -44,7 +44,7 @@ class Product:
         keeps_c: bool = False,
     ) -> None:
         self.a, self.b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        self.symmetric, self._out, self._c = symmetric, out, c
+        self._symmetric, self._out, self._c = symmetric, out, c
         shape = _result_shape(a.shape, b.shape)
         if c is not None and not _broadcasts_to(c.shape, shape):
             raise EmuError(f"C has shape {c.shape}, but the result has {shape}. Make it broadcast.")
@@ -61,8 +61,7 @@ class Product:
         self._run_by: tuple[Plan, int] | None = None
 
     def problem(self) -> Problem:
-        accumulate = self._c is not None
-        return Problem.of(self.a, self.b, self.d, accumulate=accumulate, symmetric=self.symmetric)
+        return Problem.of(self.a, self.b, self.d, self._c is not None, self._symmetric)
 
     def is_trivial(self) -> bool:
         """With an empty axis there is nothing to multiply, and this writes the result."""
@@ -94,14 +93,14 @@ class Product:
         return Outcome(result, arrays, self._run_by if self.repeatable else None)
 
     def _can_write_to(self, out: Array, inputs: tuple[Array, ...]) -> bool:
-        if self.symmetric and out.ndim and out.strides[-1] != out.itemsize:
+        if self._symmetric and out.ndim and out.strides[-1] != out.itemsize:
             return False
         reach = out.itemsize
         for stride, length in sorted(zip(map(abs, out.strides), out.shape, strict=True)):
             if length > 1 and stride < reach:  # It may overlap itself.
                 return False
             reach += stride * (length - 1)
-        return not any(np.may_share_memory(out, x) for x in inputs)
+        return not any(_overlap(out, x) for x in inputs)
 
 
 def strips(
@@ -110,20 +109,30 @@ def strips(
     """Where a large `out` is an input too: A, B, C and out of parts that each spoil only their own."""
     if not isinstance(out, np.ndarray) or out.nbytes <= 2 * _STRIP_BYTES:
         return []
-    if not (a.ndim == b.ndim == 2 and a.shape[1] == len(b) and out.shape == (len(a), b.shape[1])):
+    if (
+        a.ndim < 2
+        or b.ndim != 2
+        or (*out.shape, len(b)) != (*a.shape[:-1], b.shape[1], a.shape[-1])
+    ):
         return []
     if c is not None and not (isinstance(c, np.ndarray) and _is_same_view(c, out)):
         return []
-    in_a, in_b = (np.may_share_memory(x, out) for x in (a, b))
+    in_a, in_b = (_overlap(x, out) for x in (a, b))
     if _is_same_view(b, out) and not in_a:
         axis = 1
     elif not in_b and (_is_same_view(a, out) if in_a else keeps_c and c is not None):
         axis = 0
     else:
         return []
-    count = min(out.nbytes // _STRIP_BYTES, out.shape[axis] // _LEAST_STRIP_LINES) or 1
+    lines = b.shape[1] if axis else out.size // b.shape[1]
+    count = min(out.nbytes // _STRIP_BYTES, lines // _LEAST_STRIP_LINES) or 1
     pairs = zip(*(np.array_split(x, count, axis) for x in ((a, b)[axis], out)), strict=True)
     return [(a if axis else x, x if axis else b, None if c is None else y, y) for x, y in pairs]
+
+
+def _overlap(x: Array, y: Array) -> bool:
+    """It searches a little, since blocks of one matrix lie within each other's bounds."""
+    return np.may_share_memory(x, y, max_work=1000)  # type: ignore[arg-type]
 
 
 def _is_same_view(x: Array, y: Array) -> bool:

@@ -3,7 +3,7 @@
 A *line* is a row of A or a column of B, so that both run along k.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from emu.gemm.elements import Element
 from emu.gemm.steps import Step
 from emu.isa.formats import number_format
 from emu.jit.context import cpu
+from emu.jit.flow import branches
 from emu.jit.host import TOP_BITS, look_up_bytes
 from emu.jit.memory import Pointer, Variable
 from emu.jit.partial import load_first
-from emu.jit.vector import F32, I64, U16, U32, Vec, interleave, minimum, where
+from emu.jit.vector import F32, I64, U16, U32, Type, Vec, constants, interleave, minimum, where
 from emu.matrix.simd.numbers import to_float
 
 # What packers and microkernels return.
@@ -24,6 +25,8 @@ CROWDED = 2  # A sparse A has too many non-zeros.
 
 # bf16 values from 2^-56 up are multiples of 2^-63, so no sum of their products is subnormal.
 _LEAST_SAFE_BF16 = (127 - 56) << 7
+_F16_BIAS = 15
+_PAGE = 4096  # The smallest of any CPU.
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,21 @@ class Source:
 
 
 class Reader:
-    """Converts what it loads, and notices values that the step could flush."""
+    """Converts what it loads, and notices values that the step could flush.
 
-    def __init__(self, source: Source, step: Step) -> None:
+    If it `may_scale`, its words can be too small by the factor `scale`. That spares fp8 a
+    multiplication, and changes no rounding, since its sums are far from the limits of f32.
+    """
+
+    def __init__(self, source: Source, step: Step, may_scale: bool = False) -> None:
         self._element, self.flips, self._step = source.element, source.flip, step
         self.lanes = cpu().vector_bits // step.total.bits
         self.element_size = source.element.code.size
-        # fp8 becomes f32 by way of 16-bit lanes, which fill a register only for two vectors of f32.
-        self.prefers_two_runs = self.element_size == 1 and step.factor == F32
+        # It is best asked for so many vectors at once: fp8 fills a register only on its way to two.
+        self.runs = 2 if source.element.is_fp8 else 1
+        self.scale = 1
+        if may_scale and source.element.is_fp8 and step.factor == F32:
+            self.scale = 2 ** max(_F16_BIAS - number_format(source.element.format).bias, 0)
         self._least = Variable(U16(0xFFFF, 2 * self.lanes))
 
     def along(
@@ -50,16 +60,18 @@ class Reader:
     ) -> Vec:
         """`runs` vectors of consecutive words of one line, from `count` elements and then zeros."""
         lanes = runs * self.lanes * self._step.width
-        return self._words(load_first(at, self._element.code, lanes, count, stride))
+        return self._words(_load(at, self._element.code, lanes, count, stride))
 
-    def across(self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None) -> Vec:
+    def across(
+        self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None, runs: int = 1
+    ) -> Vec:
         """One word of each of some adjacent lines, from `count` elements of each and then zeros."""
-        parts = []
+        parts, lanes = [], runs * self.lanes
         for k in range(self._step.width):
             present = lines
             if count is not None and k:
-                present = where(count > k, I64(self.lanes) if lines is None else lines, 0)
-            parts.append(load_first(at + k_stride * k, self._element.code, self.lanes, present))
+                present = where(count > k, I64(lanes) if lines is None else lines, 0)
+            parts.append(_load(at + k_stride * k, self._element.code, lanes, present))
         return self._words(interleave(parts))
 
     def status(self) -> Vec:
@@ -74,9 +86,24 @@ class Reader:
         elif step.factor == U16:
             factors = _fp8_to_bf16(codes, element)
         else:
-            factors = to_float(codes, number_format(element.format))
+            format = number_format(element.format)
+            factors = to_float(codes, replace(format, bias=_F16_BIAS) if self.scale > 1 else format)
         words = factors.view(step.total)
         return words ^ TOP_BITS if self.flips else words
+
+
+def _load(at: Pointer, type: Type, lanes: int, count: Vec | None, stride: Vec | None = None) -> Vec:
+    """`load_first`. Without AVX-512 that goes lane by lane, so this reads on within the same page."""
+    if count is None or stride is not None or cpu().vector_bits == 512:
+        return load_first(at, type, lanes, count, stride)
+    result, index = Variable(type(0, lanes)), Type("i", type.bits)
+    for is_safe in branches((count > 0) & (at.address & _PAGE - 1 <= _PAGE - lanes * type.size)):
+        if is_safe:
+            wanted = constants(index, range(lanes)) < count.to(index)
+            result.value = where(wanted, at.load(type, lanes), 0)
+        else:
+            result.value = load_first(at, type, lanes, count, I64(type.size))
+    return result.value
 
 
 def _fp8_to_bf16(codes: Vec, element: Element) -> Vec:
