@@ -1,18 +1,15 @@
 """Converts a large array in one native loop, where numpy's checked cast costs fifty products a tile."""
 
-import ctypes
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.gemm.compiling import routine
 from emu.isa.formats import Format
 from emu.jit.flow import loop
 from emu.jit.host import ieee_mode
-from emu.jit.memory import Pointer, Variable
-from emu.jit.objects import data_of
+from emu.jit.memory import Variable
+from emu.jit.routines import Data, python_routine
 from emu.jit.vector import BOOL, F32, F64, I32, I64, U32, Type, Vec, minimum, where
 from emu.matrix.simd.numbers import from_float, to_float
 
@@ -21,8 +18,8 @@ _LANES = 16
 
 
 class _Arrays(NamedTuple):
-    source: Pointer
-    target: Pointer
+    values: Data
+    codes: Data
     size: Vec
 
 
@@ -31,32 +28,23 @@ def narrowed_exactly(array: NDArray[Any], format: Format) -> NDArray[Any] | None
     source = _SOURCES.get(array.dtype)
     if source is None or format.bits > 32 or array.size < _LANES:
         return None
-    result = np.empty(array.shape, format.dtype)
-    return (
-        result if _loop(source, format)(np.ascontiguousarray(array), result, array.size) else None
-    )
-
-
-@cache
-def _loop(source: Type, format: Format) -> Any:
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object, ctypes.c_int64)
-    return signature(routine(_narrow, source, format))
+    result, narrow = np.empty(array.shape, format.dtype), python_routine(_narrow, source, format)
+    return result if narrow(np.ascontiguousarray(array), result, array.size) else None
 
 
 def _narrow(source: Type, format: Format, call: _Arrays) -> Vec:
-    values, codes = data_of(call.source), data_of(call.target)
     changed, cell = Variable(BOOL(0, _LANES)), Type("u", 8 * format.itemsize)
     with ieee_mode():
         for start in loop(call.size, step=_LANES):
             at = minimum(start, call.size - _LANES)  # The last vector overlaps the one before.
-            given = (values + at * source.size).load(source, _LANES)
+            given = (call.values + at * source.size).load(source, _LANES)
             if source == I64:  # Nothing wider is safe to compare as f64.
                 changed.value |= given.to(I32).to(I64) != given
                 given = given.to(I32)
             encode = _integer_codes if format.is_integer else _float_codes
             found, back = encode(given.to(F64), format)
             changed.value |= back.to(F64) != given.to(F64)
-            (codes + at * cell.size).store(found.to(cell))
+            (call.codes + at * cell.size).store(found.to(cell))
     return (~changed.value.any()).to(I64)
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from emu.errors import EmuError, nearest, shorten
-from emu.gemm.compiling import on_host
 from emu.gemm.elements import Element
 from emu.gemm.steps import Step, steps_for
+from emu.jit.context import on_host
 from emu.jit.cpu import chosen_cpu
 from emu.jit.vector import U16
 

@@ -6,7 +6,6 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from emu.gemm.compiling import routine
 from emu.gemm.driver import Side
 from emu.gemm.microkernel import Call
 from emu.gemm.packing import Lines
@@ -17,6 +16,7 @@ from emu.isa.form import SPARSITIES, TOO_MANY, Form, Modifiers, Sparsity, indice
 from emu.isa.formats import magnitude_bits
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer, Variable, constant_table, stack
+from emu.jit.routines import routine
 from emu.jit.vector import I64, U8, Type, Vec, minimum, where
 from emu.matrix.kernel import compile_tile
 from emu.matrix.tile import Storage, Tile

@@ -105,9 +105,8 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
         for row, offset in itertools.product(range(shape.rows), lines):
             (call.c + call.c_row_stride * row + offset).prefetch()
         for index in loop(_words(step, call.depth)):
-            if (
-                shape.rows > 2 and not shape.panel
-            ):  # With fewer, loading B is the bottleneck already.
+            # With fewer rows, loading B is the bottleneck already.
+            if shape.rows > 2 and not shape.panel:
                 for offset in lines:
                     (call.b + call.b_stride * (index + _STEPS_AHEAD) + offset).prefetch()
             _add_products(step, sums, partial(a, index), partial(packed, index))

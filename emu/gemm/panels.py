@@ -1,6 +1,5 @@
 """Where a microkernel's panels of B lie, and a B that is packed once for many products."""
 
-import ctypes
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,16 +10,17 @@ from numpy.typing import NDArray
 
 from emu.errors import EmuError
 from emu.gemm.catalogue import Microkernel, default_microkernel, microkernels
-from emu.gemm.compiling import on_host, routine
 from emu.gemm.elements import Element, dtype_of, find_element
-from emu.gemm.packing import Adjacent, Lines, Packer, pack_alone
+from emu.gemm.packing import Adjacent, Packer, pack_alone
 from emu.gemm.plan import aligned_bytes, round_up
 from emu.gemm.problem import Operand
 from emu.gemm.reading import DONE, Source
 from emu.gemm.steps import Step
 from emu.isa.formats import number_format
+from emu.jit.context import on_host
 from emu.jit.host import dot_needs_opposite_signs
 from emu.jit.mode import in_default_mode
+from emu.jit.routines import python_routine
 from emu.jit.vector import U16
 
 _ACROSS_LINE_BYTES = 2048
@@ -164,8 +164,7 @@ def values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
 
 def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
     k_stride, line_stride = b.strides[-2:]
-    packer = routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
-    call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Lines._fields))(packer)
+    call = python_routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
     status = DONE
     for *item, block in np.ndindex(space.shape[:-1]):
         source = b[*item, block * panels.depth :][: panels.depth]

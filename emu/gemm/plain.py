@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from emu.gemm import choices
 from emu.gemm.catalogue import Microkernel, default_microkernel
-from emu.gemm.compiling import routine
 from emu.gemm.driver import Side
 from emu.gemm.elements import Element
 from emu.gemm.microkernel import Shape, multiply, multiply_lines, multiply_scalars
@@ -15,6 +14,7 @@ from emu.gemm.plan import Plan, round_up, unpacked_side
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.reading import Source
 from emu.jit.cpu import chosen_cpu
+from emu.jit.routines import routine
 
 _SPAN_BYTES = 12 * 1024
 _NARROW_ROW_BYTES = 512

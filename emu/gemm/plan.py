@@ -1,21 +1,20 @@
 """A job that is ready for the driver, and how it is shared among threads."""
 
-import ctypes
 import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu import threads
-from emu.gemm.compiling import routine
 from emu.gemm.driver import Bounds, Job, Side, drive, job_words
 from emu.gemm.problem import Operand, Problem
 from emu.jit.memory import CACHE_LINE
+from emu.jit.routines import python_routine
 
 _TASK_NANOSECONDS = 5e7  # Python looks for Ctrl-C this often.
 _THREAD_NANOSECONDS = 1.5e5  # Less work does not pay for waking a thread.
@@ -85,7 +84,7 @@ class Plan:
         if len(space) < self.scratch_bytes:
             space = aligned_bytes((self.scratch_bytes,))
             _local.scratch = space, address = space, space.ctypes.data
-        return _driver()(job, bounds, a, b, c, address)
+        return python_routine(drive)(job, bounds, a, b, c, address)
 
     def _split(self, count: int) -> list[Bounds[int]]:
         problem = self._problem
@@ -146,11 +145,6 @@ def _kernel_table(
         if m % rows:
             table[2 * width + 1] = kernel_for(m % rows, width)
     return table
-
-
-@cache
-def _driver() -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)(routine(drive))
 
 
 def round_up(number: int, multiple: int) -> int:

@@ -11,11 +11,10 @@ from emu.gemm.elements import Element
 from emu.gemm.steps import Step
 from emu.isa.formats import number_format
 from emu.jit.context import cpu
-from emu.jit.flow import branches
 from emu.jit.host import TOP_BITS, look_up_bytes
 from emu.jit.memory import Pointer, Variable
 from emu.jit.partial import load_first
-from emu.jit.vector import F32, I64, U16, U32, Type, Vec, constants, interleave, minimum, where
+from emu.jit.vector import F32, I64, U16, U32, Vec, interleave, minimum, where
 from emu.matrix.simd.numbers import to_float
 
 # What packers and microkernels return.
@@ -26,7 +25,6 @@ CROWDED = 2  # A sparse A has too many non-zeros.
 # bf16 values from 2^-56 up are multiples of 2^-63, so no sum of their products is subnormal.
 _LEAST_SAFE_BF16 = (127 - 56) << 7
 _F16_BIAS = 15
-_PAGE = 4096  # The smallest of any CPU.
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Reader:
     ) -> Vec:
         """`runs` vectors of consecutive words of one line, from `count` elements and then zeros."""
         lanes = runs * self.lanes * self._step.width
-        return self._words(_load(at, self._element.code, lanes, count, stride))
+        return self._words(load_first(at, self._element.code, lanes, count, stride))
 
     def across(
         self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None, runs: int = 1
@@ -71,7 +69,7 @@ class Reader:
             present = lines
             if count is not None and k:
                 present = where(count > k, I64(lanes) if lines is None else lines, 0)
-            parts.append(_load(at + k_stride * k, self._element.code, lanes, present))
+            parts.append(load_first(at + k_stride * k, self._element.code, lanes, present))
         return self._words(interleave(parts))
 
     def status(self) -> Vec:
@@ -90,20 +88,6 @@ class Reader:
             factors = to_float(codes, replace(format, bias=_F16_BIAS) if self.scale > 1 else format)
         words = factors.view(step.total)
         return words ^ TOP_BITS if self.flips else words
-
-
-def _load(at: Pointer, type: Type, lanes: int, count: Vec | None, stride: Vec | None = None) -> Vec:
-    """`load_first`. Without AVX-512 that goes lane by lane, so this reads on within the same page."""
-    if count is None or stride is not None or cpu().vector_bits == 512:
-        return load_first(at, type, lanes, count, stride)
-    result, index = Variable(type(0, lanes)), Type("i", type.bits)
-    for is_safe in branches((count > 0) & (at.address & _PAGE - 1 <= _PAGE - lanes * type.size)):
-        if is_safe:
-            wanted = constants(index, range(lanes)) < count.to(index)
-            result.value = where(wanted, at.load(type, lanes), 0)
-        else:
-            result.value = load_first(at, type, lanes, count, I64(type.size))
-    return result.value
 
 
 def _fp8_to_bf16(codes: Vec, element: Element) -> Vec:

@@ -1,6 +1,6 @@
 """The compiled side of `shortcut`: built-in functions that recognise a call and run its plan.
 
-Like any extension module, they rely on the layout of numpy's arrays and on Python's C API.
+Like any extension module, they rely on Python's C API.
 """
 
 from typing import Generic, NamedTuple
@@ -9,13 +9,19 @@ from emu.gemm.driver import Arguments, Word, read_words
 from emu.gemm.reading import DONE
 from emu.jit.flow import branches, leave, loop, when
 from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.objects import (
+    axis_of,
+    data_of,
+    dtype_of,
+    is_writeable,
+    item_of,
+    length_of,
+    ndim_of,
+    type_of,
+)
 from emu.jit.vector import I32, I64, Vec
 
-_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = (
-    object.__basicsize__ + 8 * field for field in range(-1, 7)
-)
-_WRITEABLE = 0x400
-_LENGTH = _SLOT = object.__basicsize__  # Of a tuple; and of an object with one slot.
+_SLOT = object.__basicsize__  # Of an object that has one.
 
 _MOST_ARGUMENTS, _MOST_AXES = 8, 64
 _KEY_BYTES = 8 * (2 + _MOST_ARGUMENTS * (4 + 2 * _MOST_AXES))
@@ -99,7 +105,7 @@ def repeat(slot: int, call: FastCall) -> Vec:
     known = Pointer.from_address(_find(shared, state, key, size))
     fall_back_if(known.address == 0)
     entry = Entry(*read_words(_words_of(known), len(Entry._fields)))
-    a, b = (_data(_unwrap(state, call, at)[0]) for at in (entry.a_position, entry.b_position))
+    a, b = (data_of(_unwrap(state, call, at)[0]) for at in (entry.a_position, entry.b_position))
 
     result = Variable(I64(0))
     for allocates in branches(entry.out_position < 0):
@@ -111,13 +117,13 @@ def repeat(slot: int, call: FastCall) -> Vec:
         else:
             result.value = call.arguments.word(entry.out_position)
             for factor, low, high in (a, entry.a_low, entry.a_high), (b, entry.b_low, entry.b_high):
-                distance = factor.address - _data(Pointer.from_address(result.value)).address
+                distance = factor.address - data_of(Pointer.from_address(result.value)).address
                 fall_back_if((distance + low < entry.out_high) & (entry.out_low < distance + high))
             _call(state.Py_IncRef, result.value)
 
     addresses = entry.job, entry.bounds, result.value, state.scratch
     job, bounds, c, scratch = map(Pointer.from_address, addresses)
-    arguments, status = Arguments(job, bounds, a, b, _data(c), scratch), Variable(I64(DONE))
+    arguments, status = Arguments(job, bounds, a, b, data_of(c), scratch), Variable(I64(DONE))
     for lets_go in branches((entry.is_long != 0) | (entry.c_position >= 0)):
         if not lets_go:
             status.value = _call(entry.driver, *arguments)
@@ -155,18 +161,17 @@ def _key(state: State[Vec], call: FastCall) -> tuple[Pointer, Vec]:
     keywords = _keywords(call)
     append(call.positional | keywords << 8)
     for position in loop(keywords):
-        append(_item(call.names, position).address)
+        append(item_of(call.names, position).address)
     for position in loop(call.positional + keywords):
         argument, panels = _unwrap(state, call, position)
-        for is_array in branches((argument + _TYPE).load(I64) == state.ndarray):
+        for is_array in branches(type_of(argument) == state.ndarray):
             if is_array:
-                ndim = (argument + _NDIM).load(I32)
-                append((ndim | (argument + _FLAGS).load(I32) & _WRITEABLE).to(I64))
-                append((argument + _DTYPE).load(I64))
+                append(ndim_of(argument) * 2 + is_writeable(argument).to(I64))
+                append(dtype_of(argument))
                 append(panels)
-                for axis in loop(ndim.to(I64)):
-                    append((argument + _SHAPE).follow().word(axis))
-                    append((argument + _STRIDES).follow().word(axis))
+                for axis in loop(ndim_of(argument)):
+                    for word in axis_of(argument, axis):
+                        append(word)
             else:
                 append(argument.address)
     return words, size.value
@@ -198,31 +203,23 @@ def _unwrap(state: State[Vec], call: FastCall, position: Vec) -> tuple[Pointer, 
     """An argument and 0, or a packed matrix's array and the address of its layout."""
     argument = (call.arguments + position * 8).follow()
     array, panels = Variable(argument.address), Variable(I64(0))
-    with when((argument + _TYPE).load(I64) == state.packed):
+    with when(type_of(argument) == state.packed):
         parts = (argument + _SLOT).follow()
         with when(parts.address != 0):
-            array.value, panels.value = (_item(parts, index).address for index in range(2))
+            array.value, panels.value = (item_of(parts, index).address for index in range(2))
     return Pointer.from_address(array.value), panels.value
 
 
 def _keywords(call: FastCall) -> Vec:
     count = Variable(I64(0))
     with when(call.names.address != 0):
-        count.value = (call.names + _LENGTH).load(I64)
+        count.value = length_of(call.names)
     return count.value
-
-
-def _item(items: Pointer, index: Vec | int) -> Pointer:
-    return (items + tuple.__basicsize__ + index * 8).follow()
-
-
-def _data(array: Pointer) -> Pointer:
-    return (array + _DATA).follow()
 
 
 def _words_of(holder: Pointer) -> Pointer:
     """Those of the array that leads a tuple. The tuple's other items are what they point to."""
-    return _data(_item(holder, 0))
+    return data_of(item_of(holder, 0))
 
 
 def _call(function: Vec, *arguments: Pointer | Vec) -> Vec:

@@ -17,11 +17,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from emu.gemm.compiling import Body, routine
 from emu.gemm.driver import drive
 from emu.gemm.panels import Packed, unwrap
 from emu.gemm.plan import Plan, aligned_bytes
 from emu.gemm.repeat import Entry, State, key_bytes, repeat
+from emu.jit.routines import Body, routine
 from emu.matrix.path import scalar_forced
 
 Parameters = ParamSpec("Parameters")

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from emu.errors import EmuError, EmuWarning, one_of, shorten
 from emu.gemm.catalogue import Microkernel
-from emu.gemm.compiling import generator
 from emu.gemm.elements import Element, dtype_of
 from emu.gemm.microkernel import Call, Shape, multiply
 from emu.gemm.panels import matrix_shape
@@ -25,6 +24,7 @@ from emu.jit.cpu import Cpu, compiling
 from emu.jit.engine import ENTRY, compile_for
 from emu.jit.flow import loop
 from emu.jit.memory import CACHE_LINE, Pointer
+from emu.jit.routines import generator
 from emu.jit.vector import F32, I8, I16, I32, I64, Vec
 
 _PAGE = 1 << 16  # The first one is the stack.
@@ -63,9 +63,8 @@ def choose(name: str, element: Element, a: NDArray[Any], b: NDArray[Any]) -> Mic
         choices = one_of(["wasm", *known])
         raise EmuError(f"There is no kernel {shorten(name)!r} for {element.name}. Use {choices}.")
     if element.family == "f32":
-        return (
-            known.get(name) or known[f"wasm-{'16x1' if matrix_shape(b)[1] == 1 else '8x8'}-simd128"]
-        )
+        tile = "16x1" if matrix_shape(b)[1] == 1 else "8x8"
+        return known.get(name) or known[f"wasm-{tile}-simd128"]
     a_fits, b_fits = a.max(initial=0) <= 127, fits_seven_bits(b)
     kernel = known.get(name) or known[f"wasm-4x4-{'relaxed' if a_fits and b_fits else 'widening'}"]
     if kernel.step.name == "relaxed-dot" and not a_fits:

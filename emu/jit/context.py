@@ -1,11 +1,13 @@
 """The function being generated, which vector operations append to."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from llvmlite import ir
 
-from emu.jit.cpu import Cpu
+from emu.jit.cpu import Cpu, chosen_cpu
 
 
 class Context(NamedTuple):
@@ -13,15 +15,29 @@ class Context(NamedTuple):
     cpu: Cpu
 
 
-current: ContextVar[Context] = ContextVar("generating")
+_current: ContextVar[Context] = ContextVar("generating")
+
+
+@contextmanager
+def generating(emitter: ir.IRBuilder, target: Cpu) -> Iterator[None]:
+    token = _current.set(Context(emitter, target))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def on_host() -> AbstractContextManager[None]:
+    """Lets Python ask `emu.jit.host` about the CPU while no code is being generated."""
+    return generating(ir.IRBuilder(), chosen_cpu())
 
 
 def builder() -> ir.IRBuilder:
-    return current.get().builder
+    return _current.get().builder
 
 
 def cpu() -> Cpu:
-    return current.get().cpu
+    return _current.get().cpu
 
 
 def call_intrinsic(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from emu.jit import context
-from emu.jit.context import builder
+from emu.jit.context import builder, generating
 from emu.jit.cpu import Cpu
 from emu.jit.engine import ENTRY, Generator
 from emu.jit.memory import POINTER, Pointer, Variable
@@ -30,11 +29,8 @@ def function(body: Callable[..., Vec | int], arguments: int) -> Generator:
         start = entry.append_basic_block()
         emitter.branch(start)
         emitter.position_at_end(start)
-        token = context.current.set(context.Context(emitter, cpu))
-        try:
+        with generating(emitter, cpu):
             leave(body(*map(Pointer, entry.args)))
-        finally:
-            context.current.reset(token)
         module = llvm.parse_assembly(str(source))
         module.verify()
         cpu.optimise(module)

@@ -1,4 +1,4 @@
-"""Loads and stores of a vector's first lanes, which touch no memory beyond them.
+"""Loads and stores of a vector's first lanes, which touch no page beyond them.
 
 A `count` of None means every lane, and a `stride` of None that the lanes are adjacent.
 """
@@ -9,7 +9,9 @@ from llvmlite import ir
 from emu.jit.context import call_intrinsic, cpu
 from emu.jit.flow import branches, loop
 from emu.jit.memory import Pointer, Variable, constant_table, stack
-from emu.jit.vector import I8, I64, Type, Vec
+from emu.jit.vector import I8, I64, Type, Vec, constants, where
+
+_PAGE = 4096  # The smallest of any CPU.
 
 
 def load_first(
@@ -24,10 +26,14 @@ def load_first(
     if _has_masks(zero):
         operands = source.value, _mask(count, zero), zero.value
         return zero.like(call_intrinsic(_masked("load", zero), zero.value.type, *operands))
-    result = Variable(zero)
-    for whole in branches(count == lanes):
-        gap = None if whole else I64(type.size)
-        result.value = load_first(source, type, lanes, None if whole else count, gap)
+    result, index = Variable(zero), Type("i", type.bits)
+    within_page = (count > 0) & (source.address & _PAGE - 1 <= _PAGE - lanes * type.size)
+    for reads_on in branches(within_page):
+        if reads_on:
+            wanted = constants(index, range(lanes)) < count.to(index)
+            result.value = where(wanted, source.load(type, lanes), 0)
+        else:
+            result.value = _gather(source, type, lanes, count, I64(type.size))
     return result.value
 
 

@@ -1,21 +1,17 @@
 """A quick way to pass an ordinary tile: the bound in one native loop, with no temporary arrays."""
 
-import ctypes
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from emu.gemm.compiling import routine
 from emu.gemm.elements import ELEMENTS
 from emu.gemm.steps import steps_for
 from emu.isa.formats import number_format
 from emu.jit.context import cpu
 from emu.jit.flow import leave, loop, when
-from emu.jit.memory import Pointer, Variable
-from emu.jit.objects import data_of
+from emu.jit.memory import Variable
+from emu.jit.routines import Data, python_routine
 from emu.jit.vector import F64, Vec
 from emu.matrix.simd.numbers import code_type, to_float
 from emu.testing.bounds import Array, error_rates
@@ -27,11 +23,11 @@ _MOST_ROWS, _MOST_LANES = 4, 16
 class _Tile(NamedTuple):
     """Row-major arrays, in f64 except for `got`. `rates` are the first three of `Rates`."""
 
-    a: Pointer
-    b: Pointer
-    c: Pointer
-    got: Pointer
-    rates: Pointer
+    a: Data
+    b: Data
+    c: Data
+    got: Data
+    rates: Data
     m: Vec
     n: Vec
     k: Vec
@@ -45,18 +41,12 @@ def surely_passes(case: Case, got: Array) -> bool:
     rates = np.array(error_rates(case.summation, form.k)[:3])
     arrays = map(np.ascontiguousarray, (*case.terms[:3], got, rates))
     block = math.gcd(form.m, _MOST_ROWS), math.gcd(form.n, _MOST_LANES)
-    screen = _compiled(block, f"f{8 * got.itemsize}")
+    screen = python_routine(_screen, block, f"f{8 * got.itemsize}")
     return bool(screen(*arrays, form.m, form.n, form.k))
 
 
-@cache
-def _compiled(block: tuple[int, int], result: str) -> Callable[..., int]:
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 5, *[ctypes.c_int64] * 3)
-    return signature(routine(_screen, block, result))
-
-
 def _screen(block: tuple[int, int], result: str, call: _Tile) -> int:
-    a, b, c, got, rates = map(data_of, call[:5])
+    a, b, c, got, rates = call[:5]
     of_size, of_result, floor = ((rates + 8 * at).load(F64) for at in range(3))
     format, multiply_add = number_format(result), steps_for(ELEMENTS["f64"])[0].apply
     # Half of the registers hold sums: two vectors of values and two of sizes for each row.

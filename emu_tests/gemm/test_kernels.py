@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import emu
-from emu.gemm.compiling import generator
 from emu.gemm.microkernel import Shape, multiply
 from emu.gemm.steps import Step
 from emu.jit.cpu import Cpu
+from emu.jit.routines import generator
 from emu.jit.vector import F32, I8, I16, I32, U16
 from emu_tests.gemm.matrices import assert_product, factors
 from emu_tests.helpers import assert_same_bits, python
