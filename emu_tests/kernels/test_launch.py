@@ -145,6 +145,7 @@ def test_a_wrong_launch_is_explained(gemm, changes, complaint):
         ("v_frobnicate_b32 v0", "line 3: .*\n.*does not know the instruction v_frobnicate_b32"),
         ("v_mov_b32 v0, v1 sparkle:1", "no modifier 'sparkle'"),
         ("ds_load_2addr_b32 null, v0 offset1:32", "null stands where vector registers belong"),
+        ("s_bcnt1_i32_b64 s0, s[2:3] src0_sel:WORD_1", "part of a 32-bit operand"),
         ("v_add_f32 v0, v1, v2 clamp:1", "clamp takes no value"),
         ("global_load_b32 v1, v0, s[2:3] scale_offset:1", "scale_offset takes no value"),
         ("v_mov_b32 v256, 0", "out of range"),
@@ -172,6 +173,11 @@ def test_a_wrong_kernel_is_explained_and_touches_nothing(body, complaint):
     with pytest.raises(emu.EmuError, match=complaint):
         launch("gfx1201", body, memory[10:90], checks=False)
     assert np.array_equal(memory, np.arange(-50, 50))
+
+
+def test_a_copy_that_no_counter_of_the_target_counts_is_refused():
+    with pytest.raises(emu.EmuError, match="gfx1100 has no global_load_async_to_lds_b32"):
+        launch("gfx1100", "global_load_async_to_lds_b32 v0, v0, s[2:3]")
 
 
 def test_an_unknown_instruction_that_cannot_be_reached_is_no_fault():

@@ -26,6 +26,8 @@ def take_sdwa(
     def selected(name: str, operand: Operand) -> Operand:
         choices = specs.read("machines")["sdwa"]
         shift, width = choices[_choice(name, written.pop(name, "dword"), choices)]
+        if width < 32 and (operand.form.bits > 32 or operand.form.element.name == "mask"):
+            raise EmuError(f"{name} picks part of a 32-bit operand, which this is not. Remove it.")
         return operand.having(shift=shift, width=width) if width < 32 else operand
 
     chosen = [selected(f"src{n}_sel", x) if n < 2 else x for n, x in enumerate(sources)]

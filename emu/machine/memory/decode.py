@@ -43,6 +43,8 @@ def decode(context: Context, statement: Statement) -> Decoded | None:
         _copy(line, match[1], match[2] == "load", "async" in name, data)
     else:
         (_load if match[2] == "load" else _store)(line, match[1], data)
+    if line.decoded.event not in specs.read("waits")[context.target.machine.counters]["queues"]:
+        raise EmuError(f"{context.target.name} has no {name}, nor a counter to wait for it with.")
     hints = specs.read("machines")["cache_hints"]
     require_no_more(name, {key: value for key, value in line.written.items() if key not in hints})
     return line.decoded
