@@ -5,4 +5,11 @@ import lazy_loader
 __version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that `import emu` loads neither numpy nor LLVM.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    # numpy's import fails if another thread starts on numpy.typing meanwhile, so each waits here.
+    import numpy  # noqa: F401
+
+    return _load(name)

@@ -97,6 +97,21 @@ print("scalar" in emu.gemm.kernels("f16"))
     assert (result.stdout, result.stderr) == ("True\n", "")
 
 
+def test_a_thread_may_start_while_another_is_importing_numpy():
+    code = """
+import sys, threading, time, emu
+class Pause:
+    def find_spec(self, name, *rest):
+        if name == "numpy._core":
+            other.start()
+other = threading.Thread(target=lambda: emu.instruction)
+sys.meta_path.insert(0, Pause())
+emu.quantize
+other.join()
+"""
+    assert python("-c", code).stderr == ""
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_processes(method, expected):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields
 from functools import cache, cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from emu.isa.form import INPUTS, Form, Modifiers, OperandForm, check_arithmetic
 from emu.matrix.path import scalar_forced
 from emu.matrix.tile import Storage, Tile
 
+if TYPE_CHECKING:
+    from emu.matrix.batch import Batch
+
 _BITS = {"neg", "neg_lo", "neg_hi"}
 _MOST_PREPARED = 256
 
@@ -27,7 +30,7 @@ Keywords = Mapping[str, Any]
 class _Prepared(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    batch: Callable[[tuple[NDArray[Any], ...], int | None], None]
+    batch: "Batch"
     converted: tuple[str, ...] = ()  # The roles whose type or order is not the kernel's.
 
 
@@ -36,16 +39,30 @@ class MatrixCall:
 
     def __init__(self, form: Form) -> None:
         self._form, self._tile_axes = form, len(form.operands["d"].shape)
+        self._checks_no_values = not form.sparse and form.operands["a"].format.bits > 1
         self._prepared: dict[Hashable, _Prepared] = {}
+        self._latest: dict[Hashable, Any] = {}  # For each arithmetic and path, a _Prepared.
 
     def run(
         self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
     ) -> NDArray[Any]:
         if threads is not None:
             threads = checks.whole_number("threads", threads, 1)
+        a, b, c, index, scale_a, scale_b = inputs
+        if type(c) is not np.ndarray:
+            c = self._c(c)
+        is_plain = not keywords and type(arithmetic) is str
+        if is_plain and (latest := self._latest.get((arithmetic, scalar_forced.get()))):
+            # Most calls are like the last, and native code sees that in a tenth of Python's time.
+            d = np.empty(latest.shape, latest.dtype)
+            if not latest.batch.attempt((a, b, c, d, index, scale_a, scale_b)):
+                return d
+        return self._run_any((a, b, c, index, scale_a, scale_b), arithmetic, keywords, threads)
+
+    def _run_any(
+        self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
+    ) -> NDArray[Any]:
         scalar = scalar_forced.get()
-        if type(inputs[2]) is not np.ndarray:
-            inputs = (*inputs[:2], self._c(inputs[2]), *inputs[3:])
         try:
             prepared = self._prepared.get(
                 _signature(inputs, (arithmetic, scalar, *keywords.items()))
@@ -62,9 +79,10 @@ class MatrixCall:
         a, b, c, index, scale_a, scale_b = inputs
         if index is not None and not self._index_screen(index):
             check_index(index, self._form.sparsity, self._form.indices)
-        shape, dtype, batch, _ = prepared
-        d = np.empty(shape, dtype)
-        batch((a, b, c, d, index, scale_a, scale_b), threads)
+        d = np.empty(prepared.shape, prepared.dtype)
+        prepared.batch.run((a, b, c, d, index, scale_a, scale_b), threads)
+        if prepared.batch.attempt and self._checks_no_values and not keywords:
+            self._latest[arithmetic, scalar] = prepared
         return d
 
     def _c(self, given: Any) -> NDArray[Any]:
@@ -104,7 +122,7 @@ class MatrixCall:
             tile = array_tile(form, modifiers, arithmetic)
             d = np.empty(self._result_shape(arrays), form.operands["d"].format.dtype)
             batch = Batch(compile_tile(tile, scalar), {**arrays, "d": d}, self._tile_axes)
-            prepared = _Prepared(d.shape, d.dtype, batch.run)
+            prepared = _Prepared(d.shape, d.dtype, batch)
             self._remember(signature, prepared)
         converted = tuple(role for role in arrays if arrays[role] is not given[role])
         if is_repeatable and converted and all(_is_matrix(given[role]) for role in converted):

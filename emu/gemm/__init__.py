@@ -1,17 +1,6 @@
 """Packed GEMM on the CPU. `emu.matmul`, `emu.pack` and `emu.syrk` call it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from emu.gemm.listing import default_kernel, kernels
-    from emu.gemm.panels import Packed
-
-__all__ = ["Packed", "default_kernel", "kernels"]
-
-
-def __getattr__(name: str) -> Any:
-    """Other rooms import these modules too. Importing them above would let two threads deadlock."""
-    if name not in __all__:
-        raise AttributeError(f"module 'emu.gemm' has no attribute {name!r}")
-    return getattr(import_module(f"emu.gemm.{'panels' if name == 'Packed' else 'listing'}"), name)
+# Other rooms import its modules too, so importing them here would let two threads deadlock.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

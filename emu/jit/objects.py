@@ -1,6 +1,13 @@
 """Python's objects as generated code sees them. Like an extension module, it relies on their layout."""
 
-from emu.jit.memory import Pointer
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.jit.flow import leave, loop, when
+from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import I32, I64, Vec
 
 _HEADER = object.__basicsize__
@@ -45,3 +52,36 @@ def axis_of(array: Pointer, axis: Vec) -> tuple[Vec, Vec]:
 
 def is_writeable(array: Pointer) -> Vec:
     return (array + _FLAGS).load(I32) & _WRITEABLE != 0
+
+
+class Likeness:
+    """The types, dtypes, shapes and strides of some arrays, of which any may be None."""
+
+    def __init__(self, arrays: Iterable[NDArray[Any] | None]) -> None:
+        words, self._dtypes = [], []  # No other dtype can get the id of one that is held.
+        for array in arrays:
+            words.append(id(type(array)))
+            if array is not None:
+                self._dtypes.append(array.dtype)
+                axes = zip(array.shape, array.strides, strict=True)
+                words += [id(array.dtype), array.ndim, *(word for axis in axes for word in axis)]
+        self._words = np.array([id(type(None)), *words], np.int64)
+        self.address: int = self._words.ctypes.data
+
+
+def leave_unless_like(likeness: Pointer, items: Pointer, result: int) -> None:
+    """Returns from the function if a tuple's items differ. It has as many as the `Likeness`."""
+    place = Variable(I64(1))
+
+    def expect(*words: Vec) -> None:
+        for word in words:
+            with when(word != likeness.word(place.value)):
+                leave(result)
+            place.value += 1
+
+    for item in (item_of(items, index) for index in loop(length_of(items))):
+        expect(type_of(item))
+        with when(type_of(item) != likeness.word(0)):
+            expect(dtype_of(item), ndim_of(item))
+            for axis in loop(ndim_of(item)):
+                expect(*axis_of(item, axis))

@@ -117,6 +117,25 @@ def test_wide_types_convert_if_no_value_changes(op, dtype):
     np.testing.assert_array_equal(op(a.astype(dtype), b.astype(dtype), -3), a @ b - 3)
 
 
+def test_a_call_is_not_taken_for_a_like_one_before_it():
+    a, b = IU8.a.random(0, (2,)), IU8.b.random(1)
+    wide = np.tile(b, 2)
+    others = [
+        b.view(np.uint8),
+        b.T,
+        wide[:, ::2],
+        wide[:, :16],
+        np.stack([b, ~b]),
+        b[None],
+        b.tolist(),
+    ]
+    for other in others:
+        for given in (b, b, other):
+            np.testing.assert_array_equal(IU8(a, given), a.astype(int) @ np.array(given, int))
+    with pytest.raises(emu.EmuError, match="has no index operand"):
+        IU8(a, b), IU8(a, b, index=b)
+
+
 def test_signedness_follows_the_dtypes():
     a, b = IU8.a.random(0), IU8.b.random(1).view(np.uint8)
     np.testing.assert_array_equal(IU8(a, b), a.astype(int) @ b.astype(int))
