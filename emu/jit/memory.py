@@ -31,6 +31,11 @@ class Pointer:
         count = offset.to(I64) if isinstance(offset, Vec) else I64(offset)
         return Pointer(builder().gep(self.value, [count.value], source_etype=U8.llvm()))
 
+    def disguised(self) -> "Pointer":
+        """The same address, though LLVM cannot tell, and so shares no work between the two."""
+        signature = ir.FunctionType(POINTER, [POINTER])
+        return Pointer(builder().asm(signature, "", "=r,0", [self.value], side_effect=True))
+
     def load(self, type: Type, lanes: int = 1) -> Vec:
         return Vec(builder().load(self.value, typ=type.llvm(lanes), align=1), type, lanes)
 

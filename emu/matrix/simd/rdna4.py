@@ -172,8 +172,8 @@ class _InFixedPoint(_InWords):
         self._lost = Variable(I16(0, cpu().vector_bits // 16))
         return super().read_factors()
 
-    def wide_pass(self) -> Steps:
-        return _OneByOne(self.tile, self.at, self.unusual, wide=True)
+    def wide_pass(self, at: Addresses) -> Steps:
+        return _OneByOne(self.tile, at, self.unusual, wide=True)
 
     def run(self) -> None:
         with when((self._lost.value != 0).any()):

@@ -32,13 +32,15 @@ class Steps(ABC):
 
     @classmethod
     def multiply(cls, tile: Tile, at: Addresses) -> None:
-        unusual = Unusual(tile, at)
+        unusual = Unusual(tile)
         ordinary = cls(tile, at, unusual, wide=False)
         with when(unusual.suspected()):
-            extreme = unusual.survey(ordinary.flushed)
+            # LLVM would keep what the ordinary pass decoded, and slow that down to spare this.
+            again = {role: address.disguised() for role, address in at.items()}
+            extreme = unusual.survey(again, ordinary.flushed)
             if not ordinary.half:  # Neither an f16 nor its factors can be extreme.
                 with when(extreme):
-                    ordinary.wide_pass().run()
+                    ordinary.wide_pass(again).run()
                     leave(DONE)
         ordinary.run()
 
@@ -68,8 +70,8 @@ class Steps(ABC):
     def flushed(self, codes: Vec, format: Format) -> Vec:
         return codes
 
-    def wide_pass(self) -> "Steps":
-        return type(self)(self.tile, self.at, self.unusual, wide=True)
+    def wide_pass(self, at: Addresses) -> "Steps":
+        return type(self)(self.tile, at, self.unusual, wide=True)
 
     def read_factors(self) -> Factors:
         def decode(role: str, chunk: Chunk) -> Sequence[Vec]:

@@ -33,8 +33,8 @@ _QUIET_NAN = 0x7FC00000
 class Unusual:
     """`watch` is cheap, and sees every code. `survey` looks closer, if any of them was suspect."""
 
-    def __init__(self, tile: Tile, at: Addresses) -> None:
-        self._tile, self._at, self._output = tile, at, tile.operands["d"].format
+    def __init__(self, tile: Tile) -> None:
+        self._tile, self._output = tile, tile.operands["d"].format
         self._non_finite = Variable(BOOL(0))
         self._seen = {role: Magnitudes(tile.operands[role].format) for role in "abc"}
 
@@ -44,7 +44,7 @@ class Unusual:
     def suspected(self) -> Vec:
         return _any_outside(self._seen)
 
-    def survey(self, flushed: Callable[[Vec, Format], Vec]) -> Vec:
+    def survey(self, at: Addresses, flushed: Callable[[Vec, Format], Vec]) -> Vec:
         """Prepares `laid_over`, and tells whether any finite value is extreme."""
         tile, extreme = self._tile, Variable(BOOL(1))
         # A product of finite factors can be infinite only if one is above 2^63.
@@ -67,8 +67,8 @@ class Unusual:
             return [value, (value != value).to(I32)] if tile.model.nan_invalid else [value]
 
         with when(self._non_finite.value):
-            self._factors = Factors(tile, self._at, decode)
-            for chunk in lines_of(tile, self._at, "c"):
+            self._factors = Factors(tile, at, decode)
+            for chunk in lines_of(tile, at, "c"):
                 note_finite("c", chunk.read(field_type(self._output)))
             extreme.value = _any_outside(finite)
         return extreme.value
