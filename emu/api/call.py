@@ -39,7 +39,7 @@ class MatrixCall:
 
     def __init__(self, form: Form) -> None:
         self._form, self._tile_axes = form, len(form.operands["d"].shape)
-        self._checks_no_values = not form.sparse and form.operands["a"].format.bits > 1
+        self._has_single_bits = form.operands["a"].format.bits == 1  # Their values need a check.
         self._prepared: dict[Hashable, _Prepared] = {}
         self._latest: dict[Hashable, Any] = {}  # For each arithmetic and path, a _Prepared.
 
@@ -52,7 +52,8 @@ class MatrixCall:
         if type(c) is not np.ndarray:
             c = self._c(c)
         is_plain = not keywords and type(arithmetic) is str
-        if is_plain and (latest := self._latest.get((arithmetic, scalar_forced.get()))):
+        latest = is_plain and self._latest.get((arithmetic, scalar_forced.get()))
+        if latest and (index is None or (self._form.sparse and self._index_screen(index))):
             # Most calls are like the last, and native code sees that in a tenth of Python's time.
             d = np.empty(latest.shape, latest.dtype)
             if not latest.batch.attempt((a, b, c, d, index, scale_a, scale_b)):
@@ -81,7 +82,7 @@ class MatrixCall:
             check_index(index, self._form.sparsity, self._form.indices)
         d = np.empty(prepared.shape, prepared.dtype)
         prepared.batch.run((a, b, c, d, index, scale_a, scale_b), threads)
-        if prepared.batch.attempt and self._checks_no_values and not keywords:
+        if prepared.batch.attempt and not (keywords or self._has_single_bits):
             self._latest[arithmetic, scalar] = prepared
         return d
 
@@ -91,7 +92,7 @@ class MatrixCall:
         return c if c.ndim else _filled_c(self._form, c.dtype, c.tobytes())
 
     @cached_property
-    def _index_screen(self) -> Callable[[NDArray[Any]], bool]:
+    def _index_screen(self) -> Callable[[object], bool]:
         from emu.api.index_screen import index_screen  # The catalogue works without loading LLVM.
 
         return index_screen(self._form.sparsity, self._form.indices)
@@ -114,7 +115,7 @@ class MatrixCall:
         settings = arithmetic, scalar, *keywords.items()
         signature = _signature(ready, settings)
         # Where the values are checked or moved first, no later call may skip that.
-        is_repeatable = not moved and form.operands["a"].format.bits > 1
+        is_repeatable = not (moved or self._has_single_bits)
         if not is_repeatable:
             signature = "never found by run", signature
         prepared = self._prepared.get(signature)

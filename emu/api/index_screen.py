@@ -1,9 +1,9 @@
 """Passes a sound sparse index in one native loop, where numpy would need several over a batch."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
 from emu.api.casts import undefined_pairs
 from emu.isa.form import SPARSITIES
@@ -19,10 +19,16 @@ class _Index(NamedTuple):
     size: Vec
 
 
-def index_screen(pattern: str, pairs: str) -> Callable[[NDArray[Any]], bool]:
+def index_screen(pattern: str, pairs: str) -> Callable[[object], bool]:
     """Whether `check_index` surely passes whole tiles of uint8. False says nothing."""
     screen = python_routine(_screen, pattern, pairs)
-    return lambda index: index.flags.c_contiguous and bool(screen(index, index.size))
+
+    def passes(index: object) -> bool:
+        if type(index) is not np.ndarray or not index.flags.c_contiguous or index.nbytes % _LANES:
+            return False
+        return bool(screen(index, index.nbytes))
+
+    return passes
 
 
 def _screen(pattern: str, pairs: str, call: _Index) -> int:
