@@ -79,7 +79,8 @@ def main():
         (name, arithmetic or "any", *(span(found[x]) if x in found else "" for x in KINDS))
         for (name, arithmetic), found in rates.items()
     )
-    print_table(["\ntargets", "arithmetic", *KINDS], rows)
+    print()
+    print_table(["targets", "arithmetic", *KINDS], rows)
     print(f"\nR = {best:.0f} GFLOP/s")
 
 

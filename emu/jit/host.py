@@ -33,21 +33,24 @@ _DOWNWARDS, _UPWARDS, _TOWARDS_ZERO = 9, 10, 11  # AVX-512's codes for rounding.
 
 
 @contextmanager
-def ieee_mode(rounding: str = "nearest") -> Iterator[None]:
+def ieee_mode(rounding: str = "nearest", flush: bool = False) -> Iterator[None]:
     """Sets the rounding and keeps subnormals, whatever mode another library has left the CPU in.
 
-    A directed rounding is for functions called inside: LLVM assumes that what it sees has none.
+    With `flush`, a subnormal result is a zero of its sign. LLVM assumes the default mode, so another
+    is only for work that it cannot move out: a call, or work on what a `disguised` pointer gives.
     """
     if cpu().is_x86:
         saved, default = stack(4), stack(4)
-        default.store(U32(0x1F80 | ("nearest", "down", "up", "zero").index(rounding) << 13))
+        default.store(
+            U32(0x1F80 | ("nearest", "down", "up", "zero").index(rounding) << 13 | flush << 15)
+        )
         call_intrinsic("llvm.x86.sse.stmxcsr", ir.VoidType(), saved.value)
         call_intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), default.value)
         yield
         call_intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), saved.value)
     else:
         mode = call_intrinsic("llvm.aarch64.get.fpcr", I64.llvm())
-        wanted = I64(("nearest", "up", "down", "zero").index(rounding) << 22)
+        wanted = I64(("nearest", "up", "down", "zero").index(rounding) << 22 | flush << 24)
         call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), wanted.value)
         yield
         call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), mode)

@@ -8,6 +8,7 @@ from operator import or_
 
 from emu.jit.context import cpu
 from emu.jit.flow import branches, loop, when
+from emu.jit.host import ieee_mode
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, F64, U32, U64, Vec, where
 from emu.matrix.simd.lines import Chunk, pieces
@@ -73,19 +74,19 @@ def multiply_cdna2(tile: Tile, at: Addresses) -> None:
 
     operands = _Summed(tile, at, decode)
     for flushing in branches(factors.any_below(_TINY)):
-        operands.run(partial(_in_pairs, _flushed if flushing else lambda x: x))
+        if flushing:
+            with ieee_mode(flush=True):
+                again = {role: address.disguised() for role, address in at.items()}
+                _Summed(tile, again, decode).run(_in_pairs)
+        else:
+            operands.run(_in_pairs)
 
 
-def _in_pairs(flush: Callable[[Vec], Vec], products: list[Vec], c: Vec) -> Vec:
-    terms = [flush(x) for x in products]
+def _in_pairs(products: list[Vec], c: Vec) -> Vec:
+    terms = products
     while len(terms) > 1:
-        terms = [flush(x + y) for x, y in zip(terms[::2], terms[1::2], strict=True)]
-    return flush(c + terms[0])
-
-
-def _flushed(value: Vec) -> Vec:
-    bits, format = value.view(U32), format_of(F32)
-    return where(bits & format.infinity == 0, bits & format.sign_mask, bits).view(F32)
+        terms = [x + y for x, y in zip(terms[::2], terms[1::2], strict=True)]
+    return c + terms[0]
 
 
 def _rounded_once(products: list[Vec], c: Vec) -> Vec:
