@@ -178,12 +178,15 @@ def _without_change(name: str, array: NDArray[Any], format: Format) -> NDArray[A
         if array.dtype.kind in "iu" and array.itemsize == 8:  # Comparing went through float64.
             changed |= back.astype(array.dtype) != array
     if changed.any():
-        mend = f"Use .astype({spell(format.dtype)}) if that is intended"
+        cast = (
+            f".astype({spell(format.dtype)})" if array.ndim else f"{spell(format.dtype)}({array})"
+        )
+        mend = f"Use {cast} if that is intended"
         if format.unsigned_dtype and format.signed:
             mend += f", or .astype({spell(format.as_unsigned().dtype)}) for unsigned values"
         raise EmuError(
             f"{place(name, changed)} is {array[changed][0]}, which {format.dtype_name} cannot "
-            f"hold: it would become {back[changed][0]:g}. {mend}."
+            f"hold: it would become {back[changed][0]:.10g}. {mend}."
         )
     return result
 

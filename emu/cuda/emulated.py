@@ -49,6 +49,10 @@ class Emulated:
         return partial(self._call, grid)
 
     def _call(self, grid: Any, /, *arguments: Any, **keywords: Any) -> Counter[str]:
+        for name in sorted(
+            (keywords.keys() & _OPTIONS) - set(getattr(self._function, "arg_names", ()))
+        ):
+            raise EmuError(f"{name} is emu's own, so it goes in emulate(..., {name}=...).")
         function = _unwrapped(self._function, arguments, keywords)
         launch = Launch(
             function,

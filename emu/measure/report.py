@@ -6,6 +6,8 @@ from typing import Any
 
 from emu.tables import format_table
 
+_LOUD = 0.1
+
 
 class Verdict(StrEnum):
     CONTROL = "control"
@@ -53,4 +55,7 @@ class Report:
                 times = (f"{time:,.1f}" for time in (arm.minimum, arm.median, arm.maximum))
                 rows.append([name, *times, f"{arm.ratio:.3g}", arm.verdict])
         table = format_table(("arm", *figures, "verdict"), rows, figures)
-        return f"{table}\nNoise floor {self.noise:.1%}. The check caught a deliberately wrong arm."
+        text = f"{table}\nNoise floor {self.noise:.1%}. The check caught a deliberately wrong arm."
+        if self.noise > _LOUD and any(arm.verdict == Verdict.TIE for arm in self.arms.values()):
+            text += "\nWith so much noise a tie says little. Repeat it on a quiet machine."
+        return text

@@ -118,8 +118,8 @@ def indices(case: Case) -> Suspects:
     text = "Every index was read as 0."
     if len(form.option_choices.get("index_key", ())) > 1:
         text += (
-            " The selector points at an empty set of indices: yours are in the set of "
-            f"index_key={form.options['index_key']}."
+            " The selector points at an empty set of indices. "
+            f"This op packs for index_key={form.options['index_key']}."
         )
     yield suspect(text, index=np.zeros_like(index))
     for pattern in combinations(range(chunk // unit), kept // unit):

@@ -187,6 +187,7 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (F16, {"a": [[1, 2], [3]]}, "not an array"),
         (F16, {"a": None}, "needs A"),
         (F16, {"clamp": True}, "only integer WMMA saturates"),
+        (F16, {"c": 0.1}, r"become 0.1000000015. Use np.float32\(0.1\)"),
         (F16, {"threads": 0}, "threads is 0"),
         (F16, {"neg_lo": 1}, "a bit each"),
         (F16, {"clam": True}, "Did you mean clamp"),

@@ -103,5 +103,7 @@ def _bounded(x, limit):
 def test_a_device_assertion_stops_the_launch_only_if_it_fails(target):
     x, emulated = np.arange(-32, 32, dtype="i4"), emu.emulate(_bounded, target)
     emulated[(1,)](x, 32)
+    with pytest.raises(emu.EmuError, match=r"goes in emulate\(..., checks="):
+        emulated[(1,)](x, 32, checks=False)
     with pytest.raises(emu.EmuError, match="an assertion has failed"):
         emulated[(1,)](x, 31)

@@ -46,10 +46,9 @@ def test_ratios_and_verdicts():
     ("control", "verdict"), [([1000], Verdict.FASTER), ([900, 1100], Verdict.TIE)]
 )
 def test_a_difference_inside_the_noise_is_a_tie(control, verdict):
-    assert (
-        compare({"old": Scripted(control), "new": Scripted([950])}, vectors)["new"].verdict
-        is verdict
-    )
+    report = compare({"old": Scripted(control), "new": Scripted([950])}, vectors)
+    assert report["new"].verdict is verdict
+    assert ("quiet machine" in str(report)) == (verdict is Verdict.TIE)
 
 
 def test_the_control_is_timed_again_before_each_arm_on_every_input():
