@@ -1,6 +1,6 @@
 """Functions, loops and branches in generated code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
@@ -96,3 +96,32 @@ def chunks(total: Vec, size: int) -> Iterator[tuple[Vec, Vec | None]]:
     rest = total % size
     with when(rest > 0):
         yield total - rest, rest
+
+
+class Pipeline:
+    """A `loop` whose body finds in `ready` what `prepare` gave for its index.
+
+    If `ahead`, that is worked out a round early. A CPU then has two short chains of operations to
+    overlap, where one long chain would fill its queues. The body is emitted twice.
+    """
+
+    def __init__(
+        self, stop: int, step: int, prepare: Callable[[Vec], Sequence[Vec]], ahead: bool
+    ) -> None:
+        self._stop, self._step, self._prepare, self._ahead = stop, step, prepare, ahead
+        self.ready: Sequence[Vec] = ()
+
+    def __iter__(self) -> Iterator[Vec]:
+        if not self._ahead:
+            for index in loop(self._stop, step=self._step):
+                self.ready = self._prepare(index)
+                yield index
+            return
+        last, early = self._stop - self._step, [Variable(x) for x in self._prepare(I64(0))]
+        for index in loop(last, step=self._step):
+            self.ready = [x.value for x in early]
+            for variable, value in zip(early, self._prepare(index + self._step), strict=True):
+                variable.value = value
+            yield index
+        self.ready = [x.value for x in early]
+        yield I64(last)

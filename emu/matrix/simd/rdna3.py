@@ -25,10 +25,16 @@ class Rdna3(Shifted):
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:
         return *super().decode_factor(role, codes), codes.to(I16).to(I32) >> 31
 
-    def sum(self, row: Vec, first: Vec, c: Vec) -> tuple[Vec, Vec]:
-        pairs = (self.pair(row, first, k) for k in range(self.tile.step))
-        products = [(_Factor(*a), _Factor(*b)) for a, b in pairs]
-        grids = [a.exponent + b.exponent for a, b in products]
+    def products(self, row: Vec, first: Vec) -> Sequence[Vec]:
+        """Each one's magnitude, grid and sign."""
+        parts: list[Vec] = []
+        for k in range(self.tile.step):
+            a, b = (_Factor(*planes) for planes in self.pair(row, first, k))
+            parts += a.significand * b.significand, a.exponent + b.exponent, a.sign ^ b.sign
+        return parts
+
+    def sum(self, products: Sequence[Vec], c: Vec) -> tuple[Vec, Vec]:
+        magnitudes, grids, signs = (products[part::3] for part in range(3))
         products_grid, field = maximum(*grids), exponent_field(c)
         lead = maximum(field, self.output.least_exponent + 127) if self.half else field
         # A zero c should set no grid, but where that would show, the sum is flushed anyway.
@@ -37,9 +43,9 @@ class Rdna3(Shifted):
         total = where(vanishes, 0, in_units(c, grid).to(I32))
         # Each product is complemented if its own sign is set. Complementing it against c's sign and
         # then giving the sum c's sign differs from that by one unit a product when c is negative.
-        total += (c.view(U32) >> 31).view(I32) * len(products)
-        for (a, b), own in zip(products, grids, strict=True):
-            total += shift_down(a.significand * b.significand, grid - own) ^ a.sign ^ b.sign
+        total += (c.view(U32) >> 31).view(I32) * len(signs)
+        for magnitude, own, sign in zip(magnitudes, grids, signs, strict=True):
+            total += shift_down(magnitude, grid - own) ^ sign
         return where((products_grid < ZERO // 2) & (c == 0), 0, total), grid
 
     def to_f32(self, total: Vec, grid: Vec) -> Vec:

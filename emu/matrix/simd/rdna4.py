@@ -4,7 +4,7 @@ Dense forms share work between a group's products. That depends on B's rows bein
 a sparse form takes its products one by one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import add, or_
 from typing import NamedTuple
@@ -39,8 +39,7 @@ from emu.matrix.simd.shifted import ZERO, Shifted, exponent_field, fields, in_un
 from emu.matrix.simd.steps import Steps
 from emu.matrix.tile import DONE, Tile
 
-# A group's own grid, and what gives its sum in units of that or a coarser one.
-_Group = tuple[Vec, Callable[[Vec], Vec]]
+_Group = tuple[Vec, Vec]  # Its own grid, and its sum in units of that.
 
 _POSITIVE = -2 * ZERO  # Added to an exponent, or to a difference of two, it leaves no sign.
 _ROOM = 16  # Above every exponent of an 8-bit format.
@@ -52,7 +51,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
 
 
 class _OneByOne(Shifted):
-    signed_significands = True
+    signed_significands = works_ahead = True
 
     def vectors_at_once(self) -> int:
         """Two, unless a row is several already."""
@@ -77,13 +76,17 @@ class _OneByOne(Shifted):
         grids = [_excess(b, a, U16) for [_, a], [b] in pairs]
         own = maximum(*grids)
         total = reduce(add, map(shift_down, products, (own - grid for grid in grids)))
-        own -= self._lift
-        return own, lambda grid: shift_down(total, grid - own)
+        return own - self._lift, total
 
-    def sum(self, row: Vec, first: Vec, c: Vec) -> tuple[Vec, Vec]:
-        groups = [self.group(row, first, k) for k in range(0, self.tile.step, self.model.group)]
-        grid = maximum(*(own for own, _ in groups), self._grid_of(c))
-        return reduce(add, (total(grid) for _, total in groups)) + self._units_of(c, grid), grid
+    def products(self, row: Vec, first: Vec) -> Sequence[Vec]:
+        starts = range(0, self.tile.step, self.model.group)
+        return [part for start in starts for part in self.group(row, first, start)]
+
+    def sum(self, products: Sequence[Vec], c: Vec) -> tuple[Vec, Vec]:
+        grids, totals = products[::2], products[1::2]
+        grid = maximum(*grids, self._grid_of(c))
+        total = reduce(add, map(shift_down, totals, (grid - own for own in grids)))
+        return total + self._units_of(c, grid), grid
 
     def to_f32(self, total: Vec, grid: Vec) -> Vec:
         value = total.to(self.real) * self.unit(grid)
@@ -147,8 +150,7 @@ class _InPairs(_InWords):
         products = (dot_halves(I32(0), a, b & mask) for mask in (_halves(-1, 0), _halves(0, -1)))
         total = reduce(add, map(shift_down, products, shifts))
         # Each first exponent meets a 1, so that one operation adds both to the first shift.
-        own = dot_halves(shifts[0], a_exponent, b_exponent)
-        return own, lambda grid: shift_down(total, grid - own)
+        return dot_halves(shifts[0], a_exponent, b_exponent), total
 
 
 class _Four(NamedTuple):
@@ -164,6 +166,8 @@ class _Four(NamedTuple):
 class _InFixedPoint(_InWords):
     """Gives each four 8-bit factors one exponent, their largest. If all of a tile's fit in the
     significand that goes with it, no product has a bit to lose, and a group is a dot product."""
+
+    works_ahead = False
 
     def vectors_at_once(self) -> int:
         return 4 if cpu().vector_bits == 512 else 1
@@ -209,12 +213,18 @@ class _InFixedPoint(_InWords):
         self._products_grid = self.in_own_loop(find_grid)
         super().step(first)
 
-    def sum(self, row: Vec, first: Vec, c: Vec) -> tuple[Vec, Vec]:
-        grid = maximum(*self._products_grid(row), self._grid_of(c))
-        total = self._units_of(c, grid)
+    def products(self, row: Vec, first: Vec) -> Sequence[Vec]:
+        """Their grid, and then each group's exact sum and the grid that is its unit."""
+        parts = self._products_grid(row)
         for a, b in self._groups(row, first):
             exact = dot_halves(dot_halves(I32(0), a.even, b.even), a.odd, b.odd)
-            scale = a.scale + b.scale
+            parts += exact, a.scale + b.scale
+        return parts
+
+    def sum(self, products: Sequence[Vec], c: Vec) -> tuple[Vec, Vec]:
+        grid = maximum(products[0], self._grid_of(c))
+        total = self._units_of(c, grid)
+        for exact, scale in zip(products[1::2], products[2::2], strict=True):
             up, down = _excess(scale, grid, U16), _excess(grid, scale, U16)
             total += shift_down(shift_up(exact, up), down)
         return total, grid

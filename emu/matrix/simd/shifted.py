@@ -6,8 +6,10 @@ makes it the f32 that is one unit.
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 from emu.isa.formats import Format
+from emu.jit.flow import Pipeline
 from emu.jit.host import to_float_rounding_to_odd
 from emu.jit.vector import F32, F64, I32, I64, U16, U32, Type, Vec, maximum, minimum, where
 from emu.matrix.simd.numbers import chopped_to, rounded_to_half
@@ -19,27 +21,37 @@ ZERO = -1000
 
 class Shifted(Steps):
     signed_significands: bool
+    works_ahead = False  # Whether it pays to work out `products` a round early.
 
     @abstractmethod
-    def sum(self, row: Vec, first: Vec, c: Vec) -> tuple[Vec, Vec]:
+    def products(self, row: Vec, first: Vec) -> Sequence[Vec]:
+        """The part of a step that does not wait for the accumulator."""
+
+    @abstractmethod
+    def sum(self, products: Sequence[Vec], c: Vec) -> tuple[Vec, Vec]:
         """The step's sum as a count of units, and the grid that is the unit."""
 
     @abstractmethod
     def to_f32(self, total: Vec, grid: Vec) -> Vec: ...
 
     def step(self, first: Vec) -> None:
+        products, ahead = partial(self.products, first=first), self.works_ahead and not self.wide
+        rows = Pipeline(self.tile.rows, self.rows_at_once, products, ahead)
+
         def sum(row: Vec) -> tuple[Vec, Vec]:
-            return self.sum(row, first, self.c(row))
+            return self.sum(rows.ready, self.c(row))
+
+        def rounded(parts: Sequence[Vec]) -> Vec:
+            return chopped_to(self.to_f32(*parts), self.output)
 
         if self.half:  # An overflow lasts by itself, through `in_units`.
-            odd = self.in_own_loop(lambda row: [self._to_odd(*sum(row))])
+            odd = self.in_own_loop(lambda row: [self._to_odd(*sum(row))], rows)
             self.update(lambda row: rounded_to_half(*odd(row)) + 0.0, keep_infinite=False)
+        elif self.wide:
+            parts = self.in_own_loop(sum, rows)
+            self.update(lambda row: rounded(parts(row)), keep_infinite=True)
         else:
-            parts = self.in_own_loop(sum) if self.wide else sum
-            self.update(
-                lambda row: chopped_to(self.to_f32(*parts(row)), self.output),
-                keep_infinite=self.wide,
-            )
+            self.update(lambda row: rounded(sum(row)), keep_infinite=False, rows=rows)
 
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:
         return [part.to(I32) for part in self.split(role, codes.to(U16))]

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from emu.isa.formats import Format
-from emu.jit.flow import leave, loop, when
+from emu.jit.flow import Pipeline, leave, loop, when
 from emu.jit.vector import F32, F64, I32, U32, Type, Vec, where
 from emu.matrix.simd.lines import Chunk, Panel
 from emu.matrix.simd.numbers import field_type, from_float, to_float
@@ -102,21 +102,26 @@ class Steps(ABC):
     def c(self, row: Vec) -> Vec:
         return self.totals.load(row, self.rows_at_once)
 
-    def in_own_loop(self, compute: Callable[[Vec], Sequence[Vec]]) -> Callable[[Vec], list[Vec]]:
+    def in_own_loop(
+        self, compute: Callable[[Vec], Sequence[Vec]], rows: Pipeline | None = None
+    ) -> Callable[[Vec], list[Vec]]:
         """Computes for every row now, and returns what recalls a row's results.
 
         A CPU overlaps one row with the next only if each is a short chain of operations.
         """
-        for row in loop(self.tile.rows, step=self.rows_at_once):
-            parts = compute(row)
-            panels = [Panel.empty(part.type, self.tile.rows, self.tile.columns) for part in parts]
+        panels: list[Panel] = []
+        for row in rows or loop(self.tile.rows, step=self.rows_at_once):
+            parts, shape = compute(row), (self.tile.rows, self.tile.columns)
+            panels = panels or [Panel.empty(part.type, *shape) for part in parts]
             for panel, part in zip(panels, parts, strict=True):
                 panel.store(row, part)
         return lambda row: [panel.load(row, self.rows_at_once) for panel in panels]
 
-    def update(self, compute: Callable[[Vec], Vec], keep_infinite: bool) -> None:
+    def update(
+        self, compute: Callable[[Vec], Vec], keep_infinite: bool, rows: Pipeline | None = None
+    ) -> None:
         """Replaces every row's accumulators, but for those that an earlier step overflowed."""
-        for row in loop(self.tile.rows, step=self.rows_at_once):
+        for row in rows or loop(self.tile.rows, step=self.rows_at_once):
             c, result = self.c(row), compute(row)
             if keep_infinite and self.tile.depth > self.tile.step:
                 result = where(abs(c) < math.inf, result, c)
