@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
-from emu.isa.formats import Format, codes_of
+from emu.isa.formats import Format, codes_of, spell_dtype
 from emu.jit.mode import in_default_mode
 
 _WIDE = ("float32", "float64", "int32", "int64")
@@ -133,11 +133,6 @@ def undefined_pairs(chunks: Any, unit: int, pairs: str) -> Any:
     return first >= second if pairs == "rising" else first == second
 
 
-def spell(dtype: np.dtype[Any]) -> str:
-    """A dtype as a user would write it."""
-    return f"{'np' if hasattr(np, dtype.name) else 'ml_dtypes'}.{dtype.name}"
-
-
 @cache
 def _check_convertible(name: str, source: np.dtype[Any], format: Format) -> None:
     whole = "int" in source.name or source.name == "bool"
@@ -145,7 +140,7 @@ def _check_convertible(name: str, source: np.dtype[Any], format: Format) -> None
         return
     if not whole and format.dtype_name in _WIDE[:2]:
         return
-    target = spell(format.dtype)
+    target = spell_dtype(format.dtype_name)
     raw = f", or .view({target}) if it holds raw bits" if source.itemsize == format.itemsize else ""
     dialects = {
         source.name.removesuffix("uz").removesuffix("fn"),
@@ -179,11 +174,13 @@ def _without_change(name: str, array: NDArray[Any], format: Format) -> NDArray[A
             changed |= back.astype(array.dtype) != array
     if changed.any():
         cast = (
-            f".astype({spell(format.dtype)})" if array.ndim else f"{spell(format.dtype)}({array})"
+            f".astype({spell_dtype(format.dtype_name)})"
+            if array.ndim
+            else f"{spell_dtype(format.dtype_name)}({array})"
         )
         mend = f"Use {cast} if that is intended"
         if format.unsigned_dtype and format.signed:
-            mend += f", or .astype({spell(format.as_unsigned().dtype)}) for unsigned values"
+            mend += f", or .astype({spell_dtype(format.unsigned_dtype)}) for unsigned values"
         raise EmuError(
             f"{place(name, changed)} is {array[changed][0]}, which {format.dtype_name} cannot "
             f"hold: it would become {back[changed][0]:.10g}. {mend}."

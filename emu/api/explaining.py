@@ -49,8 +49,6 @@ def explain(
 def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
     """Lists become every row of A and every column of B, and one number every scale."""
     inputs = dict(given)
-    if inputs["c"] is None:
-        inputs["c"] = 0
     for role, value in inputs.items():
         if value is None or role == "c" or role not in form.operands:
             continue

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.api.casts import as_array, spell
+from emu.api.casts import as_array
 from emu.errors import EmuError
 from emu.gemm.panels import Packed
 from emu.gemm.plan import Plan
 from emu.gemm.problem import Problem
 from emu.gemm.shortcut import Outcome
+from emu.isa.formats import spell_dtype
 
 Array = NDArray[Any]
 
@@ -161,7 +162,7 @@ def _broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
 
 
 def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    mend = f"Pass np.empty({shape}, {spell(dtype)}), or leave it out."
+    mend = f"Pass np.empty({shape}, {spell_dtype(dtype.name)}), or leave it out."
     if not isinstance(out, np.ndarray):
         raise EmuError(f"out is {type(out).__name__}, not an array. {mend}")
     if out.shape != shape:

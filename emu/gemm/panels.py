@@ -12,13 +12,14 @@ from emu.errors import EmuError
 from emu.gemm.catalogue import Microkernel, default_microkernel, microkernels
 from emu.gemm.elements import Element, dtype_of, find_element
 from emu.gemm.packing import Adjacent, Packer, pack_alone
-from emu.gemm.plan import aligned_bytes, round_up
+from emu.gemm.plan import round_up
 from emu.gemm.problem import Operand
 from emu.gemm.reading import DONE, Source
 from emu.gemm.steps import Step
 from emu.isa.formats import number_format
 from emu.jit.context import on_host
 from emu.jit.host import dot_needs_opposite_signs
+from emu.jit.memory import aligned_bytes
 from emu.jit.mode import in_default_mode
 from emu.jit.routines import python_routine
 from emu.jit.vector import U16

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emu import threads
 from emu.gemm.driver import Bounds, Job, Side, drive, job_words
 from emu.gemm.problem import Operand, Problem
-from emu.jit.memory import CACHE_LINE
+from emu.jit.memory import CACHE_LINE, aligned_bytes
 from emu.jit.routines import python_routine
 
 _TASK_NANOSECONDS = 5e7  # Python looks for Ctrl-C this often.
@@ -149,11 +149,3 @@ def _kernel_table(
 
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
-
-
-def aligned_bytes(shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """Zeros that start a cache line."""
-    size = math.prod(shape)
-    space = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -space.ctypes.data % CACHE_LINE
-    return space[start : start + size].reshape(shape)

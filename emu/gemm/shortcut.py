@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 
 from emu.gemm.driver import drive
 from emu.gemm.panels import Packed, unwrap
-from emu.gemm.plan import Plan, aligned_bytes
+from emu.gemm.plan import Plan
 from emu.gemm.repeat import Entry, State, key_bytes, repeat
+from emu.jit.memory import aligned_bytes
 from emu.jit.routines import Body, routine
 from emu.matrix.path import scalar_forced
 

@@ -104,6 +104,11 @@ def number_format(name: str) -> Format:
     return Format(name, row.pop("dtype"), codes=tuple(row.pop("codes", ())), **row)
 
 
+def spell_dtype(name: str) -> str:
+    """As a user would write it."""
+    return f"{'np' if hasattr(np, name) else 'ml_dtypes'}.{name}"
+
+
 def codes_of(array: NDArray[Any]) -> NDArray[np.unsignedinteger]:
     """A view of each element's raw bits."""
     return array.view(f"u{array.itemsize}")

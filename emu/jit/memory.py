@@ -1,8 +1,10 @@
-"""Memory in generated code: pointers, stack space, constant tables and variables."""
+"""Memory in generated code: pointers, stack space, constant tables and variables; aligned arrays."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
@@ -91,6 +93,14 @@ class Pointer:
         function = builder().inttoptr(self.address.value, signature.as_pointer())
         values = [argument.value for argument in arguments]
         return Vec(builder().call(function, values, tail="musttail" if tail else False), I64)
+
+
+def aligned_bytes(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Zeros that start a cache line."""
+    size = math.prod(shape)
+    space = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -space.ctypes.data % CACHE_LINE
+    return space[start : start + size].reshape(shape)
 
 
 def stack(size: int) -> Pointer:

@@ -8,7 +8,7 @@ import numpy as np
 
 from emu.errors import EmuError
 from emu.isa import specs
-from emu.isa.formats import number_format
+from emu.isa.formats import number_format, spell_dtype
 
 # OpenCL writes float4* where Triton writes *fp32, or *kfp32 if it is constant.
 _POINTER = re.compile(r"([a-z]+)[0-9]*\*|\*k?(\w+)")
@@ -37,10 +37,9 @@ def as_declared(name: str, type_name: str, value: Any) -> Any:
 
 def require_elements(name: str, type_name: str, given: np.dtype[Any]) -> None:
     if type_name and (wanted := _contradicted(type_name, given)):
-        home = "np" if hasattr(np, wanted) else "ml_dtypes"
         raise EmuError(
             f"{name} is declared {type_name}, but the array holds {given.name}. Convert it with "
-            f".astype({home}.{wanted}), or pass .view(np.uint8) if its bytes are meant as they are."
+            f".astype({spell_dtype(wanted)}), or pass .view(np.uint8) if its bytes are meant as they are."
         )
 
 

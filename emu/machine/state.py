@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
-from emu.jit.memory import CACHE_LINE
+from emu.jit.memory import aligned_bytes
 from emu.machine.regions import Region
 
 
@@ -82,18 +82,13 @@ def byte_offset(target: Target, registers: Registers) -> int:
     return VECTORS + 4 * (before[registers.file] + registers.first) * target.lanes
 
 
-def aligned_zeros(size: int) -> NDArray[np.uint8]:
-    block = np.zeros(size + CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % CACHE_LINE :][:size]
-
-
 class WaveState:
     """Views of a new block, whose lanes are all active, or of one that is given."""
 
     def __init__(self, target: Target, block: NDArray[np.uint8] | None = None) -> None:
         self.regions: Sequence[Region] = ()
         self.target, files = target, target.registers
-        self.bytes = aligned_zeros(state_size(target)) if block is None else block
+        self.bytes = aligned_bytes((state_size(target),)) if block is None else block
         self.address: int = self.bytes.ctypes.data
         self.header = self.bytes[:SCALARS].view(np.int64)
         self.words = self.bytes[: state_size(target)].view(np.uint32)

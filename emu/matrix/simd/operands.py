@@ -117,6 +117,11 @@ class Factors:
         return folded(concatenate(lines), columns, fold)
 
 
+def disguised(at: Addresses) -> Addresses:
+    """For a pass that must decode the operands anew, and take nothing from an earlier one."""
+    return {role: address.disguised() for role, address in at.items()}
+
+
 def lines_of(tile: Tile, at: Addresses, role: str, lane: Type = I32) -> Lines:
     """What goes with A is read one element at a time, so its lines may run either way."""
     fold = rows_in_vector(tile, lane) if role in ("a", "index", "c", "d") else 1

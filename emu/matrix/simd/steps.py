@@ -18,6 +18,7 @@ from emu.matrix.simd.operands import (
     Addresses,
     Factors,
     Pair,
+    disguised,
     read_c,
     read_factor,
     rows_in_vector,
@@ -36,7 +37,7 @@ class Steps(ABC):
         ordinary = cls(tile, at, unusual, wide=False)
         with when(unusual.suspected()):
             # LLVM would keep what the ordinary pass decoded, and slow that down to spare this.
-            again = {role: address.disguised() for role, address in at.items()}
+            again = disguised(at)
             extreme = unusual.survey(again, ordinary.flushed)
             if not ordinary.half:  # Neither an f16 nor its factors can be extreme.
                 with when(extreme):

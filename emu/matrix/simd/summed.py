@@ -17,6 +17,7 @@ from emu.matrix.simd.numbers import field_type, to_float, with_sticky_bit
 from emu.matrix.simd.operands import (
     Addresses,
     Factors,
+    disguised,
     each_row,
     read_c,
     read_factor,
@@ -76,8 +77,7 @@ def multiply_cdna2(tile: Tile, at: Addresses) -> None:
     for flushing in branches(factors.any_below(_TINY)):
         if flushing:
             with ieee_mode(flush=True):
-                again = {role: address.disguised() for role, address in at.items()}
-                _Summed(tile, again, decode).run(_in_pairs)
+                _Summed(tile, disguised(at), decode).run(_in_pairs)
         else:
             operands.run(_in_pairs)
 
