@@ -11,7 +11,7 @@ from emu.jit.flow import chunks, loop, when
 from emu.jit.host import TOP_BITS, ieee_mode
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.partial import store_first
-from emu.jit.vector import I32, I64, Type, Vec, minimum, transpose
+from emu.jit.vector import I32, I64, Type, Vec, deinterleave, minimum, transpose
 
 Adjacent = Literal["k", "lines", "neither"]
 
@@ -32,7 +32,8 @@ class Lines(NamedTuple):
 class Packer:
     """It interleaves the words of each `panel` lines, or leaves lines whole if that is 0.
 
-    With `excess`, the word before each line's first gets the sum that `Step.flip` adds.
+    With `excess`, the word before each line's first gets the sum that `Step.flip` adds. With a
+    `period`, the lines are few and adjacent, and so many elements lead from one k to the next.
     """
 
     source: Source
@@ -40,11 +41,14 @@ class Packer:
     adjacent: Adjacent
     panel: int = 0
     excess: bool = False
+    period: int = 0
 
 
 def pack(packer: Packer, call: Lines) -> Vec:
     reader = Reader(packer.source, packer.step)
-    if (packer.adjacent == "lines") == bool(packer.panel):
+    if packer.period:
+        _deal_along(packer, call, reader)
+    elif (packer.adjacent == "lines") == bool(packer.panel):
         (_copy_across if packer.panel else _copy_along)(packer, call, reader)
     else:
         (_turn_across if packer.panel else _turn_along)(packer, call, reader)
@@ -137,6 +141,26 @@ def _turn_along(packer: Packer, call: Lines, reader: Reader) -> None:
                     _place(packer, call, line + offset, first).store(column)
 
 
+def _deal_along(packer: Packer, call: Lines, reader: Reader) -> None:
+    """Reads the source as one run, gaps included, and deals its elements out to the lines."""
+    code, run = packer.source.element.code, reader.lanes * packer.step.width
+    size = packer.period * run * code.size
+
+    def deal(at: Pointer, k: Vec) -> None:
+        vectors = [(at + offset).load(code, run) for offset in range(0, size, run * code.size)]
+        # With no branch: a gap goes to the last line, whose own elements then replace it.
+        for line, codes in reversed(list(enumerate(deinterleave(vectors)))):
+            _place(packer, call, minimum(call.lines - 1, line), k).store(reader.words(codes))
+
+    last = call.depth - 1 & -run
+    for k in loop(last, step=run):
+        deal(call.source + k * call.k_stride, k)
+    padded, rest = stack(size), (call.depth - 1 - last) * call.k_stride + call.lines * code.size
+    padded.store(code(0, packer.period * run))
+    padded.copy_from(call.source + last * call.k_stride, rest)
+    deal(padded, last)
+
+
 class _Square:
     """Vectors that are written as rows, and read as columns."""
 
@@ -168,7 +192,8 @@ def _store_excess(packer: Packer, call: Lines, lanes: int) -> None:
         for k in loop(call.depth, step=step.width if packer.panel else size):
             for vector, total in enumerate(sums):
                 words = (start + k * (packer.panel or 1) + vector * size).load(I32, lanes)
-                total.value = step.apply(total.value, I32(TOP_BITS), words)
+                # From zero, so that no dot product waits for the one before.
+                total.value += step.apply(I32(0, lanes), I32(TOP_BITS), words)
         if packer.panel:
             for vector, total in enumerate(sums):
                 (start + (vector - vectors) * size).store(total.value)

@@ -26,6 +26,7 @@ from emu.jit.vector import U16
 
 _ACROSS_LINE_BYTES = 2048
 _ALONG_K_PANEL_BYTES = 24 * 1024  # Every row of A meets it, so it should stay in the first cache.
+_LONGEST_PERIOD = 15  # With more lines, turning squares of them is as fast.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +57,7 @@ class Panels:
         kernel, element = self.kernel, self.element
         step = signed_step(kernel.step, element, element)
         panel = 0 if kernel.along_k else kernel.columns
-        order = adjacent(b, element, prefer="lines" if panel else "k")
-        return Packer(Source(element), step, order, panel, step.has_excess)
+        return packer_for(b, Source(element), step, panel, step.has_excess)
 
 
 @lru_cache(maxsize=1024)
@@ -78,6 +78,17 @@ def adjacent(operand: Operand, element: Element, prefer: Adjacent = "k") -> Adja
     if operand.line_stride == size and operand.lines > 1:
         return prefer if operand.k_stride == size else "lines"
     return "k" if operand.k_stride == size else "neither"
+
+
+def packer_for(
+    operand: Operand, source: Source, step: Step, panel: int = 0, excess: bool = False
+) -> Packer:
+    size = source.element.code.size
+    order = adjacent(operand, source.element, prefer="lines" if panel else "k")
+    period, rest = divmod(operand.k_stride, size)
+    is_run = operand.line_stride == size and not rest and order != "k" and not panel
+    is_thin = operand.lines <= period <= min(_LONGEST_PERIOD, 4 * operand.lines)
+    return Packer(source, step, order, panel, excess, period if is_run and is_thin else 0)
 
 
 def signed_step(step: Step, a: Element, b: Element) -> Step:

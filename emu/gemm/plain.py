@@ -9,7 +9,7 @@ from emu.gemm.driver import Side
 from emu.gemm.elements import Element
 from emu.gemm.microkernel import Shape, multiply, multiply_lines, multiply_scalars
 from emu.gemm.packing import Packer, mirror, pack
-from emu.gemm.panels import Panels, adjacent, panels_for, signed_step
+from emu.gemm.panels import Panels, packer_for, panels_for, signed_step
 from emu.gemm.plan import Plan, round_up, unpacked_side
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.reading import Source
@@ -64,7 +64,7 @@ def plan_product(
     side_a = unpacked_side(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
     side_a, source = side_a._replace(span=_span(problem, panels)), Source(a, step.flip)
     if scalar or not choices.can_stream_a(problem, kernel, step, a):
-        side_a = _packed_a(side_a, Packer(source, step, adjacent(problem.a, a)), panels)
+        side_a = _packed_a(side_a, packer_for(problem.a, source, step), panels)
     elif kernel.along_k:
         unpacked = source
     scattered = problem.b.c_stride != step.total.size

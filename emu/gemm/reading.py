@@ -58,7 +58,7 @@ class Reader:
     ) -> Vec:
         """`runs` vectors of consecutive words of one line, from `count` elements and then zeros."""
         lanes = runs * self.lanes * self._step.width
-        return self._words(load_first(at, self._element.code, lanes, count, stride))
+        return self.words(load_first(at, self._element.code, lanes, count, stride))
 
     def across(
         self, at: Pointer, lines: Vec | None, k_stride: Vec, count: Vec | None, runs: int = 1
@@ -70,12 +70,12 @@ class Reader:
             if count is not None and k:
                 present = where(count > k, I64(lanes) if lines is None else lines, 0)
             parts.append(load_first(at + k_stride * k, self._element.code, lanes, present))
-        return self._words(interleave(parts))
+        return self.words(interleave(parts))
 
     def status(self) -> Vec:
         return where((self._least.value < 2 * _LEAST_SAFE_BF16 - 1).any(), I64(TINY), DONE)
 
-    def _words(self, codes: Vec) -> Vec:
+    def words(self, codes: Vec) -> Vec:
         element, step = self._element, self._step
         if step.flushes(element):  # Doubling drops the sign, and zero then wraps round.
             self._least.value = minimum(self._least.value, codes + codes - 1)

@@ -237,6 +237,22 @@ def interleave(parts: Sequence[Vec]) -> Vec:
     return concatenate(parts).shuffle(order)
 
 
+def deinterleave(vectors: Sequence[Vec]) -> list[Vec]:
+    """The parts whose lanes take turns in these vectors. There may be any number."""
+    count, lanes = len(vectors), vectors[0].lanes
+    if count % 2 == 0:
+        pairs = [concatenate(vectors[at : at + 2]) for at in range(0, count, 2)]
+        even, odd = (deinterleave([pair[first::2] for pair in pairs]) for first in range(2))
+        return [part for both in zip(even, odd, strict=True) for part in both]
+    # With an odd count, each part has every lane once. So blends gather it, and one shuffle sorts it.
+    parts = [vectors[part * pow(lanes, -1, count) % count] for part in range(count)]
+    for turn in (1 << bit for bit in range((count - 1).bit_length())):
+        blend = [lane + lanes * bool(lane % count & turn) for lane in range(lanes)]
+        parts = [_shuffle(parts[part], parts[part - turn], blend) for part in range(count)]
+    order = range(0, count * lanes, count)
+    return [x.shuffle((at + part) % lanes for at in order) for part, x in enumerate(parts)]
+
+
 def transpose(rows: Sequence[Vec]) -> list[Vec]:
     """The columns of a square."""
     size, result = len(rows), list(rows)

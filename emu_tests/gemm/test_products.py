@@ -36,6 +36,18 @@ def test_any_strides(types, layout):
         assert_product(emu.matmul(a, b), a, b)
 
 
+@pytest.mark.parametrize(
+    ("types", "n", "period"), [("f32", 2, 2), ("f64", 7, 7), ("int8", 5, 12), ("f16", 1, 3)]
+)
+def test_a_few_columns_of_a_narrow_table(types, n, period):
+    table = random(types, (7013, period))
+    b = table[:, -n:]
+    if table.dtype.kind == "f":
+        table[:, :-n] = np.nan
+    assert_product(emu.matmul(b.T, b), b.T, b)
+    assert_same_bits(emu.matmul(b.T.copy(), emu.pack(b)), emu.matmul(b.T, emu.pack(b.T.copy().T)))
+
+
 @pytest.mark.parametrize("types", ["int8", "uint8", "int8,uint8", "uint8,int8"])
 def test_few_rows_of_bytes_meet_a_b_that_is_not_packed(types):
     a, b = factors(types, 3 if "uint8" in types else 14, 70, 2203)
@@ -239,7 +251,7 @@ def test_no_read_passes_the_end_of_an_operand():
 import emu
 from emu_tests.gemm.matrices import assert_product, before_a_hole, factors
 for types in "f32", "int8":
-    for shape in (49, 125, 75), (9, 3, 203), (1, 70, 37):
+    for shape in (49, 125, 75), (9, 3, 203), (9, 3, 192), (1, 70, 37):
         for order in "CF":
             a, b = (before_a_hole(x, order) for x in factors(types, *shape))
             assert_product(emu.matmul(a, b), a, b)
