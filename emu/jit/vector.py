@@ -209,6 +209,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Vec:
     return intrinsic("fma", a, b, c)
 
 
+def fenced(x: Vec) -> Vec:
+    """The same floats, but LLVM merges no later operation with the one that made them."""
+    return intrinsic("arithmetic.fence", x)
+
+
 def floor(x: Vec) -> Vec:
     return intrinsic("floor", x)
 

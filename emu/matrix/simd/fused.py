@@ -1,13 +1,18 @@
 """The "fma" arithmetic: a chain of fused multiply-adds in f32."""
 
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
 from emu.jit.flow import loop
 from emu.jit.memory import Variable
-from emu.jit.vector import F32, F64, Vec, fma, where
-from emu.matrix.simd.lines import Chunk, Index, Panel, unpack
+from emu.jit.vector import F32, F64, Vec, concatenate, fenced, fma, where
+from emu.matrix.simd.lines import Chunk, Index, Lines, Panel, unpack
 from emu.matrix.simd.numbers import code_type, from_float, to_float
 from emu.matrix.simd.operands import (
     Addresses,
     Factors,
+    codes_of_c,
     lines_of,
     read_c,
     read_factor,
@@ -16,6 +21,9 @@ from emu.matrix.simd.operands import (
     write_d,
 )
 from emu.matrix.tile import Tile
+
+_QUAD = 4  # Shuffles among so many f32 are twice as fast as those across a vector.
+_DEEPEST_IN_REGISTERS = 16
 
 
 def multiply(tile: Tile, at: Addresses) -> None:
@@ -28,6 +36,8 @@ def multiply(tile: Tile, at: Addresses) -> None:
         quiet_nan = formats["d"].infinity | formats["d"].quiet_bit
         return where(values != values, quiet_nan, from_float(values, formats["d"]))
 
+    if _fits_registers(tile, at):
+        return _multiply_in_registers(tile, at, decode, encode)
     count, fold = rows_in_registers(tile), rows_in_vector(tile)
     one_pass = count == tile.rows
     factors = Factors(tile, at, decode, lazy=one_pass)
@@ -42,6 +52,36 @@ def multiply(tile: Tile, at: Addresses) -> None:
             for row, total in zip(rows, sums, strict=True):
                 totals.store(row, total)
     write_d(tile, at, totals, encode, unroll=one_pass)
+
+
+def _fits_registers(tile: Tile, at: Addresses) -> bool:
+    is_plain = tile.operands.keys() == {*"abcd"} and not lines_of(tile, at, "a").transposed
+    is_shallow = tile.depth in range(_QUAD, _DEEPEST_IN_REGISTERS + 1, _QUAD)
+    return is_plain and is_shallow and rows_in_vector(tile) > 1
+
+
+def _multiply_in_registers(
+    tile: Tile,
+    at: Addresses,
+    decode: Callable[[str, Chunk], list[Vec]],
+    encode: Callable[[Vec], Vec],
+) -> None:
+    """For a shallow tile of narrow rows, whose few products would not pay for folding them."""
+
+    def chunks(role: str) -> Iterator[Chunk]:
+        return Lines(tile.operands[role], at[role]).unrolled()
+
+    a, b = (concatenate([decode(role, chunk)[0] for chunk in chunks(role)]) for role in "ab")
+    c = concatenate([codes_of_c(tile, chunk) for chunk in chunks("c")])
+    total = to_float(c, tile.operands["c"].format)
+    row, column = np.divmod(np.arange(total.lanes), tile.columns)
+    for first in range(0, tile.depth, _QUAD):
+        quads = fenced(a.shuffle(row * tile.depth + first + column % _QUAD))
+        for k in range(_QUAD):
+            of_a = quads.shuffle(np.arange(total.lanes) // _QUAD * _QUAD + k)
+            total = fma(of_a, b.shuffle((first + k) * tile.columns + column), total)
+    for chunk in chunks("d"):
+        chunk.write(encode(total[chunk.first * tile.columns :][: chunk.offsets.size]))
 
 
 def chain(

@@ -170,15 +170,18 @@ def read_share(chunk: Chunk, share: int, further: int) -> Vec:
     return elements << spare >> spare & (1 << share) - 1 if format.signed else elements
 
 
-def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool = False) -> Panel:
+def codes_of_c(tile: Tile, chunk: Chunk) -> Vec:
+    """With its modifiers applied."""
     format = tile.operands["c"].format
+    codes = chunk.read(U32 if format.is_integer else code_type(format))
+    if tile.absolute_c:
+        codes &= format.magnitude_mask
+    return codes ^ format.sign_mask if tile.negate_c else codes
 
+
+def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool = False) -> Panel:
     def modified(chunk: Chunk) -> list[Vec]:
-        codes = chunk.read(U32 if format.is_integer else code_type(format))
-        if tile.absolute_c:
-            codes &= format.magnitude_mask
-        values = decode(codes ^ format.sign_mask if tile.negate_c else codes)
-        return [folded(values, tile.columns, rows_in_vector(tile))]
+        return [folded(decode(codes_of_c(tile, chunk)), tile.columns, rows_in_vector(tile))]
 
     lines = lines_of(tile, at, "c")
     return Unpacker(lines, modified).fill(lines.unrolled() if unroll else lines)[0]
