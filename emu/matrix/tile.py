@@ -31,14 +31,14 @@ class Storage:
     """An operand in memory. `offsets` [copies, rows, cols] counts bits from its address.
 
     A multi-block form has a block axis before the rows. An element that overruns its 32-bit word
-    goes on in the word `spill` bytes further. If the operand is `batched`, the next tile's probably
-    follows it in memory.
+    goes on in the word `spill` bytes further. In a batch, the next tile's operand probably lies
+    `next_tile` bytes on.
     """
 
     format: Format
     offsets: NDArray[np.int64]
     spill: int = 4
-    batched: bool = False
+    next_tile: int = 0
 
     @classmethod
     def in_registers(cls, operand: OperandForm) -> "Storage":
@@ -48,7 +48,8 @@ class Storage:
     @classmethod
     def in_array(cls, operand: OperandForm) -> "Storage":
         elements = np.arange(math.prod(operand.shape)).reshape(1, *operand.shape)
-        return cls(operand.format, elements * 8 * operand.format.itemsize, batched=True)
+        size = operand.format.itemsize
+        return cls(operand.format, elements * 8 * size, next_tile=elements.size * size)
 
     @classmethod
     def in_one_word(cls, operand: OperandForm) -> "Storage":
@@ -158,8 +159,7 @@ class Tile:
             moves[..., ROLES.index(role)] = (
                 offsets[0, :, ::rows, ::cols] - offsets[0, 0, 0, 0]
             ) // 8
-            batched = storage.batched and cols == offsets.shape[-1]
-            operands[role] = replace(storage, offsets=offsets[:, 0, :rows, :cols], batched=batched)
+            operands[role] = replace(storage, offsets=offsets[:, 0, :rows, :cols])
         return replace(self, operands=operands), moves.reshape(-1, len(ROLES))
 
     @cached_property
@@ -167,7 +167,7 @@ class Tile:
         """Equal for tiles that compute the same, such as those of sibling targets."""
         state = hashlib.sha256(repr(replace(self, operands={})).encode())
         for role, storage in sorted(self.operands.items()):
-            facts = role, storage.format, storage.offsets.shape, storage.spill, storage.batched
+            facts = role, storage.format, storage.offsets.shape, storage.spill, storage.next_tile
             state.update(repr(facts).encode() + storage.offsets.tobytes())
         return state.hexdigest()
 

@@ -2,11 +2,11 @@
 
 from emu.jit.flow import leave, loop, when
 from emu.jit.host import TOP_BITS, dot, dot_needs_opposite_signs, dot_widths
-from emu.jit.memory import Variable
+from emu.jit.memory import CACHE_LINE, Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
 from emu.matrix.simd.blocks import Blocks
 from emu.matrix.simd.expanded import expanded
-from emu.matrix.simd.lines import Chunk
+from emu.matrix.simd.lines import TILES_AHEAD, Chunk
 from emu.matrix.simd.operands import (
     Addresses,
     Factors,
@@ -57,6 +57,7 @@ def _multiply(tile: Tile, at: Addresses) -> None:
         for first in loop(tile.depth // width, step=words):
             sums, excess = [Variable(zero) for _ in rows], Variable(zero)
             for k in loop(first + words, start=first, step=unrolled):
+                _fetch_ahead(tile, at, k, unrolled, tile.depth // width)
                 for offset in range(unrolled):
                     for row, total in zip(rows, sums, strict=True):
                         [a], [b] = factors.pair(row, k, offset)
@@ -70,3 +71,14 @@ def _multiply(tile: Tile, at: Addresses) -> None:
                 before, exact = totals.load(row, fold), total.value - excess.value
                 totals.store(row, saturating_add(before, exact) if tile.clamp else before + exact)
     write_d(tile, at, totals, lambda values: values.view(U32), unroll=True)
+
+
+def _fetch_ahead(tile: Tile, at: Addresses, first: Vec, count: int, words: int) -> None:
+    """These products are so quick that a batch waits for memory, unless that is never idle."""
+    for role in "abc":
+        storage = tile.operands[role]
+        if storage.next_tile == storage.offsets.size * storage.format.itemsize:
+            share = storage.next_tile // words
+            start = at[role] + (TILES_AHEAD + 1) * storage.next_tile + first * share
+            for line in range(count * share // CACHE_LINE):
+                (start + line * CACHE_LINE).prefetch()

@@ -20,7 +20,7 @@ from emu.matrix.tile import STRIP, Storage
 Index = Vec | int
 
 _LEAST_CHUNK = 64  # Elements, so that even 8-bit codes fill a vector.
-_TILES_AHEAD = 2
+TILES_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -149,12 +149,11 @@ class Lines:
 
     def chunk(self, number: Index) -> Chunk:
         base = self._base + constant_table(self._starts).word(number)
-        if self._storage.batched:
-            # Spread through the kernel like this, prefetches overlap the arithmetic.
-            size = int(self._offsets.max()) // 8 + self._storage.format.itemsize
-            for line in range(0, size // len(self._starts), CACHE_LINE):
-                (base + (_TILES_AHEAD * size + line)).prefetch()
         offsets, first = self._offsets[: self.period], number * self.period
+        if ahead := TILES_AHEAD * self._storage.next_tile:
+            # Spread through the kernel like this, prefetches overlap the arithmetic.
+            for line in np.unique(offsets // (8 * CACHE_LINE)).tolist():
+                (base + (ahead + line * CACHE_LINE)).prefetch()
         return Chunk(self._storage, base, offsets, first, self.transposed)
 
 
