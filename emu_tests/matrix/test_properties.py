@@ -135,3 +135,21 @@ def test_negation_flips_sign_bits_of_even_and_odd_k(target, name, neg_lo, neg_hi
     sign = 1 << 8 * c.itemsize - 1
     c[:] = (c & sign - 1 if neg_hi[2] else c) ^ sign * neg_lo[2]
     assert_same_bits(d, op(**matrices))
+
+
+@pytest.mark.parametrize("types", ["fp8_fp8", "bf8_fp8", "bf8_bf8"])
+@pytest.mark.parametrize("small", [1, 2])
+def test_rdna4_rounds_small_products_beside_two_that_cancel(types, small):
+    """Each tile is one group, around the limits of what is summed in fixed point."""
+    op, rng = emu.instruction("gfx1201", f"v_wmma_f32_16x16x16_{types}"), np.random.default_rng(0)
+    a, b = np.zeros((2, 1000, 16, 16))
+    values = rng.uniform(1, 2, (2, 1000, 4)) * rng.choice([-128, 128], (2, 1000, 4))
+    values[..., 2:] /= 2.0 ** rng.integers(8, 14, (2, 1000, 2))
+    values[:, :, 1] = values[0, :, 0], -values[1, :, 0]
+    values[0, :, 2 + small :] *= 64
+    a[:, 3, 4:8], b[:, 4:8, 5] = values
+    a, b = a.astype(op.a.dtype), b.astype(op.b.dtype)
+    d = op(a, b)
+    assert (d != a.astype(float) @ b.astype(float)).sum() > 100
+    with emu.force_scalar():
+        assert_same_bits(d, op(a, b))

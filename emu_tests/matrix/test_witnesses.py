@@ -57,6 +57,7 @@ WITNESSES = {
         0,
         0xB7000000,
     ),
+    "the largest fp8 significands": ("gfx1201", F32_FP8, [1.875] * 4, [-1.875] * 4, 0, 0xC1610000),
     "a grid follows the products, not the factors": (
         "gfx1201",
         F32_FP8,

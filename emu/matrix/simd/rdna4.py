@@ -43,6 +43,7 @@ _Group = tuple[Vec, Vec]  # Its own grid, and its sum in units of that.
 
 _POSITIVE = -2 * ZERO  # Added to an exponent, or to a difference of two, it leaves no sign.
 _ROOM = 16  # Above every exponent of an 8-bit format.
+_PLACES = {"a": 14, "b": 13}  # Fraction bits in fixed point. A sum of four products fits an i32.
 
 
 def multiply(tile: Tile, at: Addresses) -> None:
@@ -165,7 +166,8 @@ class _Four(NamedTuple):
 
 class _InFixedPoint(_InWords):
     """Gives each four 8-bit factors one exponent, their largest. If all of a tile's fit in the
-    significand that goes with it, no product has a bit to lose, and a group is a dot product."""
+    significand that goes with it, a group's exact sum is a dot product. Rounding that down gives
+    the device's sum, as long as no two of its products have a bit to lose."""
 
     works_ahead = False
 
@@ -190,16 +192,19 @@ class _InFixedPoint(_InWords):
         significands, exponents = fields(codes, format, signed=True)
         largest = _greatest_byte(exponents)
         gaps = largest.view(I8).shuffle(lane & -4 for lane in range(codes.lanes)) - exponents
-        # With a byte below it, each has half of a product's fraction bits.
-        significands <<= self.model.product_bits // 2 - 8 - format.fraction_bits
+        significands <<= _PLACES[role] - 8 - format.fraction_bits  # Each gets a byte below it.
         aligned, lost = [], I16(0)
+        if role == "a":  # With any B that fits, only these can make a product that loses a bit.
+            shallow = self.model.product_bits - _PLACES["b"] - format.fraction_bits
+            deep = ((gaps > shallow) & (significands != 0)).to(U8).view(I32)
+            lost = (deep & deep - 1).view(I16)
         for byte in (8, 0):
             whole = (significands.view(I16) << byte) & -0x100
             gap = minimum(gaps.view(U16) << byte >> 8, 15).view(I16)
             aligned.append(whole >> gap)
             lost |= aligned[-1] << gap ^ whole
         self._lost.value |= reduce(or_, pieces(lost, self._lost.value.lanes))
-        scale = maximum(largest, format.least_exponent) + self.grid_bias * (role == "a")
+        scale = maximum(largest, format.least_exponent) + (127 * (role == "a") - _PLACES[role])
         # B's share of a product's grid is taken from A's, and the difference stops at zero.
         share = exponents + (self.grid_bias + _ROOM) if role == "a" else _ROOM - exponents
         share = where(significands == 0, 0 if role == "a" else -1, share)
