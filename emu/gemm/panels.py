@@ -25,7 +25,8 @@ from emu.jit.routines import python_routine
 from emu.jit.vector import U16
 
 _ACROSS_LINE_BYTES = 2048
-_ALONG_K_PANEL_BYTES = 24 * 1024  # Every row of A meets it, so it should stay in the first cache.
+# What should stay in the first cache: a panel, and A's rows too if they meet several.
+_ALONG_K_BYTES = 28 * 1024
 _LONGEST_PERIOD = 15  # With more lines, turning squares of them is as fast.
 
 
@@ -64,7 +65,8 @@ class Panels:
 def panels_for(kernel: Microkernel, element: Element, n: int, k: int) -> Panels:
     """Even blocks of k. They depend on nothing else, so packing B beforehand cuts no sum anew."""
     step, size = kernel.step, kernel.step.factor.size
-    line_bytes = _ALONG_K_PANEL_BYTES // kernel.columns if kernel.along_k else _ACROSS_LINE_BYTES
+    cached_lines = kernel.columns + kernel.rows * (n > kernel.columns)
+    line_bytes = _ALONG_K_BYTES // cached_lines if kernel.along_k else _ACROSS_LINE_BYTES
     blocks = -(-k // (line_bytes // size)) or 1
     depth = round_up(-(-k // blocks) or 1, kernel.lanes * step.width)
     header = step.has_excess * step.total.size * (kernel.lanes if kernel.along_k else 1)
