@@ -13,7 +13,8 @@ from emu.gemm import wasm
 from emu.gemm.catalogue import Microkernel, default_microkernel, find_microkernel
 from emu.gemm.choices import prefers_blas
 from emu.gemm.elements import Element, check_pair, find_element
-from emu.gemm.panels import Packed, Panels, matrix_shape, unwrap, values_of
+from emu.gemm.packed import Packed, matrix_shape, unwrap
+from emu.gemm.panels import Panels
 from emu.gemm.plain import plan_product
 from emu.gemm.reading import DONE
 from emu.gemm.shortcut import Outcome, with_shortcut
@@ -54,8 +55,6 @@ def matmul(
         return multiply_like(form, k_order, factors, c, out, threads).outcome()
     if k_order is not None:
         raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
-    if panels and kernel is None and _is_better_unpacked(factors[0], panels):
-        factors, panels = (factors[0], values_of(factors[1], panels)), None
     if parts := strips(*factors, c, out, _keeps_c(factors[0], kernel)):
         for rows, columns, start, target in parts:
             _multiply((rows, columns), panels, start, target, threads, kernel).outcome()
@@ -91,13 +90,6 @@ def _thread_limit(threads: int | None) -> int | None:
 def _named(element: Element, kernel: str | None) -> Microkernel | None:
     """The scalar reference works on the default's panels."""
     return None if kernel in (None, "scalar") else find_microkernel(element, str(kernel))
-
-
-def _is_better_unpacked(a: Array, panels: Panels) -> bool:
-    """A large column-major A is read where it lies only if a thin B can change places with it."""
-    is_by_columns = a.ndim > 1 and a.strides[-2] == a.itemsize != a.strides[-1]
-    pays = a.nbytes >= 1 << 22 and a.shape[-2:][0] >= 100 * panels.n  # For reading B back.
-    return is_by_columns and pays and panels.n <= 16
 
 
 def _keeps_c(a: Array, kernel: str | None) -> bool:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu.api.casts import as_array
 from emu.errors import EmuError
-from emu.gemm.panels import Packed
+from emu.gemm.packed import Packed
 from emu.gemm.plan import Plan
 from emu.gemm.problem import Problem
 from emu.gemm.shortcut import Outcome

@@ -1,3 +1,3 @@
 from .listing import default_kernel as default_kernel
 from .listing import kernels as kernels
-from .panels import Packed as Packed
+from .packed import Packed as Packed

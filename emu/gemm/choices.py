@@ -2,7 +2,7 @@
 
 from emu.gemm.catalogue import Microkernel, default_microkernel, tallest_tile
 from emu.gemm.elements import Element
-from emu.gemm.panels import adjacent
+from emu.gemm.panels import Panels, adjacent
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.steps import Step
 from emu.jit.cpu import chosen_cpu
@@ -10,6 +10,7 @@ from emu.jit.cpu import chosen_cpu
 _BLAS_DOT_LENGTH = 2**18
 _BLAS_MULTIPLY_ADDS = 2**24
 _FEW_LINES = 6  # With no more of one operand, packing the other costs more than it saves.
+_MANY_LINES, _SHORT_LINE = 64, 12  # Such rows would each waste most of a vector.
 _SCATTER_COST = 24  # Writing one output of a transposed C costs as much as packing so many factors.
 _TYPICAL_DEPTH = 1024  # Each block of k writes C again.
 _CACHE_WAY_BYTES = 4096  # Rows this far apart compete for one set of the first cache.
@@ -44,6 +45,9 @@ def is_better_transposed(problem: Problem, element: Element) -> bool:
         return False
     m, n = problem.a.lines, problem.b.lines
     thin, wide = sorted((m, n))
+    is_dense = problem.a.line_stride == problem.k * element.code.size
+    if n == 1 and m >= _MANY_LINES and problem.k <= _SHORT_LINE and is_dense:
+        return True
     unpacked = (wide - thin) * min(problem.k, _TYPICAL_DEPTH)
     if unpacked and (thin <= _FEW_LINES or unpacked >= _SCATTER_COST * m * n):
         if m < n:
@@ -52,12 +56,22 @@ def is_better_transposed(problem: Problem, element: Element) -> bool:
     return abs(problem.a.c_stride) < abs(problem.b.c_stride) and thin > 1
 
 
+def on_plain_copy(problem: Problem, panels: Panels) -> Problem | None:
+    """The product on the plain copy in a packed B, if that lets A be read where it lies."""
+    if not panels.copy_bytes:
+        return None
+    element, size = panels.element, panels.element.code.size
+    plain = problem._replace(b=problem.b._replace(line_stride=size, k_stride=panels.n * size))
+    is_dot = is_dot_product(plain, element) and not panels.kernel.step.has_excess
+    return plain if is_dot or is_better_transposed(plain, element) else None
+
+
 def streaming_kernel(problem: Problem, b: Element, named: Microkernel | None) -> Microkernel | None:
     """One that reads B where it lies, if A has too few rows to pay for packing that."""
     kernel = named or default_microkernel(b, problem.b.lines, problem.k)
     most = min(_FEW_LINES, kernel.rows)
     if kernel.along_k:
-        most = 0 if named or problem.b.lines < kernel.lanes else _FEW_LINES
+        most = 0 if named or problem.b.lines < kernel.lanes else tallest_tile()
     elif not named and _streams_well(problem.b, kernel.step):
         most = tallest_tile() * (1 if b.is_fp8 else 4)  # Each tile of rows converts B anew.
     if problem.a.lines > most or adjacent(problem.b, b, prefer="lines") != "lines":
@@ -70,6 +84,12 @@ def streamed_depth(problem: Problem, b: Element) -> tuple[int, bool]:
     if problem.b.lines * problem.k * b.code.size > _CACHED_BYTES:
         return _UNCACHED_DEPTH, True
     return problem.k, problem.a.lines > _FEW_LINES and problem.b.k_stride % _CACHE_WAY_BYTES == 0
+
+
+def prefetches_c(problem: Problem, element: Element) -> bool:
+    """It only slows the writes to a C that is in the cache."""
+    outputs = problem.items * problem.a.lines * problem.b.lines
+    return outputs * element.total.size > 2 * _CACHED_BYTES
 
 
 def can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:

@@ -49,9 +49,9 @@ class Call(NamedTuple):
 class Shape:
     """`vectors` of sums for each row. Across, only the last may be partly filled.
 
-    With `unpacked`, it reads that operand where it lies: A along k, or B across, whose next tile
-    it may prefetch. If `scattered`, C's columns are not adjacent. If it spans several packed
-    panels, each has `panel` columns, and `b_stride` leads from one to the next.
+    With `unpacked`, it reads that operand where it lies: A along k, or B across. Across, it
+    `prefetches` for a later tile: that B, or else C. If `scattered`, C's columns are not adjacent.
+    If it spans several packed panels, each has `panel` columns, and `b_stride` leads to the next.
     """
 
     step: Step
@@ -102,8 +102,9 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
                 total.value = total.value * reader.scale - row_excess
     else:
         lines = range(0, shape.vectors * lanes * word.size, CACHE_LINE)
-        for row, offset in itertools.product(range(shape.rows), lines):
-            (call.c + call.c_row_stride * row + offset).prefetch()
+        if shape.prefetches:
+            for row, offset in itertools.product(range(shape.rows), lines):
+                (call.c + call.c_row_stride * row + (_STEPS_AHEAD * CACHE_LINE + offset)).prefetch()
         for index in loop(_words(step, call.depth)):
             # With fewer rows, loading B is the bottleneck already.
             if shape.rows > 2 and not shape.panel:

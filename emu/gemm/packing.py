@@ -11,7 +11,7 @@ from emu.jit.flow import chunks, loop, when
 from emu.jit.host import TOP_BITS, ieee_mode
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.partial import store_first
-from emu.jit.vector import I32, I64, Type, Vec, deinterleave, minimum, transpose
+from emu.jit.vector import I32, I64, Type, Vec, deinterleave, interleave, minimum, transpose
 
 Adjacent = Literal["k", "lines", "neither"]
 
@@ -33,7 +33,7 @@ class Packer:
     """It interleaves the words of each `panel` lines, or leaves lines whole if that is 0.
 
     With `excess`, the word before each line's first gets the sum that `Step.flip` adds. With a
-    `period`, the lines are few and adjacent, and so many elements lead from one k to the next.
+    `period`, the source is so narrow that a vector holds several of its rows, of that many elements.
     """
 
     source: Source
@@ -47,7 +47,7 @@ class Packer:
 def pack(packer: Packer, call: Lines) -> Vec:
     reader = Reader(packer.source, packer.step)
     if packer.period:
-        _deal_along(packer, call, reader)
+        (_deal_across if packer.panel else _deal_along)(packer, call, reader)
     elif (packer.adjacent == "lines") == bool(packer.panel):
         (_copy_across if packer.panel else _copy_along)(packer, call, reader)
     else:
@@ -142,23 +142,41 @@ def _turn_along(packer: Packer, call: Lines, reader: Reader) -> None:
 
 
 def _deal_along(packer: Packer, call: Lines, reader: Reader) -> None:
-    """Reads the source as one run, gaps included, and deals its elements out to the lines."""
-    code, run = packer.source.element.code, reader.lanes * packer.step.width
-    size = packer.period * run * code.size
-
-    def deal(at: Pointer, k: Vec) -> None:
-        vectors = [(at + offset).load(code, run) for offset in range(0, size, run * code.size)]
+    lanes = reader.lanes * packer.step.width
+    for k, parts in _dealt(packer, call.source, call.depth, call.lines, lanes):
         # With no branch: a gap goes to the last line, whose own elements then replace it.
-        for line, codes in reversed(list(enumerate(deinterleave(vectors)))):
+        for line, codes in reversed(list(enumerate(parts))):
             _place(packer, call, minimum(call.lines - 1, line), k).store(reader.words(codes))
 
-    last = call.depth - 1 & -run
-    for k in loop(last, step=run):
-        deal(call.source + k * call.k_stride, k)
-    padded, rest = stack(size), (call.depth - 1 - last) * call.k_stride + call.lines * code.size
-    padded.store(code(0, packer.period * run))
-    padded.copy_from(call.source + last * call.k_stride, rest)
-    deal(padded, last)
+
+def _deal_across(packer: Packer, call: Lines, reader: Reader) -> None:
+    width = packer.step.width
+    for first, parts in _dealt(packer, call.source, call.lines, call.depth, reader.lanes):
+        parts += [parts[0].type(0, reader.lanes)] * (width - 1)
+        for k in range(0, packer.period, width):
+            _place(packer, call, first, I64(k)).store(
+                reader.words(interleave(parts[k : k + width]))
+            )
+
+
+def _dealt(
+    packer: Packer, source: Pointer, periods: Vec, used: Vec, lanes: int
+) -> Iterator[tuple[Vec, list[Vec]]]:
+    """Loops over each `lanes` periods, with a vector for each place in them. The source is read as
+    one run, which ends `used` elements into its last period."""
+    code = packer.source.element.code
+    stride, size = packer.period * code.size, lanes * code.size
+
+    def parts(at: Pointer) -> list[Vec]:
+        return deinterleave([(at + n * size).load(code, lanes) for n in range(packer.period)])
+
+    last = periods - 1 & -lanes
+    for first in loop(last, step=lanes):
+        yield first, parts(source + first * stride)
+    padded = stack(lanes * stride)
+    padded.store(code(0, lanes * packer.period))
+    padded.copy_from(source + last * stride, (periods - 1 - last) * stride + used * code.size)
+    yield last, parts(padded)
 
 
 class _Square:

@@ -11,13 +11,14 @@ from emu.gemm.microkernel import Shape, multiply, multiply_lines, multiply_scala
 from emu.gemm.packing import Packer, mirror, pack
 from emu.gemm.panels import Panels, packer_for, panels_for, signed_step
 from emu.gemm.plan import Plan, round_up, unpacked_side
-from emu.gemm.problem import Operand, Problem
+from emu.gemm.problem import Problem
 from emu.gemm.reading import Source
 from emu.jit.cpu import chosen_cpu
 from emu.jit.routines import routine
 
 _SPAN_BYTES = 12 * 1024
 _NARROW_ROW_BYTES = 512
+_USED_ONCE_BYTES = 32 * 1024  # Panels that meet one tile of rows need not leave the first cache.
 
 
 @lru_cache(maxsize=256)
@@ -29,6 +30,8 @@ def plan_product(
     keep_subnormals: bool = False,
 ) -> Plan:
     """`chosen` is the user's kernel, or the layout of a B that is already packed."""
+    if isinstance(chosen, Panels) and (plain := choices.on_plain_copy(problem, chosen)):
+        problem, chosen = plain, None
     if chosen is None and choices.is_better_transposed(problem, elements[0]):
         problem, elements = problem.transposed(), elements[::-1]
     a, b = elements
@@ -39,7 +42,9 @@ def plan_product(
         kernel = streaming or chosen or default_microkernel(b, problem.b.lines, problem.k)
     if keep_subnormals:
         kernel = kernel.keeping_subnormals()
-    depth, prefetches = choices.streamed_depth(problem, b) if streaming else (problem.k, False)
+    depth, prefetches = problem.k, not kernel.along_k and choices.prefetches_c(problem, b)
+    if streaming:
+        depth, prefetches = choices.streamed_depth(problem, b)
     panels = panels_for(kernel, b, problem.b.lines, depth)
     step, time = signed_step(kernel.step, a, b), _nanoseconds(problem, kernel, b, scalar)
     if (
@@ -60,11 +65,11 @@ def plan_product(
             step = step.with_b_flipped()
     else:
         together = 1 if scalar else kernel.panels_at_once(problem.a.lines)
-        side_b = _packed_b(problem.b, panels, together, prepacked=isinstance(chosen, Panels))
+        side_b = _packed_b(problem, panels, together, prepacked=isinstance(chosen, Panels))
     side_a = unpacked_side(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
     side_a, source = side_a._replace(span=_span(problem, panels)), Source(a, step.flip)
     if scalar or not choices.can_stream_a(problem, kernel, step, a):
-        side_a = _packed_a(side_a, packer_for(problem.a, source, step), panels)
+        side_a = _packed_a(side_a, packer_for(problem.a, problem.k, source, step), panels)
     elif kernel.along_k:
         unpacked = source
     scattered = problem.b.c_stride != step.total.size
@@ -97,17 +102,20 @@ def _packed_a(side: Side[int], packer: Packer, panels: Panels) -> Side[int]:
     return side._replace(packer=routine(pack, packer), block=block, pitch=pitch, stride=pitch)
 
 
-def _packed_b(b: Operand, panels: Panels, together: int, prepacked: bool) -> Side[int]:
+def _packed_b(problem: Problem, panels: Panels, together: int, prepacked: bool) -> Side[int]:
     """A tile spans `together` panels."""
-    columns = panels.kernel.columns
+    b, columns = problem.b, panels.kernel.columns
     stride = columns * panels.pitch if together > 1 else panels.stride
     side = unpacked_side(b, together * columns, panels.depth, stride)
     budget = (512 if chosen_cpu().vector_bits == 512 else 256) * 1024  # Half of a typical L2.
+    if problem.a.lines <= panels.kernel.rows and not prepacked:
+        budget = _USED_ONCE_BYTES
     blocks = -(-b.lines * panels.pitch // (budget + budget // 16))  # The slack is for excesses.
     block = round_up(-(-b.lines // blocks), side.tile)
     side = side._replace(block=block, pitch=panels.pitch, start=panels.start)
     if prepacked:
-        return side._replace(line_stride=panels.pitch, block_stride=panels.block_bytes)
+        start = panels.copy_bytes + panels.start
+        return side._replace(line_stride=panels.pitch, block_stride=panels.block_bytes, start=start)
     return side._replace(packer=routine(pack, panels.packer(b)))
 
 

@@ -18,7 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from emu.gemm.driver import drive
-from emu.gemm.panels import Packed, unwrap
+from emu.gemm.packed import Packed, unwrap
 from emu.gemm.plan import Plan
 from emu.gemm.repeat import Entry, State, key_bytes, repeat
 from emu.jit.memory import aligned_bytes

@@ -16,7 +16,7 @@ from emu.errors import EmuError, EmuWarning, one_of, shorten
 from emu.gemm.catalogue import Microkernel
 from emu.gemm.elements import Element, dtype_of
 from emu.gemm.microkernel import Call, Shape, multiply
-from emu.gemm.panels import matrix_shape
+from emu.gemm.packed import matrix_shape
 from emu.gemm.plan import round_up
 from emu.gemm.reading import DONE
 from emu.gemm.steps import Step

@@ -62,6 +62,8 @@ def test_few_rows_of_bytes_meet_a_b_that_is_not_packed(types):
         ("int8", (2, 2051, 4101), "C"),  # Beyond the caches.
         ("f32", (2, 24, 3001), "C"),  # Its packed form runs along k.
         ("f32", (9, 125, 301), "F"),  # Transposed.
+        ("f32", (1, 2003, 3), "F"),  # Short lines, several to a vector.
+        ("uint8,int8", (2003, 1, 7), "C"),  # The same, transposed.
     ],
 )
 def test_few_rows_are_right_and_have_the_scalar_bits(types, shape, order):
@@ -186,11 +188,14 @@ def test_extreme_integers_wrap_and_never_saturate(types):
     assert_product(emu.matmul(a, b), a, b)
 
 
-def test_a_thin_packed_b_lets_a_column_major_a_be_read_where_it_lies():
-    a, b = factors("f32", 2203, 3, 501)
-    a, packed = np.asfortranarray(a), emu.pack(b)
-    for _ in range(2):  # It must not be repeated on the packed bytes.
-        assert_product(emu.matmul(a, packed), a, b)
+@pytest.mark.parametrize("types", ["f16", "int8"])
+def test_a_thin_packed_b_meets_a_column_major_a_as_a_plain_one_does(types):
+    a, b = np.asfortranarray(random(types, (203, 501))), random(types, (2, 501, 3))
+    packed, d = emu.pack(b), emu.matmul(a, b)
+    assert_product(d, a, b)
+    b[...] = 0
+    for _ in range(2):  # The second call runs no Python.
+        assert_same_bits(emu.matmul(a, packed), d)
 
 
 def test_a_packed_matrix_is_a_copy():
@@ -251,7 +256,7 @@ def test_no_read_passes_the_end_of_an_operand():
 import emu
 from emu_tests.gemm.matrices import assert_product, before_a_hole, factors
 for types in "f32", "int8":
-    for shape in (49, 125, 75), (9, 3, 203), (9, 3, 192), (1, 70, 37):
+    for shape in (49, 125, 75), (9, 3, 203), (9, 3, 192), (1, 70, 37), (96, 1, 3):
         for order in "CF":
             a, b = (before_a_hole(x, order) for x in factors(types, *shape))
             assert_product(emu.matmul(a, b), a, b)

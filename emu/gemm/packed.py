@@ -1,0 +1,115 @@
+"""A B that is packed once for many products."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from emu.errors import EmuError
+from emu.gemm.catalogue import Microkernel, default_microkernel, microkernels
+from emu.gemm.elements import Element, dtype_of, find_element
+from emu.gemm.packing import pack_alone
+from emu.gemm.panels import Panels, panels_for
+from emu.gemm.problem import Operand
+from emu.gemm.reading import DONE
+from emu.isa.formats import number_format
+from emu.jit.memory import aligned_bytes
+from emu.jit.mode import in_default_mode
+from emu.jit.routines import python_routine
+from emu.jit.vector import U16
+
+
+class Packed:
+    """A copy of B in a microkernel's own layout. `emu.pack` makes one, for `emu.matmul`."""
+
+    # Compiled code reads this one slot. Its array stands in for B: it has B's shape, and each of
+    # its matrices starts where that matrix's bytes do.
+    __slots__ = ("_parts",)
+
+    def __init__(self, b: NDArray[Any], element: Element, kernel: Microkernel) -> None:
+        matrices = b[:, None] if b.ndim == 1 else b
+        *batch, k, n = matrices.shape
+        panels = panels_for(kernel, element, n, k)
+        blocks, first = -(-k // panels.depth), panels.copy_bytes
+        try:
+            space = aligned_bytes((*batch, first + blocks * panels.block_bytes))
+        except (MemoryError, ValueError):
+            raise EmuError(f"B of shape {b.shape} does not fit in memory. Split it.") from None
+        if first:
+            copy = space[..., :first].view(element.dtype)[..., : k * n].reshape(matrices.shape)
+            copy[...] = matrices
+        rest = space[..., first:].reshape(*batch, blocks, panels.block_bytes)
+        if b.size and _fill(rest, matrices, panels) != DONE:
+            panels = panels_for(kernel.keeping_subnormals(), element, n, k)
+        strides = (*space.strides[:-1], 0, 0)[: b.ndim]
+        self._parts = as_strided(space, b.shape, strides), panels
+
+    def __repr__(self) -> str:
+        return f"<Packed {self.dtype.name} {self.shape} for {self.kernel}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The panels suit only this CPU, so B travels as values and is packed anew."""
+        return _restore, (_values_of(*self._parts), self.kernel)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._parts[0].shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._parts[1].element.dtype
+
+    @property
+    def kernel(self) -> str:
+        """The name of the microkernel that it is packed for."""
+        return self._parts[1].kernel.name
+
+
+def unwrap(b: Any) -> tuple[Any, Panels | None]:
+    """The array that stands in for a packed B, and its layout. Anything else is left as it is."""
+    return b._parts if isinstance(b, Packed) else (b, None)
+
+
+def _restore(b: NDArray[Any], kernel: str) -> Packed:
+    element, (k, n) = find_element("B", b.dtype), matrix_shape(b)
+    return Packed(
+        b, element, microkernels(element).get(kernel) or default_microkernel(element, n, k)
+    )
+
+
+def matrix_shape(b: NDArray[Any]) -> tuple[int, ...]:
+    """K and N. A vector is a column."""
+    return b.shape[-2:] if b.ndim > 1 else (len(b), 1)
+
+
+@in_default_mode
+def _values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
+    """B itself, read back from its panels."""
+    kernel, step, dtype = panels.kernel, panels.kernel.step, panels.element.dtype
+    if not stand_in.size:
+        return np.empty(stand_in.shape, dtype)
+    columns, word = 1 if kernel.along_k else kernel.columns, step.total.size
+    batch, blocks = stand_in.shape[:-2], -(-panels.k // panels.depth)
+    size = panels.copy_bytes + blocks * panels.block_bytes
+    space = as_strided(stand_in, (*batch, size), (*stand_in.strides[:-2], 1))
+    factor = number_format("bf16").dtype if step.factor == U16 else dtype_of(step.factor)
+    along_k = blocks, panels.depth // step.width, step.width
+    along_n = -(-panels.n // columns), columns
+    gaps = panels.block_bytes, columns * word, step.factor.size, columns * panels.pitch, word
+    codes = space[..., panels.copy_bytes + panels.start :].view(f"u{step.factor.size}")
+    arranged = as_strided(codes, (*batch, *along_k, *along_n), (*codes.strides[:-1], *gaps))
+    factors = arranged.reshape(*batch, blocks * panels.depth, -1)[..., : panels.k, : panels.n]
+    with np.errstate(invalid="ignore"):
+        return factors.view(factor).astype(dtype).reshape(stand_in.shape)
+
+
+def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
+    k_stride, line_stride = b.strides[-2:]
+    call = python_routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
+    status = DONE
+    for *item, block in np.ndindex(space.shape[:-1]):
+        source = b[*item, block * panels.depth :][: panels.depth]
+        addresses = source.ctypes.data, space[*item, block].ctypes.data + panels.start
+        status |= call(*addresses, line_stride, k_stride, panels.n, len(source), panels.pitch)
+    return status
