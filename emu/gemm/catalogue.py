@@ -92,7 +92,7 @@ def default_microkernel(element: Element, n: int, k: int) -> Microkernel:
     kernels = list(microkernels(element).values())
     step = kernels[0].step.name
     usual = (x for x in kernels if x.step.name == step and (x.rows, x.columns) not in _BY_NAME_ONLY)
-    return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, n, k), x.columns))
+    return min(usual, key=lambda x: (_spills(x, element, n), _cost(x, element, n, k), x.columns))
 
 
 def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
@@ -104,7 +104,7 @@ def _spills(kernel: Microkernel, element: Element, n: int) -> bool:
     return needed > chosen_cpu().vector_registers
 
 
-def _cost(kernel: Microkernel, n: int, k: int) -> float:
+def _cost(kernel: Microkernel, element: Element, n: int, k: int) -> float:
     """A row of C, in vector multiply-adds. The weights are fitted to a sweep on Zen 5."""
     words = -(-k // kernel.step.width)
     if kernel.along_k:
@@ -112,6 +112,8 @@ def _cost(kernel: Microkernel, n: int, k: int) -> float:
     else:
         steps, per_vector, load_a, ending = words, kernel.lanes, 0.1, 1
         packing = 0.2 * words + 12 if kernel.step.width > 1 else 0
+    if element.code == U16 and kernel.step.width == 1 and not kernel.converts_a(n):
+        packing += 0.2 * words
     load_b = 0.25 if kernel.along_k and n > 16 else 0.01  # Few columns stay in the first cache.
 
     def panel(columns: int) -> float:

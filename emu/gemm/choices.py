@@ -14,6 +14,7 @@ _MANY_LINES, _SHORT_LINE = 64, 12  # Such rows would each waste most of a vector
 _SCATTER_COST = 24  # Writing one output of a transposed C costs as much as packing so many factors.
 _TYPICAL_DEPTH = 1024  # Each block of k writes C again.
 _CACHE_WAY_BYTES = 4096  # Rows this far apart compete for one set of the first cache.
+_SHORT_RUN_BYTES = 2048  # The CPU does not prefetch so short a row by itself.
 _CACHED_BYTES = 1 << 23  # So small a B can be read in narrow columns with no wait for memory.
 _UNCACHED_DEPTH = 64  # A larger one is read along its rows, so many at a time.
 
@@ -86,10 +87,15 @@ def streamed_depth(problem: Problem, b: Element) -> tuple[int, bool]:
     return problem.k, problem.a.lines > _FEW_LINES and problem.b.k_stride % _CACHE_WAY_BYTES == 0
 
 
-def prefetches_c(problem: Problem, element: Element) -> bool:
-    """It only slows the writes to a C that is in the cache."""
-    outputs = problem.items * problem.a.lines * problem.b.lines
-    return outputs * element.total.size > 2 * _CACHED_BYTES
+def prefetches(problem: Problem, panels: Panels) -> bool:
+    """For a packed B: whether a later tile's C, or along k its A, is worth fetching early."""
+    m, n, element = problem.a.lines, problem.b.lines, panels.element
+    if not panels.kernel.along_k:
+        return problem.items * m * n * element.total.size > 2 * _CACHED_BYTES
+    row_bytes = problem.k * element.code.size
+    is_one_run = problem.a.line_stride == row_bytes and problem.k <= panels.depth
+    is_unforeseen = row_bytes <= _SHORT_RUN_BYTES or m * row_bytes > 2 * _CACHED_BYTES
+    return n <= 2 and is_one_run and is_unforeseen
 
 
 def can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:

@@ -49,8 +49,8 @@ class Call(NamedTuple):
 class Shape:
     """`vectors` of sums for each row. Across, only the last may be partly filled.
 
-    With `unpacked`, it reads that operand where it lies: A along k, or B across. Across, it
-    `prefetches` for a later tile: that B, or else C. If `scattered`, C's columns are not adjacent.
+    With `unpacked`, it reads that operand where it lies: A along k, or B across. It
+    `prefetches` for a later tile: that operand, or else C. If `scattered`, C's columns are not adjacent.
     If it spans several packed panels, each has `panel` columns, and `b_stride` leads to the next.
     """
 
@@ -174,7 +174,10 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
 
     def unpacked(reader: Reader, k: Vec, count: Vec | None, row: int, runs: int = 1) -> Vec:
         at = rows[row] + k * reader.element_size
-        if shape.vectors <= 2:  # So little arithmetic cannot hide the wait for A.
+        if shape.prefetches:  # The next tile's rows, in the order of memory.
+            place = (k * shape.rows + row * runs * run) * reader.element_size
+            (call.a + call.a_stride * shape.rows + place).prefetch()
+        elif shape.vectors <= 2:  # So little arithmetic cannot hide the wait for A.
             (at + _STEPS_AHEAD * CACHE_LINE).prefetch()
         return reader.along(at, count, runs=runs)
 

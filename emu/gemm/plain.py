@@ -42,10 +42,10 @@ def plan_product(
         kernel = streaming or chosen or default_microkernel(b, problem.b.lines, problem.k)
     if keep_subnormals:
         kernel = kernel.keeping_subnormals()
-    depth, prefetches = problem.k, not kernel.along_k and choices.prefetches_c(problem, b)
-    if streaming:
-        depth, prefetches = choices.streamed_depth(problem, b)
+    depth, prefetches = choices.streamed_depth(problem, b) if streaming else (problem.k, False)
     panels = panels_for(kernel, b, problem.b.lines, depth)
+    if not streaming:
+        prefetches = choices.prefetches(problem, panels)
     step, time = signed_step(kernel.step, a, b), _nanoseconds(problem, kernel, b, scalar)
     if (
         choices.is_dot_product(problem, a)
