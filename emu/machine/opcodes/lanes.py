@@ -66,6 +66,38 @@ for _name, _across in (("v_permlane16", 0), ("v_permlanex16", 16)):
     )
 
 
+def _groups(lanes: int, width: Vec) -> tuple[Vec, Vec, Vec]:
+    """Each lane's number, its place in its group, and the width, which by default is the wave's."""
+    lane, last = lane_numbers(lanes), width - 1
+    last = where((last < lanes) & (width & last == 0), last, lanes - 1)
+    return lane, lane & last, last + 1
+
+
+@opcode("v_permlane_bcast_b32", "b32 = b32 u32! u32!", "lane")
+def from_one_of_group(x: Vec, chosen: Vec, width: Vec) -> Vec:
+    lane, place, width = _groups(x.lanes, width)
+    return take(x, lane - place + (chosen & width - 1))
+
+
+@opcode("v_permlane_up_b32", "b32 = b32 u32! u32!", "lane")
+def from_below(x: Vec, distance: Vec, width: Vec) -> Vec:
+    lane, place, _ = _groups(x.lanes, width)
+    return take(x, where(place >= distance, lane - distance, lane))
+
+
+@opcode("v_permlane_down_b32", "b32 = b32 u32! u32!", "lane")
+def from_above(x: Vec, distance: Vec, width: Vec) -> Vec:
+    lane, place, width = _groups(x.lanes, width)
+    return take(x, where(width - place > distance, lane + distance, lane))
+
+
+@opcode("v_permlane_xor_b32", "b32 = b32 u32! u32!", "lane")
+def from_partner(x: Vec, flips: Vec, width: Vec) -> Vec:
+    """It may lie in an earlier group, but not in a later one."""
+    lane, place, width = _groups(x.lanes, width)
+    return take(x, where(lane ^ flips < lane - place + width, lane ^ flips, lane))
+
+
 @opcode("v_permlane64_b32", "b32 = b32 b32@0", "lane")
 def other_half(x: Vec, old: Vec) -> Vec:
     return x.shuffle(lane ^ 32 for lane in range(64)) if x.lanes == 64 else old
