@@ -18,6 +18,11 @@ def whole_number(name: str, value: Any, low: int, high: int | None = None) -> in
     return number
 
 
+def thread_limit(threads: object) -> int | None:
+    """None stands for every core."""
+    return None if threads is None else whole_number("threads", threads, 1)
+
+
 def text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise EmuError(f"{name} must be a string, not {type(value).__name__}.")

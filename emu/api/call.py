@@ -46,8 +46,7 @@ class MatrixCall:
     def run(
         self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
     ) -> NDArray[Any]:
-        if threads is not None:
-            threads = checks.whole_number("threads", threads, 1)
+        threads = checks.thread_limit(threads)
         a, b, c, index, scale_a, scale_b = inputs
         if type(c) is not np.ndarray:
             c = self._c(c)

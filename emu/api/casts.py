@@ -154,8 +154,8 @@ def _check_convertible(name: str, source: np.dtype[Any], format: Format) -> None
             f".astype(np.float32).astype({target})."
         )
     raise EmuError(
-        f"{name} is {source.name}, but the instruction takes {format.dtype_name} there, and narrow "
-        f"types never convert by themselves. Use .astype({target}) to convert its values{raw}."
+        f"{name} is {source.name}, but the instruction takes {format.dtype_name} there, and "
+        f"{source.name} never converts by itself. Use .astype({target}) to convert its values{raw}."
     )
 
 

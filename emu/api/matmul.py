@@ -45,7 +45,7 @@ def matmul(
     into each of its positions: a permutation, or "triton" or "iree" for those compilers' order.
     """
     array, panels = unwrap(b)
-    factors, threads = (as_factor("A", a), as_factor("B", array)), _thread_limit(threads)
+    factors, threads = (as_factor("A", a), as_factor("B", array)), checks.thread_limit(threads)
     if like is not None:
         if panels or kernel is not None:
             raise EmuError(
@@ -68,7 +68,7 @@ def syrk(
     a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
 ) -> Outcome:
     """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
-    rows, threads = as_factor("A", a), _thread_limit(threads)
+    rows, threads = as_factor("A", a), checks.thread_limit(threads)
     factors = rows, rows.mT if rows.ndim > 1 else rows
     return _multiply(factors, None, None, out, threads, kernel, symmetric=True).outcome()
 
@@ -81,10 +81,6 @@ def pack(b: ArrayLike, *, kernel: str | None = None) -> Packed:
         raise EmuError(f"The kernel {kernel} packs for itself. Pass B to emu.matmul as an array.")
     k, n = matrix_shape(array)
     return Packed(array, element, _named(element, kernel) or default_microkernel(element, n, k))
-
-
-def _thread_limit(threads: int | None) -> int | None:
-    return None if threads is None else checks.whole_number("threads", threads, 1)
 
 
 def _named(element: Element, kernel: str | None) -> Microkernel | None:

@@ -9,13 +9,13 @@ import numpy as np
 from emu.gemm.driver import Side
 from emu.gemm.microkernel import Call
 from emu.gemm.packing import Lines
-from emu.gemm.plan import Plan, round_up, unpacked_side
+from emu.gemm.plan import Plan, unpacked_side
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.reading import CROWDED, DONE
 from emu.isa.form import SPARSITIES, TOO_MANY, Form, Modifiers, Sparsity, indices_by_flags
 from emu.isa.formats import magnitude_bits
 from emu.jit.flow import loop, when
-from emu.jit.memory import Pointer, Variable, constant_table, stack
+from emu.jit.memory import Pointer, Variable, constant_table, round_up, stack
 from emu.jit.routines import routine
 from emu.jit.vector import I64, U8, Type, Vec, minimum, where
 from emu.matrix.kernel import compile_tile

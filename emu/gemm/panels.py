@@ -6,13 +6,12 @@ from functools import lru_cache
 from emu.gemm.catalogue import Microkernel, default_microkernel
 from emu.gemm.elements import Element
 from emu.gemm.packing import Adjacent, Packer
-from emu.gemm.plan import round_up
 from emu.gemm.problem import Operand
 from emu.gemm.reading import Source
 from emu.gemm.steps import Step
 from emu.jit.context import on_host
 from emu.jit.host import dot_needs_opposite_signs
-from emu.jit.memory import CACHE_LINE
+from emu.jit.memory import CACHE_LINE, round_up
 
 _ACROSS_LINE_BYTES = 2048
 # What should stay in the first cache: a panel, and A's rows too if they meet several.

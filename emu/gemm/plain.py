@@ -10,10 +10,11 @@ from emu.gemm.elements import Element
 from emu.gemm.microkernel import Shape, multiply, multiply_lines, multiply_scalars
 from emu.gemm.packing import Packer, mirror, pack
 from emu.gemm.panels import Panels, packer_for, panels_for, signed_step
-from emu.gemm.plan import Plan, round_up, unpacked_side
+from emu.gemm.plan import Plan, unpacked_side
 from emu.gemm.problem import Problem
 from emu.gemm.reading import Source
 from emu.jit.cpu import chosen_cpu
+from emu.jit.memory import round_up
 from emu.jit.routines import routine
 
 _SPAN_BYTES = 12 * 1024

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emu import threads
 from emu.gemm.driver import Bounds, Job, Side, drive, job_words
 from emu.gemm.problem import Operand, Problem
-from emu.jit.memory import CACHE_LINE, aligned_bytes
+from emu.jit.memory import CACHE_LINE, aligned_bytes, round_up
 from emu.jit.routines import python_routine
 
 _TASK_NANOSECONDS = 5e7  # Python looks for Ctrl-C this often.
@@ -145,7 +145,3 @@ def _kernel_table(
         if m % rows:
             table[2 * width + 1] = kernel_for(m % rows, width)
     return table
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple

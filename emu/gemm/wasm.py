@@ -17,13 +17,12 @@ from emu.gemm.catalogue import Microkernel
 from emu.gemm.elements import Element, dtype_of
 from emu.gemm.microkernel import Call, Shape, multiply
 from emu.gemm.packed import matrix_shape
-from emu.gemm.plan import round_up
 from emu.gemm.reading import DONE
 from emu.gemm.steps import Step
 from emu.jit.cpu import Cpu, compiling
 from emu.jit.engine import ENTRY, compile_for
 from emu.jit.flow import loop
-from emu.jit.memory import CACHE_LINE, Pointer
+from emu.jit.memory import CACHE_LINE, Pointer, round_up
 from emu.jit.routines import generator
 from emu.jit.vector import F32, I8, I16, I32, I64, Vec
 

@@ -95,6 +95,10 @@ class Pointer:
         return Vec(builder().call(function, values, tail="musttail" if tail else False), I64)
 
 
+def round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
 def aligned_bytes(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     """Zeros that start a cache line."""
     size = math.prod(shape)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.syntax import Registers
-from emu.jit.memory import CACHE_LINE
+from emu.jit.memory import CACHE_LINE, round_up
 from emu.kernels.abi import Start, starting_state
 from emu.kernels.linking import Linked
 from emu.kernels.scheduler import Group
@@ -23,18 +23,14 @@ from emu.machine.state import SCALARS, VECTORS, Header, WaveState, byte_offset
 _LARGEST_KEPT = 2**25  # Bytes of an arena that outlives its launch.
 
 
-def _rounded(size: int) -> int:
-    return size + -size % CACHE_LINE
-
-
 class Blueprint:
     """What all arenas have in common, for one size of workgroup and of LDS."""
 
     def __init__(self, linked: Linked, start: Start, lds: int) -> None:
         self.linked, self.start, self.lds_size = linked, start, lds
         program, layout = linked.program, linked.layout
-        self.lds = _rounded(8 * (Group.COUNTS + len(linked.blocks)))
-        self.scratch = program.scratch + -program.scratch % 4
+        self.lds = round_up(8 * (Group.COUNTS + len(linked.blocks)), CACHE_LINE)
+        self.scratch = round_up(program.scratch, 4)
         first = self.lds + layout.planes * layout.plane_pitch
         pitch = layout.wave_size + self.scratch * program.target.lanes + CACHE_LINE
         self.waves = range(first, first + pitch * len(start.v0), pitch)

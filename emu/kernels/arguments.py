@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from emu import checks
 from emu.errors import EmuError, shorten
+from emu.jit.memory import round_up
 from emu.kernels import types
 from emu.kernels.loading.assembly import IMAGE
 from emu.kernels.loading.metadata import Parameter
@@ -91,7 +92,7 @@ class Arguments:
     def _encode(self, name: str, parameter: Parameter, value: Any) -> bytes:
         size = parameter.size
         if parameter.kind == "dynamic_shared_pointer":  # OpenCL's __local: the value is its size.
-            start = self.lds + -self.lds % parameter.alignment
+            start = round_up(self.lds, parameter.alignment)
             self.lds = start + checks.whole_number(f"{name}, a size in LDS,", value, 0)
             return _number(name, start, size)
         if isinstance(value, np.ndarray):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.jit.memory import CACHE_LINE
+from emu.jit.memory import CACHE_LINE, round_up
 from emu.kernels.abi import Start
 from emu.kernels.loading.program import Program
 from emu.kernels.loading.reach import Line
@@ -49,7 +49,7 @@ class Layout:
     def in_each_wave(self, size: int, cleared: bool = True) -> int:
         """The offset of new bytes in the wave."""
         offset = self.wave_size
-        self.wave_size += size + -size % CACHE_LINE
+        self.wave_size += round_up(size, CACHE_LINE)
         self.cleared += [(offset, size)] * cleared
         return offset
 

@@ -170,7 +170,7 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (F16, {"a": SQUARE / 10}, r"A\[0, 0\] is -0.2, .*astype\(np.float16\)"),
         (F16, {"c": 2**53 + 1}, "C is 9007199254740993"),
         (F16, {"c": 10**30}, "real numbers"),
-        (F16, {"a": SQUARE.astype(ml_dtypes.bfloat16)}, "narrow types never convert"),
+        (F16, {"a": SQUARE.astype(ml_dtypes.bfloat16)}, "bfloat16 never converts by itself"),
         (F16, {"a": SQUARE.astype(np.uint16)}, r"view\(np.float16\) if it holds raw bits"),
         (
             FP8,
