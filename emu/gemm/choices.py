@@ -6,6 +6,7 @@ from emu.gemm.panels import Panels, adjacent
 from emu.gemm.problem import Operand, Problem
 from emu.gemm.steps import Step
 from emu.jit.cpu import chosen_cpu
+from emu.jit.memory import CACHE_LINE
 
 _BLAS_DOT_LENGTH = 2**18
 _BLAS_MULTIPLY_ADDS = 2**24
@@ -14,6 +15,9 @@ _MANY_LINES, _SHORT_LINE = 64, 12  # Such rows would each waste most of a vector
 _SCATTER_COST = 24  # Writing one output of a transposed C costs as much as packing so many factors.
 _TYPICAL_DEPTH = 1024  # Each block of k writes C again.
 _CACHE_WAY_BYTES = 4096  # Rows this far apart compete for one set of the first cache.
+_NARROW_ROW_BYTES = 512  # So narrow a C is written nearly in order, however many rows are open.
+_SPAN_BYTES = 12 * 1024  # Of A, in one call of the kernel.
+_QUICK_TILES = 6
 _SHORT_RUN_BYTES = 2048  # The CPU does not prefetch so short a row by itself.
 _CACHED_BYTES = 1 << 23  # So small a B can be read in narrow columns with no wait for memory.
 _UNCACHED_DEPTH = 64  # A larger one is read along its rows, so many at a time.
@@ -96,6 +100,18 @@ def prefetches(problem: Problem, panels: Panels) -> bool:
     is_one_run = problem.a.line_stride == row_bytes and problem.k <= panels.depth
     is_unforeseen = row_bytes <= _SHORT_RUN_BYTES or m * row_bytes > 2 * _CACHED_BYTES
     return n <= 2 and is_one_run and is_unforeseen
+
+
+def rows_in_call(problem: Problem, panels: Panels) -> int:
+    """Short tiles go several to a call of the kernel, if the rows of C that are then open stay in
+    the cache."""
+    kernel = panels.kernel
+    if problem.symmetric:
+        return kernel.rows
+    if problem.b.lines * kernel.step.total.size <= _NARROW_ROW_BYTES:
+        return max(_SPAN_BYTES // (panels.pitch * kernel.rows), 1) * kernel.rows
+    shares_sets = (problem.a.c_stride + CACHE_LINE) % (_CACHE_WAY_BYTES // 2) < 2 * CACHE_LINE
+    return kernel.rows * (1 if shares_sets or panels.pitch > 2 * CACHE_LINE else _QUICK_TILES)
 
 
 def can_stream_a(problem: Problem, kernel: Microkernel, step: Step, a: Element) -> bool:

@@ -69,7 +69,15 @@ def panels_for(kernel: Microkernel, element: Element, n: int, k: int) -> Panels:
     depth = round_up(-(-k // blocks) or 1, kernel.lanes * step.width)
     header = step.has_excess * step.total.size * (kernel.lanes if kernel.along_k else 1)
     start = header * (1 if kernel.along_k else kernel.columns)
-    return Panels(kernel, element, n, k, depth, header + depth * size, start)
+    pitch = header + depth * size
+    return Panels(
+        kernel, element, n, k, depth, staggered(pitch) if kernel.along_k else pitch, start
+    )
+
+
+def staggered(pitch: int) -> int:
+    """Padded, if lines so far apart would compete for a few sets of the first cache."""
+    return pitch + CACHE_LINE * (pitch % 1024 == 0)
 
 
 def adjacent(operand: Operand, element: Element, prefer: Adjacent = "k") -> Adjacent:

@@ -9,7 +9,7 @@ from emu.gemm.driver import Side
 from emu.gemm.elements import Element
 from emu.gemm.microkernel import Shape, multiply, multiply_lines, multiply_scalars
 from emu.gemm.packing import Packer, mirror, pack
-from emu.gemm.panels import Panels, packer_for, panels_for, signed_step
+from emu.gemm.panels import Panels, packer_for, panels_for, signed_step, staggered
 from emu.gemm.plan import Plan, unpacked_side
 from emu.gemm.problem import Problem
 from emu.gemm.reading import Source
@@ -17,8 +17,6 @@ from emu.jit.cpu import chosen_cpu
 from emu.jit.memory import round_up
 from emu.jit.routines import routine
 
-_SPAN_BYTES = 12 * 1024
-_NARROW_ROW_BYTES = 512
 _USED_ONCE_BYTES = 32 * 1024  # Panels that meet one tile of rows need not leave the first cache.
 
 
@@ -68,7 +66,10 @@ def plan_product(
         together = 1 if scalar else kernel.panels_at_once(problem.a.lines)
         side_b = _packed_b(problem, panels, together, prepacked=isinstance(chosen, Panels))
     side_a = unpacked_side(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
-    side_a, source = side_a._replace(span=_span(problem, panels)), Source(a, step.flip)
+    side_a, source = (
+        side_a._replace(span=choices.rows_in_call(problem, panels)),
+        Source(a, step.flip),
+    )
     if scalar or not choices.can_stream_a(problem, kernel, step, a):
         side_a = _packed_a(side_a, packer_for(problem.a, problem.k, source, step), panels)
     elif kernel.along_k:
@@ -87,16 +88,8 @@ def plan_product(
     return Plan(problem, (side_a, side_b), panels.depth, kernel_for, time, symmetry)
 
 
-def _span(problem: Problem, panels: Panels) -> int:
-    """Short tiles go several to a call, as long as C is still written nearly in order."""
-    kernel = panels.kernel
-    if problem.symmetric or problem.b.lines * kernel.step.total.size > _NARROW_ROW_BYTES:
-        return kernel.rows
-    return max(_SPAN_BYTES // (panels.pitch * kernel.rows), 1) * kernel.rows
-
-
 def _packed_a(side: Side[int], packer: Packer, panels: Panels) -> Side[int]:
-    block, pitch = side.span, panels.depth * packer.step.factor.size
+    block, pitch = side.span, staggered(panels.depth * packer.step.factor.size)
     if packer.adjacent == "lines":  # It is turned a square of lanes at a time.
         block = round_up(block, math.lcm(side.tile, panels.kernel.lanes))
     block = min(block, side.block)
