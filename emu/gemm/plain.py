@@ -66,10 +66,8 @@ def plan_product(
         together = 1 if scalar else kernel.panels_at_once(problem.a.lines)
         side_b = _packed_b(problem, panels, together, prepacked=isinstance(chosen, Panels))
     side_a = unpacked_side(problem.a, kernel.rows, panels.depth, problem.a.line_stride)
-    side_a, source = (
-        side_a._replace(span=choices.rows_in_call(problem, panels)),
-        Source(a, step.flip),
-    )
+    side_a = side_a._replace(span=choices.rows_in_call(problem, panels))
+    source = Source(a, step.flip)
     if scalar or not choices.can_stream_a(problem, kernel, step, a):
         side_a = _packed_a(side_a, packer_for(problem.a, problem.k, source, step), panels)
     elif kernel.along_k:
