@@ -36,6 +36,15 @@ def test_d_may_overlap_any_input_and_nothing_else_changes(d, path):
     np.testing.assert_array_equal(wave.v, expected)
 
 
+@pytest.mark.parametrize("d", [0, 6, 8, 11])
+def test_a_d_that_the_last_step_writes_may_overlap_any_input(d):
+    op = emu.instruction("gfx1201", "v_wmma_f32_16x16x16_f16")
+    wave, matrices = emu.Wave("gfx1201"), random_inputs(op)
+    wave.v[:16] = np.concatenate([getattr(op, role).pack(matrices[role]) for role in "abc"])
+    wave.execute(f"{op.name} v[{d}:{d + 7}], v[0:3], v[4:7], v[8:15]")
+    np.testing.assert_array_equal(wave.v[d : d + 8], op.d.pack(op(**matrices)))
+
+
 @pytest.mark.parametrize("file", ["v", "a"])
 def test_a_d_written_in_parts_may_overlap_a_and_b(file, path):
     op = emu.instruction("gfx942", "v_mfma_f32_32x32x4_2b_f16")

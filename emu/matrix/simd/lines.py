@@ -147,6 +147,11 @@ class Lines:
         """Takes longer to compile than a loop, but lets LLVM keep a small panel in registers."""
         return map(self.chunk, range(len(self._starts)))
 
+    def prefetch(self) -> None:
+        """In place of visiting the chunks, which would do that."""
+        for number in range(len(self._starts)):
+            self.chunk(number)
+
     def chunk(self, number: Index) -> Chunk:
         base = self._base + constant_table(self._starts).word(number)
         offsets, first = self._offsets[: self.period], number * self.period

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from emu.isa.formats import Format
 from emu.jit.flow import Pipeline, leave, loop, when
 from emu.jit.vector import F32, F64, I32, U32, Type, Vec, where
+from emu.matrix.simd.direct import before_and_after, can_be_direct
 from emu.matrix.simd.lines import Chunk, Panel
 from emu.matrix.simd.numbers import field_type, from_float, to_float
 from emu.matrix.simd.operands import (
@@ -19,6 +20,7 @@ from emu.matrix.simd.operands import (
     Factors,
     Pair,
     disguised,
+    lines_of,
     read_c,
     read_factor,
     rows_in_vector,
@@ -51,7 +53,13 @@ class Steps(ABC):
         self.half, self.real = self.output.name == "f16", F64 if wide else F32
         self.rows_at_once = min(tile.rows, rows_in_vector(tile) * self.vectors_at_once())
         self.factors = self.read_factors()
-        self.totals = read_c(tile, at, lambda x: to_float(self.screened("c", x), self.output))
+        self._is_direct = not wide and can_be_direct(tile)
+        if self._is_direct:
+            for chunk in lines_of(tile, at, "c").unrolled():
+                unusual.watch("c", chunk.read(U32))
+            lines_of(tile, at, "d").prefetch()
+        else:
+            self.totals = read_c(tile, at, lambda x: to_float(self.screened("c", x), self.output))
 
     @abstractmethod
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:
@@ -90,18 +98,23 @@ class Steps(ABC):
 
     def run(self) -> None:
         self.take_steps()
-        write_d(self.tile, self.at, self.totals, self._encode)
+        if not self._is_direct:
+            write_d(self.tile, self.at, self.totals, self._encode)
 
     def take_steps(self) -> None:
         for first in loop(self.tile.depth, step=self.tile.step):
-            with self.unusual.laid_over(first, self.totals):
+            if self._is_direct:
+                self._before, self.totals = before_and_after(self.tile, self.at, first)
+            else:
+                self._before = self.totals
+            with self.unusual.laid_over(first, self._before, self.totals):
                 self.step(first)
 
     def pair(self, row: Vec, first: Vec, offset: int) -> Pair:
         return self.factors.pair(row, first, offset, self.rows_at_once)
 
     def c(self, row: Vec) -> Vec:
-        return self.totals.load(row, self.rows_at_once)
+        return self._before.load(row, self.rows_at_once)
 
     def in_own_loop(
         self, compute: Callable[[Vec], Sequence[Vec]], rows: Pipeline | None = None

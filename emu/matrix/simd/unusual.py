@@ -74,14 +74,14 @@ class Unusual:
         return extreme.value
 
     @contextmanager
-    def laid_over(self, first: Vec, totals: Panel) -> Iterator[None]:
+    def laid_over(self, first: Vec, before: Panel, totals: Panel) -> Iterator[None]:
         """Surrounds a step, which may make anything of a sum that has a non-finite term."""
         tile, count = self._tile, rows_in_vector(self._tile)
         outcomes = Panel.empty(F32, tile.rows, tile.columns)
         with when(self._non_finite.value):
             for row in each_row(tile):
                 pairs = [self._factors.pair(row, first, k) for k in range(tile.step)]
-                outcomes.store(row, self._outcome(pairs, totals.load(row, count)))
+                outcomes.store(row, self._outcome(pairs, before.load(row, count)))
         yield
         with when(self._non_finite.value):
             for row in each_row(tile):
