@@ -18,7 +18,8 @@ _CACHE_WAY_BYTES = 4096  # Rows this far apart compete for one set of the first 
 _NARROW_ROW_BYTES = 512  # So narrow a C is written nearly in order, however many rows are open.
 _SPAN_BYTES = 12 * 1024  # Of A, in one call of the kernel.
 _QUICK_TILES = 6  # In one call, if k is so short that calling takes as long as a tile.
-_SHORT_RUN_BYTES = 2048  # The CPU does not prefetch so short a row by itself.
+_LONG_TILE_BYTES = 512  # With so long a line of A, prefetching C costs next to nothing.
+_SHORT_RUN_BYTES = 2048  # The CPU does not prefetch a shorter row by itself.
 _CACHED_BYTES = 1 << 23  # So small a B can be read in narrow columns with no wait for memory.
 _UNCACHED_DEPTH = 64  # A larger one is read along its rows, so many at a time.
 
@@ -92,13 +93,14 @@ def streamed_depth(problem: Problem, b: Element) -> tuple[int, bool]:
 
 
 def prefetches(problem: Problem, panels: Panels) -> bool:
-    """For a packed B: whether a later tile's C, or along k its A, is worth fetching early."""
+    """For a packed B: whether C, or along k the next tile's A, is worth fetching early."""
     m, n, element = problem.a.lines, problem.b.lines, panels.element
     if not panels.kernel.along_k:
-        return problem.items * m * n * element.total.size > 2 * _CACHED_BYTES
+        is_uncached = problem.items * m * n * element.total.size > 2 * _CACHED_BYTES
+        return is_uncached or panels.pitch >= _LONG_TILE_BYTES
     row_bytes = problem.k * element.code.size
     is_one_run = problem.a.line_stride == row_bytes and problem.k <= panels.depth
-    is_unforeseen = row_bytes <= _SHORT_RUN_BYTES or m * row_bytes > 2 * _CACHED_BYTES
+    is_unforeseen = row_bytes < _SHORT_RUN_BYTES or m * row_bytes > 2 * _CACHED_BYTES
     return n <= 2 and is_one_run and is_unforeseen
 
 

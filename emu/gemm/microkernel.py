@@ -21,9 +21,10 @@ from emu.jit.flow import chunks, loop, when
 from emu.jit.host import TOP_BITS
 from emu.jit.memory import CACHE_LINE, Pointer, Variable, stack
 from emu.jit.partial import load_first, store_first
-from emu.jit.vector import I64, Vec, concatenate, minimum
+from emu.jit.vector import I64, Vec, concatenate, minimum, where
 
 _STEPS_AHEAD = 8
+_QUICK_WORDS = 32  # So short a tile ends before its own C could arrive, and fetches a later one's.
 
 
 class Call(NamedTuple):
@@ -50,7 +51,7 @@ class Shape:
     """`vectors` of sums for each row. Across, only the last may be partly filled.
 
     With `unpacked`, it reads that operand where it lies: A along k, or B across. It
-    `prefetches` for a later tile: that operand, or else C. If `scattered`, C's columns are not adjacent.
+    `prefetches` that operand's next tile, or else C. If `scattered`, C's columns are not adjacent.
     If it spans several packed panels, each has `panel` columns, and `b_stride` leads to the next.
     """
 
@@ -103,8 +104,10 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
     else:
         lines = range(0, shape.vectors * lanes * word.size, CACHE_LINE)
         if shape.prefetches:
+            is_quick = _words(step, call.depth) <= _QUICK_WORDS
+            c = call.c + where(is_quick, I64(_STEPS_AHEAD * CACHE_LINE), 0)
             for row, offset in itertools.product(range(shape.rows), lines):
-                (call.c + call.c_row_stride * row + (_STEPS_AHEAD * CACHE_LINE + offset)).prefetch()
+                (c + call.c_row_stride * row + offset).prefetch()
         for index in loop(_words(step, call.depth)):
             # With fewer rows, loading B is the bottleneck already.
             if shape.rows > 2 and not shape.panel:
