@@ -16,8 +16,8 @@ from emu.jit.memory import CACHE_LINE, round_up
 _ACROSS_LINE_BYTES = 2048
 # What should stay in the first cache: a panel, and A's rows too if they meet several.
 _ALONG_K_BYTES = 28 * 1024
-_THIN = 16
-_LONGEST_PERIOD = 15  # With more lines, turning squares of them is as fast.
+_THIN = 16  # Columns.
+LONGEST_PERIOD = 15  # With more lines, turning squares of them is as fast.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +70,9 @@ def panels_for(kernel: Microkernel, element: Element, n: int, k: int) -> Panels:
     header = step.has_excess * step.total.size * (kernel.lanes if kernel.along_k else 1)
     start = header * (1 if kernel.along_k else kernel.columns)
     pitch = header + depth * size
-    return Panels(
-        kernel, element, n, k, depth, staggered(pitch) if kernel.along_k else pitch, start
-    )
+    if kernel.along_k:
+        pitch = staggered(pitch)
+    return Panels(kernel, element, n, k, depth, pitch, start)
 
 
 def staggered(pitch: int) -> int:
@@ -99,7 +99,7 @@ def packer_for(
         period, rest = divmod(operand.k_stride, size)
         is_run = order != "k" and operand.line_stride == size and not rest
         is_run &= operand.lines <= period <= 4 * operand.lines
-    is_dealt = is_run and period <= _LONGEST_PERIOD
+    is_dealt = is_run and period <= LONGEST_PERIOD
     return Packer(source, step, order, panel, excess, period if is_dealt else 0)
 
 

@@ -117,7 +117,7 @@ def test_out_may_be_an_input_even_in_a_repeated_call(which):
 def test_threads_change_no_bit(a_shape, b_shape):
     a, b = random("f32", a_shape), random("f32", b_shape)
     one = emu.matmul(a, b, threads=1)
-    for threads in 2, 3, None:
+    for threads in 2, 3, 64:
         assert_same_bits(emu.matmul(a, b, np.full_like(one, np.nan), threads), one)
 
 

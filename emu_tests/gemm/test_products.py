@@ -40,12 +40,12 @@ def test_any_strides(types, layout):
     ("types", "n", "period"), [("f32", 2, 2), ("f64", 7, 7), ("int8", 5, 12), ("f16", 1, 3)]
 )
 def test_a_few_columns_of_a_narrow_table(types, n, period):
-    table = random(types, (7013, period))
-    b = table[:, -n:]
-    if table.dtype.kind == "f":
-        table[:, :-n] = np.nan
-    assert_product(emu.matmul(b.T, b), b.T, b)
-    assert_same_bits(emu.matmul(b.T.copy(), emu.pack(b)), emu.matmul(b.T, emu.pack(b.T.copy().T)))
+    tables = random(types, (2, 7013, period))
+    if tables.dtype.kind == "f":
+        tables[..., :-n] = np.nan
+    a, b = tables[0, :, -n:].T, tables[1, :, -n:]
+    assert_product(emu.matmul(a, b), a, b)
+    assert_same_bits(emu.matmul(a.copy(), emu.pack(b)), emu.matmul(a, emu.pack(b.copy("F"))))
 
 
 @pytest.mark.parametrize("types", ["int8", "uint8", "int8,uint8", "uint8,int8"])
@@ -236,7 +236,7 @@ def test_no_operand_is_converted_whole():
 def test_an_out_that_is_an_input_is_not_copied_whole(types, shape, role):
     arrays = dict(zip("ab", factors(types, *shape), strict=True))
     arrays["c"] = random("f32", shape[:2]) if role == "c" else None
-    expected, out = emu.matmul(**arrays), arrays[role]
+    expected, out = emu.matmul(**arrays, threads=1), arrays[role]
     assert peak_bytes(lambda: emu.matmul(**arrays, out=out, threads=1)) < out.nbytes / 2
     assert_same_bits(out, expected)
 
@@ -245,7 +245,7 @@ def test_neither_a_batch_in_place_nor_a_block_beside_an_input_is_copied_whole():
     (a, b), both = factors("f32", 9000, 125, 125), random("f32", (9000, 250))
     batch = a.reshape(90, 100, 125)
     for rows, out in (batch, batch), (both[:, :125], both[:, 125:]):
-        expected = emu.matmul(rows, b)
+        expected = emu.matmul(rows, b, threads=1)
         assert peak_bytes(partial(emu.matmul, rows, b, out, threads=1)) < out.nbytes / 2
         assert_same_bits(out, expected)
 
