@@ -77,9 +77,9 @@ def streaming_kernel(problem: Problem, b: Element, named: Microkernel | None) ->
     kernel = named or default_microkernel(b, problem.b.lines, problem.k)
     most = min(_FEW_LINES, kernel.rows)
     if kernel.along_k:
-        most = _FEW_LINES if problem.b.lines <= LONGEST_PERIOD else tallest_tile()
         if named or problem.b.lines < kernel.lanes:
             return None
+        most = _FEW_LINES if problem.b.lines <= LONGEST_PERIOD else tallest_tile()
     elif not named and _streams_well(problem.b, kernel.step):
         most = tallest_tile() * (1 if b.is_fp8 else 4)  # Each tile of rows converts B anew.
     if problem.a.lines > most or adjacent(problem.b, b, prefer="lines") != "lines":

@@ -154,9 +154,8 @@ def _deal_across(packer: Packer, call: Lines, reader: Reader) -> None:
     for first, parts in _dealt(packer, call.source, call.lines, call.depth, reader.lanes):
         parts += [parts[0].type(0, reader.lanes)] * (width - 1)
         for k in range(0, packer.period, width):
-            _place(packer, call, first, I64(k)).store(
-                reader.words(interleave(parts[k : k + width]))
-            )
+            words = reader.words(interleave(parts[k : k + width]))
+            _place(packer, call, first, I64(k)).store(words)
 
 
 def _dealt(

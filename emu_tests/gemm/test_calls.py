@@ -114,10 +114,11 @@ def test_out_may_be_an_input_even_in_a_repeated_call(which):
     ("a_shape", "b_shape"),
     [((1003, 600), (600, 125)), ((13, 4500), (4500, 1085)), ((5, 301, 600), (5, 600, 125))],
 )
-def test_threads_change_no_bit(a_shape, b_shape):
+def test_threads_change_no_bit(a_shape, b_shape, monkeypatch):
+    monkeypatch.setattr("emu.api.matmul.prefers_blas", lambda *_: False)  # It does on some CPUs.
     a, b = random("f32", a_shape), random("f32", b_shape)
     one = emu.matmul(a, b, threads=1)
-    for threads in 2, 3, 64:
+    for threads in 2, 3, None:
         assert_same_bits(emu.matmul(a, b, np.full_like(one, np.nan), threads), one)
 
 
