@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from emu.arrays import as_ndarray
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
@@ -17,10 +18,7 @@ _WORTH_COMPILING = 4096  # Elements.
 
 
 def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise EmuError(f"{name} is not an array: {error}") from None
+    array = as_ndarray(name, value)
     if not _is_real(array.dtype):
         raise EmuError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     return array

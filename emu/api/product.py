@@ -24,7 +24,7 @@ def as_factor(name: str, value: ArrayLike | Packed) -> Array:
     array = as_array(name, value)
     if not array.ndim:
         raise EmuError(f"{name} is a single number. Pass a vector or a matrix, or use *.")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+    return array
 
 
 class Product:

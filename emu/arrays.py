@@ -1,0 +1,79 @@
+"""Turns a user's tensor, masked array or list into a numpy array with the same values."""
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.errors import EmuError
+
+
+def is_tensor(value: object) -> bool:
+    """Whoever has a tensor has imported torch, so emu never does."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def as_numpy(name: str, value: Any, in_place: bool = False) -> Any:
+    """A CPU tensor or a masked array as a plain array, and anything else as it is.
+
+    With `in_place` the array is always the same memory, and a type that numpy lacks comes as raw bits.
+    """
+    if type(value) is np.ndarray:
+        return value
+    if is_tensor(value):
+        return _from_tensor(name, value, in_place)
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        if np.frombuffer(np.ma.getmask(value).tobytes(), np.uint8).any():  # Records have one too.
+            raise EmuError(f"{name} has masked elements, but a GPU has no mask. Pass .filled(0).")
+        return value.data
+    return value
+
+
+def as_ndarray(name: str, value: Any) -> NDArray[Any]:
+    """Whatever numpy or `as_numpy` can read, also inside lists, in the host's byte order."""
+    array: NDArray[Any] = value
+    if type(value) is not np.ndarray:
+        try:
+            array = np.asarray(_nested(name, value))
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise EmuError(f"{name} is not an array: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _nested(name: str, value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return as_numpy(name, value)
+    return value if set(map(type, value)) <= {int, float} else [_nested(name, x) for x in value]
+
+
+def _from_tensor(name: str, tensor: Any, in_place: bool) -> NDArray[Any]:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise EmuError(f"{name} is a tensor on {tensor.device}. Pass tensor.cpu().")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        raise EmuError(
+            f"{name} is a sparse or nested tensor. Pass a dense one, as from .to_dense()."
+        )
+    if tensor.is_quantized:
+        raise EmuError(f"{name} is a quantized tensor. Pass its .int_repr() or its .dequantize().")
+    if in_place and (tensor.is_conj() or tensor.is_neg()):
+        raise EmuError(
+            f"{name} is a conjugate or negative view, whose memory does not hold its values. Pass "
+            "tensor.resolve_conj().resolve_neg()."
+        )
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    try:
+        if hasattr(np, type_name):
+            array: NDArray[Any] = tensor.numpy()
+            return array
+        array = tensor.view(getattr(torch, f"uint{8 * tensor.element_size()}")).numpy()
+    except (TypeError, RuntimeError) as error:  # A subclass may have no memory of its own.
+        raise EmuError(f"{name} is a tensor whose memory cannot be read: {error}") from None
+    if not (in_place or hasattr(ml_dtypes, type_name)):
+        raise EmuError(
+            f"{name} is {tensor.dtype}, which numpy lacks. Unpack or convert its values."
+        )
+    return array.view(getattr(ml_dtypes, type_name, array.dtype))
