@@ -2,7 +2,7 @@
 
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import llvmlite.binding as llvm
@@ -22,9 +22,16 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a half-finished 
 
 @dataclass(frozen=True)
 class Cpu:
+    """If `quick`, code takes under half the time to compile, and runs some times slower."""
+
     triple: str
     name: str
     features: str = ""
+    quick: bool = False
+
+    @cached_property
+    def quickly(self) -> "Cpu":
+        return replace(self, quick=True)
 
     @property
     def is_x86(self) -> bool:
@@ -47,7 +54,7 @@ class Cpu:
         llvm.initialize_all_asmprinters()
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(
-            self.name, self.features, reloc="pic", codemodel="small"
+            self.name, self.features, opt=0 if self.quick else 2, reloc="pic", codemodel="small"
         )
 
     def optimise(self, module: llvm.ModuleRef) -> None:
@@ -56,7 +63,13 @@ class Cpu:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.loop_unrolling = options.slp_vectorization = False
         passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        if self.quick:
+            pipeline = llvm.create_new_module_pass_manager()
+            pipeline.add_sroa_pass()
+            pipeline.add_instruction_combine_pass()
+        else:
+            pipeline = passes.getModulePassManager()
+        pipeline.run(module, passes)
 
     def emit_object(self, module: llvm.ModuleRef) -> bytes:
         return bytes(self._machine.emit_object(module))
@@ -93,7 +106,7 @@ class Cpu:
             builder = ir.IRBuilder(function.append_basic_block())
             builder.ret(builder.call(callee, []))
         module = llvm.parse_assembly(str(probe))
-        self.optimise(module)
+        replace(self, quick=False).optimise(module)
         return "@outside" in str(module.get_function("c"))
 
 

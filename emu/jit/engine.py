@@ -1,7 +1,7 @@
 """Turns a function's IR into an address that can be called, at most once per key."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -14,8 +14,14 @@ ENTRY = "entry"
 
 Generator = Callable[[Cpu], llvm.ModuleRef]
 
-_libraries: dict[str, llvm.ResourceTracker] = {}
+_addresses: dict[str, int] = {}
+_libraries: list[llvm.ResourceTracker] = []
 _numbers = itertools.count()  # A library's name is taken even if it fails to link.
+
+
+def symbol(number: int) -> str:
+    """The name of a module's first function, its second, and so on."""
+    return f"{ENTRY}{number or ''}"
 
 
 def native(key: str, generate: Generator) -> int:
@@ -24,15 +30,30 @@ def native(key: str, generate: Generator) -> int:
     `key` must name everything that the code depends on, besides the package's source and the CPU.
     """
     with compiling:
-        if key not in _libraries:
-            code = code_cache.load(key)
-            if code is None:
-                code = compile_for(chosen_cpu(), generate)
-                code_cache.store(key, code)
-            # ORC raises on a symbol that nothing defines, where MCJIT would end the process.
-            library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            _libraries[key] = library.export_symbol(ENTRY).link(_linker(), f"emu{next(_numbers)}")
-        return int(_libraries[key][ENTRY])
+        return find(key) or compile_module([key], generate)[0]
+
+
+def find(*keys: str) -> int | None:
+    """The address of a function that has been compiled under any of the keys, the first by preference."""
+    names = [code_cache.name_of(key) for key in keys]
+    with compiling:
+        if address := next(filter(None, map(_addresses.get, names)), None):
+            return address
+        for name in names:
+            if stored := code_cache.load_code(name):
+                _link(*stored)
+                return _addresses[name]
+    return None
+
+
+def compile_module(keys: Sequence[str], generate: Generator, quick: bool = False) -> list[int]:
+    """The addresses of a module's functions, for each of which there is a key."""
+    names = [code_cache.name_of(key) for key in keys]
+    with compiling:
+        code = compile_for(chosen_cpu().quickly if quick else chosen_cpu(), generate)
+        code_cache.store_code(names, code)
+        _link(names, code)
+    return [_addresses[name] for name in names]
 
 
 @in_default_mode
@@ -40,6 +61,15 @@ def compile_for(cpu: Cpu, generate: Generator) -> bytes:
     """An object file. Python, numpy and LLVM all work out constants in the thread's mode."""
     with compiling:
         return cpu.emit_object(generate(cpu))
+
+
+def _link(names: Sequence[str], code: bytes) -> None:
+    # ORC raises on a symbol that nothing defines, where MCJIT would end the process.
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for number in range(len(names)):
+        builder.export_symbol(symbol(number))
+    _libraries.append(library := builder.link(_linker(), f"emu{next(_numbers)}"))
+    _addresses.update((name, int(library[symbol(n)])) for n, name in enumerate(names))
 
 
 @cache

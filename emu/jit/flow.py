@@ -8,29 +8,39 @@ from llvmlite import ir
 
 from emu.jit.context import builder, generating
 from emu.jit.cpu import Cpu
-from emu.jit.engine import ENTRY, Generator
+from emu.jit.engine import Generator, symbol
 from emu.jit.memory import POINTER, Pointer, Variable
 from emu.jit.vector import I64, Vec, unify
 
+Body = Callable[..., Vec | int | None]
 
-def function(body: Callable[..., Vec | int], arguments: int) -> Generator:
+
+def function(body: Body, arguments: int) -> Generator:
     """A generator for `engine.native`, of a function that takes pointers and returns an int64.
 
-    `body` runs once, at compile time: its Python loops unroll, and its Python branches vanish.
+    `body` runs once, at compile time: its Python loops unroll, and its Python branches vanish. It
+    gives the result, or None if it has called `leave` on every path.
     """
+    return functions([body], arguments)
+
+
+def functions(bodies: Sequence[Body], arguments: int) -> Generator:
+    """The same for several in one module, which spares each the fixed costs of LLVM's pipeline."""
 
     def generate(cpu: Cpu) -> llvm.ModuleRef:
-        source = ir.Module()
-        entry = ir.Function(source, ir.FunctionType(I64.llvm(), [POINTER] * arguments), ENTRY)
-        entry.attributes.add("nounwind")
-        if cpu.is_wasm:  # llvmlite's own `add` knows no attributes with values.
-            set.add(entry.attributes, f'"wasm-export-name"="{ENTRY}"')
-        emitter = ir.IRBuilder(entry.append_basic_block("allocations"))
-        start = entry.append_basic_block()
-        emitter.branch(start)
-        emitter.position_at_end(start)
-        with generating(emitter, cpu):
-            leave(body(*map(Pointer, entry.args)))
+        source, signature = ir.Module(), ir.FunctionType(I64.llvm(), [POINTER] * arguments)
+        for number, body in enumerate(bodies):
+            entry = ir.Function(source, signature, symbol(number))
+            entry.attributes.add("nounwind")
+            if cpu.is_wasm:  # llvmlite's own `add` knows no attributes with values.
+                set.add(entry.attributes, f'"wasm-export-name"="{entry.name}"')
+            emitter = ir.IRBuilder(entry.append_basic_block("allocations"))
+            start = entry.append_basic_block()
+            emitter.branch(start)
+            emitter.position_at_end(start)
+            with generating(emitter, cpu):
+                if (result := body(*map(Pointer, entry.args))) is not None:
+                    leave(result)
         module = llvm.parse_assembly(str(source))
         module.verify()
         cpu.optimise(module)

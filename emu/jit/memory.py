@@ -30,6 +30,8 @@ class Pointer:
         return Vec(builder().ptrtoint(self.value, I64.llvm()), I64)
 
     def __add__(self, offset: Vec | int) -> "Pointer":
+        if isinstance(offset, int) and offset == 0:
+            return self
         count = offset.to(I64) if isinstance(offset, Vec) else I64(offset)
         return Pointer(builder().gep(self.value, [count.value], source_etype=U8.llvm()))
 

@@ -41,7 +41,14 @@ def _llvm_type(is_float: bool, bits: int, lanes: int) -> ir.Type:
 @lru_cache(4096)
 def _uniform(type: Type, value: int | str, lanes: int) -> "Vec":
     element = ir.Constant(type.llvm(), float.fromhex(value) if isinstance(value, str) else value)
-    return Vec(ir.Constant(type.llvm(lanes), element) if lanes > 1 else element, type, lanes)
+    return Vec(_Splat(type.llvm(lanes), element) if lanes > 1 else element, type, lanes)
+
+
+class _Splat(ir.Constant):  # type: ignore[misc]
+    """llvmlite would spell out each lane."""
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant[0]})"
 
 
 BOOL = Type("u", 1)
@@ -52,9 +59,16 @@ F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 Operand: TypeAlias = "Vec | float"
 Operator: TypeAlias = Callable[["Vec", Operand], "Vec"]
 
+# General code often shifts by 0 or scales by 1, and each instruction costs time to compile.
+_IDENTITIES = {"add": 0, "sub": 0, "or_": 0, "xor": 0, "shl": 0, "ashr": 0, "mul": 1}
+
 
 def _arithmetic(signed: str, unsigned: str = "", real: str = "", swap: bool = False) -> Operator:
+    identity = None if swap else _IDENTITIES.get(signed)
+
     def operator(self: "Vec", other: Operand) -> "Vec":
+        if type(other) is int and other == identity and self.type.kind != "f":
+            return self
         left, right = unify(other, self) if swap else unify(self, other)
         name = {"i": signed, "u": unsigned or signed, "f": real}[left.type.kind]
         return left.like(getattr(builder(), name)(left.value, right.value))

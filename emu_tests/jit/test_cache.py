@@ -25,16 +25,39 @@ print((op(a, b) == a.astype(int) @ b).all())
 """
 
 
+def store(name, code):
+    cache.store_code([name], code)
+
+
+def load(name):
+    found = cache.load_code(name)
+    return found and found[1]
+
+
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     monkeypatch.setenv("EMU_CACHE_DIR", str(tmp_path))
-    cache.store("key", b"object code")
+    store("key", b"object code")
     [file] = tmp_path.glob("*/*")
     return file
 
 
 def test_code_comes_back_under_its_own_key(stored):
-    assert (cache.load("key"), cache.load("other")) == (b"object code", None)
+    assert (load("key"), load("other")) == (b"object code", None)
+
+
+def test_one_file_serves_all_its_functions_and_no_others(stored):
+    cache.store_code(["first", "key"], b"two functions")
+    assert cache.load_code("key") == (["first", "key"], b"two functions")
+    shutil.copy(stored, stored.with_name("third.o"))
+    assert (load("first"), load("third")) == (b"two functions", None)
+
+
+def test_values_that_share_a_file_are_not_confused(stored, monkeypatch):
+    monkeypatch.setattr(cache, "_SLOT_DIGITS", 0)
+    calls = [("a", 1), ("a", 2), ("b", -3), ("a", 4)]
+    assert [cache.memoised(key, Mock(return_value=x)) for key, x in calls] == [1, 1, -3, 4]
+    assert len(list(stored.parent.glob("*.pickle"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -42,7 +65,7 @@ def test_code_comes_back_under_its_own_key(stored):
 )
 def test_a_damaged_file_is_ignored(stored, damage):
     stored.write_bytes(damage(stored.read_bytes()))
-    assert cache.load("key") is None
+    assert load("key") is None
 
 
 @posix_only
@@ -50,15 +73,15 @@ def test_a_damaged_file_is_ignored(stored, damage):
 @pytest.mark.parametrize("mode", [0o770, 0o707], ids=["group", "others"])
 def test_a_place_that_others_can_write_is_ignored(stored, level, mode):
     [stored, *stored.parents][level].chmod(mode)
-    assert cache.load("key") is None
+    assert load("key") is None
 
 
 @posix_only
 def test_another_users_cache_is_left_alone_and_reported_once(stored, monkeypatch, caplog):
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     for key in "second", "third":
-        cache.store(key, b"more code")
-    assert cache.load("key") is None
+        store(key, b"more code")
+    assert load("key") is None
     assert list(stored.parent.iterdir()) == [stored]
     assert caplog.text.count("another user can write") == 1
 
@@ -66,12 +89,12 @@ def test_another_users_cache_is_left_alone_and_reported_once(stored, monkeypatch
 @posix_only
 def test_a_sticky_root_or_a_generous_umask_does_no_harm(stored, monkeypatch):
     stored.parents[1].chmod(0o1777)
-    assert cache.load("key") == b"object code"
+    assert load("key") == b"object code"
     monkeypatch.setenv("EMU_CACHE_DIR", str(stored.parents[1] / "new"))
     umask = os.umask(0)
-    cache.store("key", b"more code")
+    store("key", b"more code")
     os.umask(umask)
-    assert cache.load("key") == b"more code"
+    assert load("key") == b"more code"
 
 
 def test_only_the_versions_used_last_stay(stored):
@@ -80,10 +103,10 @@ def test_only_the_versions_used_last_stay(stored):
     for age, folder in enumerate([root / "emu-notes", stored.parent, *old]):
         folder.mkdir(exist_ok=True)
         os.utime(folder, (age, age))
-    cache.load("key")
+    load("key")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "_version", lambda: "f" * 16)
-        cache.store("key", b"newer code")
+        store("key", b"newer code")
     others = {root / "emu-notes", root / f"emu-{'f' * 16}", stored.parent}
     assert set(root.iterdir()) == {*old[2 - kept :], *others}
 
@@ -91,7 +114,7 @@ def test_only_the_versions_used_last_stay(stored):
 def test_a_file_of_another_version_is_ignored_even_in_this_ones_folder(stored, monkeypatch):
     monkeypatch.setattr(cache, "_version", lambda: "f" * 16)
     shutil.copytree(stored.parent, stored.parent.with_name(f"emu-{'f' * 16}"))
-    assert cache.load("key") is None
+    assert load("key") is None
 
 
 def test_the_version_follows_the_source_the_specs_the_tools_and_the_cpu(tmp_path, monkeypatch):
@@ -145,8 +168,8 @@ def test_code_that_cannot_be_linked_spoils_no_other(stored):
 
 def test_a_cache_that_cannot_be_written_is_no_error(stored, monkeypatch):
     monkeypatch.setenv("EMU_CACHE_DIR", str(stored))
-    cache.store("key", b"more code")
-    assert cache.load("key") is None
+    store("key", b"more code")
+    assert load("key") is None
 
 
 def test_a_warm_cache_compiles_nothing(tmp_path):
