@@ -34,11 +34,8 @@ class MachineRules:
 
     major: int
     lds: int
-    buffer: str
     counters: str
     dot: str = "fma"
-    scratch_in_buffers: bool = False
-    wide_offsets: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class Access(NamedTuple):
     """Each lane's part of a memory access, which the wave holds in one of its two slots.
 
     If it is `ragged`, some lanes may have fewer than `size` bytes. A `scalar` one has one lane.
+    One for `every_lane` runs in them all, unless EXEC is 0.
     """
 
     space: Literal["global", "lds", "flat"]
@@ -28,6 +29,7 @@ class Access(NamedTuple):
     slot: int = 0
     ragged: bool = False
     scalar: bool = False
+    every_lane: bool = False
 
 
 @dataclass

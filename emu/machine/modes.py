@@ -7,6 +7,7 @@ from functools import partial
 from emu.errors import EmuError, shorten
 from emu.isa.syntax import integer
 from emu.jit.flow import when
+from emu.machine import vgpr_msb
 from emu.machine.alu.decode import add_operation
 from emu.machine.decoded import Decoded
 from emu.machine.fields import Place
@@ -43,6 +44,8 @@ def _get_register(context: Context, decoded: Decoded, result: str, text: str) ->
         raise EmuError(f"emu does not model the register in {text}.")
     value = scalar(context, "mode" if name == "mode" else "0", "u32")
     target = scalar(context, result, "u32", written=True)
+    if name == "mode":
+        vgpr_msb.show_in_mode(context, decoded, value)
     if width == 32:
         add_operation(decoded, "v_lshrrev_b32", target, constant(first), value)
     else:
@@ -55,6 +58,7 @@ def _set_register(context: Context, decoded: Decoded, text: str, value: str) -> 
         raise EmuError(f"emu does not model the register in {text}.")
     if name == "mode":
         _change_mode(first, width, context, decoded, value)
+        vgpr_msb.load_from_mode(context, decoded, scalar(context, value, "u32"))
 
 
 def _change_mode(first: int, width: int, context: Context, decoded: Decoded, text: str) -> None:

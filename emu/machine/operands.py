@@ -50,6 +50,7 @@ class Context(NamedTuple):
     modal: bool = False  # Whether MODE may be other than the usual.
     vgpr_msb: int = 0  # As s_set_vgpr_msb left it.
     indexed: int = 0  # As s_set_gpr_idx_on left it.
+    sram_ecc: bool = True  # False in code that is built for devices with it turned off.
 
     def extended(self, registers: Registers, position: int | None) -> Registers:
         """With the upper bits of its number, which gfx1250 does not print."""

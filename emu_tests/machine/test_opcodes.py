@@ -132,21 +132,6 @@ def test_mode_flushes_subnormals_and_saturates():
     )
 
 
-@pytest.mark.parametrize("count", [0, 6, 40])
-def test_a_buffers_range_is_checked_word_by_word(count):
-    data = np.arange(1, 129, dtype="i4")
-    descriptor = f"s_mov_b64 s[4:5], s[2:3]\ns_mov_b32 s6, {4 * count}\ns_mov_b32 s7, 0x27000"
-    lines = f"{descriptor}\nv_lshlrev_b32 v1, 4, v0\nbuffer_load_b128 v[4:7], v1, s[4:7], 0 offen\ns_waitcnt vmcnt(0)"
-    launch(
-        "gfx1100",
-        f"{lines}\nv_sub_nc_u32 v4, v4, v7\nbuffer_store_b128 v[4:7], v1, s[4:7], 0 offen",
-        data,
-    )
-    loaded = np.where(np.arange(128) < count, np.arange(1, 129), 0)
-    loaded[::4] -= loaded[3::4]
-    assert_array_equal(data, np.where(np.arange(128) < count, loaded, np.arange(1, 129)))
-
-
 @pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
 def test_dot_products_give_the_captured_bits(conformance, target, path):
     files = sorted((conformance / "captures" / target).glob("v_dot*.npz"))

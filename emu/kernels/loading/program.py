@@ -46,11 +46,14 @@ class Program:
                 f"The file describes the kernel {shorten(self.name)}, but has no code for it."
             )
         self.entry = assembly.code_labels[self.name]
-        self.reach = Reach(assembly, self.entry, Context(self.target, self.mode != USUAL_MODE))
+        context = Context(
+            self.target, sram_ecc=":sramecc-" not in (assembly.triple or target or "")
+        )
+        self.reach = Reach(assembly, self.entry, context._replace(modal=self.mode != USUAL_MODE))
         if self.mode == USUAL_MODE and any(
             "modal" in x.decoded.traits for x in self.reach.lines.values()
         ):
-            self.reach = Reach(assembly, self.entry, Context(self.target, modal=True))
+            self.reach = Reach(assembly, self.entry, context._replace(modal=True))
 
     @cached_property
     def registers_used(self) -> dict[str, int]:

@@ -23,6 +23,7 @@ from emu.machine.decoded import Decoded, require_no_more, require_operands
 from emu.machine.fields import Field
 from emu.machine.numbers import element
 from emu.machine.opcodes import OPCODES, Opcode
+from emu.machine.opcodes.lanes import permuting_on
 from emu.machine.operands import NAMED_REGISTERS, Context, Operand, kind
 
 _ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
@@ -70,7 +71,7 @@ def _operations(context: Context, statement: Statement) -> list[Operation]:
     if "packed" in opcode.traits:
         found = _halves(context, OPCODES[opcode.meaning], statement, written)
     else:
-        found = [_operation(context, opcode, statement, written)]
+        found = [_operation(context, permuting_on(context.target, opcode), statement, written)]
     require_no_more(statement.mnemonic, written)
     return found
 
@@ -175,7 +176,7 @@ def _controls(context: Context, opcode: Opcode, result: Field, written: Written)
     if "swap" in opcode.traits:  # They only say what inactive lanes give, and all give their own.
         written.pop("fi", None), written.pop("bound_ctrl", None)
     by_lane = result.file == "vector" or result.element.name == "mask"
-    dpp = take_dpp(written, context.target.lanes) if by_lane else None
+    dpp = take_dpp(written, context.target, opcode.name) if by_lane else None
     return Controls(keywords, factor, clamp, dpp)
 
 

@@ -1,11 +1,13 @@
-"""DPP, under which each lane reads its first source from another."""
+"""DPP, under which each lane reads one of its sources from another."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from emu.errors import EmuError
 from emu.isa import specs
 from emu.isa.syntax import integer, integers
+from emu.isa.targets import Target
 from emu.jit.vector import BOOL, Vec, constants, where
 
 
@@ -16,6 +18,7 @@ class Dpp(NamedTuple):
     written: tuple[bool, ...]
     zero: bool
     reads_inactive: bool
+    operand: int  # The position of the source that moves.
 
     def move(self, words: Sequence[Vec], active: Vec) -> tuple[list[Vec], Vec]:
         """The moved words, and the lanes that are written."""
@@ -28,9 +31,9 @@ class Dpp(NamedTuple):
         return moved, written if self.zero else written & valid
 
 
-def take_dpp(modifiers: dict[str, str | None], lanes: int) -> Dpp | None:
+def take_dpp(modifiers: dict[str, str | None], target: Target, opcode: str) -> Dpp | None:
     """Removes DPP's modifiers."""
-    controls = specs.read("machines")["dpp"]
+    controls, lanes = specs.read("machines")["dpp"], target.lanes
     name = next((x for x in modifiers if x in controls or x in ("quad_perm", "dpp8")), None)
     if name is None:
         return None
@@ -52,6 +55,9 @@ def take_dpp(modifiers: dict[str, str | None], lanes: int) -> Dpp | None:
     written = (bool(rows >> lane // 16 & banks >> lane // 4 % 4 & 1) for lane in range(lanes))
     zero = "bound_ctrl" in modifiers or name == "dpp8"
     integer("bound_ctrl", modifiers.pop("bound_ctrl", "1"), 0, 1)  # LLVM takes both to mean 1.
-    return Dpp(
-        tuple(sources), tuple(written), zero, bool(integer("fi", modifiers.pop("fi", "0"), 0, 1))
+    reads_inactive = bool(integer("fi", modifiers.pop("fi", "0"), 0, 1))
+    moves_second = any(
+        re.fullmatch(pattern, opcode) and target.machine.major <= last
+        for pattern, last in specs.read("machines")["dpp_moves_second"].items()
     )
+    return Dpp(tuple(sources), tuple(written), zero, reads_inactive, int(moves_second))

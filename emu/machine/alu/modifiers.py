@@ -90,7 +90,7 @@ def take_keyword(written: Written, name: str) -> int:
         return take_flag(written, name)
     if (text := written.pop(name)) and text.startswith("swizzle("):
         return _swizzle_offset(text)
-    return integer(name, text, 0, 255 if name == "bitop3" else 0xDFFF)
+    return integer(name, text, 0, 255 if name == "bitop3" else 0xFFFF)
 
 
 def _swizzle_offset(text: str) -> int:
@@ -113,6 +113,8 @@ def _swizzle_offset(text: str) -> int:
             return 32 - size | lane << 5
         case "rotate", [right, count] if right < 2 and count < 32:
             return 0xC000 | right << 10 | count << 5
+        case "fft", [mask] if mask < 32:
+            return 0xE000 | mask
     raise EmuError(f"emu does not know {shorten(text)}.")
 
 

@@ -71,7 +71,7 @@ def compute(
     values: list[Vec | list[Vec]] = []
     for source, parameter in zip(sources, parameters(opcode.signature)[1], strict=True):
         words = source.read_words(frame)
-        if controls.dpp and not values:
+        if controls.dpp and controls.dpp.operand == len(values):
             words, active = controls.dpp.move(words, frame.active)
         each = source.read_each(frame, words)
         if (by_lane or "lane" in opcode.traits) and not parameter.scalar:

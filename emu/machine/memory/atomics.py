@@ -9,9 +9,10 @@ from emu.jit.memory import stack
 from emu.jit.vector import Type, Vec, maximum, minimum, where
 from emu.machine.decoded import Access
 from emu.machine.fields import Place
+from emu.machine.memory.float_atomics import FloatAtomic, float_atomic
 from emu.machine.memory.slots import Slot
-from emu.machine.numbers import decode, element, encode
-from emu.machine.opcodes.floats import greatest, least
+from emu.machine.numbers import decode, element, encode, extend
+from emu.machine.operands import SHARED_APERTURE, Context
 from emu.machine.steps import Frame, Handler
 
 # What memory gets, from what it held and the data.
@@ -21,8 +22,8 @@ _UPDATES: dict[str, Callable[..., Vec]] = {
     "pk_add": lambda old, x: old + x,
     "sub": lambda old, x: old - x,
     "rsub": lambda old, x: x - old,
-    "min": lambda old, x: least(old, x) if x.type.kind == "f" else minimum(old, x),
-    "max": lambda old, x: greatest(old, x) if x.type.kind == "f" else maximum(old, x),
+    "min": lambda old, x: minimum(old, x),
+    "max": lambda old, x: maximum(old, x),
     "and": lambda old, x: old & x,
     "or": lambda old, x: old | x,
     "xor": lambda old, x: old ^ x,
@@ -56,17 +57,39 @@ def find_atomic(name: str) -> tuple[str, str, int] | None:
     return update, type, _UPDATES[update].__code__.co_argcount - 1
 
 
+def float_rules(context: Context, name: str, type: str, access: Access) -> tuple[FloatAtomic, ...]:
+    """Integers have none. A second is for the lanes of a flat atomic that point into LDS."""
+    if not element(type).is_float:
+        return ()
+    memories = ["lds" if access.space == "lds" else "global"]
+    if access.space == "flat" and context.target.machine.major < 12:
+        memories.append("lds")
+    return tuple(dict.fromkeys(float_atomic(context, name, element(type), x) for x in memories))
+
+
 @Handler
 def update(
-    frame: Frame, access: Access, name: str, type: str, data: Sequence[Place], result: Place | None
+    frame: Frame,
+    access: Access,
+    name: str,
+    type: str,
+    floats: Sequence[FloatAtomic],
+    data: Sequence[Place],
+    result: Place | None,
 ) -> None:
     slot, raw, kind = Slot(frame, access), Type("u", 8 * access.size), element(type)
 
-    def changed(old: Vec, given: Sequence[Vec]) -> Vec:
+    def changed(old: Vec, given: Sequence[Vec], lane: Vec) -> Vec:
+        if not floats:
+            return encode(_UPDATES[name](*(decode(x, kind) for x in (old, *given))), kind)
         new = raw(0)
         for shift in range(0, raw.bits, kind.bits):
-            values = (decode(codes >> shift, kind) for codes in (old, *given))
-            new |= encode(_UPDATES[name](*values), kind) << shift
+            held, *own = (extend(x >> shift, kind.bits, signed=False) for x in (old, *given))
+            codes = floats[0].changed(frame, held, own)
+            if len(floats) > 1:
+                in_lds = (slot.addresses.word(lane) >> 32) == SHARED_APERTURE
+                codes = where(in_lds, floats[1].changed(frame, held, own), codes)
+            new |= codes << shift
         return new
 
     pointers = slot.pointers.load(Type("u", 64), frame.lanes)
@@ -77,7 +100,9 @@ def update(
     for lane in loop(frame.lanes):
         with when(slot.length(lane) != 0):
             own = [x.at(lane) for x in given]
-            old = slot.pointers.pointer(lane).update_atomically(raw, partial(changed, given=own))
+            old = slot.pointers.pointer(lane).update_atomically(
+                raw, partial(changed, given=own, lane=lane)
+            )
             (found + lane * access.size).store(old)
     if result:
         result.write(frame, found.load(raw, frame.lanes), frame.active)

@@ -7,6 +7,7 @@ from emu.machine import operands
 from emu.machine.decoded import Access
 from emu.machine.fields import Field
 from emu.machine.memory import transfers
+from emu.machine.memory.rules import memory_rules
 from emu.machine.numbers import element
 from emu.machine.operands import Context, Operand
 from emu.machine.steps import Step
@@ -40,11 +41,16 @@ class Data(NamedTuple):
 
     def target(self, context: Context, text: str) -> Operand:
         extended = self.half is None and "." not in text
-        return operands.destination(context, text, self.words if extended else self.field)
+        form = self.words if extended else self.field
+        if not extended and context.sram_ecc and memory_rules(context.target.family).sram_ecc:
+            form = form._replace(fill="zero")
+        return operands.destination(context, text, form)
 
     def load(self, access: Access, target: Operand) -> Step:
         narrow = element(self.type) if self.size < 4 else None
-        return transfers.load(access, target, narrow, self.transpose)
+        return transfers.load(access, target, narrow, self.transpose).explained(
+            transfers.PARTIAL_EXEC
+        )
 
 
 def find_data(mnemonic: str, ending: str, lanes: int, most: int = 16) -> Data | None:

@@ -11,7 +11,7 @@ from emu.machine.memory import atomics, tensor
 from emu.machine.memory.data import Data, find_data
 from emu.machine.memory.line import MemoryLine
 from emu.machine.memory.slots import checked, resolve
-from emu.machine.operands import DESTINATION, Context, constant, kind
+from emu.machine.operands import DESTINATION, Context, kind
 from emu.machine.steps import Word
 
 _SCALAR = re.compile(r"s_(buffer_)?load_(\w+)")
@@ -57,7 +57,7 @@ def _scalar_load(line: MemoryLine, data: Data, in_buffer: bool) -> None:
     access = Access("global", "read", data.size, ragged=True, scalar=True)
     within = line.scalar_address(index, "i32" if index[:1] in "-0123456789" else "u32")
     if in_buffer:
-        line.in_buffer(access, line.scalar_address(base, "u32x4"), None, constant(0), within)
+        line.in_scalar_buffer(access, line.scalar_address(base, "u32x4"), within)
     else:
         line.from_base(access, line.scalar_address(base, "u64"), within)
     line.load(access, data, line.target(data, target, "scalar"))
@@ -72,10 +72,20 @@ def _lds(line: MemoryLine, loads: bool, variant: str, data: Data) -> None:
     at = "m0" if by_lane else line.texts[loads]
     base = (line.scalar_address if by_lane else line.vector_address)(at, "u32")
     unit = data.size * (64 if variant.endswith("64") else 1)
-    for slot in range(count):
-        access = Access("lds", "read" if loads else "write", data.size, slot)
-        offset = unit * line.offset(f"offset{slot}") if count == 2 else line.offset()
-        line.in_lds(access, base, offset, pitch=data.size * by_lane)
+    offsets = (
+        [unit * line.offset(f"offset{n}") for n in range(2)] if count == 2 else [line.offset()]
+    )
+    if not loads and len(set(offsets)) < len(set(line.texts[-count:])):
+        raise EmuError(
+            "It stores two values at one address, and AMD's manuals disagree on which stays. "
+            "Give it two different offsets."
+        )
+    for slot, offset in enumerate(offsets):
+        access = _access(line, "lds", loads, data)._replace(slot=slot)
+        if by_lane:
+            line.in_lds(access, base, offset, data.size, line.rules.addtid_m0)
+        else:
+            line.in_lds(access, base, offset)
         if not loads:
             line.store(access, line.data(line.texts[slot - count], data.field, 1 + slot))
         elif count == 1:
@@ -97,14 +107,14 @@ def _lds_atomic(line: MemoryLine, update: str, type: str, count: int) -> None:
 
 def _load(line: MemoryLine, family: str, data: Data) -> None:
     line.decoded.event = "load"
-    access = line.locate(family, Access("global", "read", data.size), line.texts[1:])
+    access = line.locate(family, _access(line, "global", True, data), line.texts[1:])
     line.load(access, data, line.target(data, line.texts[0]))
 
 
 def _store(line: MemoryLine, family: str, data: Data) -> None:
     line.decoded.event = "store"
     text, rest, position = _data_and_address(line, family, line.texts)
-    access = line.locate(family, Access("global", "write", data.size), rest)
+    access = line.locate(family, _access(line, "global", False, data), rest)
     line.store(access, line.data(text, data.field, position))
 
 
@@ -136,8 +146,9 @@ def _copy(line: MemoryLine, family: str, loads: bool, is_async: bool, data: Data
         base = line.vector_address(texts.pop(0 if loads else 1), "u32", DESTINATION if loads else 1)
         line.in_lds(near, base, offset)
     else:
-        line.in_lds(near, line.scalar_address("m0", "u32"), offset, pitch=16 if size > 4 else 4)
-    far = Access("global", "read" if loads else "write", data.size)
+        pitch = 16 if size > 4 else 4
+        line.in_lds(near, line.scalar_address("m0", "u32"), offset, pitch, line.rules.copy_m0)
+    far = _access(line, "global", loads, data)
     line.copy(line.locate(family, far, texts, near if is_async else None), near)
 
 
@@ -163,6 +174,11 @@ def _data_and_address(
     if family == "buffer":
         return texts[0], texts[1:], DESTINATION
     return texts[1], [texts[0], *texts[2:]], 1
+
+
+def _access(line: MemoryLine, space: Literal["global", "lds"], loads: bool, data: Data) -> Access:
+    every_lane = bool(data.transpose) and line.rules.transposes_fill
+    return Access(space, "read" if loads else "write", data.size, every_lane=every_lane)
 
 
 def _atomic_access(space: Literal["global", "lds"], type: str) -> Access:

@@ -5,8 +5,9 @@ from emu.isa.syntax import Statement, integer, take_flag
 from emu.machine import operands
 from emu.machine.decoded import Access, Decoded
 from emu.machine.fields import Field
-from emu.machine.memory import addresses, atomics, transfers
+from emu.machine.memory import addresses, atomics, buffers, transfers
 from emu.machine.memory.data import Data
+from emu.machine.memory.rules import memory_rules
 from emu.machine.memory.slots import checked, resolve
 from emu.machine.operands import Context, Operand, constant, kind
 from emu.machine.steps import Word
@@ -19,6 +20,7 @@ class MemoryLine:
         self.context, self.statement = context, statement
         self.texts, self.written = statement.operands, dict(statement.modifiers)
         self.decoded = Decoded(statement.mnemonic, "vmem")
+        self.rules = memory_rules(context.target.family)
 
     # Operands and modifiers. A `position` is that in s_set_vgpr_msb's fields.
 
@@ -55,7 +57,7 @@ class MemoryLine:
         self, family: str, access: Access, texts: list[str], partner: Access | None = None
     ) -> Access:
         """For the global, flat, scratch and buffer families. `texts` make the address."""
-        rules = self.context.target.machine
+        rules = self.rules
         if len(texts) not in {"buffer": (3,), "flat": (1, 2)}.get(family, (2,)):
             raise EmuError(
                 f"{self.statement.mnemonic} does not take {len(self.texts)} operands with these modifiers."
@@ -67,7 +69,11 @@ class MemoryLine:
             access = access._replace(ragged=access.size > 4 and access.kind != "atomic")
             record, within = self._record_and_offset(own)
             descriptor = self.scalar_address(shared, "u32x4")
-            self.in_buffer(access, descriptor, record, within, self.scalar_address(texts[2], "u32"))
+            uniform, offset = self.scalar_address(texts[2], "u32"), Word(self.offset())
+            step = buffers.in_buffer(
+                access, rules.buffer, descriptor, record, within, uniform, offset
+            )
+            self.decoded.locate += [step.explained(buffers.unsupported), resolve(access)]
         elif family == "scratch":
             index, base = self.vector_address(own, "u32"), self.scalar_address(shared, "u32")
             scale, offset = self._scale(access, index), Word(self.offset())
@@ -96,21 +102,15 @@ class MemoryLine:
         step = addresses.from_base(access, base, index, scale, offset, partner)
         self.decoded.locate += [step, resolve(access)]
 
-    def in_buffer(
-        self,
-        access: Access,
-        descriptor: Operand,
-        record: Operand | None,
-        within: Operand,
-        uniform: Operand,
-    ) -> None:
-        rules, offset = self.context.target.machine, Word(self.offset())
-        step = addresses.in_buffer(access, rules, descriptor, record, within, uniform, offset)
-        reason = "Its descriptor interleaves lanes, which emu runs only for a wave's own scratch."
-        self.decoded.locate += [step.explained(reason), resolve(access)]
+    def in_scalar_buffer(self, access: Access, descriptor: Operand, within: Operand) -> None:
+        offset = Word(self.offset())
+        step = buffers.in_scalar_buffer(access, self.rules.buffer, descriptor, within, offset)
+        self.decoded.locate += [step, resolve(access)]
 
-    def in_lds(self, access: Access, base: Operand, offset: int, pitch: int = 0) -> None:
-        step = addresses.in_lds(access, base, Word(offset), pitch)
+    def in_lds(
+        self, access: Access, base: Operand, offset: int, pitch: int = 0, mask: int = -1
+    ) -> None:
+        step = addresses.in_lds(access, base, Word(offset), pitch, mask)
         self.decoded.locate.append(checked(step, access))
 
     # Steps that move data through the slots.
@@ -141,7 +141,8 @@ class MemoryLine:
             result = _in_file(operands.destination(self.context, result, data[0].form), "vector")
         self.decoded.accesses.append(access)
         self.decoded.writes += [result] if result else []
-        step = atomics.update(access, update, type, tuple(data), result)
+        floats = atomics.float_rules(self.context, update, type, access)
+        step = atomics.update(access, update, type, floats, tuple(data), result)
         self.decoded.steps.append(step.explained(atomics.MISALIGNED))
 
 

@@ -37,16 +37,18 @@ class Slot:
         self._lengths.store(lengths.broadcast(self.lanes))
 
 
+def taking_part(frame: Frame, access: Access) -> Vec:
+    return (frame.exec != 0).broadcast(frame.lanes) if access.every_lane else frame.active
+
+
 def point_into_lds(frame: Frame, access: Access, addresses: Vec, lengths: Vec) -> None:
     slot, size = Slot(frame, access), frame.wave.word(Header.LDS_SIZE).to(U32)
     addresses = addresses.broadcast(frame.lanes)
-    taking_part = (lengths != 0) & (addresses - (_MASKED - _REACH) > 2 * _REACH)
-    outside = taking_part & ((addresses >= size) | (addresses + lengths > size))
+    live = (lengths != 0) & (addresses - (_MASKED - _REACH) > 2 * _REACH)
+    outside = live & ((addresses >= size) | (addresses + lengths > size))
     _refuse(frame, outside, addresses, lengths, _LDS)
     pointers = addresses.to(U64) + frame.wave.word(Header.LDS).view(U64)
-    slot.set(
-        slot.pointers, where(taking_part, pointers, slot.nowhere), where(taking_part, lengths, 0)
-    )
+    slot.set(slot.pointers, where(live, pointers, slot.nowhere), where(live, lengths, 0))
 
 
 def resolve(access: Access) -> Step:

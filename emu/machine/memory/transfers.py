@@ -9,17 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.isa import specs
-from emu.jit.flow import branches, loop
+from emu.jit.flow import branches, loop, when
 from emu.jit.memory import Pointer, stack
 from emu.jit.vector import U8, U32, Type, Vec, concatenate, interleave
 from emu.machine.decoded import Access
 from emu.machine.fields import Place
-from emu.machine.memory.slots import Slot
+from emu.machine.memory.slots import Slot, taking_part
 from emu.machine.numbers import Element, decode
 from emu.machine.steps import Frame, Handler
 
 _GROUP = 16  # Lanes that are turned at a time.
 _UNROLLED = 4
+PARTIAL_EXEC = "A transposing load needs all lanes active on this target, but EXEC has only some."
 
 
 class _Rows(NamedTuple):
@@ -32,8 +33,11 @@ def load(
     frame: Frame, access: Access, data: Place, narrow: Element | None, transpose: str | None
 ) -> None:
     """`narrow` is what memory holds, if that is less than a word."""
-    rows, active = _fetch(frame, access), None if access.scalar else frame.active
+    rows, active = _fetch(frame, access), None if access.scalar else taking_part(frame, access)
     if transpose:
+        if not access.every_lane:
+            with when((frame.exec != 0) & (~frame.exec != 0)):
+                frame.fail()
         _transpose(frame, rows, transpose)
     if access.scalar:
         words = [(rows.start + at).load(U32) for at in range(0, access.size, 4)]

@@ -2,11 +2,12 @@
 
 from functools import partial
 
+from emu.isa.targets import Target
 from emu.jit.flow import loop, when
 from emu.jit.memory import stack, take
 from emu.jit.vector import U32, Vec, constants, trailing_zeros, where
 from emu.machine.opcodes.bits import population
-from emu.machine.opcodes.table import define, opcode
+from emu.machine.opcodes.table import Opcode, define, opcode
 from emu.machine.steps import lane_numbers
 
 
@@ -119,30 +120,49 @@ for _size in (16, 32):
     )
 
 
-@opcode("ds_bpermute_b32", "b32 = u32 b32 mask@exec", "lds")
-@opcode("ds_bpermute_fi_b32", "b32 = u32 b32", "lds")
-def pull(address: Vec, x: Vec, active: Vec | None = None, *, offset: int = 0) -> Vec:
-    x = x if active is None else where(active, x, 0)
-    return take(x, (address + offset) >> 2 & x.lanes - 1)
+def _addressed(group: int, address: Vec, offset: int) -> Vec:
+    """The lane that each address names, in its own lane's group."""
+    last = min(group, address.lanes) - 1
+    return (((address + offset) >> 2) & last) | (lane_numbers(address.lanes) & ~last)
 
 
-@opcode("ds_permute_b32", "b32 = u32 b32 mask@exec", "lds")
-def push(address: Vec, x: Vec, active: Vec, *, offset: int = 0) -> Vec:
-    received = stack(4 * x.lanes)
+def _bpermute(
+    group: int, address: Vec, x: Vec, active: Vec | None = None, *, offset: int = 0
+) -> Vec:
+    return take(x if active is None else where(active, x, 0), _addressed(group, address, offset))
+
+
+def _permute(group: int, address: Vec, x: Vec, active: Vec, *, offset: int = 0) -> Vec:
+    received, places = stack(4 * x.lanes), _addressed(group, address, offset) * 4
     received.store(U32(0, x.lanes))
-    places = (address + offset) & 4 * (x.lanes - 1)
     for lane in loop(x.lanes):
         with when(active.at(lane)):
             (received + places.at(lane)).store(x.at(lane))
     return received.load(U32, x.lanes)
 
 
+define("ds_bpermute_b32", "b32 = u32 b32 mask@exec", partial(_bpermute, 64), "lds")
+define("ds_bpermute_fi_b32", "b32 = u32 b32", partial(_bpermute, 64), "lds")
+define("ds_permute_b32", "b32 = u32 b32 mask@exec", partial(_permute, 64), "lds")
+
+
+def permuting_on(target: Target, opcode: Opcode) -> Opcode:
+    """On gfx11, each half of a wave64 permutes on its own. Any other opcode stays as it is."""
+    if "lds" in opcode.traits and "permute" in opcode.name and target.machine.major == 11:
+        in_halves = partial(opcode.meaning.func, 32)
+        return opcode._replace(name=f"{opcode.name} in halves", meaning=in_halves)
+    return opcode
+
+
 @opcode("ds_swizzle_b32", "b32 = b32 mask@exec", "lds")
 def swizzle(x: Vec, active: Vec, *, offset: int = 0) -> Vec:
-    """Lanes move within groups of 32: by rotation, within quads, or by masks of their numbers."""
+    """Lanes move within groups of 32: as for an FFT, by rotation, within quads, or by masks."""
 
     def source(lane: int) -> int:
         keep, add, flip = offset & 31, offset >> 5 & 31, offset >> 10 & 31
+        if offset >= 0xE000:
+            mirrored = int(f"{lane & 31:05b}"[::-1], 2)
+            return (lane & (32 | keep)) | (mirrored >> keep.bit_count())
         if offset >= 0xC000:
             return lane & (32 | keep) | lane + (-add if flip & 1 else add) & 31 & ~keep
         if offset >= 0x8000:
