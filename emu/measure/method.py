@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from emu import checks
+from emu.arrays import is_tensor
 from emu.errors import EmuError
 from emu.measure.arms import Arguments, Arm, PythonArm
 from emu.measure.report import Report, Timing, Verdict
-from emu.measure.results import Result, mismatch, restored, result_of, spoilt
+from emu.measure.results import Result, effects_of, mismatch, misplaced_writes, restored, spoilt
 
 Inputs = Iterable[Any] | Callable[[np.random.Generator], Any]
 
@@ -79,8 +80,10 @@ def _as_rows(inputs: Inputs) -> list[Arguments]:
     if callable(inputs):
         rng = np.random.default_rng(0)
         inputs = [inputs(rng) for _ in range(_GENERATED_INPUTS)]
-    elif isinstance(inputs, np.ndarray) or (
-        isinstance(inputs, tuple) and not all(isinstance(row, tuple) for row in inputs)
+    elif (
+        isinstance(inputs, np.ndarray)
+        or is_tensor(inputs)
+        or (isinstance(inputs, tuple) and not all(isinstance(row, tuple) for row in inputs))
     ):
         inputs = [inputs]
     rows = list(inputs) if isinstance(inputs, Iterable) else []
@@ -97,14 +100,21 @@ def _check(
     """The first mismatch of each wrong arm."""
     faults: dict[str, str] = {}
     for number, arguments in enumerate(rows):
-        expected = result_of(judge, arguments)
+        expected = effects_of(judge, arguments)
         if number == 0:
-            _prove_check_can_fail(expected, tolerance)
+            _prove_check_can_fail(expected.result, tolerance)
+        control = None
         for name, arm in arms.items():
-            if name not in faults and (
-                fault := mismatch(result_of(arm, arguments), expected, tolerance)
-            ):
+            if name in faults:
+                continue
+            effects = effects_of(arm, arguments)
+            control = control or effects
+            fault = misplaced_writes(effects.written, expected.written or control.written)
+            fault = fault or mismatch(effects.result, expected.result, tolerance, control.result)
+            if fault:
                 faults[name] = f"on input {number}, {fault}{arm.caveat}"
+                if effects is control:
+                    return faults
     return faults
 
 

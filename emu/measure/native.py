@@ -5,16 +5,19 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
+from emu.arrays import as_numpy
 from emu.errors import EmuError
 from emu.jit.engine import native
 from emu.jit.flow import function, loop
 from emu.jit.memory import Pointer
 from emu.jit.vector import Type
 from emu.measure.arms import Arguments, Arm
+from emu.measure.results import memory_of
 
 _HEADER_WORDS = 3  # The function, the passes and the inputs; then a word for each argument.
 
@@ -30,7 +33,7 @@ class CArm(Arm):
 
     def __call__(self, *arguments: Any) -> Any:
         values = self._values(arguments)
-        arrays = [x for x in arguments if isinstance(x, np.ndarray)]
+        arrays = [x for x in starmap(memory_of, enumerate(arguments)) if isinstance(x, np.ndarray)]
         before = [array.tobytes() for array in arrays]
         types = [np.ctypeslib.as_ctypes_type(value.dtype) for value in values]
         call = ctypes.CFUNCTYPE(self._function.restype, *types)(self._address)
@@ -68,6 +71,7 @@ class CArm(Arm):
 
 def _value(position: int, argument: Any, declared: Any) -> Any:
     name = f"Argument {position} of a C function"
+    argument = as_numpy(name, argument, in_place=True)
     takes_number = declared is not None and getattr(declared, "_type_", None) in tuple(
         "?bBhHiIlLqQfd"
     )

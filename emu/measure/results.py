@@ -1,30 +1,53 @@
 """Takes an arm's results, and holds them against the expected ones."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.errors import shorten
+from emu.arrays import as_ndarray, as_numpy, is_tensor
+from emu.errors import EmuError, shorten
 from emu.measure.arms import Arguments
 
 Result = list[NDArray[Any]]
+Writes = dict[int, NDArray[Any]]  # By the argument's position.
+
+
+class Effects(NamedTuple):
+    """What one call gave, and the positions of the arguments that it changed."""
+
+    result: Result
+    written: frozenset[int]
+
+
+def memory_of(position: int, argument: Any) -> Any:
+    """A CPU tensor as an array of the same memory. Any other tensor is for the arm alone."""
+    if is_tensor(argument):
+        with suppress(EmuError):
+            return as_numpy("", argument, in_place=True)
+        return argument
+    return as_numpy(f"Argument {position}", argument)
 
 
 @contextmanager
-def restored(inputs: Sequence[Arguments]) -> Iterator[Callable[[], Result]]:
+def restored(inputs: Sequence[Arguments]) -> Iterator[Callable[[], Writes]]:
     """Undoes writes to the inputs' arrays. What it yields does so at once, and returns the writes."""
-    arrays = [x for row in inputs for x in row if isinstance(x, np.ndarray) and x.flags.writeable]
-    originals = [array.copy() for array in arrays]
+    arrays = [
+        (position, array, array.copy())
+        for row in inputs
+        for position, x in enumerate(row)
+        if isinstance(array := memory_of(position, x), np.ndarray) and array.flags.writeable
+    ]
 
-    def restore() -> Result:
-        pairs = zip(arrays, originals, strict=True)
-        changed = [(array, old) for array, old in pairs if array.tobytes() != old.tobytes()]
-        written = [array.copy() for array, _ in changed]
-        for array, old in changed:
+    def restore() -> Writes:
+        changed = [
+            (at, array, old) for at, array, old in arrays if array.tobytes() != old.tobytes()
+        ]
+        written = {position: array.copy() for position, array, _ in changed}
+        for _, array, old in changed:
             array[...] = old
         return written
 
@@ -34,25 +57,43 @@ def restored(inputs: Sequence[Arguments]) -> Iterator[Callable[[], Result]]:
         restore()
 
 
-def result_of(arm: Callable[..., Any], arguments: Arguments) -> Result:
-    """What an arm returns or, if that is None, the arrays that it writes."""
+def effects_of(arm: Callable[..., Any], arguments: Arguments) -> Effects:
+    """The result is what an arm returns or, if that is None, the arrays that it writes."""
     with restored([arguments]) as restore:
         returned = arm(*arguments)
-        if returned is None:
-            return restore()
-        return [
-            _as_array(part) for part in (returned if isinstance(returned, tuple) else [returned])
-        ]
+        parts = returned if isinstance(returned, tuple) else [returned]
+        result = [array for part in parts for array in _as_arrays(part)]
+        writes = restore()
+        return Effects(list(writes.values()) if returned is None else result, frozenset(writes))
 
 
-def mismatch(result: Result, expected: Result, tolerance: float | None) -> str | None:
-    """Describes the first difference, if there is one."""
+def misplaced_writes(written: frozenset[int], expected: frozenset[int]) -> str | None:
+    """An arm that returns its result may do without an output argument, or use one as scratch."""
+    if written - expected and expected - written:
+        return f"it writes argument {min(written - expected)}, not {min(expected - written)}"
+    return None
+
+
+def mismatch(
+    result: Result, expected: Result, tolerance: float | None, control: Result | None = None
+) -> str | None:
+    """Describes the first difference, if there is one.
+
+    The default tolerance follows the types of `control`, so that no arm can widen its own.
+    """
     if len(result) != len(expected):
         return f"it gives {len(result)} results, not {len(expected)}"
-    for got, wanted in zip(result, expected, strict=True):
+    for got, wanted, usual in zip(result, expected, control or result, strict=True):
         if got.shape != wanted.shape:
             return f"its result has shape {got.shape}, not {wanted.shape}"
-        if (wrong := _differences(got, wanted, tolerance)).any():
+        coarsest = max(usual, wanted, key=_epsilon)
+        if tolerance is None and 0 < _epsilon(coarsest) < _epsilon(got):
+            return (
+                f"its result is {got.dtype}, which is narrower than {coarsest.dtype} (pass a "
+                "tolerance if that is intended)"
+            )
+        allowed = _epsilon(coarsest) ** (2 / 3) if tolerance is None else tolerance
+        if (wrong := _differences(got, wanted, allowed)).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             where = f"{wrong.sum()} of {wrong.size} elements differ; at {list(at)} it has"
             return f"{where if at else 'it gives'} {shorten(got[at])}, not {shorten(wanted[at])}"
@@ -72,25 +113,31 @@ def spoilt(result: Result) -> Result:
     return spoiled
 
 
-def _as_array(value: Any) -> NDArray[Any]:
+def _as_arrays(value: Any) -> Result:
+    """Copies of the arrays in a result. A mapping's keys and a ragged list's length come first."""
+    if isinstance(value, Mapping):
+        keys = sorted(value, key=repr)
+        return [np.array(repr(keys)), *(x for key in keys for x in _as_arrays(value[key]))]
+    if isinstance(value, list | tuple):
+        with suppress(EmuError):
+            if (array := as_ndarray("A result", value)).dtype != object:
+                return [array]
+        return [np.array(len(value)), *(x for part in value for x in _as_arrays(part))]
+    return [as_ndarray("A result", value).copy()]
+
+
+def _differences(got: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> NDArray[np.bool_]:
+    is_inexact = _is_inexact(got) or _is_inexact(wanted)
+    if is_inexact and got.dtype.kind not in "OSU" and wanted.dtype.kind not in "OSU":
+        close = np.isclose(_wide(got), _wide(wanted), tolerance, tolerance * _typical(wanted), True)
+        return np.asarray(~close)
     try:
-        return np.array(value, copy=True)
-    except ValueError:  # A ragged list compares as one object.
-        holder = np.empty((), object)
-        holder[()] = copy.deepcopy(value)
-        return holder
-
-
-def _differences(
-    got: NDArray[Any], wanted: NDArray[Any], tolerance: float | None
-) -> NDArray[np.bool_]:
-    inexact = [array.dtype for array in (got, wanted) if _is_inexact(array)]
-    if not inexact or got.dtype.kind in "OSU" or wanted.dtype.kind in "OSU":
         return np.asarray(got != wanted)
-    if tolerance is None:
-        tolerance = max(map(_epsilon, inexact)) ** (2 / 3)
-    close = np.isclose(_wide(got), _wide(wanted), tolerance, tolerance * _typical(wanted), True)
-    return np.asarray(~close)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise EmuError(
+            f"The results cannot be compared: {error} Return numbers or arrays, alone or in "
+            "tuples, lists and dicts."
+        ) from None
 
 
 def _is_inexact(array: NDArray[Any]) -> bool:
@@ -109,9 +156,5 @@ def _typical(array: NDArray[Any]) -> float:
     return float(np.median(sizes)) if sizes.size else 0.0
 
 
-def _epsilon(dtype: np.dtype[Any]) -> float:
-    if hasattr(np, dtype.name):
-        return float(np.finfo(dtype).eps)
-    import ml_dtypes
-
-    return float(ml_dtypes.finfo(dtype).eps)
+def _epsilon(array: NDArray[Any]) -> float:
+    return float(ml_dtypes.finfo(array.dtype).eps) if _is_inexact(array) else 0

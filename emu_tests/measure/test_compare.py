@@ -202,3 +202,56 @@ def test_an_array_must_have_the_width_that_argtypes_declares(pointer):
     copy.argtypes = pointer, ctypes.c_void_p, ctypes.c_size_t
     with pytest.raises(emu.EmuError, match="is float64, but argtypes says float32"):
         compare({"memcpy": copy}, [(np.zeros(3), np.array([1.0, -2, 3]), 12)])
+
+
+def faults(arms, inputs, *reference, **keywords):
+    report = compare(dict(enumerate(arms)), inputs, *reference, rounds=3, **keywords)
+    return [arm.mismatch for arm in report.arms.values()][1:]
+
+
+@pytest.mark.parametrize("write", [np.copyto, lambda out, x: np.positive(x, out=out)])
+@pytest.mark.parametrize("reference", [None, lambda x, *_: x])
+def test_an_arm_that_writes_the_wrong_argument_is_wrong(write, reference):
+    arms = [lambda x, o, p: write(o, x), lambda x, o, p: write(p, x), lambda x, o, p: x.copy()]
+    found = faults(arms, [(np.arange(1.0, 5), np.zeros(4), np.zeros(4))], reference)
+    assert found == ["on input 0, it writes argument 2, not 1", None]
+
+
+def test_an_arm_cannot_widen_its_own_tolerance():
+    arms = [lambda x, t=t: x.astype(t) for t in ("f4", "f2", "f8")]
+    for reference in (None, lambda x: x.astype(float)):
+        narrow, wide = faults(arms, vectors, reference)
+        assert "float16, which is narrower than float32" in narrow and wide is None
+    assert faults(arms, vectors, tolerance=1e-3) == [None, None]
+    assert "2048.0, not 2049" in faults([int, np.float16], [(2049,)])[0]
+
+
+def test_dicts_are_compared_by_key():
+    arms = [
+        lambda x: {"y": x, "z": [x, x[1:]]},
+        lambda x: {"z": [x, x[1:]], "y": x + 0},
+        lambda x: {"y": x, "z": [x, -x[1:]]},
+        lambda x: {"y": x, "zz": [x, x[1:]]},
+    ]
+    assert [bool(x) for x in faults(arms, vectors)] == [False, True, True]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_tensors_are_results_and_are_restored(dtype):
+    torch = pytest.importorskip("torch")
+    x, out = (y.to(getattr(torch, dtype)) for y in (torch.arange(1.0, 5), torch.zeros(4)))
+
+    def copy(out, x, size):
+        out.copy_(x)
+
+    memcpy = ctypes.CDLL(ctypes.util.find_library("c")).memcpy
+    arms = [copy, memcpy, lambda out, x, _: x.clone(), lambda out, x, _: out.clone()]
+    assert [bool(y) for y in faults(arms, [(out, x, x.nbytes)])] == [False, False, True]
+    assert not out.float().any()
+
+
+def test_masked_elements_are_refused():
+    masked = np.ma.masked_greater([1.0, 9.0], 5)
+    for arm, x in ((np.sum, masked), (lambda _: masked, 0)):
+        with pytest.raises(emu.EmuError, match="masked"):
+            faults([arm], [(x,)])
