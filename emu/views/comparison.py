@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
 class Comparison:
     """`exact` is a matrix of Fractions, and `outcomes` is by target. Print it, or show it.
 
+    Where Hopper's `wgmma` gives another result than its `mma.sync`, that is under "sm_90 wgmma".
     The table follows `element`: the output on which the targets give the most different answers.
     """
 
@@ -47,7 +48,10 @@ class Comparison:
         for form, d in results.items():
             pairs = zip(d.ravel().tolist(), self.exact.flat, strict=True)
             errors = np.reshape([ulps(*pair, form.operands["d"].format) for pair in pairs], d.shape)
-            self.outcomes[form.target.name] = Outcome(form.name, form.arithmetic_name(), d, errors)
+            name = form.target.name
+            if name in self.outcomes:
+                name += f" {form.name.partition('.')[0]}"
+            self.outcomes[name] = Outcome(form.name, form.arithmetic_name(), d, errors)
         codes = np.sort([codes_of(d) for d in results.values()], axis=0)
         answers = (codes[1:] != codes[:-1]).sum(axis=0)
         self.element = tuple(map(int, np.unravel_index(answers.argmax(), c.shape)))
@@ -69,13 +73,13 @@ class Comparison:
             return [list(map(for_json, row)) for row in matrix.tolist()]
 
         targets = [
-            {"target": target, **outcome._asdict()}
+            {"target": form.target.name, **outcome._asdict()}
             | {
                 "d": plain(outcome.d),
                 "bits": codes_of(outcome.d).tolist(),
                 "ulps": plain(outcome.ulps),
             }
-            for target, outcome in self.outcomes.items()
+            for form, outcome in zip(self._forms, self.outcomes.values(), strict=True)
         ]
         matrices = {"a": self._a, "b": self._b, "c": self._c, "exact": self.exact}
         facts = {"element": self.element, "targets": targets, "skipped": self.skipped}
@@ -104,13 +108,13 @@ class Comparison:
             [Cell(text) for text in ("exact", "", "", "", spell(self.exact[self.element]), "", "")]
         ]
         rows[0] += [Cell("")] * several
-        for form, (target, outcome) in zip(self._forms, self.outcomes.items(), strict=True):
+        for form, outcome in zip(self._forms, self.outcomes.values(), strict=True):
             code = int(codes_of(outcome.d)[self.element])
             rows.append(
                 [
-                    Cell(target),
+                    Cell(form.target.name),
                     Cell(form.target.generation),
-                    Cell(f"{form.m}x{form.n}x{form.k}"),
+                    Cell(form.name),
                     Cell(outcome.arithmetic),
                     Cell(
                         spell(float(outcome.d[self.element])),
@@ -121,8 +125,18 @@ class Comparison:
                     *[Cell(f"{np.abs(outcome.ulps).max():.2f}")] * several,
                 ]
             )
-        headers = ["target", "generation", "shape", "arithmetic", "result", "bits", "error in ulps"]
-        notes = [f"{len(self.outcomes)} targets give {len(answers)} different answers."]
+        headers = [
+            "target",
+            "generation",
+            "instruction",
+            "arithmetic",
+            "result",
+            "bits",
+            "error in ulps",
+        ]
+        count = len({form.target.name for form in self._forms})
+        who = "1 target gives" if count == 1 else f"{count} targets give"
+        notes = [f"{who} {len(answers)} different answers."]
         if len(answers) == 1:
             notes = ["Every target gives the same answer."]
         if any(outcome.arithmetic == "fma" for outcome in self.outcomes.values()):

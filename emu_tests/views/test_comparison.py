@@ -40,6 +40,14 @@ def test_matrices_are_tiled_and_chained_over_k():
     assert comparison.disputed == (rdna3 != volta).sum()
 
 
+def test_wgmma_is_shown_where_it_differs():
+    comparison = emu.compare([256, 1], [256, 1], targets="h100", format="fp8")
+    results = {name: x.d.item() for name, x in comparison.outcomes.items()}
+    assert results == {"sm_90": 65537, "sm_90 wgmma": 65536}
+    assert "m16n8k32.row.col.f32.e4m3" in str(comparison) and "m64n8k32.f32.e4m3" in str(comparison)
+    assert list(emu.compare([2, 1], [2, 1], targets="h100", format="fp8").outcomes) == ["sm_90"]
+
+
 def test_targets_without_the_format_are_named():
     comparison = emu.compare(format="fp8")
     assert {"gfx942", "sm_89"} <= comparison.outcomes.keys()
