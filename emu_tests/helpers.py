@@ -45,6 +45,7 @@ def _variants():
         "gfx950", mixed, a_format="fp6", b_format="bf8", scale_a_byte=1, scale_b_byte=2
     )
     yield emu.instruction("gfx950", "v_mfma_f32_16x16x128_f8f6f4", a_format="fp4", b_format="bf6")
+    yield emu.instruction("gfx950", mixed, a_format="bf6", b_format="bf6")
     yield emu.instruction("gfx942", "v_smfmac_f32_32x32x16_f16", index_key=3)
     yield emu.instruction(
         "sm_80", "mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", index_key=3

@@ -114,7 +114,7 @@ def integer(a, b, c, clamp_every=None, combine=operator.mul):
     return total % 2**32
 
 
-def rdna(generation, a, b, c):
+def rdna(generation, a, b, c, saturate=False):
     output, eight_bit = c.dtype, a.itemsize == 1
     size = 2 if generation == 3 else 8 if eight_bit else 4
     invalid = NAN_FACTOR[output] if eight_bit else NAN_INVALID[output]
@@ -149,6 +149,8 @@ def rdna(generation, a, b, c):
             ]
             step = _rdna3_step if generation == 3 else _rdna4_step
             code = _narrow(step(terms, total, output), output)
+            if saturate and output == F16 and code in (0x7C00, 0xFC00):
+                code -= 1
     return code
 
 
@@ -183,25 +185,26 @@ def _narrow(exact, output):
     return to_code(value or 0.0, through) >> (16 if output == BF16 else 0)
 
 
-def _in_steps(step, size, a, b, c, nan, overflow=math.inf):
-    """Chains a step that maps (terms, c) to a float, with IEEE's rules for what is not finite."""
-    total = float(c)
+def _in_steps(step, size, a, b, c, nan, overflow=math.inf, scales=None, saturate=False):
+    """Chains a step that maps (terms, c) to a float, with IEEE's rules for what is not finite.
+
+    `scales` has a power of two, or a NaN, for each product.
+    """
+    total, scales = float(c), scales or [1.0] * len(a)
     for first in range(0, len(a), size):
-        pairs = [
-            (float(x), float(y)) for x, y in zip(a[first : first + size], b[first:], strict=False)
-        ]
-        products = [x * y * (math.inf if abs(x * y) >= overflow else 1) for x, y in pairs]
+        factors = [(float(a[k]), float(b[k]), scales[k]) for k in range(len(a))[first:][:size]]
+        products = [x * y * s * (math.inf if abs(x * y) >= overflow else 1) for x, y, s in factors]
         if math.isfinite(rough := sum(products, total)):
             terms = [
                 Term(
-                    Fraction(x) * Fraction(y),
-                    stored_exponent(x, a.dtype) + stored_exponent(y, b.dtype),
+                    Fraction(x) * Fraction(y) * Fraction(s),
+                    stored_exponent(x, a.dtype) + stored_exponent(y, b.dtype) + lead(Fraction(s)),
                     False,
                 )
-                for x, y in pairs
+                for x, y, s in factors
             ]
             rough = step(terms, total)
-        total = rough
+        total = float(np.nan_to_num(np.float32(rough))) if saturate else rough
     return nan if math.isnan(total) else to_code(total, c.dtype)
 
 
@@ -242,22 +245,27 @@ def cdna2(a, b, c, size):
     return QUIET_NAN[F32] if math.isnan(total) else to_code(total, F32)
 
 
-def cdna3(a, b, c):
-    eight_bit = a.itemsize == 1
+def cdna3(a, b, c, generation=3, scales=None, saturate=False):
+    """CDNA4 differs only for factors of 8 bits or fewer."""
+    width = max(ml_dtypes.finfo(x.dtype).bits for x in (a, b))
 
     def step(terms, total):
-        top = _largest_exponent(terms)
-        groups = (terms[::2], terms[1::2]) if eight_bit else (terms,)
+        top, groups, kept = _largest_exponent(terms), [terms], 24
+        if width <= 8 and generation == 3:
+            groups = [terms[::2], terms[1::2]]
+        elif width <= 8:
+            groups, kept = [terms[k : k + 8] for k in range(0, len(terms), 8)], 13
         sums = (
-            sum(chop(t.value, _largest_exponent(group) - 24) for t in group) for group in groups
+            sum(chop(t.value, _largest_exponent(group) - kept) for t in group) for group in groups
         )
         own = stored_exponent(total, F32)
         largest = max(top, own)
         exact = down(sum(down(part, top - 24) for part in sums), largest - 32)
-        exact += 0 if eight_bit and own < largest - 25 else down(Fraction(total), largest - 24)
-        return nearest_even(down(exact, max(lead(exact), -126) - 31), F32) if exact else 0.0
+        exact += 0 if width <= 8 and own < largest - 25 else down(Fraction(total), largest - 24)
+        return (exact and nearest_even(down(exact, max(lead(exact), -126) - 31), F32)) or 0.0
 
-    return _in_steps(step, {1: 16, 2: 8, 4: 4}[a.itemsize], a, b, c, 0xFFC00000, overflow=2.0**128)
+    size = {32: 4, 16: 8, 8: 16}.get(width, 32)
+    return _in_steps(step, size, a, b, c, 0xFFC00000, 2.0**128, scales, saturate)
 
 
 def nvidia(sm, name, a, b, c):
@@ -290,14 +298,14 @@ def nvidia(sm, name, a, b, c):
             return 0.0
         if output == F32:
             cut = chop(exact, stored_exponent(exact, F32) - min(kept, 23))
-            return nearest_even(cut, F32) if cut else math.copysign(0, exact)
-        return nearest_even(exact, F16)
+            return nearest_even(cut, F32) if cut else 0.0
+        return nearest_even(exact, F16) or 0.0
 
     return _in_steps(step, size, a, b, c, nan)
 
 
 def element(op, matrices, place, arithmetic, clamp=False):
-    """The bits of D at (i, j), or at (block, i, j)."""
+    """The bits of D at (i, j), or at (block, i, j). On a device's floats, `clamp` is FP16_OVFL."""
     *block, i, j = place
     a, b, c = matrices["a"][*block, i], matrices["b"][*block, :, j], matrices["c"][*place]
     if op.sparse:
@@ -318,28 +326,30 @@ def element(op, matrices, place, arithmetic, clamp=False):
         a, b = ((x.copy().view(np.uint32) & 0xFFFFE000).view(F32) for x in (a, b))
     if c.dtype == np.int32:
         every = {"gfx1100": 4 if a.dtype.name.endswith("4") else 2, "gfx1201": len(a) // 2}
+        every["gfx950"] = min(len(a), 16)
         clamps = every.get(op.target, len(a)) if clamp or "satfinite" in op.name else None
         return integer(a, b, c, clamps, operator.xor if ".xor" in op.name else operator.mul)
     with np.errstate(invalid="ignore"):
-        if arithmetic == "hardware" and op.a.format not in ("f32", "f64"):
-            return _on_device(op, a, b, c)
         scales = (
-            zip(matrices["scale_a"][i], matrices["scale_b"][:, j], strict=True) if op.scaled else ()
+            [*zip(matrices["scale_a"][i], matrices["scale_b"][:, j], strict=True)]
+            if op.scaled
+            else []
         )
+        if arithmetic == "hardware" and op.a.format not in ("f32", "f64"):
+            return _on_device(op, a, b, c, scales, clamp)
         directions = (
             {"rz", "rm", "rp"} & set(op.name.split(".")) if arithmetic == "hardware" else ()
         )
-        return fused(a, b, c, op.d.dtype, list(scales), *directions)
+        return fused(a, b, c, op.d.dtype, scales, *directions)
 
 
-def _on_device(op, a, b, c):
+def _on_device(op, a, b, c, scales, saturate):
     if op.target.startswith("sm_"):
         return nvidia(int(op.target[3:]), op.name, a, b, c)
     if op.target in ("gfx908", "gfx90a"):
         size = 2 if op.name.endswith("bf16") else 4
         return (cdna1 if op.target == "gfx908" else cdna2)(a, b, c, size)
-    return (
-        cdna3(a, b, c)
-        if op.target == "gfx942"
-        else rdna(3 if op.target == "gfx1100" else 4, a, b, c)
-    )
+    if op.target in ("gfx942", "gfx950"):
+        each = [float(x) * float(y) for x, y in scales for _ in range(32)]
+        return cdna3(a, b, c, 3 if op.target == "gfx942" else 4, each, saturate)
+    return rdna(3 if op.target == "gfx1100" else 4, a, b, c, saturate)

@@ -81,6 +81,9 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
     m, n, k = row["shape"]
     datapaths = target.spec.get("datapaths", {}).get(target.family, {})
     model = row.get("arithmetic") or datapaths.get(row.get("datapath"))
+    operands = _operands(target, row, options)
+    if all(operands[role].format.bits < 8 for role in "ab"):
+        model = row.get("subbyte_arithmetic", model)
     form = Form(
         target,
         name,
@@ -89,7 +92,7 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
         k,
         blocks=row.get("blocks", 1),
         lanes=row.get("lanes", target.lanes),
-        operands=_operands(target, row, options),
+        operands=operands,
         hardware=arithmetic_model(model) if model else None,
         evidence=_evidence(target, row, modelled=bool(model)),
         options=options,
@@ -100,6 +103,7 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
         lane_controls=tuple(row.get("lane_controls", ())),
         sparsity=row.get("sparsity", "2:4"),
         indices=row.get("indices", "any"),
+        fp16_ovfl=row.get("fp16_ovfl", {}).get(operands["d"].format.name, "ignored"),
     )
     if form.scaled:
         _check_scale_formats(form)

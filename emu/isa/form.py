@@ -20,6 +20,7 @@ ROLES = ("a", "b", "c", "d", "index", "scale_a", "scale_b")
 INPUTS = tuple(role for role in ROLES if role != "d")
 
 Option = int | str
+ModeRule = Literal["heeded", "ignored", "unknown"]  # How a form treats a field of MODE.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Model:
     rule: Literal["fma", "integer", "rdna3", "rdna4", "cdna1", "cdna2", "cdna3", "nvidia"]
     products: int = 0
     group: int = 0
+    interleaved: bool = False
     product_bits: int = 0
+    group_bits: int = 0
     accumulator_bits: int = 0
     sum_bits: int = 0
     result_bits: int = 23
@@ -146,6 +149,7 @@ class Form:
     lane_controls: tuple[str, ...]
     sparsity: str
     indices: Literal["any", "distinct", "rising"]
+    fp16_ovfl: ModeRule
 
     def __str__(self) -> str:
         return f"{self.name} on {self.target}"

@@ -66,6 +66,10 @@ class Format:
         return self.subnormals - self.bias
 
     @property
+    def greatest_exponent(self) -> int:
+        return (self.largest_finite >> self.fraction_bits) - self.bias
+
+    @property
     def infinity(self) -> int:
         """The code of +infinity in an IEEE format."""
         return ((1 << self.exponent_bits) - 1) << self.fraction_bits

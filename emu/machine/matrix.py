@@ -1,48 +1,72 @@
 """Matrix instructions as steps."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
-import numpy as np
-
-from emu.isa.decode import Constant, MatrixInstruction, label
-from emu.isa.form import ROLES, Form, Modifiers
+from emu.isa.decode import Constant, MatrixInstruction
+from emu.isa.form import ROLES, Form, ModeRule, Modifiers
+from emu.isa.formats import Format
 from emu.isa.syntax import Registers
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer, stack
-from emu.jit.vector import U32, Vec
-from emu.machine.state import WaveState, byte_offset
+from emu.jit.vector import U32, Type, Vec, where
+from emu.machine.copies import Copies, another_product
+from emu.machine.fields import mode_bit
+from emu.machine.state import SATURATES, WaveState, byte_offset
 from emu.machine.steps import Frame, Handler, Step, Word
 from emu.matrix.kernel import compile_tile
-from emu.matrix.tile import STRIP, Storage, Tile
+from emu.matrix.tile import DONE, STRIP, Storage, Tile
 
 
+@dataclass(frozen=True, eq=False)
 class Product:
     """A call of a matrix kernel, which becomes a step once the arithmetic and the path are known.
 
     `tile` takes the arithmetic. Each role's place is an offset in the wave, or a constant.
     """
 
-    def __init__(
-        self,
-        tile: Callable[[str], Tile],
-        places: Mapping[str, int | Constant],
-        explain: Callable[..., str] | None = None,
-    ) -> None:
-        self.tile, self.places, self._explain = tile, places, explain
+    tile: Callable[[str], Tile]
+    places: Mapping[str, int | Constant]
+    fp16_ovfl: ModeRule = "ignored"
+    explain: Callable[..., str] | None = None
 
     def compile(self, arithmetic: str, scalar: bool) -> tuple[Step, int]:
         """Its step, and how many such steps make a slice of time."""
-        kernel = compile_tile(self.tile(arithmetic), scalar)
+        tile = self.tile(arithmetic)
+        tiles = [tile, replace(tile, clamp=True)] if self.fp16_ovfl == "heeded" else [tile]
+        kernels = [compile_tile(x, scalar) for x in tiles]
         places = [self.places.get(role, 0) for role in ROLES]
-        inline = tuple(isinstance(place, Constant) for place in places)
-        words = tuple(Word(x.code if isinstance(x, Constant) else x) for x in places)
-        step = _call(Word(kernel.function), Word(kernel.plan), words, inline)
-        return step._replace(explain=self._explain), kernel.calls_per_slice
+        step = _call(
+            tuple((Word(kernel.function), Word(kernel.plan)) for kernel in kernels),
+            tuple(Word(x.code if isinstance(x, Constant) else x) for x in places),
+            tuple(isinstance(place, Constant) for place in places),
+            Copies.of(tile),
+            _Elements.of(tile.operands["d"]) if self.fp16_ovfl == "unknown" else None,
+        )
+        return step._replace(explain=self.explain), kernels[0].calls_per_slice
 
 
-def encode(instruction: MatrixInstruction) -> tuple[list[Step], Product]:
-    """The steps that copy inputs, and then the product.
+class _Elements(NamedTuple):
+    """An operand that fills its registers."""
+
+    format: Format
+    size: int
+
+    @classmethod
+    def of(cls, storage: Storage) -> "_Elements":
+        return cls(storage.format, storage.offsets.size * storage.format.itemsize)
+
+    def fail_unless_finite(self, frame: Frame, start: Pointer) -> None:
+        code, infinity = Type("u", self.format.bits), self.format.infinity
+        for offset in loop(self.size, step=STRIP * code.size):
+            with when((((start + offset).load(code, STRIP) & infinity) == infinity).any()):
+                frame.fail()
+
+
+def encode(instruction: MatrixInstruction, modal: bool = False) -> tuple[list[Step], Product]:
+    """The steps that copy inputs, and then the product. If `modal`, MODE may be unusual.
 
     A copy moves lanes as `cbsz`, `abid` and `blgp` say. It also keeps an input whole when D overlaps
     it and is written part by part.
@@ -65,7 +89,8 @@ def encode(instruction: MatrixInstruction) -> tuple[list[Step], Product]:
     }
     uniform = {role for role, x in operands.items() if isinstance(x, Constant) or x.file == "s"}
     tile = partial(_tile, form, instruction.modifiers, frozenset(uniform))
-    return copies, Product(tile, places, partial(_unequal_copies, instruction))
+    fp16_ovfl = form.fp16_ovfl if modal else "ignored"
+    return copies, Product(tile, places, fp16_ovfl, partial(_failure, instruction))
 
 
 @lru_cache(1024)
@@ -77,23 +102,13 @@ def _tile(form: Form, modifiers: Modifiers, uniform: frozenset[str], arithmetic:
     return Tile.of(form, storage, modifiers, arithmetic)
 
 
-def _unequal_copies(instruction: MatrixInstruction, state: WaveState) -> str:
-    """A kernel fails only when the copies of A or B differ."""
-    for role in "ab":
-        registers, layout = instruction.operands[role], instruction.form.operands[role].layout
-        assert isinstance(registers, Registers)
-        held = state.v[registers.rows]
-        codes = layout.unpack(held)
-        for copy, row, col in np.argwhere(codes != codes[0])[:1]:
-            places = layout.locate(row, col)
-            register, lane, other = places[0].register, places[0].lane, places[copy].lane
-            return (
-                f"{state.target.name} needs equal copies of {label(role)} in every group of 16 "
-                f"lanes, but v{registers.first + register} is {held[register, lane]:#010x} in lane "
-                f"{lane} and {held[register, other]:#010x} in lane {other}. Repeat lanes 0 to 15 "
-                f"in the others, as op.{role}.pack does."
-            )
-    return "The registers changed while it ran. Give each thread a wave of its own."
+def _failure(instruction: MatrixInstruction, state: WaveState) -> str:
+    if instruction.form.fp16_ovfl != "unknown":
+        return another_product(instruction, state)
+    return (
+        "D has an infinity or a NaN while MODE.FP16_OVFL is set, and nobody is known to have "
+        f"measured whether {instruction.form} then saturates. Clear the bit, or keep the sums finite."
+    )
 
 
 @Handler
@@ -106,11 +121,29 @@ def _copy(frame: Frame, source: Vec, copy: Vec, count: Vec, lanes: tuple[int, ..
 
 @Handler
 def _call(
-    frame: Frame, kernel: Vec, plan: Vec, places: tuple[Vec, ...], inline: tuple[bool, ...]
+    frame: Frame,
+    kernels: tuple[tuple[Vec, Vec], ...],
+    places: tuple[Vec, ...],
+    inline: tuple[bool, ...],
+    copies: Copies | None,
+    finite_d: _Elements | None,
 ) -> None:
-    operands = [frame.wave + place for place in places]
-    for role in np.flatnonzero(inline):
-        operands[role] = stack(8)
-        operands[role].store(places[role])
-    with when(Pointer.from_address(kernel).call([*operands, Pointer.from_address(plan)]) != 0):
-        frame.fail()
+    """A second kernel is for FP16_OVFL. Where that bit's effect is unknown, D must be finite."""
+    at = {role: frame.wave + place for role, place in zip(ROLES, places, strict=True)}
+    for role, place, is_inline in zip(ROLES, places, inline, strict=True):
+        if is_inline:
+            at[role] = stack(8)
+            at[role].store(place)
+    saturates, pairs = mode_bit(frame, SATURATES), zip(kernels[-1], kernels[0], strict=True)
+    kernel, plan = (Pointer.from_address(where(saturates, *pair)) for pair in pairs)
+
+    def call(operands: Mapping[str, Pointer]) -> Vec:
+        return kernel.call([*(operands[role] for role in ROLES), plan])
+
+    status = call(at)
+    if copies:
+        with when(status != DONE):
+            copies.multiply(frame, at, call)
+    if finite_d:
+        with when(saturates):
+            finite_d.fail_unless_finite(frame, at["d"])

@@ -66,6 +66,7 @@ class Tile:
     """D = C + A @ B.
 
     Negating A's or B's even k is the same as negating the even products, and likewise the odd ones.
+    `clamp` saturates after each step. For floats that is what MODE.FP16_OVFL does.
     """
 
     operands: Mapping[str, Storage]

@@ -28,6 +28,7 @@ _TERMS = {
     trace.PAIR: "pair {number}",
     trace.GROUP: "group {number}",
     trace.BLOCK: "acc + sum * scales",
+    trace.SCALED: "groups * scales",
     trace.PRODUCTS: "products",
     trace.SUM: "sum",
 }
@@ -151,8 +152,8 @@ class Derivation:
         for note in notes:
             number = int(note.term) % trace.KIND
             if note.term - number == trace.STEP:
-                first, count = number, self._tile.step // max(self._tile.scale_blocks, 1)
-                summed = range(self._tile.depth)[first:][:count]
+                first, in_block = number, self._tile.depth // max(self._tile.scale_blocks, 1)
+                summed = range(self._tile.depth)[first:][: min(self._tile.step, in_block)]
                 what = f"p{summed[0]} to p{summed[-1]}" if summed else "add C"
                 steps.append(Step(f"Step {len(steps)}: {what}", products=summed))
                 continue

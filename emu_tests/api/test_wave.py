@@ -120,6 +120,54 @@ def test_unequal_copies_stop_the_run_at_their_line(role, register, lanes, path):
         op.a.unpack(wave.v[register // 8 * 8 :][:8])
 
 
+@pytest.mark.parametrize(
+    ("name", "lanes", "modifiers"),
+    [
+        ("v_wmma_f32_16x16x16_f16", 32, ""),
+        ("v_wmma_bf16_16x16x16_bf16", 64, ""),
+        ("v_wmma_i32_16x16x16_iu4", 32, "neg_lo:[1,1,0]"),
+    ],
+)
+def test_each_group_of_lanes_sums_k_in_the_order_of_its_own_copy(name, lanes, modifiers, path):
+    op, rng = emu.instruction("gfx1100", name, lanes), np.random.default_rng(0)
+    a, b, c = random_inputs(op).values()
+    wave, count = loaded_wave(op, {"a": a, "b": b, "c": c}), lanes // 16
+    expected = np.empty_like(c)
+    for group in range(count):
+        k, own = rng.permutation(16), slice(16 * group, 16 * (group + 1))
+        wave[op.example_registers["a"]][:, own] = op.a.pack(a[:, k])[:, own]
+        wave[op.example_registers["b"]][:, own] = op.b.pack(b[k])[:, own]
+        expected[group::count] = op(a[:, k], b[k], c)[group::count]
+    if op.d.format == "bf16":
+        wave.v[: op.d.registers] |= 0xABCD0000
+    before = wave.v[: op.d.registers].copy()
+    wave.execute(f"{op.example} {modifiers}")
+    assert_same_bits(op.d.unpack(wave.v[: op.d.registers]), expected)
+    if op.d.format == "bf16":
+        np.testing.assert_array_equal(wave.v[: op.d.registers] >> 16, before >> 16)
+
+
+@pytest.mark.parametrize(
+    ("reordered", "modifiers"), [("a", ""), ("b", ""), ("ab", "neg_lo:[1,0,0]")]
+)
+def test_copies_in_an_order_that_changes_the_product_are_refused(reordered, modifiers):
+    wave = loaded_wave(RDNA3, random_inputs(RDNA3))
+    for role in reordered:
+        upper = wave[RDNA3.example_registers[role]][:, 16:]
+        upper[:] = (upper << 16) | (upper >> 16)
+    with pytest.raises(emu.EmuError, match="Lanes 16 to 31 would give another product"):
+        wave.execute(f"{RDNA3.example} {modifiers}")
+
+
+def test_copies_may_differ_where_they_meet_only_zeros():
+    a, b, c = random_inputs(RDNA3).values()
+    b[14:] = 0
+    wave = loaded_wave(RDNA3, {"a": a, "b": b, "c": c})
+    wave[RDNA3.example_registers["a"]][7, 16:] ^= 0x01230321
+    wave.execute(RDNA3.example)
+    assert_same_bits(RDNA3.d.unpack(wave.v[:8]), RDNA3(a, b, c))
+
+
 def test_scales_from_an_sgpr_and_from_an_inline_zero(path):
     op = emu.instruction("gfx1250", "v_wmma_scale16_f32_16x16x128_f8f6f4")
     matrices = random_inputs(op)

@@ -68,7 +68,7 @@ def test_the_oracle_gives_the_recorded_bits(conformance, folder):
         each = tiles(matrices)
         for number in range(0, len(expected), 1 + len(expected) // 110):
             tile, *element = (np.broadcast_to(axis, expected.shape)[number] for axis in cases)
-            got = oracle.element(op, each[tile], element, "hardware", clamp=True)
+            got = oracle.element(op, each[tile], element, "hardware", op.d.format == "i32")
             assert got == expected[number], (op.name, number)
 
 

@@ -130,8 +130,8 @@ def test_a_sibling_computes_as_its_base_and_says_so(sibling, base):
 def test_only_unmeasured_forms_default_to_fma():
     for op in EVERY_INSTRUCTION:
         unmeasured = op.d.format != "i32" and (
-            op.target in ("gfx950", "gfx1250")
-            or op.name.startswith("v_smfmac")
+            op.target == "gfx1250"
+            or (op.target == "gfx950" and op.a.format in ("f32", "f64"))
             or op.c.format != op.d.format
             or (op.sparse and op.target in ("sm_90", "sm_100") and op.a.dtype.itemsize == 1)
         )

@@ -8,6 +8,7 @@ from hypothesis import given
 import emu
 from emu_tests import oracle
 from emu_tests.helpers import (
+    CDNA,
     EVERY_INSTRUCTION,
     NVIDIA,
     assert_same_bits,
@@ -40,7 +41,9 @@ def _cases():
                 what = op.m, op.n, op.k, op.blocks, op.sparse, types
             else:
                 what = op.name, op.lanes, types, op.d.registers, op.a.registers, *op.options.items()
-            seen.setdefault((what, repr(op._form.model(arithmetic))), (op, arithmetic))
+            # Integer steps show only under a clamp, which these cases do not have.
+            wraps = op.target in CDNA and op.d.format == "i32"
+            seen.setdefault((what, wraps or repr(op._form.model(arithmetic))), (op, arithmetic))
     return [
         pytest.param(op, arithmetic, id=f"{name_of(op)}-{arithmetic}")
         for op, arithmetic in seen.values()

@@ -13,7 +13,10 @@ F32_FP8, F32_BF8 = "v_wmma_f32_16x16x16_fp8_fp8", "v_wmma_f32_16x16x16_bf8_bf8"
 
 MFMA = "v_mfma_f32_16x16x16f16"
 MFMA_BF16 = "v_mfma_f32_16x16x16_bf16"
+MFMA_FP8 = "v_mfma_f32_16x16x32_fp8_fp8"
 MMA_F16 = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+MMA_BF16 = "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+MMA_HALVES = "mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16"
 MMA_FP8 = "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"
 
 WITNESSES = {
@@ -174,6 +177,28 @@ WITNESSES = {
         0,
         0x36000000,
     ),
+    "cdna3 underflows to +0": (
+        "gfx942",
+        MFMA_BF16,
+        [0] * 15 + [-(2.0**-80)],
+        [2.0**-75] * 16,
+        0,
+        0,
+    ),
+    "cdna4 keeps 13 bits": ("gfx950", MFMA_FP8, [256, 3 / 64, -256], [1] * 3, 0, 0x3D000000),
+    "cdna4 cuts towards 0": ("gfx950", MFMA_FP8, [256, -3 / 64, -256], [1] * 3, 0, 0xBD000000),
+    "cdna4 groups 8 neighbours": (
+        "gfx950",
+        MFMA_FP8,
+        [256, *[0] * 6, -256, 3 / 64],
+        [1] * 9,
+        0,
+        0x3D400000,
+    ),
+    "cdna4 keeps c at 25 binades": ("gfx950", MFMA_FP8, [16], [16], -(2.0**-17), 0x437FFFFF),
+    "cdna4 drops c at 26": ("gfx950", MFMA_FP8, [16], [16], -(2.0**-18), 0x43800000),
+    "nvidia's f32 underflows to +0": ("sm_90", MMA_BF16, [-(2.0**-80)], [2.0**-75], 0, 0),
+    "nvidia's f16 underflows to +0": ("sm_90", MMA_HALVES, [-(2.0**-14)], [2.0**-14], -0.0, 0),
     "nvidia's NaN": ("sm_80", MMA_F16, [INF], [0], 1, 0x7FFFFFFF),
     "fma runs in ascending k": (
         "gfx1250",
@@ -240,6 +265,22 @@ def test_the_least_e8m0_scale_is_not_zero(path):
     scale_a, scale_b = np.ones(op.scale_a.shape), np.ones(op.scale_b.shape)
     scale_a[1, 1], scale_b[1, 2] = 2.0**-127, 2.0**126
     assert op(a, b, 1, scale_a=scale_a, scale_b=scale_b)[1, 2] == -6.5
+
+
+@pytest.mark.parametrize(("b_format", "expected"), [("fp8", 2**24), ("fp4", 2**24 + 2)])
+def test_cdna4_takes_32_products_a_step_only_below_8_bits(b_format, expected, path):
+    op = emu.instruction("gfx950", "v_mfma_f32_16x16x128_f8f6f4", a_format="fp4", b_format=b_format)
+    a, b = np.zeros(op.a.shape), np.ones(op.b.shape)
+    a[3, [0, 16]] = 1
+    assert op(a, b, 2**24)[3, 4] == expected
+
+
+def test_cdna4_aligns_c_to_scaled_products_that_cancel_but_not_to_zeros(path):
+    op = emu.instruction("gfx950", "v_mfma_scale_f32_16x16x128_f8f6f4")
+    a, b = np.zeros(op.a.shape), np.ones(op.b.shape)
+    a[0, 32:34], scale_a = (1, -1), np.full(op.scale_a.shape, 2.0**20)
+    d = op(a, b, 1 + 2**-4 + 2**-5, scale_a=scale_a, scale_b=np.ones(op.scale_b.shape))
+    assert d[:2, 0].tolist() == [1 + 2**-4, 1 + 2**-4 + 2**-5]
 
 
 def test_unselected_rows_of_b_are_never_read(path):

@@ -36,7 +36,8 @@ def steps(target: Target, operation: Operation) -> list[Step | Product]:
     rows = staging(target, _D, kind(target, f"b32x{STRIP}"))
     formats = tuple(source.form.element.format for source in operation.sources)
     tile = partial(_tile, target, operation.opcode.name, formats)
-    found.append(Product(tile, {**places, "d": rows.value}))
+    heeds = result.form.modal and formats[-1].name == "f16"
+    found.append(Product(tile, {**places, "d": rows.value}, "heeded" if heeds else "ignored"))
     if controls.dpp and not (controls.dpp.zero and all(controls.dpp.written)):
         raise EmuError("With DPP, a float dot product runs only with bound_ctrl:1 and full masks.")
     raw_result = result.having(element=element(f"b{result.form.bits}"))
@@ -61,13 +62,12 @@ _DIAGONAL = Opcode("diagonal", f"b32 = b32x{STRIP}", _diagonal, frozenset())
 def _tile(target: Target, name: str, formats: tuple[Format, ...], arithmetic: str) -> Tile:
     """A block for each 16 lanes. Row i of A and column j of B and of C are those lanes' own."""
     a, b, c = formats
-    known = target.machine.dot
+    known = target.machine.dot.get(a.name, "fma")
     if known == "fma" and arithmetic == "hardware":
         raise EmuError(
             f"{name} on {target.name} has no hardware arithmetic, because no measurement of its "
             "rounding is public. Use arithmetic='fma' or 'auto'."
         )
-    known += "_8bit" * (known == "rdna4" and a.bits == 8)
     model = arithmetic_model("fma" if arithmetic == "fma" else known)
     lane = 32 * np.arange(target.lanes).reshape(1, -1, 1, STRIP)
     k, row = a.bits * np.arange(32 // a.bits), np.arange(STRIP)[:, None]

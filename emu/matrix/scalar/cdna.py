@@ -1,4 +1,4 @@
-"""The steps of CDNA1, CDNA2 and CDNA3. Their output is always f32."""
+"""The steps of CDNA1, CDNA2, and CDNA3, which CDNA4 shares. Their output is always f32."""
 
 import math
 
@@ -9,6 +9,7 @@ from emu.matrix.scalar.noted import (
     begin_step,
     chopped,
     encoded,
+    encoded_without_negative_zero,
     flushed,
     note,
     record,
@@ -24,18 +25,18 @@ from emu.matrix.scalar.trace import (
     FACTOR_A,
     FACTOR_B,
     GROUP,
-    NARROW,
     NARROW_STEP,
     PAIR,
     PRODUCT,
     PRODUCTS,
     ROUND,
+    SCALED,
     SUM,
 )
 
 
 @compiled
-def cdna1_step(plan: Record, a: Values, b: Values, code: int) -> int:
+def cdna1_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     """The exact sum, rounded once."""
     terms, total = a, decode(code, plan.d.format)
     note(plan, ACCUMULATOR, EXACT, total, total)
@@ -97,17 +98,22 @@ def add_in_f32(plan: Record, term: int, x: float, y: float) -> float:
 
 
 @compiled
-def cdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
+def cdna3_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     output, groups = plan.d.format, len(a) // plan.group
-    grid, products = product_grid(plan, a, b, 0, 1), 0.0
+    largest, products = product_grid(plan, a, b, 0, 1) + plan.product_bits, 0.0
     for group in range(groups):
-        group_grid, group_sum = product_grid(plan, a, b, group, groups), 0.0
+        first, stride = (group, groups) if plan.interleaved else (group * plan.group, 1)
+        end = first + (plan.group - 1) * stride + 1
+        group_grid, group_sum = product_grid(plan, a[:end], b[:end], first, stride), 0.0
         for number in range(plan.group):
-            k = group + number * groups
+            k = first + number * stride
             group_sum += chopped(plan, PRODUCT + k, a[k] * b[k], group_grid)
-        products += rounded_down(plan, GROUP + group, group_sum, grid)
+        products += rounded_down(plan, GROUP + group, group_sum, largest - plan.group_bits)
+    if scale != 1:
+        record(plan, SCALED, EXACT, products, scale, 0.0, products * scale, NO_GRID)
+        largest, products = largest + lead(scale), products * scale
     c = decode(code, output)
-    largest = max(grid + plan.product_bits, exponent_of(c, output))
+    largest = max(largest, exponent_of(c, output))
     if plan.reach and exponent_of(c, output) < largest - plan.reach:
         c = note(plan, ACCUMULATOR, DROP, c, 0.0)
     total = rounded_down(plan, PRODUCTS, products, largest - plan.sum_bits)
@@ -115,7 +121,7 @@ def cdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
     if total == 0:
         return 0
     total = rounded_down(plan, SUM, total, exponent_of(total, output) - (plan.sum_bits - 1))
-    return encoded(plan, total, NARROW)
+    return encoded_without_negative_zero(plan, total)
 
 
 cdna1 = in_steps(cdna1_step)

@@ -8,7 +8,7 @@ from numba.extending import overload
 from emu.jit.scalar import INNER_OPTIONS, compiled
 from emu.matrix.scalar.numbers import chop, decode, down, encode, flush, nearest
 from emu.matrix.scalar.plan import NO_GRID, Record
-from emu.matrix.scalar.trace import CHOP, DOWN, FLUSH, NEAREST, READ, STEP, SUM
+from emu.matrix.scalar.trace import CHOP, DOWN, FLUSH, NARROW, NEAREST, READ, STEP, SUM
 
 Number = TypeVar("Number", int, float)
 Rounding = Callable[[Record, int, float, int], float]
@@ -71,4 +71,13 @@ def encoded(plan: Record, total: float, action: int) -> int:
     """The code of a sum in D's format."""
     code = encode(total, plan.d.format)
     note(plan, SUM, action, total, decode(code, plan.d.format))
+    return code
+
+
+@compiled
+def encoded_without_negative_zero(plan: Record, total: float) -> int:
+    """A negative sum that rounds to zero gives +0 too."""
+    code = encode(total, plan.d.format)
+    code = code if code & plan.d.format.magnitude_mask else 0
+    note(plan, SUM, NARROW, total, decode(code, plan.d.format))
     return code

@@ -90,3 +90,12 @@ def encode(value: float, format: Record) -> int:
     significand = int(np.rint(abs(value) * power_of_two(format.fraction_bits - exponent)))
     # The significand's leading one lands in the exponent field, and so does a carry out of it.
     return sign | ((exponent - format.least_exponent) << format.fraction_bits) + significand
+
+
+@compiled
+def saturated(code: int, format: Record, from_finite: bool) -> int:
+    """A result under FP16_OVFL. An f16 changes only if finite terms overflowed."""
+    magnitude = code & format.magnitude_mask
+    if magnitude < format.infinity or (format.bits == 16 and not from_finite):
+        return code
+    return code - 1 if magnitude == format.infinity else 0

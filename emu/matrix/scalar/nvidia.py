@@ -3,15 +3,21 @@
 import math
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import begin_step, chopped, encoded, note
+from emu.matrix.scalar.noted import (
+    begin_step,
+    chopped,
+    encoded,
+    encoded_without_negative_zero,
+    note,
+)
 from emu.matrix.scalar.numbers import decode, exponent_of
 from emu.matrix.scalar.plan import Record
 from emu.matrix.scalar.steps import in_steps, is_half, product_grid
-from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW, NARROW_STEP, PRODUCT, PRODUCTS, SUM
+from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW_STEP, PRODUCT, PRODUCTS, SUM
 
 
 @compiled
-def step(plan: Record, a: Values, b: Values, code: int) -> int:
+def step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     output = plan.d.format
     c = decode(code, output)
     grid = max(product_grid(plan, a, b, 0, 1), plan.least_exponent - plan.product_bits)
@@ -24,7 +30,7 @@ def step(plan: Record, a: Values, b: Values, code: int) -> int:
         return 0
     if not is_half(output):
         total = chopped(plan, SUM, total, exponent_of(total, output) - plan.result_bits)
-    return encoded(plan, total, NARROW)
+    return encoded_without_negative_zero(plan, total)
 
 
 steps = in_steps(step)

@@ -26,8 +26,8 @@ FORMAT = _record(
 )
 OPERAND = _record("offsets copies rows cols spill least_exponent", format=FORMAT)
 _FROM_MODEL = (
-    "product_bits accumulator_bits sum_bits result_bits reach keeps_nan products_overflow "
-    "through_f16 xor"
+    "interleaved product_bits group_bits accumulator_bits sum_bits result_bits reach keeps_nan "
+    "products_overflow through_f16 xor"
 )
 PLAN = _record(
     f"{_FROM_MODEL} step group least_exponent nan nan_invalid chunk kept unit "

@@ -3,13 +3,14 @@
 Each rule gives one output's code from its factors' values, C's code and its blocks' scales.
 """
 
+import math
 from typing import TypeVar
 
 import numpy as np
 
 from emu.jit.scalar import Values, compiled, fma
 from emu.matrix.scalar.noted import begin_step, encoded, note, record
-from emu.matrix.scalar.numbers import decode, encode
+from emu.matrix.scalar.numbers import decode, encode, saturated
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import (
     ACCUMULATOR,
@@ -40,7 +41,8 @@ def fused(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
         partial = np.float64(chain(plan, a[first:last], b[first:last], np.float32(0)))
         before, total = np.float64(total), np.float32(np.float64(total) + partial * scale)
         record(plan, BLOCK + block, ROUND, partial, scale, before, np.float64(total), NO_GRID)
-    return encoded(plan, np.float64(total), NARROW)
+    code = encoded(plan, np.float64(total), NARROW)
+    return saturated(code, plan.d.format, math.isfinite(total)) if plan.clamp else code
 
 
 @compiled

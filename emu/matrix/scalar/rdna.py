@@ -21,7 +21,7 @@ from emu.matrix.scalar.trace import (
 
 
 @compiled
-def rdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
+def rdna3_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     output = plan.d.format
     c = flushed(plan, ACCUMULATOR, decode(code, output), LEAST_F32_EXPONENT)
     grid = product_grid(plan, a, b, 0, 1)
@@ -45,7 +45,7 @@ def rdna3_step(plan: Record, a: Values, b: Values, code: int) -> int:
 
 
 @compiled
-def rdna4_step(plan: Record, a: Values, b: Values, code: int) -> int:
+def rdna4_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     output = plan.d.format
     c = decode(code, output)
     grid = max(product_grid(plan, a, b, 0, 1), exponent_of(c, output) - plan.accumulator_bits)

@@ -1,6 +1,7 @@
 """What the devices' arithmetics share. docs/arithmetic.md states each of them in words.
 
-The products are cut into steps. Each step takes an accumulator's code and gives the next one.
+The products are cut into steps. Each step takes an accumulator's code and its block's scale, and
+gives the next code.
 """
 
 import math
@@ -8,11 +9,11 @@ from collections.abc import Callable
 
 from emu.jit.scalar import Values, compiled
 from emu.matrix.scalar.noted import begin_step, note
-from emu.matrix.scalar.numbers import decode, encode, lead
+from emu.matrix.scalar.numbers import decode, encode, lead, saturated
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import NON_FINITE, SUM
 
-Step = Callable[[Record, Values, Values, int], int]
+Step = Callable[[Record, Values, Values, int, float], int]
 Rule = Callable[[Record, Values, Values, int, Values], int]
 
 ALL_FINITE = -1
@@ -25,23 +26,26 @@ def in_steps(finite_step: Step) -> Rule:
         for step in range(len(a) // plan.step):
             first, last = step * plan.step, (step + 1) * plan.step
             begin_step(plan, first)
-            special = non_finite(plan, a[first:last], b[first:last], c)
+            scale = scales[first * len(scales) // len(a)] if len(scales) else 1.0
+            special = non_finite(plan, a[first:last], b[first:last], c, scale)
             if special == ALL_FINITE:
-                c = finite_step(plan, a[first:last], b[first:last], c)
+                c = finite_step(plan, a[first:last], b[first:last], c, scale)
             else:
                 c, value = special, decode(special, plan.d.format)
                 note(plan, SUM, NON_FINITE, value, value)
+            if plan.clamp:
+                c = saturated(c, plan.d.format, special == ALL_FINITE)
         return c
 
     return rule
 
 
 @compiled
-def non_finite(plan: Record, a: Values, b: Values, code: int) -> int:
+def non_finite(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     """The step's result if an infinity or a NaN takes part, and otherwise ALL_FINITE."""
     products, c = 0.0, decode(code, plan.d.format)
     for k in range(len(a)):
-        if math.isnan(a[k]) or math.isnan(b[k]):
+        if math.isnan(a[k]) or math.isnan(b[k]) or math.isnan(scale):
             return plan.nan
         product = a[k] * b[k]
         products += (
@@ -61,7 +65,7 @@ def product_grid(plan: Record, a: Values, b: Values, first: int, stride: int) ->
     A product's exponent is the sum of its factors', and is not renormalised.
     """
     grid = NO_GRID
-    for number in range(len(a) // stride):
+    for number in range((len(a) - first + stride - 1) // stride):
         k = first + number * stride
         if a[k] * b[k] != 0:
             exponent = max(lead(a[k]), plan.a.least_exponent) + max(

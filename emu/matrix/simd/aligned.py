@@ -21,33 +21,50 @@ from emu.jit.vector import (
     Type,
     Vec,
     concatenate,
+    fma,
     intrinsic,
     maximum,
     shift_down,
     where,
 )
 from emu.matrix.simd.numbers import to_float
-from emu.matrix.simd.operands import Pair, rows_in_vector
+from emu.matrix.simd.operands import Factors, Pair, Scales, rows_in_vector
 from emu.matrix.simd.powers import Power, format_of
 from emu.matrix.simd.steps import Steps
 
 _FINEST_IN_F32 = -124
+_CHAINS = 2  # Of fused multiply-adds, side by side.
 
 
 class Group(NamedTuple):
+    """Its products are cut `spare` binades above its grid."""
+
     factors: list[tuple[Vec, Vec]]
     grid: Power
+    spare: int = 0
 
     def cut_sum(self, grid: Power) -> Vec:
-        """Chops each product to the group's own grid, and rounds their sum down to `grid`."""
-        real = self.factors[0][0].type
-        narrower = real.bits < self.grid.bits.type.bits
-        scale = (self.grid.at_least(_FINEST_IN_F32) if narrower else self.grid).inverse.to(real)
+        """Chops each product, and rounds their sum down to `grid`."""
+        scale = self._in_units(self.spare)
         terms = [a * b * scale for a, b in self.factors]
         # One conversion for each f64 would cost more than the rest of the step.
-        whole = (x.to(I32) if real == F32 else intrinsic("trunc", x) for x in terms)
-        total = reduce(add, whole).to(I32)
+        whole = (x.to(I32) if x.type == F32 else intrinsic("trunc", x) for x in terms)
+        total = reduce(add, whole).to(I32) << self.spare
         return total if grid is self.grid else shift_down(total, grid.binades_above(self.grid))
+
+    def exact_sum(self) -> Vec:
+        """In units of its grid, where no product can have a bit to lose."""
+        sums = [a * b for a, b in self.factors[:_CHAINS]]
+        for k, (a, b) in enumerate(self.factors[_CHAINS:]):
+            sums[k % _CHAINS] = fma(a, b, sums[k % _CHAINS])
+        return (reduce(add, sums) * self._in_units(0)).to(I32)
+
+    def _in_units(self, spare: int) -> Vec:
+        """The factor that makes a product a count of units."""
+        real = self.factors[0][0].type
+        narrower = real.bits < self.grid.bits.type.bits
+        grid = self.grid.at_least(_FINEST_IN_F32) if narrower else self.grid
+        return (grid << spare).inverse.to(real)
 
 
 class Aligned(Steps):
@@ -56,12 +73,17 @@ class Aligned(Steps):
         """The products of a step that share each grid."""
 
     @abstractmethod
-    def sum(self, groups: Sequence[Group], c: Vec) -> Sequence[Vec]:
-        """The first half of a step."""
+    def sum(self, groups: Sequence[Group], c: Vec, scale: Vec | None) -> Sequence[Vec]:
+        """The first half of a step. Adding `scale` to a power's bits applies the block scales."""
 
     @abstractmethod
     def round(self, parts: Sequence[Vec]) -> Vec:
         """The second half: the next accumulator, from what `sum` gave."""
+
+    @property
+    def grid_bits(self) -> int:
+        """How far a group's grid lies below its largest exponent."""
+        return self.model.group_bits or self.model.product_bits
 
     def finest_grid(self) -> int:
         """Where all terms are zero, any grid serves whose unit and its inverse are numbers."""
@@ -74,6 +96,15 @@ class Aligned(Steps):
         """One vector of a short sparse step leaves the CPU idle."""
         return 2 if self.tile.sparse and self.tile.step <= 4 else super().vectors_at_once()
 
+    def read_factors(self) -> Factors:
+        def exponent(role: str, codes: Vec) -> Vec:
+            power = self.screened(role, codes).to(Type("i", self.real.bits))
+            bias = self.tile.operands[role].format.bias
+            return (power - bias) << format_of(self.real).fraction_bits
+
+        self._scales = Scales(self.tile, self.at, exponent) if self.tile.scale_blocks else None
+        return super().read_factors()
+
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:
         format, real = self.tile.operands[role].format, format_of(self.real)
         value = to_float(codes, format)
@@ -84,7 +115,7 @@ class Aligned(Steps):
         lane, magnitude = self.narrowest_lane(), codes & format.magnitude_mask
         field = maximum((magnitude >> format.fraction_bits).to(lane), 1)
         # Each side brings half of the real's bias, and A the distance from a product to its grid.
-        bias = real.bias // 2 + (1 - self.model.product_bits) * (role == "a") - format.bias
+        bias = real.bias // 2 + (1 - self.grid_bits) * (role == "a") - format.bias
         share = field + bias << lane.bits - 1 - real.exponent_bits
         # A zero makes any sum negative, and two of them just do not wrap round.
         return value, where(magnitude == 0, -1 << lane.bits - 2, share)
@@ -98,8 +129,10 @@ class Aligned(Steps):
 
         def add_terms(row: Vec) -> Sequence[Vec]:
             factors = ([(a, b) for [a, _], [b, _] in group] for group in pairs(row))
-            groups = [Group(x, Power(grid)) for x, grid in zip(factors, grids(row), strict=True)]
-            return self.sum(groups, self.c(row).to(self.real))
+            spare = self.grid_bits - self.model.product_bits
+            groups = [Group(x, Power(y), spare) for x, y in zip(factors, grids(row), strict=True)]
+            scale = add(*self._scales.pair(row, first, self.rows_at_once)) if self._scales else None
+            return self.sum(groups, self.c(row).to(self.real), scale)
 
         grids = find_grids if self.tile.sparse else self.in_own_loop(find_grids)
         parts = self.in_own_loop(add_terms)

@@ -13,39 +13,63 @@ from emu.matrix.simd.operands import each_row, rows_in_vector
 from emu.matrix.simd.powers import Power, greatest
 from emu.matrix.simd.unusual import nan_of
 
-# Fraction bits of an accumulator that leave room in an i32 for a step's products.
-_BITS_IN_LANE = 29
-
 
 class Cdna3(Aligned):
-    def grouping(self) -> Sequence[range]:
-        count = -(-self.tile.step // self.model.group)
-        return [range(start, self.tile.step, count) for start in range(count)]
+    """CDNA4's steps too."""
 
-    def sum(self, groups: Sequence[Group], c: Vec) -> Sequence[Vec]:
+    def grouping(self) -> Sequence[range]:
+        step, size = self.tile.step, self.model.group
+        if self._cuts_nothing or step <= size:
+            return [range(step)]
+        if self.model.interleaved:
+            return [range(start, step, step // size) for start in range(step // size)]
+        return [range(start, start + size) for start in range(0, step, size)]
+
+    def sum(self, groups: Sequence[Group], c: Vec, scale: Vec | None) -> Sequence[Vec]:
         model, least = self.model, self.output.least_exponent
         products_grid = reduce(greatest, (group.grid for group in groups))
-        products = reduce(add, (group.cut_sum(products_grid) for group in groups))
+        if self._cuts_nothing:
+            products = groups[0].exact_sum()
+        else:
+            products = reduce(add, (group.cut_sum(products_grid) for group in groups))
+        if scale is not None:  # Products that are all zero set no grid, whatever their scales.
+            bits = products_grid.bits
+            products_grid = Power(
+                where(products_grid.exceeds(self.finest_grid()), bits + scale, bits)
+            )
         lead = Power.of(c).at_least(least) if self.wide else Power.of(c)
         # Only a grid that the products set can cut c, so a finer one than the device's does no harm.
-        grid = greatest(products_grid, lead >> _BITS_IN_LANE)
+        grid = greatest(products_grid, lead >> self._bits_in_lane)
         units = floor_to_int(c * grid.inverse)
         if model.reach:
-            units = where(lead < products_grid >> model.reach - model.product_bits, 0, units)
+            units = where(lead < products_grid >> (model.reach - self.grid_bits), 0, units)
         distance = grid.binades_above(products_grid)
         total = units + shift_down(products, distance)
         return total, shift_up(products, 32 - distance).view(U32), grid.bits
 
     def round(self, parts: Sequence[Vec]) -> Vec:
-        model, least = self.model, self.output.least_exponent
+        least, in_lane = self.output.least_exponent, self._bits_in_lane
         total, fraction, grid = parts[0], parts[1], Power(parts[2])
         # The device keeps a few bits of the fraction, and one less for each binade that the sum has
         # gained. They lie far below the result's last bit, so all that counts is whether any is set.
         gained = abs(total).view(U32) | abs(total).view(U32) >> 1
         if self.wide:  # A subnormal result is cut as if it had the least normal exponent.
-            gained |= where(grid.exceeds(least - _BITS_IN_LANE), U32(0), 1 << _BITS_IN_LANE)
-        kept = fraction & ~gained & -1 << 32 - (model.sum_bits - _BITS_IN_LANE)
-        return ((total | minimum(kept, 1).view(I32)).to(self.real) * grid.value).to(F32)
+            gained |= where(grid.exceeds(least - in_lane), U32(0), 1 << in_lane)
+        kept = fraction & ~gained & (-1 << (32 - self.model.sum_bits + in_lane))
+        result = ((total | minimum(kept, 1).view(I32)).to(self.real) * grid.value).to(F32)
+        return result + 0.0 if self.wide else result
+
+    @property
+    def _bits_in_lane(self) -> int:
+        """Fraction bits of an accumulator that leave room in an i32 for a step's products."""
+        return 29 if self.tile.step <= 16 else 26
+
+    @property
+    def _cuts_nothing(self) -> bool:
+        """Most pairs of formats below 8 bits have too small a range for that."""
+        formats = (self.tile.operands[role].format for role in "ab")
+        places = sum(x.greatest_exponent - x.least_exponent + x.fraction_bits for x in formats)
+        return places <= self.model.product_bits
 
 
 class Nvidia(Aligned):
@@ -69,8 +93,8 @@ class Nvidia(Aligned):
             total = self.totals.load(row, count) + c.load(row, count)
             self.totals.store(row, where(total != total, nan, total))
 
-    def sum(self, groups: Sequence[Group], c: Vec) -> Sequence[Vec]:
-        [(factors, products_grid)], lead = groups, Power.of(c)
+    def sum(self, groups: Sequence[Group], c: Vec, scale: Vec | None) -> Sequence[Vec]:
+        [(factors, products_grid, _)], lead = groups, Power.of(c)
         if self.half or self.wide:
             lead = Power(where(c == 0, 0, lead.at_least(self.output.least_exponent).bits))
         grid = greatest(products_grid, lead >> self.model.product_bits)
@@ -83,15 +107,15 @@ class Nvidia(Aligned):
         return total, where(halved, grid.value * 2, grid.value)
 
     def round(self, parts: Sequence[Vec]) -> Vec:
-        """To nearest even for f16, and otherwise towards zero."""
+        """To nearest even for f16, and otherwise towards zero. Adding +0 turns -0 into it."""
         (total, unit), kept = parts, self.model.result_bits
         if self.half:
-            return rounded_to_half(to_float_rounding_to_odd(total) * unit)
+            return rounded_to_half(to_float_rounding_to_odd(total) * unit) + 0.0
         units = (to_float_towards_zero(total).view(I32) & -1 << 23 - kept).view(F32)
         if not self.wide:
             return units * unit
         last = 2.0 ** (self.output.least_exponent - kept)  # A subnormal result keeps fewer bits.
-        return (intrinsic("trunc", units.to(F64) * (unit * (1 / last))) * last).to(F32)
+        return (intrinsic("trunc", units.to(F64) * (unit * (1 / last))) * last).to(F32) + 0.0
 
 
 def _sum_or_half(x: Vec, y: Vec) -> tuple[Vec, Vec]:

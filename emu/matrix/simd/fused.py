@@ -7,11 +7,12 @@ import numpy as np
 from emu.jit.flow import loop
 from emu.jit.memory import Variable
 from emu.jit.vector import F32, F64, Vec, concatenate, fenced, fma, where
-from emu.matrix.simd.lines import Chunk, Index, Lines, Panel, unpack
-from emu.matrix.simd.numbers import code_type, from_float, to_float
+from emu.matrix.simd.lines import Chunk, Index, Lines, Panel
+from emu.matrix.simd.numbers import code_type, from_float, saturated, to_float
 from emu.matrix.simd.operands import (
     Addresses,
     Factors,
+    Scales,
     codes_of_c,
     lines_of,
     read_c,
@@ -32,7 +33,12 @@ def multiply(tile: Tile, at: Addresses) -> None:
     def decode(role: str, chunk: Chunk) -> list[Vec]:
         return [to_float(read_factor(tile, role, chunk, code_type(formats[role])), formats[role])]
 
+    def decode_scale(role: str, codes: Vec) -> Vec:
+        return to_float(codes, formats[role]).to(F64)
+
     def encode(values: Vec) -> Vec:
+        if tile.clamp:
+            values = saturated(values, formats["d"])
         quiet_nan = formats["d"].infinity | formats["d"].quiet_bit
         return where(values != values, quiet_nan, from_float(values, formats["d"]))
 
@@ -42,11 +48,11 @@ def multiply(tile: Tile, at: Addresses) -> None:
     one_pass = count == tile.rows
     factors = Factors(tile, at, decode, lazy=one_pass)
     totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]), unroll=one_pass)
-    scales = [_scales(tile, at, role) for role in ("scale_a", "scale_b") if role in formats]
+    scales = Scales(tile, at, decode_scale) if tile.scale_blocks else None
     for first_row in loop(tile.rows, step=count):
         rows = [first_row + row for row in range(0, count, fold)]
         if scales:
-            _add_scaled_blocks(tile, factors, rows, totals, *scales)
+            _add_scaled_blocks(tile, factors, rows, totals, scales)
         else:
             sums = chain(factors, rows, [totals.load(row, fold) for row in rows], 0, tile.depth)
             for row, total in zip(rows, sums, strict=True):
@@ -98,22 +104,13 @@ def chain(
     return [total.value for total in sums]
 
 
-def _scales(tile: Tile, at: Addresses, role: str) -> Panel:
-    storage = tile.operands[role]
-
-    def decode(chunk: Chunk) -> list[Vec]:
-        return [to_float(chunk.read(code_type(storage.format)), storage.format).to(F64)]
-
-    return unpack(lines_of(tile, at, role), decode)[0]
-
-
 def _add_scaled_blocks(
-    tile: Tile, factors: Factors, rows: list[Vec], totals: Panel, scale_a: Panel, scale_b: Panel
+    tile: Tile, factors: Factors, rows: list[Vec], totals: Panel, scales: Scales
 ) -> None:
     size = tile.depth // tile.scale_blocks
-    for block in loop(tile.scale_blocks):
-        sums = chain(factors, rows, [F32(0, tile.columns)] * len(rows), block * size, size)
+    for first in loop(tile.depth, step=size):
+        sums = chain(factors, rows, [F32(0, tile.columns)] * len(rows), first, size)
         for row, total in zip(rows, sums, strict=True):
             # Both products are exact in f64, so fusing the second changes nothing.
-            scaled = total.to(F64) * scale_a.at(row, block)
-            totals.store(row, fma(scaled, scale_b.load(block), totals.load(row).to(F64)).to(F32))
+            of_a, of_b = scales.pair(row, first)
+            totals.store(row, fma(total.to(F64) * of_a, of_b, totals.load(row).to(F64)).to(F32))

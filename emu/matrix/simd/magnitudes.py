@@ -15,7 +15,8 @@ class Magnitudes:
         self._format, self._lane = format, narrowest_type(format)
         self._lanes = cpu().vector_bits // self._lane.bits
         self._greatest = Variable(self._lane(0, self._lanes))
-        self._least_less_one = Variable(self._lane(-1, self._lanes))  # So that zero wraps round.
+        self._least = Variable(self._lane(-1, self._lanes))
+        self._less = int(format.subnormals)  # Taken from each code, so that a zero wraps round.
 
     def include(self, codes: Vec) -> None:
         format, codes = self._format, codes.to(self._lane)
@@ -24,10 +25,10 @@ class Magnitudes:
             magnitude = where(is_finite(codes, format), magnitude, format.largest_finite + 1)
         for piece in pieces(magnitude, self._lanes):
             self._greatest.value = maximum(self._greatest.value, piece)
-            self._least_less_one.value = minimum(self._least_less_one.value, piece - 1)
+            self._least.value = minimum(self._least.value, piece - self._less)
 
     def any_below(self, exponent: int) -> Vec:
-        return (self._least_less_one.value < max(self._code(exponent) - 1, 0)).any()
+        return (self._least.value < max(self._code(exponent) - self._less, 0)).any()
 
     def any_above(self, exponent: int) -> Vec:
         """Infinities and NaNs always are."""

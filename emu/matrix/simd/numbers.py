@@ -1,5 +1,7 @@
 """Converts vectors between a format's codes and f32."""
 
+import math
+
 from emu.isa.formats import Format
 from emu.jit.host import float_to_half, half_to_float
 from emu.jit.vector import F32, F64, I8, I16, I32, U16, U32, U64, Type, Vec, maximum, where
@@ -53,6 +55,19 @@ def from_float(values: Vec, format: Format) -> Vec:
 def rounded_to_half(values: Vec) -> Vec:
     """The nearest values of f16, as f32."""
     return half_to_float(float_to_half(values))
+
+
+def limited_to(values: Vec, format: Format) -> Vec:
+    """No larger than the format's largest finite value. A NaN stays."""
+    most = format.largest_value
+    return where(values > most, most, where(values < -most, -most, values))
+
+
+def saturated(values: Vec, format: Format) -> Vec:
+    """f32 sums under FP16_OVFL. For an f16 output, only finite ones change."""
+    if format.bits == 16:
+        return where(abs(values) < math.inf, limited_to(values, format), values)
+    return where(values != values, 0.0, limited_to(values, format))
 
 
 def chopped_to(values: Vec, format: Format) -> Vec:

@@ -9,7 +9,7 @@ from emu.jit.context import cpu
 from emu.jit.flow import leave, loop, when
 from emu.jit.host import look_up_words
 from emu.jit.memory import Pointer, Variable, constant_table
-from emu.jit.vector import BOOL, I32, I64, U32, Type, Vec, concatenate
+from emu.jit.vector import BOOL, I32, I64, U32, U64, Type, Vec, concatenate
 from emu.matrix.simd.blocks import Blocks
 from emu.matrix.simd.lines import Chunk, Index, Lines, Panel, Unpacker, folded, unpack
 from emu.matrix.simd.numbers import code_type
@@ -115,6 +115,25 @@ class Factors:
         each = [skips[n : n + 1] for n in range(fold)] if fold > 1 else [skips]
         lines = [panel.load(group, skip=skip.to(I64) * unit) for skip in each]
         return folded(concatenate(lines), columns, fold)
+
+
+class Scales:
+    """The block scales of A and B, each decoded into a panel. Their rows are never folded."""
+
+    def __init__(self, tile: Tile, at: Addresses, decode: Callable[[str, Vec], Vec]) -> None:
+        def panel(role: str) -> Panel:
+            type = code_type(tile.operands[role].format)
+            return unpack(lines_of(tile, at, role), lambda x: [decode(role, x.read(type))])[0]
+
+        self._a, self._b = panel("scale_a"), panel("scale_b")
+        self._size = tile.depth // tile.scale_blocks
+
+    def pair(self, row: Index, k: Vec, count: int = 1) -> tuple[Vec, Vec]:
+        """Those that product `k` has in `count` rows of sums."""
+        block = (k.view(U64) // self._size).view(I64)
+        of_b = self._b.load(block)
+        of_a = [self._a.at(row + n, block).broadcast(of_b.lanes) for n in range(count)]
+        return concatenate(of_a), concatenate([of_b] * count)
 
 
 def disguised(at: Addresses) -> Addresses:

@@ -28,6 +28,9 @@ class Power:
     def __rshift__(self, binades: int) -> "Power":
         return Power(self.bits - (binades << format_of(self.bits.type).fraction_bits))
 
+    def __lshift__(self, binades: int) -> "Power":
+        return self >> -binades
+
     def __lt__(self, other: "Power") -> Vec:
         return self.bits < other.bits
 

@@ -14,12 +14,13 @@ from emu.jit.flow import Pipeline, leave, loop, when
 from emu.jit.vector import F32, F64, I32, U32, Type, Vec, where
 from emu.matrix.simd.direct import before_and_after, can_be_direct
 from emu.matrix.simd.lines import Chunk, Panel
-from emu.matrix.simd.numbers import field_type, from_float, to_float
+from emu.matrix.simd.numbers import field_type, from_float, limited_to, saturated, to_float
 from emu.matrix.simd.operands import (
     Addresses,
     Factors,
     Pair,
     disguised,
+    each_row,
     lines_of,
     read_c,
     read_factor,
@@ -109,6 +110,15 @@ class Steps(ABC):
                 self._before = self.totals
             with self.unusual.laid_over(first, self._before, self.totals):
                 self.step(first)
+                if self.tile.clamp and self.half:  # An infinite term is then laid over this.
+                    self._change_totals(limited_to)
+            if self.tile.clamp and not self.half:
+                self._change_totals(saturated)
+
+    def _change_totals(self, change: Callable[[Vec, Format], Vec]) -> None:
+        for row in each_row(self.tile):
+            totals = self.totals.load(row, rows_in_vector(self.tile))
+            self.totals.store(row, change(totals, self.output))
 
     def pair(self, row: Vec, first: Vec, offset: int) -> Pair:
         return self.factors.pair(row, first, offset, self.rows_at_once)

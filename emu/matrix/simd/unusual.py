@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
-from operator import or_
+from operator import add, or_
 
 from emu.isa.formats import Format
 from emu.jit.flow import when
@@ -17,6 +17,7 @@ from emu.matrix.simd.operands import (
     Addresses,
     Factors,
     Pair,
+    Scales,
     each_row,
     lines_of,
     read_factor,
@@ -36,21 +37,22 @@ class Unusual:
     def __init__(self, tile: Tile) -> None:
         self._tile, self._output = tile, tile.operands["d"].format
         self._non_finite = Variable(BOOL(0))
-        self._seen = {role: Magnitudes(tile.operands[role].format) for role in "abc"}
+        self._ordinary = _ORDINARY | (_ordinary_scales(tile) if tile.scale_blocks else {})
+        self._seen = {role: Magnitudes(tile.operands[role].format) for role in self._ordinary}
 
     def watch(self, role: str, codes: Vec) -> None:
         self._seen[role].include(codes)
 
     def suspected(self) -> Vec:
-        return _any_outside(self._seen)
+        return self._any_outside(self._seen)
 
     def survey(self, at: Addresses, flushed: Callable[[Vec, Format], Vec]) -> Vec:
         """Prepares `laid_over`, and tells whether any finite value is extreme."""
         tile, extreme = self._tile, Variable(BOOL(1))
         # A product of finite factors can be infinite only if one is above 2^63.
         most = 63 if self._products_can_overflow else 128
-        a, b, c = (self._seen[role] for role in "abc")
-        self._non_finite.value = a.any_above(most) | b.any_above(most) | c.any_above(128)
+        above = (x.any_above(most if role in "ab" else 128) for role, x in self._seen.items())
+        self._non_finite.value = reduce(or_, above)
         finite = {role: Magnitudes(tile.operands[role].format) for role in "abc"}
 
         def note_finite(role: str, codes: Vec) -> None:
@@ -66,11 +68,16 @@ class Unusual:
                 value = where(large, where(value < 0, F32(-1), 1.0), value)
             return [value, (value != value).to(I32)] if tile.model.nan_invalid else [value]
 
+        def zero_or_nan(role: str, codes: Vec) -> Vec:
+            return to_float(codes, tile.operands[role].format) * 0.0
+
         with when(self._non_finite.value):
             self._factors = Factors(tile, at, decode)
             for chunk in lines_of(tile, at, "c"):
                 note_finite("c", chunk.read(field_type(self._output)))
-            extreme.value = _any_outside(finite)
+            if tile.scale_blocks:
+                self._scales = Scales(tile, at, zero_or_nan)
+            extreme.value = self._any_outside(self._seen | finite)
         return extreme.value
 
     @contextmanager
@@ -81,7 +88,10 @@ class Unusual:
         with when(self._non_finite.value):
             for row in each_row(tile):
                 pairs = [self._factors.pair(row, first, k) for k in range(tile.step)]
-                outcomes.store(row, self._outcome(pairs, before.load(row, count)))
+                c = before.load(row, count)
+                if tile.scale_blocks:
+                    c += add(*self._scales.pair(row, first))
+                outcomes.store(row, self._outcome(pairs, c))
         yield
         with when(self._non_finite.value):
             for row in each_row(tile):
@@ -111,10 +121,18 @@ class Unusual:
         tile = self._tile
         return tile.model.products_overflow and tile.operands["a"].format.exponent_bits == 8
 
+    def _any_outside(self, seen: Mapping[str, Magnitudes]) -> Vec:
+        bounds = ((seen[role], *exponents) for role, exponents in self._ordinary.items())
+        return reduce(or_, (x.any_below(low) | x.any_above(high) for x, low, high in bounds))
 
-def _any_outside(seen: Mapping[str, Magnitudes]) -> Vec:
-    bounds = ((seen[role], *exponents) for role, exponents in _ORDINARY.items())
-    return reduce(or_, (x.any_below(low) | x.any_above(high) for x, low, high in bounds))
+
+def _ordinary_scales(tile: Tile) -> dict[str, tuple[int, int]]:
+    """The exponents of the scales that leave every factor ordinary."""
+    bounds = {}
+    for role in "ab":
+        format, (low, high) = tile.operands[role].format, _ORDINARY[role]
+        bounds[f"scale_{role}"] = low - format.least_exponent, high - format.greatest_exponent
+    return bounds
 
 
 def nan_of(codes: Mapping[str, int], format: Format) -> Vec:
