@@ -57,6 +57,8 @@ class Bounds(NamedTuple, Generic[Word]):
     stop_row: Word
     first_column: Word
     stop_column: Word
+    first_block: Word  # Of k.
+    stop_k: Word
 
 
 class Arguments(NamedTuple):
@@ -125,8 +127,9 @@ class _Product:
         job, bounds = self._job, self._bounds
         for column in loop(bounds.stop_column, bounds.first_column, self._b.block, self.failed):
             columns = minimum(bounds.stop_column - column, self._b.block)
-            block = Variable(I64(0))
-            for k in loop(job.k, step=job.block_depth, unless=self.failed):
+            block = Variable(bounds.first_block)
+            first_k = bounds.first_block * job.block_depth
+            for k in loop(bounds.stop_k, first_k, job.block_depth, self.failed):
                 depth = minimum(job.k - k, job.block_depth)
                 panels = self._packed(self._b, b, column, columns, block.value, depth)
                 for row in loop(bounds.stop_row, bounds.first_row, self._a.block, self.failed):
@@ -135,7 +138,7 @@ class _Product:
                         lines = self._packed(self._a, a, row, rows, block.value, depth)
                         self._tiles(lines, panels, c, (row, rows), (column, columns), k, depth)
                 block.value += 1
-        with when(job.mirror != 0):
+        with when((job.mirror != 0) & (bounds.stop_k == job.k)):
             rows_done = Rows(c, job.c_row_stride, bounds.first_row, bounds.stop_row)
             Pointer.from_address(job.mirror).call(rows_done)
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from emu import threads
 from emu.gemm.driver import Bounds, Job, Side, drive, job_words
 from emu.gemm.problem import Operand, Problem
+from emu.gemm.reading import DONE
 from emu.jit.memory import CACHE_LINE, aligned_bytes, round_up
 from emu.jit.routines import python_routine
 
@@ -37,7 +39,7 @@ class Plan:
         nanoseconds: float,
         mirror: tuple[int, int] = (0, 1),
     ) -> None:
-        self._problem, self.nanoseconds = problem, nanoseconds
+        self._problem, self.nanoseconds, self._block_depth = problem, nanoseconds, block_depth
         a, b = sides
         a_bytes, b_bytes = (side.block * side.pitch if side.packer else 0 for side in sides)
         a_bytes = round_up(a_bytes, CACHE_LINE)
@@ -70,10 +72,28 @@ class Plan:
             self._tasks[workers] = np.array(self._split(count), np.int64)
         return self._tasks[workers]
 
+    def is_sliced(self, workers: int) -> bool:
+        """Whether a long k leaves the tasks too long for Ctrl-C, so that they run in slices of it."""
+        return self.nanoseconds > _TASK_NANOSECONDS * len(self.tasks(workers))
+
     def run(self, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], workers: int) -> int:
         """Returns the driver's status."""
-        tasks = self.tasks(workers)
-        first, arrays = tasks.ctypes.data, [x.ctypes.data for x in (self.job, a, b, c)]
+        tasks, arrays = self.tasks(workers), [x.ctypes.data for x in (self.job, a, b, c)]
+        if not self.is_sliced(workers):
+            return self._run_tasks(tasks, arrays, workers)
+        # A slice grows by the clock, since odd strides can make the estimate far too low.
+        tasks, k, depth, first, blocks = tasks.copy(), self._problem.k, self._block_depth, 0, 1
+        while first * depth < k:
+            tasks[:, -2:] = first, min((first + blocks) * depth, k)
+            began, first = time.perf_counter_ns(), first + blocks
+            if status := self._run_tasks(tasks, arrays, workers):
+                return status
+            if (time.perf_counter_ns() - began) * workers < _TASK_NANOSECONDS * len(tasks):
+                blocks *= 2
+        return DONE
+
+    def _run_tasks(self, tasks: NDArray[np.int64], arrays: list[int], workers: int) -> int:
+        first = tasks.ctypes.data
         calls = (
             partial(self._drive, first + n * tasks.strides[0], *arrays) for n in range(len(tasks))
         )
@@ -100,7 +120,7 @@ class Plan:
             parts[axis] = min(parts[axis] * factor, most[axis])
         powers = (1, 0.5 if problem.symmetric else 1, 1)  # Rows of a triangle grow longer.
         ranges = map(_ranges, lengths, self._grain, parts, powers)
-        return [Bounds(*i, *j, *k) for i, j, k in itertools.product(*ranges)]
+        return [Bounds(*i, *j, *k, 0, problem.k) for i, j, k in itertools.product(*ranges)]
 
 
 def unpacked_side(operand: Operand, tile: int, block_depth: int, stride: int) -> Side[int]:

@@ -85,6 +85,7 @@ def _can_repeat(outcome: Outcome, given: dict[str, Any]) -> bool:
     pairs = ((arrays[name], used) for name, used in outcome.arrays.items())
     return (
         len(plan.tasks(workers)) == 1
+        and not plan.is_sliced(workers)
         and plan.scratch_bytes <= _SCRATCH_BYTES
         and all(type(x) is np.ndarray and np.may_share_memory(x, used) for x, used in pairs)
     )

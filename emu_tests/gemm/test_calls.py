@@ -1,15 +1,18 @@
 """Refusals, repeated calls and threads."""
 
+import _thread
 import inspect
 import os
 import pickle
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import emu
+from emu.gemm.plan import Plan
 from emu_tests.gemm.matrices import assert_product, factors, random
 from emu_tests.helpers import assert_same_bits, python
 
@@ -174,3 +177,26 @@ def test_keywords_may_come_in_any_order():
         assert_product(emu.matmul(a=a, b=b), a, b)
         assert_product(emu.matmul(b=a, a=b), b, a)
         assert_product(emu.matmul(out=np.empty_like(a), b=emu.pack(b), a=a), a, b)
+
+
+@pytest.mark.parametrize("like", [None, "gfx1201"])
+def test_ctrl_c_stops_a_product_of_one_tile_with_a_long_k(like):
+    a = np.broadcast_to(np.float16(1), (16, 10**11))
+    emu.matmul(a[:, : 10**4], a.T[: 10**4], like=like)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        emu.matmul(a, a.T, like=like)
+
+
+def test_slices_of_k_change_no_bit(monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.normal(size=x).astype("f2") for x in ((16, 20_001), (20_001, 16), (16, 16)))
+
+    def products():
+        sums = emu.matmul(a, b, c=c), emu.matmul(a, emu.pack(b)), emu.matmul(a, b, like="gfx1201")
+        return np.array([*sums, emu.syrk(a)])
+
+    monkeypatch.setattr(Plan, "is_sliced", lambda *_: True)
+    sliced = products()
+    monkeypatch.undo()
+    assert np.array_equal(sliced, products())
