@@ -1,13 +1,17 @@
 """Turns a user's tensor, masked array or list into a numpy array with the same values."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import EmuError
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 def is_tensor(value: object) -> bool:
@@ -20,14 +24,16 @@ def as_numpy(name: str, value: Any, in_place: bool = False) -> Any:
 
     With `in_place` the array is always the same memory, and a type that numpy lacks comes as raw bits.
     """
-    if type(value) is np.ndarray:
+    if value is None or type(value) is np.ndarray:
         return value
     if is_tensor(value):
         return _from_tensor(name, value, in_place)
-    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
-        if np.frombuffer(np.ma.getmask(value).tobytes(), np.uint8).any():  # Records have one too.
+    if isinstance(value, np.ndarray) and isinstance(
+        value, np.ma.MaskedArray
+    ):  # np.ma loads slowly.
+        if 1 in value.mask.tobytes():  # A record has a flag for each field.
             raise EmuError(f"{name} has masked elements, but a GPU has no mask. Pass .filled(0).")
-        return value.data
+        return np.asarray(value)
     return value
 
 
@@ -37,7 +43,7 @@ def as_ndarray(name: str, value: Any) -> NDArray[Any]:
     if type(value) is not np.ndarray:
         try:
             array = np.asarray(_nested(name, value))
-        except (ValueError, TypeError, RuntimeError) as error:
+        except (ValueError, TypeError, RuntimeError, OverflowError) as error:
             raise EmuError(f"{name} is not an array: {error}") from None
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
@@ -72,8 +78,31 @@ def _from_tensor(name: str, tensor: Any, in_place: bool) -> NDArray[Any]:
         array = tensor.view(getattr(torch, f"uint{8 * tensor.element_size()}")).numpy()
     except (TypeError, RuntimeError) as error:  # A subclass may have no memory of its own.
         raise EmuError(f"{name} is a tensor whose memory cannot be read: {error}") from None
+    import ml_dtypes  # It is slow to import.
+
     if not (in_place or hasattr(ml_dtypes, type_name)):
         raise EmuError(
             f"{name} is {tensor.dtype}, which numpy lacks. Unpack or convert its values."
         )
-    return array.view(getattr(ml_dtypes, type_name, array.dtype))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, type_name, array.dtype))
+    return array.view(dtype)
+
+
+def within_memory(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Broadcast views take no memory, so a slip in their shapes can ask for any amount."""
+
+    @wraps(function)
+    def wrapper(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except MemoryError as error:
+            raise EmuError(f"The arrays do not fit in memory ({error}). Split them.") from None
+
+    return wrapper
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise EmuError(f"A result of shape {shape} does not fit in memory. Split it.") from None

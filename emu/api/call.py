@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from emu import checks
 from emu.api.casts import as_array, as_matrices, check_index, convert, is_unsigned
 from emu.api.sparsity import compress
+from emu.arrays import allocate, as_numpy, within_memory
 from emu.errors import EmuError, nearest, shorten
 from emu.isa.decode import label
 from emu.isa.form import INPUTS, Form, Modifiers, OperandForm, check_arithmetic
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _BITS = {"neg", "neg_lo", "neg_hi"}
 _MOST_PREPARED = 256
+_LABELS = tuple(map(label, INPUTS))
 
 Inputs = tuple[Any, ...]  # In the order of INPUTS, with None for what is absent.
 Keywords = Mapping[str, Any]
@@ -59,10 +61,12 @@ class MatrixCall:
                 return d
         return self._run_any((a, b, c, index, scale_a, scale_b), arithmetic, keywords, threads)
 
+    @within_memory
     def _run_any(
         self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
     ) -> NDArray[Any]:
         scalar = scalar_forced.get()
+        inputs = tuple(map(as_numpy, _LABELS, inputs))  # A tensor then repeats as fast as an array.
         try:
             prepared = self._prepared.get(
                 _signature(inputs, (arithmetic, scalar, *keywords.items()))
@@ -120,7 +124,7 @@ class MatrixCall:
         prepared = self._prepared.get(signature)
         if prepared is None:
             tile = array_tile(form, modifiers, arithmetic)
-            d = np.empty(self._result_shape(arrays), form.operands["d"].format.dtype)
+            d = allocate(self._result_shape(arrays), form.operands["d"].format.dtype)
             batch = Batch(compile_tile(tile, scalar), {**arrays, "d": d}, self._tile_axes)
             prepared = _Prepared(d.shape, d.dtype, batch)
             self._remember(signature, prepared)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu.api.casts import as_array, as_registers
+from emu.arrays import as_numpy
 from emu.errors import EmuError, shorten
 from emu.isa import specs
 from emu.isa.layout import Layout
@@ -53,12 +54,17 @@ def stmatrix(
 def _bytes(memory: Any) -> NDArray[np.uint8]:
     if isinstance(memory, bytes | bytearray):
         return np.frombuffer(memory, np.uint8)
+    memory = as_numpy("The memory", memory, in_place=True)
     if (
         not isinstance(memory, np.ndarray)
         or not memory.flags.c_contiguous
         or memory.dtype.hasobject
+        or not memory.dtype.isnative
     ):
-        raise EmuError("The memory must be bytes, a bytearray or a C-contiguous array of numbers.")
+        raise EmuError(
+            "The memory must be bytes, a bytearray, or a C-contiguous array of numbers "
+            "in the host's byte order."
+        )
     return np.asarray(memory).reshape(-1).view(np.uint8)
 
 

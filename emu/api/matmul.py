@@ -8,6 +8,7 @@ from emu.api.casts import convert
 from emu.api.instruction import Instruction
 from emu.api.like import chainable, form_like, multiply_like
 from emu.api.product import Array, Product, as_factor, strips
+from emu.arrays import as_numpy, within_memory
 from emu.errors import EmuError
 from emu.gemm import wasm
 from emu.gemm.catalogue import Microkernel, default_microkernel, find_microkernel
@@ -25,6 +26,7 @@ from emu.matrix.path import scalar_forced
 
 @with_shortcut
 @in_default_mode
+@within_memory
 def matmul(
     a: ArrayLike,
     b: ArrayLike | Packed,
@@ -46,31 +48,34 @@ def matmul(
     """
     array, panels = unwrap(b)
     factors, threads = (as_factor("A", a), as_factor("B", array)), checks.thread_limit(threads)
+    given_out, out, c = out, as_numpy("out", out, in_place=True), as_numpy("C", c)
     if like is not None:
         if panels or kernel is not None:
             raise EmuError(
                 "like= runs the instruction's own kernel. Pass B as an array, and no kernel."
             )
         form = chainable(form_like(like, *(x.dtype for x in factors)))
-        return multiply_like(form, k_order, factors, c, out, threads).outcome()
+        return multiply_like(form, k_order, factors, c, out, threads).outcome(given_out)
     if k_order is not None:
         raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
     if parts := strips(*factors, c, out, _keeps_c(factors[0], kernel)):
         for rows, columns, start, target in parts:
-            _multiply((rows, columns), panels, start, target, threads, kernel).outcome()
-        return Outcome(out, {}, None)
-    return _multiply(factors, panels, c, out, threads, kernel).outcome()
+            _multiply((rows, columns), panels, start, target, threads, kernel).outcome(target)
+        return Outcome(given_out, {}, None)
+    return _multiply(factors, panels, c, out, threads, kernel).outcome(given_out)
 
 
 @with_shortcut
 @in_default_mode
+@within_memory
 def syrk(
     a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
 ) -> Outcome:
     """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
     rows, threads = as_factor("A", a), checks.thread_limit(threads)
     factors = rows, rows.mT if rows.ndim > 1 else rows
-    return _multiply(factors, None, None, out, threads, kernel, symmetric=True).outcome()
+    target = as_numpy("out", out, in_place=True)
+    return _multiply(factors, None, None, target, threads, kernel, symmetric=True).outcome(out)
 
 
 def pack(b: ArrayLike, *, kernel: str | None = None) -> Packed:

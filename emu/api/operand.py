@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from emu import checks
 from emu.api.casts import as_matrices, as_registers, place
-from emu.errors import EmuError, one_of
+from emu.arrays import within_memory
+from emu.errors import EmuError, one_of, shorten
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
 from emu.isa.layout import Layout, Place
@@ -68,6 +70,7 @@ class Operand:
         """The elements in a register and a lane, by lane and then from the lowest bit. None is all."""
         return self._places.held(self._role, register, lane)
 
+    @within_memory
     def pack(self, matrix: ArrayLike) -> NDArray[np.uint32]:
         """A matrix, or a batch of them, as uint32 [..., registers, lanes]. Unused bits are 0."""
         codes = as_matrices(self._form, self._role, matrix).view(self._format.code_dtype)
@@ -75,6 +78,7 @@ class Operand:
             codes = np.array(self._format.codes, codes.dtype)[codes]
         return self._layout.pack(codes)
 
+    @within_memory
     def unpack(self, registers: ArrayLike, signed: bool = True) -> NDArray[Any]:
         """The matrix in uint32 [..., registers, lanes]. `signed=False` is for iu8 and iu4."""
         words = as_registers(self.name, registers)
@@ -105,11 +109,20 @@ class Operand:
         return codes.view(format.dtype)
 
     @in_default_mode
+    @within_memory
     def random(
-        self, seed: "int | np.random.Generator | None" = None, batch: tuple[int, ...] = ()
+        self, seed: "int | np.random.Generator | None" = None, batch: int | tuple[int, ...] = ()
     ) -> NDArray[Any]:
         """Ordinary values: normal floats, scales near 1, integers of any size and rising indices."""
-        rng, format, shape = np.random.default_rng(seed), self._format, (*batch, *self.shape)
+        try:
+            rng = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise EmuError(
+                f"seed is {shorten(repr(seed))}. Pass an integer of 0 or more, or a Generator."
+            ) from None
+        axes: Any = batch if np.iterable(batch) else [batch]
+        lengths = [checks.whole_number("A length of the batch", x, 0) for x in axes]
+        format, shape = self._format, (*lengths, *self.shape)
         values: NDArray[Any]
         if self._role == "index":
             chunk, kept, unit = SPARSITIES[self._form.sparsity]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu.api.casts import as_array
+from emu.arrays import allocate
 from emu.errors import EmuError
 from emu.gemm.packed import Packed
 from emu.gemm.plan import Plan
@@ -53,7 +54,7 @@ class Product:
             _check_out(out, shape, dtype)
         inputs = (a, b, c) if keeps_c and c is not None else (a, b)
         if out is None or not self._can_write_to(out, inputs):
-            self.target = _allocate(shape, dtype)
+            self.target = allocate(shape, dtype)
         else:
             self.target = np.asarray(out)
         d = self.target[..., None] if b.ndim == 1 else self.target
@@ -82,12 +83,12 @@ class Product:
         if self._c is not None:
             self.target += self._c
 
-    def outcome(self) -> Outcome:
-        result = self._out
-        if result is None:
+    def outcome(self, result: Any) -> Outcome:
+        """`result` is the caller's own `out`, which may be a tensor."""
+        if self._out is None:
             result = self.target if self.target.ndim else self.target[()]
-        elif not np.may_share_memory(result, self.target):
-            result[...] = self.target
+        elif not np.may_share_memory(self._out, self.target):
+            self._out[...] = self.target
         arrays = {"a": self.a, "b": self.b, "out": self.target}
         if self._c is not None:
             arrays["c"] = self._c
@@ -171,10 +172,3 @@ def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Non
         raise EmuError(f"out is {out.dtype}, but the result is {dtype}. {mend}")
     if not out.flags.writeable:
         raise EmuError(f"out is read-only. {mend}")
-
-
-def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    try:
-        return np.empty(shape, dtype)
-    except (MemoryError, ValueError):
-        raise EmuError(f"A result of shape {shape} does not fit in memory. Split A or B.") from None

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
 from emu.api.casts import as_array, place, widened
+from emu.arrays import within_memory
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.formats import Format, codes_of, number_format
 from emu.jit.mode import in_default_mode
@@ -19,6 +20,7 @@ _LOOKED_UP_FRACTION_BITS = 5  # The most that an element has, one to round by, a
 
 
 @in_default_mode
+@within_memory
 def quantize(
     matrix: ArrayLike, format: str, block: int = 32, scale_format: str = "e8m0", axis: int = -1
 ) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -26,7 +28,7 @@ def quantize(
 
     Blocks run along k: the last axis of A, and `axis=-2` of B. An e8m0 scale is that of the OCP
     microscaling specification, and the others map a block's largest magnitude to the format's.
-    Elements round to nearest even, and saturate.
+    Elements round to nearest even, and saturate. A block that no scale can reach is an error.
     """
     element = _format("format", format, _ELEMENTS)
     scale = _format("scale_format", scale_format, _SCALES)
@@ -42,7 +44,18 @@ def quantize(
         wanted = peaks / element.largest_value
     else:
         wanted = np.ldexp(np.sign(peaks), np.frexp(peaks)[1] - np.frexp(element.largest_value)[1])
-    scales = _round(np.maximum(wanted, 2.0 ** (scale.least_exponent - scale.fraction_bits)), scale)
+    least = 2.0 ** (scale.least_exponent - scale.fraction_bits)
+    scales = _round(np.maximum(wanted, least), scale)
+    if (clamped := (wanted > scale.largest_value) | ((wanted < least) & (peaks > 0))).any():
+        kept = _round(peaks / scales, element) * scales
+        lost = clamped & (np.abs(kept - peaks) > peaks / 2 ** (element.fraction_bits + 1))
+        if lost.any():
+            wrong = (lost & (np.abs(blocks) == peaks)).reshape(values.shape)
+            raise EmuError(
+                f"{place('matrix', wrong)} is {values[wrong][0]:.7g}, but its block's scale is outside "
+                f"{scale_format}'s range, so its magnitude would become {kept[lost][0]:.7g}. Rescale the "
+                "whole matrix first, zero a negligible block, or use a wider scale_format."
+            )
     elements = _narrowed(blocks / scales.astype(values.dtype), element)
     shape = list(values.shape)
     shape[axis] = blocks.shape[1]
@@ -50,6 +63,7 @@ def quantize(
 
 
 @in_default_mode
+@within_memory
 def dequantize(elements: ArrayLike, scales: ArrayLike, axis: int = -1) -> NDArray[np.float64]:
     """Each element times its block's scale, exactly. The block size follows from the shapes."""
     values, factors = as_array("elements", elements), as_array("scales", scales)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu.api.casts import as_array, check_index, convert, place
+from emu.arrays import within_memory
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.form import SPARSITIES, TOO_MANY, Sparsity, indices_by_flags
 from emu.isa.formats import codes_of, magnitude_bits, number_format
@@ -16,6 +17,7 @@ from emu.jit.mode import in_default_mode
 
 
 @in_default_mode
+@within_memory
 def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDArray[np.uint8]]:
     """Splits a sparse matrix [..., K] into its stored elements and their indices, both [..., K/2].
 
@@ -42,6 +44,7 @@ def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDA
     return full.take(sparsity.columns(index)).reshape(shape), index.reshape(shape)
 
 
+@within_memory
 def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray[Any]:
     """The full matrix [..., K] of stored elements and indices [..., K/2]. It undoes `compress`."""
     values, sparsity = as_array("The stored matrix", stored), _sparsity(pattern)

@@ -63,3 +63,16 @@ def test_quantised_matrices_feed_the_scaled_instruction(format, scale_format, bl
 def test_refusals(action, message):
     with pytest.raises(emu.EmuError, match=message):
         action()
+
+
+@pytest.mark.parametrize(
+    ("peak", "scale_format"), [(-1e4, "e4m3"), (1e-4, "e4m3"), (1e7, "e5m3"), (1e50, "e8m0")]
+)
+def test_a_block_that_no_scale_reaches_is_refused(peak, scale_format):
+    with pytest.raises(emu.EmuError, match=rf"matrix\[3\] is .* outside {scale_format}'s range"):
+        emu.quantize([1, -2, peak / 2, peak], "fp4", 2, scale_format)
+
+
+def test_elements_may_make_up_for_a_scale_at_its_limit():
+    values = [2.0**-10, -(2.0**-10), 2688, -448]
+    assert emu.dequantize(*emu.quantize(values, "fp4", 2, "e4m3")).tolist() == values
