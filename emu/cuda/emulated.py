@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.api.kernel import Kernel, load_kernel
+from emu.arrays import as_numpy
 from emu.cuda.compiling import compile_for
 from emu.cuda.extra import require
 from emu.cuda.launch import Launch, map_members
 from emu.errors import EmuError, one_of
-from emu.kernels.arguments import as_array
 from emu.kernels.loading.program import settle_target
+from emu.kernels.placement import device_addresses
 
 _OPTIONS = [
     name
@@ -54,7 +55,7 @@ class Emulated:
         ):
             raise EmuError(f"{name} is emu's own, so it goes in emulate(..., {name}=...).")
         function = _unwrapped(self._function, arguments, keywords)
-        launch = Launch(
+        launch = _EmulatedLaunch(
             function,
             # A grid's function sees the caller's tensors, and not their memory.
             (lambda meta: grid(meta | _by_name(function, arguments, keywords)))
@@ -71,6 +72,13 @@ class Emulated:
         passed = [*launch.parameters, scratch if scratch.size else None, None]
         self.kernel, self.arguments = kernel, passed
         return kernel.launch(launch.grid, facts.num_warps * kernel.lanes, passed, **self._options)
+
+
+class _EmulatedLaunch(Launch):
+    """Views of one buffer keep their distance, so Triton may not take each for aligned."""
+
+    def _addresses(self, arrays: list[NDArray[Any]]) -> dict[int, int]:
+        return device_addresses(arrays)
 
 
 def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -95,7 +103,7 @@ def _by_name(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
 
 def _memory_of(value: Any) -> Any:
     """Triton is given strides, so a view stands for all the memory from its first element to its last."""
-    array: NDArray[Any] = as_array(value)
+    array: NDArray[Any] = as_numpy("An argument", value, in_place=True)
     if not isinstance(array, np.ndarray) or array.flags.c_contiguous or min(array.strides) < 0:
         return array
     last = sum((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True))

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import as_numpy
 from emu.cuda.extra import require
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
+from emu.isa.formats import dtype_named
 
 _DTYPES: dict[str, str] = specs.read("machines")["parameter_types"]["triton"]
 
@@ -31,7 +33,7 @@ class Leaf(NamedTuple):
 
 
 class Launch:
-    """What `kernel[grid](*arguments, **keywords)` is in Triton, with numpy arrays for tensors.
+    """What `kernel[grid](*arguments, **keywords)` is in Triton, on numpy arrays or CPU tensors.
 
     `parameters` is what the compiled kernel takes before its two pointers to scratch space: arrays,
     numpy scalars, and None for a null pointer.
@@ -59,12 +61,17 @@ class Launch:
             hint = nearest(unknown[0], [*kernel.arg_names, *known]) if unknown else ""
             raise EmuError(f"Cannot call {kernel.__name__}: {error}.{hint}") from None
         bound.apply_defaults()
-        self.arguments = {name: map_members(_plain, x) for name, x in bound.arguments.items()}
+        self.arguments = {
+            name: map_members(partial(_plain, name), x) for name, x in bound.arguments.items()
+        }
         sides = grid(self.arguments) if callable(grid) else grid
         if not isinstance(sides, tuple | list) or not 1 <= len(sides) <= 3:
             raise EmuError(f"The grid is {shorten(repr(sides))}. Pass 1 to 3 sizes, such as (64,).")
         self.grid = tuple(checks.whole_number("A side of the grid", side, 0) for side in sides)
-        types, facts = _specialize(kernel, self.arguments)
+        members: list[Any] = []
+        map_members(members.append, tuple(self.arguments.values()))
+        addresses = self._addresses([x for x in members if isinstance(x, np.ndarray)])
+        types, facts = _specialize(kernel, self.arguments, addresses)
         self.types = dict(zip(kernel.arg_names, types, strict=True))
         self.leaves = list(_leaves((), types, facts, tuple(self.arguments.values())))
         self.parameters = [
@@ -76,6 +83,10 @@ class Launch:
     @property
     def arrays(self) -> list[NDArray[Any]]:
         return [value for value in self.parameters if isinstance(value, np.ndarray)]
+
+    def _addresses(self, arrays: list[NDArray[Any]]) -> dict[int, int]:
+        """By the host's. On a GPU each array is copied to an aligned buffer of its own."""
+        return {array.ctypes.data: 0 for array in arrays}
 
 
 def map_members(function: Callable[[Any], Any], value: Any) -> Any:
@@ -104,8 +115,8 @@ def _option_names() -> set[str]:
     return {field.name for field in (*fields(nvidia.CUDAOptions), *fields(amd.HIPOptions))}
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+def _plain(name: str, value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else as_numpy(name, value, in_place=True)
 
 
 @dataclass(frozen=True)
@@ -113,19 +124,22 @@ class _Tensor:
     """All that Triton asks of a tensor."""
 
     dtype: str
+    address: int
 
     def data_ptr(self) -> int:
-        return 0  # Each array gets an aligned address of its own on the device.
+        return self.address
 
 
-def _specialize(kernel: Any, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def _specialize(
+    kernel: Any, arguments: dict[str, Any], addresses: dict[int, int]
+) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """Each parameter's type and facts. Those of a tuple are tuples."""
     bound = kernel.signature.bind_partial()
     for parameter in kernel.params:
         name, value = parameter.name, arguments[parameter.name]
         is_constant = parameter.is_constexpr
         bound.arguments[name] = (
-            value if is_constant else map_members(partial(_for_triton, name), value)
+            value if is_constant else map_members(partial(_for_triton, name, addresses), value)
         )
     backend = require("triton.backends.compiler").BaseBackend
     make_binder = require("triton.runtime.jit").create_function_from_signature
@@ -133,7 +147,7 @@ def _specialize(kernel: Any, arguments: dict[str, Any]) -> tuple[tuple[Any, ...]
     return tuple(type for type, _ in pairs), tuple(facts for _, facts in pairs)
 
 
-def _for_triton(name: str, value: Any) -> Any:
+def _for_triton(name: str, addresses: dict[int, int], value: Any) -> Any:
     triton = require("triton")
     if isinstance(value, np.ndarray) and value.dtype.name in _DTYPES.values():
         if not (value.flags.forc and value.dtype.isnative):
@@ -141,7 +155,7 @@ def _for_triton(name: str, value: Any) -> Any:
                 f"{name} must be contiguous, with no negative stride, and in the host's byte order. "
                 "Pass a copy."
             )
-        return _Tensor(value.dtype.name)
+        return _Tensor(value.dtype.name, addresses[value.ctypes.data])
     if isinstance(value, int):
         checks.whole_number(name, value, -(2**63), 2**64 - 1)
     elif not isinstance(value, float | triton.language.constexpr | triton.JITFunction | None):
@@ -174,7 +188,7 @@ def _parameter(name: str, type: str, value: Any) -> Any:
     if type.startswith("*") and isinstance(value, np.ndarray | None):
         return value
     if type == "bf16" and isinstance(value, int | float):  # Triton's launcher cuts an f32 short.
-        return np.uint16(np.float32(value).view(np.uint32) >> 16)
+        return np.uint16(np.float32(value).view(np.uint32) >> 16).view(dtype_named("bfloat16"))
     if type in _DTYPES and isinstance(value, (int | float) if "fp" in type else int):
         with suppress(OverflowError, TypeError):
             return np.dtype(_DTYPES[type]).type(value)

@@ -31,10 +31,7 @@ class Format:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        # ml_dtypes takes half a second to import, so only the formats that need it pay for it.
-        home = np if hasattr(np, self.dtype_name) else import_module("ml_dtypes")
-        scalar: type[np.generic] = getattr(home, self.dtype_name)
-        return np.dtype(scalar)
+        return dtype_named(self.dtype_name)
 
     @property
     def itemsize(self) -> int:
@@ -106,6 +103,14 @@ class Format:
 def number_format(name: str) -> Format:
     row = dict(specs.read("formats")[name])
     return Format(name, row.pop("dtype"), codes=tuple(row.pop("codes", ())), **row)
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    # ml_dtypes takes half a second to import, so only the formats that need it pay for it.
+    scalar: type[np.generic] = getattr(
+        np if hasattr(np, name) else import_module("ml_dtypes"), name
+    )
+    return np.dtype(scalar)
 
 
 def spell_dtype(name: str) -> str:

@@ -1,7 +1,6 @@
 """Lays a launch's arguments out as the kernel expects them, and gives each array an address."""
 
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import as_numpy, is_tensor
 from emu.errors import EmuError, shorten
 from emu.jit.memory import round_up
 from emu.kernels import types
@@ -16,29 +16,13 @@ from emu.kernels.loading.assembly import IMAGE
 from emu.kernels.loading.metadata import Parameter
 from emu.kernels.loading.program import Program
 from emu.kernels.loading.triton import SCRATCH_POINTERS
+from emu.kernels.placement import device_addresses, regions_of
 from emu.machine.operands import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.machine.regions import HOSTCALL, Region
 
-# Arrays lie far apart, so that no overrun of one can land in another.
-KERNARG, DISPATCH, _FIRST_ARRAY, _SPACING = IMAGE + 2**40, IMAGE + 2**41, 1 << 44, 1 << 37
+KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
 _OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
-_FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
-
-
-def as_array(value: Any) -> Any:
-    """A CPU tensor as a numpy array over the same memory, and anything else as it is."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
-        return value
-    if value.device.type != "cpu":
-        raise EmuError(f"A tensor is on {value.device}. Pass tensor.cpu().")
-    name = str(value.dtype).removeprefix("torch.")
-    if hasattr(np, name):
-        return value.detach().numpy()
-    import ml_dtypes
-
-    raw = value.detach().view(getattr(torch, f"int{8 * value.element_size()}")).numpy()
-    return raw.view(getattr(ml_dtypes, name, raw.dtype))
+_FLOATS = {2: "float16", 4: "float32", 8: "float64"}
 
 
 class Arguments:
@@ -56,16 +40,21 @@ class Arguments:
         lds: int,
         reachable: Sequence[Any],
     ) -> None:
-        self.regions: list[Region] = []
+        self._arrays: dict[str, NDArray[Any]] = {}
         self.lds = program.lds + max(lds, program.triton.lds if program.triton else 0)
         parameters = program.metadata.parameters
         self._kernarg = bytearray(max(program.kernarg_size + _OVERSHOOT, program.preloaded.stop))
-        pairs = zip(parameters, _complete(program, values), strict=True)
-        for number, (parameter, value) in enumerate(pairs):
+        given = zip(parameters, _complete(program, values), strict=True)
+        taken = []
+        for number, (parameter, value) in enumerate(given):
             name = f"argument {number}" + f" ({shorten(parameter.name)})" * bool(parameter.name)
-            self._put(parameter, self._encode(name, parameter, as_array(value)))
+            taken.append((name, parameter, self._take(name, parameter, value)))
         for number, value in enumerate(reachable):
-            self._address(f"reachable array {number}", as_array(value))
+            self._add_array(f"reachable array {number}", value)
+        self._addresses = device_addresses(self._arrays.values())
+        self.regions = regions_of(self._arrays, self._addresses)
+        for name, parameter, value in taken:
+            self._put(parameter, self._encode(name, parameter, value))
         if self.lds > program.target.machine.lds:
             raise EmuError(
                 f"The workgroup needs {self.lds:,} bytes of LDS, but {program.target.name} has "
@@ -89,19 +78,49 @@ class Arguments:
     def _put(self, parameter: Parameter, content: bytes) -> None:
         self._kernarg[parameter.offset : parameter.offset + parameter.size] = content
 
-    def _encode(self, name: str, parameter: Parameter, value: Any) -> bytes:
-        size = parameter.size
+    def _take(self, name: str, parameter: Parameter, value: Any) -> Any:
+        """The value, checked against its parameter and with its arrays noted."""
         if parameter.kind == "dynamic_shared_pointer":  # OpenCL's __local: the value is its size.
             start = round_up(self.lds, parameter.alignment)
             self.lds = start + checks.whole_number(f"{name}, a size in LDS,", value, 0)
-            return _number(name, start, size)
-        if isinstance(value, np.ndarray):
-            types.require_elements(name, parameter.type_name, value.dtype)
-        elif parameter.kind != "by_value" and value is not None:
+            return start
+        if parameter.kind == "by_value":
+            value = as_numpy(name, value, in_place=True)
+            if isinstance(value, np.ndarray) and not value.ndim:
+                value = value.astype(value.dtype.newbyteorder("="))[()]
+            value = types.as_declared(name, parameter.type_name, parameter.size, value)
+            if isinstance(value, np.ndarray) and value.size == 1:
+                raise EmuError(
+                    f"{name} is passed by value, but it is an array of one element. Pass array.item(), "
+                    "or the tuple (array,) if its address is meant."
+                )
+            return self._take_members(name, value)
+        if value is None:
+            return None
+        if not (isinstance(value, np.ndarray) or is_tensor(value)):
             raise EmuError(
                 f"{name} is a pointer, but {shorten(repr(value))} was passed. Pass a numpy array or None."
             )
-        value = types.as_declared(name, parameter.type_name, value)
+        array = self._add_array(name, value)
+        types.require_elements(name, parameter.type_name, array.dtype)
+        return array
+
+    def _take_members(self, name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(
+                self._take_members(f"member {n} of {name}", x) for n, x in enumerate(value)
+            )
+        if not (isinstance(value, np.ndarray) or is_tensor(value)):
+            return value
+        if not value.ndim:
+            raise EmuError(
+                f"{name} is a 0-d array, which in a struct could be a number or a pointer. Pass a "
+                "numpy scalar, or array.reshape(1)."
+            )
+        return self._add_array(name, value)
+
+    def _encode(self, name: str, parameter: Parameter, value: Any) -> bytes:
+        size = parameter.size
         if isinstance(value, int | float | np.integer | np.bool_) or (
             isinstance(value, np.floating) and value.itemsize != size
         ):
@@ -120,8 +139,8 @@ class Arguments:
     def _member(self, name: str, value: Any) -> tuple[bytes, int]:
         """Its bytes and its alignment, as C would have them."""
         if value is None or isinstance(value, np.ndarray):
-            return struct.pack("<Q", 0 if value is None else self._address(name, value)), 8
-        if isinstance(value, np.generic | bytes):
+            return struct.pack("<Q", 0 if value is None else self._addresses[value.ctypes.data]), 8
+        if isinstance(value, np.generic | bytes) and not isinstance(value, str):
             content = value if isinstance(value, bytes) else value.tobytes()
             return content, max(min(len(content) & -len(content), 8), 1)
         if isinstance(value, int | float):
@@ -133,12 +152,13 @@ class Arguments:
             )
         content, widest = b"", 1
         for number, member in enumerate(value):
-            part, alignment = self._member(f"member {number} of {name}", as_array(member))
+            part, alignment = self._member(f"member {number} of {name}", member)
             content += bytes(-len(content) % alignment) + part
             widest = max(widest, alignment)
         return content + bytes(-len(content) % widest), widest
 
-    def _address(self, name: str, array: NDArray[Any]) -> int:
+    def _add_array(self, name: str, value: Any) -> NDArray[Any]:
+        array = as_numpy(name, value, in_place=True)
         if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.dtype.isnative:
             raise EmuError(f"{name} must be a numpy array of numbers, in the host's byte order.")
         if not array.flags.c_contiguous:
@@ -149,13 +169,10 @@ class Arguments:
             )
             raise EmuError(
                 f"{name} is not C-contiguous, but a kernel sees only a pointer. Pass {mend} or "
-                "np.ascontiguousarray of it."
+                f"{'tensor.contiguous()' if is_tensor(value) else 'np.ascontiguousarray of it'}."
             )
-        for region in self.regions:
-            if region.array is array:
-                return region.start
-        self.regions.append(Region(name, _FIRST_ARRAY + _SPACING * len(self.regions), array))
-        return self.regions[-1].start
+        self._arrays[name] = array
+        return array
 
 
 def _complete(program: Program, values: Sequence[Any]) -> Sequence[Any]:
@@ -182,7 +199,7 @@ def _describe(parameter: Parameter) -> str:
 def _number(name: str, value: Any, size: int) -> bytes:
     try:
         if isinstance(value, float | np.floating):
-            return struct.pack(_FLOAT_CODES[size], value)
+            return bytes(types.as_float(name, _FLOATS[size], float(value)).tobytes())
         return int(value).to_bytes(size, "little", signed=bool(value < 0))
     except (KeyError, OverflowError):
         raise EmuError(f"{name} has {size} bytes, which cannot hold {shorten(value)}.") from None

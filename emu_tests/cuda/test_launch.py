@@ -74,6 +74,18 @@ def test_tuples_and_declared_scalars_are_passed(torch):
     assert not gather[(0,)](out, sources, 2.0, 64, BLOCK=32)
 
 
+@triton.jit
+def _distance(out, first, second, factor: tl.bfloat16):
+    tl.store(out, (second.to(tl.int64) - first.to(tl.int64)) * factor.to(tl.float32))
+    tl.store(out + 1, second.to(tl.int64) % 16)
+
+
+def test_views_keep_their_distance_and_a_bf16_scalar_its_value():
+    out, x = np.zeros(2, np.float32), np.zeros(16, np.float32)
+    emu.emulate(_distance, "gfx942")[(1,)](out, x[:2], x[5::2], -1.5)
+    assert out.tolist() == [-30, 4]
+
+
 @pytest.mark.parametrize(
     ("x", "count", "message"),
     [

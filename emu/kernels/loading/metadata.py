@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from emu.errors import EmuError, shorten
+from emu.kernels.loading.mangling import parameter_types
 
 _START, _END = (
     re.compile(rf"^[ \t]*+(?:/\*[^*\n]*\*/[ \t]*)?\.{word}amdgpu_metadata\b.*", re.M | re.I)
@@ -21,7 +22,7 @@ _MOST_BRACKETS, MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS = 5000, 2**16, 1024
 
 
 class Parameter(NamedTuple):
-    """`type_name` is as OpenCL or Triton spells it, and empty for other languages."""
+    """`type_name` is as OpenCL, C++ or Triton spells it, and empty for other languages."""
 
     kind: str
     offset: int
@@ -87,9 +88,12 @@ def _kernel(row: Any) -> Metadata:
     if not all(0 <= x.offset <= x.offset + x.size <= MAX_ARGUMENT_BYTES for x in parameters):
         raise ValueError(f"an argument lies outside the first {MAX_ARGUMENT_BYTES:,} bytes")
     block = tuple(map(int, row.get(".reqd_workgroup_size", ()))) or None
+    own = [x for x in parameters if not x.kind.startswith("hidden_")]
+    if len(types := parameter_types(row[".symbol"])) == len(own):
+        own = [x._replace(type_name=x.type_name or y) for x, y in zip(own, types, strict=True)]
     return Metadata(
         int(row[".wavefront_size"]),
-        [x for x in parameters if not x.kind.startswith("hidden_")],
+        own,
         [x for x in parameters if x.kind.startswith("hidden_")],
         int(row.get(".max_flat_workgroup_size", MOST_WORK_ITEMS)),
         block,
