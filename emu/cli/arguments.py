@@ -11,6 +11,13 @@ from emu.isa.modifiers import modifier_names, read_modifiers, spell_options
 from emu.isa.syntax import parse_number, parse_statement
 
 
+def refuse_options(arguments: Namespace, context: str, *flags: str) -> None:
+    """Refuses any of these long options that was given, even with its default value."""
+    for flag in flags:
+        if flag in arguments.flags:
+            raise EmuError(f"{flag} does not apply to {context}. Leave it out.")
+
+
 def add_target(
     parser: ArgumentParser, help: str = "a name such as gfx1201, or a product such as rdna4"
 ) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from emu import checks
 from emu.api.bench_gemm import SEVEN_BITS, Case, Row, Settings, matching, time_cases
-from emu.cli.arguments import add_plot, check_plot
+from emu.cli.arguments import add_plot, check_plot, refuse_options
 from emu.cli.output import figure_cells, plot_rows, print_json, print_table, with_progress
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm import peers
@@ -53,6 +53,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     selected = _select_kernels(arguments.types, arguments.kernels or ["*"])
     if arguments.list:
+        timing = "--shapes", "--peers", "--unpacked", "--cold", "--threads", "--rounds", "--plot"
+        refuse_options(arguments, "--list, which times nothing", *timing)
         if arguments.json:
             print_json(selected)
         else:
@@ -104,6 +106,8 @@ def _select_peers(names: Sequence[str] | None) -> list[str]:
             raise EmuError(
                 f"{shorten(name)!r} is no installed peer. Use {one_of([*installed, 'none'])}."
             )
+    if names and "none" in names and len(set(names)) > 1:
+        raise EmuError("--peers takes either none or names of peers. Drop one or the other.")
     return [name for name in installed if names is None or name in names]
 
 

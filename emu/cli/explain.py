@@ -40,6 +40,8 @@ def main(arguments: Namespace) -> int:
         if role not in form.operands:
             raise EmuError(f"{form} has no {role} operand. Leave it out.")
         keywords[role] = read_values(label(role), text, form.operands[role].format, arguments.round)
+    if all(form.operands[role].format.is_integer for role in INPUTS if role in keywords):
+        common.refuse_options(arguments, "integers or the built-in example", "--round")
     explanation = instruction_of(form).explain(
         row=row, col=col, block=arguments.block, arithmetic=arguments.arithmetic, **keywords
     )

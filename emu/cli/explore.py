@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from emu.cli.output import print_json
+from emu.files import write_files
 from emu.views.explorer import TITLE, explorer_page
 
 
@@ -16,8 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    size = arguments.output.write_bytes(explorer_page(arguments.title).encode())
-    address = arguments.output.resolve().as_uri()
+    page = explorer_page(arguments.title).encode()
+    write_files({arguments.output: page})
+    size, address = len(page), arguments.output.resolve().as_uri()
     if arguments.json:
         print_json({"path": str(arguments.output), "address": address, "bytes": size})
     else:

@@ -1,6 +1,9 @@
 """The files that commands read and write."""
 
+import io
+import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -10,7 +13,8 @@ from numpy.typing import NDArray
 
 from emu.api.casts import as_array, convert
 from emu.errors import EmuError, shorten
-from emu.isa.formats import Format, codes_of
+from emu.files import write_files
+from emu.isa.formats import Format
 from emu.isa.syntax import MAX_TEXT_LENGTH
 
 
@@ -19,13 +23,17 @@ def read_text(file: str | int) -> str:
     with open(
         file, encoding="utf-8-sig", errors="replace", closefd=isinstance(file, str)
     ) as stream:
-        return stream.read(MAX_TEXT_LENGTH + 1)
+        text = stream.read(MAX_TEXT_LENGTH + 1)
+    if "\0" in text:
+        name = file if isinstance(file, str) else "Standard input"
+        raise EmuError(f"{name} is not UTF-8 text. Save it as UTF-8.")
+    return text
 
 
 def load_array(path: Path) -> NDArray[Any]:
     try:
         array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, TypeError, TokenError) as error:
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise EmuError(
             f"{path} is not a readable .npy file ({error}). Write it with np.save, and narrow types "
             "as their unsigned raw bits."
@@ -34,12 +42,17 @@ def load_array(path: Path) -> NDArray[Any]:
 
 
 def from_stored(array: NDArray[Any], format: Format) -> NDArray[Any]:
-    """.npy files lose narrow types, so unsigned or untyped data of a format's width is raw bits."""
+    """.npy files lose narrow types, so unsigned data of a format's width is raw bits.
+
+    So is untyped data of two bytes, since bf16 is the only narrow type of that width.
+    """
     if array.dtype.kind not in "uV" or array.itemsize != format.itemsize:
         return array
-    if array.dtype.kind == "V" and hasattr(np, format.dtype_name):
+    if array.dtype.kind == "V" and (array.dtype.names or format.dtype_name != "bfloat16"):
         raise EmuError(
-            f"The file holds some narrow type, which {format.name} is not. Save it as {format.dtype_name}."
+            f"The file does not say which type it holds, so it may not be {format.dtype_name}: np.save "
+            "loses ml_dtypes' types. Save the values with .astype(np.float32), or the raw bits with "
+            f".view(np.{format.code_dtype})."
         )
     codes = (
         array.view(format.code_dtype)
@@ -81,7 +94,7 @@ def _number(word: str) -> float:
     try:
         if power or "0x" in word.lower():
             return float.fromhex(f"{power[1]}0x1p{power[2]}" if power else word)
-        return float(word)
+        return parse_float(word)
     except (ValueError, OverflowError):
         raise EmuError(
             f"{shorten(word)!r} is no number. Write numbers such as -1.5,2^-12,0x1.8p3,inf, or "
@@ -89,6 +102,17 @@ def _number(word: str) -> float:
         ) from None
 
 
-def save_array(path: Path, array: NDArray[Any]) -> None:
-    with path.open("wb") as file:
-        np.save(file, array if hasattr(np, array.dtype.name) else codes_of(array))
+def parse_float(word: str) -> float:
+    number, digits = float(word), word.lower().partition("e")[0]
+    if (math.isinf(number) or not number) and re.search("[1-9]", digits):
+        raise EmuError(
+            f"{shorten(word)} is outside the range of f64. Write {number} if that is meant."
+        )
+    return number
+
+
+def save_arrays(arrays: Mapping[Path, NDArray[Any]]) -> None:
+    contents = {path: io.BytesIO() for path in arrays}
+    for path, array in arrays.items():
+        np.save(contents[path], array)
+    write_files({path: content.getvalue() for path, content in contents.items()})

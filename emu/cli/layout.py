@@ -2,7 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from emu.cli.arguments import add_block, add_instruction, add_styles, coordinates, modified_form
+from emu.cli.arguments import (
+    add_block,
+    add_instruction,
+    add_styles,
+    coordinates,
+    modified_form,
+    refuse_options,
+)
 from emu.cli.output import own_title, print_json, print_tables, terminal, wants_json
 from emu.errors import EmuError
 from emu.isa.decode import label
@@ -40,6 +47,7 @@ def main(arguments: Namespace) -> int:
     roles = _roles(places, arguments)
     question = _question(places, roles, arguments)
     if wants_json(arguments) or (arguments.style == "csv" and (question or len(roles) != 1)):
+        refuse_options(arguments, "a list of places", "--by", "--transpose")
         entries = question[1] if question else [x for role in roles for x in places.whole(role)]
         _print_entries(places, entries, arguments)
     elif question:
@@ -78,7 +86,7 @@ def _question(
     """What is asked about a part of the layout, and its answer."""
     register, lane = arguments.register, arguments.lane
     in_registers = register is not None or lane is not None
-    if arguments.block and not arguments.element:
+    if "--block" in arguments.flags and not arguments.element:
         raise EmuError("--block says which block an element is in. Add --element ROW,COL.")
     if not (arguments.element is not None or in_registers or arguments.inputs):
         return None

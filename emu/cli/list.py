@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from itertools import groupby
 
-from emu.cli.arguments import add_selection
+from emu.cli.arguments import add_selection, refuse_options
 from emu.cli.output import print_json, print_table
 from emu.cli.selection import select
 from emu.cli.show import describe
@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     if not (arguments.selection or arguments.json):
+        refuse_options(arguments, "the list of targets", "--lanes")
         _print_targets()
         return 0
     selected = select(arguments.selection, arguments.lanes)

@@ -1,6 +1,8 @@
 """Finds the command. Its module, imported only then, has `add_arguments` and `main`."""
 
+import io
 import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -28,6 +30,8 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack µ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         status: int = arguments.main(arguments)
@@ -38,6 +42,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (EmuError, OSError) as error:
         print(f"emu: {error}", file=sys.stderr)
+        return 1
+    except UnicodeError as error:
+        print(f"emu: An argument is not UTF-8 text: {error}.", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("emu: The arrays do not fit in memory. Use smaller sizes.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -63,4 +73,8 @@ def _parse(words: list[str]) -> Namespace:
     module = import_module(f"emu.cli.{name.replace(' ', '_')}")
     module.add_arguments(parsers[name])
     parsers[name].add_argument("--json", action="store_true", help="print JSON")
-    return parsers[name].parse_intermixed_args(words[length:], Namespace(main=module.main))
+    # Before Python 3.14, argparse takes -1e-3 for an option.
+    parsers[name]._negative_number_matcher = re.compile(r"-(\.?[0-9]|inf|nan)", re.I)
+    flags = {word.partition("=")[0] for word in words if word.startswith("--")}
+    known = Namespace(main=module.main, flags=flags)
+    return parsers[name].parse_intermixed_args(words[length:], known)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from emu.cli.arguments import refuse_options
 from emu.errors import EmuError
 from emu.tables import format_table
 from emu.views.table import Table, as_csv, as_markup, as_text
@@ -48,6 +49,8 @@ def own_title(arguments: Namespace) -> list[Table]:
 def wants_json(arguments: Namespace) -> bool:
     if arguments.json and arguments.style:
         raise EmuError(f"--json and --{arguments.style} exclude each other. Drop one.")
+    if arguments.json:
+        refuse_options(arguments, "JSON", "--title")
     return bool(arguments.json)
 
 

@@ -36,9 +36,9 @@ def main(arguments: Namespace) -> int:
         forms = [
             x for x in probe_forms(target) if any(matches(x.name, p.lower()) for p in patterns)
         ]
-        if not forms:
+        if idle := [p for p in patterns if not any(matches(x.name, p.lower()) for x in forms)]:
             raise EmuError(
-                f"No mma.sync of {target} matches {one_of(patterns)}. See `emu list {target}`."
+                f"No mma.sync of {target} matches {one_of(idle)}. See `emu list {target}`."
             )
         running = probe(device, forms, arguments.output, tiles)
         findings = list(with_progress(running, "Probing", len(forms)))

@@ -13,8 +13,8 @@ from emu import checks
 from emu.api.instruction import instruction_of
 from emu.api.wave import Wave, assemble
 from emu.cli import run_kernel
-from emu.cli.arguments import add_arithmetic, add_target
-from emu.cli.files import read_text, save_array
+from emu.cli.arguments import add_arithmetic, add_target, refuse_options
+from emu.cli.files import read_text, save_arrays
 from emu.cli.operands import fill, operand_files
 from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, shorten
@@ -23,6 +23,14 @@ from emu.isa.formats import codes_of
 from emu.isa.listing import read_listing
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar, scalar_forced
+
+_FOR_LINES = (
+    *(f"--{x.replace('_', '-')}" for x in INPUTS),
+    "--load",
+    "--seed",
+    "--repeat",
+    "--lanes",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,11 +53,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     if os.path.isfile(arguments.target) or Path(arguments.target).suffix[1:].isalpha():
+        refuse_options(arguments, "a whole kernel", *_FOR_LINES)
         return run_kernel.main(arguments)
     if any(".amdhsa_kernel" in _source_text(x) for x in arguments.source[:1] if os.path.isfile(x)):
         raise EmuError(
             f"{arguments.source[0]} is a whole kernel. Put it first, without the target."
         )
+    refuse_options(arguments, "lines on one wave", *run_kernel.OPTIONS)
     text = "\n".join(map(_source_text, arguments.source))
     lines = read_listing(text, find_target(arguments.target, arguments.lanes))
     if not lines:
@@ -67,7 +77,7 @@ def main(arguments: Namespace) -> int:
     arithmetic = last.form.arithmetic_name(wave.arithmetic)
     path = "scalar" if scalar else "SIMD"
     if arguments.output:
-        save_array(arguments.output, d)
+        save_arrays({arguments.output: d if hasattr(np, d.dtype.name) else codes_of(d)})
     if arguments.json:
         plain = _plain(d)
         values = np.where(np.isfinite(plain), plain.astype(object), plain.astype(str)).tolist()

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.cli.files import load_array, save_array
+from emu.cli.files import load_array, parse_float, save_arrays
 from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, shorten
-from emu.isa.syntax import parse_number
+from emu.isa.formats import dtype_named
 from emu.matrix.path import force_scalar, scalar_forced
 
+OPTIONS = "--grid", "--block", "--lds", "--name", "--target", "--threads", "--budget", "--no-check"
 _SHOWN = 8
 
 
@@ -49,6 +50,7 @@ def main(arguments: Namespace) -> int:
         )
     arrays: dict[Path, NDArray[Any]] = {}
     values = [_value(word, arrays) for word in arguments.source]
+    originals = {path: array.tobytes() for path, array in arrays.items()}
     checks = CHECKS - chosen_checks("all" in arguments.no_check or arguments.no_check)
     grid = _sizes("--grid", arguments.grid)
     budget = BUDGET if arguments.budget is None else arguments.budget
@@ -60,7 +62,7 @@ def main(arguments: Namespace) -> int:
             raise EmuError(
                 re.sub(r'checks=emu.CHECKS - \{"(\w+)"\}', r"--no-check \1", str(error))
             ) from None
-    changed = {path: x for path, x in arrays.items() if x.tobytes() != load_array(path).tobytes()}
+    changed = {path: x for path, x in arrays.items() if x.tobytes() != originals[path]}
     saved = _save(changed, arguments.output) if arguments.output else {}
     if arguments.json:
         files = {str(path): saved.get(path) for path in changed}
@@ -97,14 +99,13 @@ def _value(word: str, arrays: dict[Path, NDArray[Any]]) -> Any:
     if word.lower() in ("null", "none"):
         return None
     if word.lower().endswith(".npy"):
-        path = next((x for x in arrays if x.resolve() == Path(word).resolve()), Path(word))
+        path = next((x for x in arrays if x.samefile(word)), Path(word))
         if path not in arrays:
-            stored = load_array(path)
-            arrays[path] = np.array(stored, stored.dtype.newbyteorder("="), order="C")
+            arrays[path] = _working_copy(load_array(path))
         return arrays[path]
     try:
-        number = parse_number(word.lower())
-        return float(word) if number is None else number
+        is_integer = re.fullmatch(r"[+-]?(0[xb][0-9a-f]+|[\d_]+)", word.lower())
+        return int(word, 0) if is_integer else parse_float(word)
     except ValueError:
         raise EmuError(
             f"{shorten(word)!r} is no argument. Pass a .npy file, a number (with a point if it is a "
@@ -112,10 +113,21 @@ def _value(word: str, arrays: dict[Path, NDArray[Any]]) -> Any:
         ) from None
 
 
+def _working_copy(stored: NDArray[Any]) -> NDArray[Any]:
+    """Row-major and in the host's byte order. It is copied as bytes, which keeps a struct's padding."""
+    copy = np.array(stored.view(f"V{stored.itemsize}"), order="C").view(stored.dtype)
+    if copy.dtype == np.dtype("V2"):  # What np.save leaves of bf16, and of no other type.
+        return copy.view(dtype_named("bfloat16"))
+    return copy.astype(copy.dtype.newbyteorder("="), copy=False)
+
+
 def _save(arrays: dict[Path, NDArray[Any]], folder: Path) -> dict[Path, str]:
     if len({path.name for path in arrays}) < len(arrays):
         raise EmuError("Two of the arrays that changed have the same file name. Rename one.")
     folder.mkdir(parents=True, exist_ok=True)
-    for path, array in arrays.items():
-        save_array(folder / path.name, array)
+    save_arrays({folder / path.name: _as_stored(x, load_array(path)) for path, x in arrays.items()})
     return {path: str(folder / path.name) for path in arrays}
+
+
+def _as_stored(array: NDArray[Any], stored: NDArray[Any]) -> NDArray[Any]:
+    return array if stored.dtype.isnative else array.astype(stored.dtype)

@@ -12,6 +12,7 @@ from emu.cli.output import print_json
 from emu.cuda import Status, Sweep
 from emu.cuda.runner import INTERRUPTED
 from emu.cuda.sweeps import DEFAULT_GPU, Options
+from emu.errors import EmuError
 
 _SHARED = {
     "gpu": (str, f"compile for this GPU (default: the local one, or else {DEFAULT_GPU})"),
@@ -54,6 +55,8 @@ def given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 def run_sweep(arguments: Namespace, sweep: Callable[..., Sweep], **problem: Any) -> int:
     check_plot(arguments)
+    if arguments.plot and arguments.save and arguments.plot.resolve() == arguments.save.resolve():
+        raise EmuError(f"-o and --plot both name {arguments.plot}. Give each its own file.")
     options = given(arguments, *_SHARED, "dial", "save")
     if options.get("gpu", "").lower() == "local":
         del options["gpu"]
@@ -65,14 +68,11 @@ def run_sweep(arguments: Namespace, sweep: Callable[..., Sweep], **problem: Any)
         print_json(result.to_dict())
     else:
         print(result)
-    if arguments.plot and result.arms:
+    if arguments.plot and result.arms and (result.is_complete or not arguments.plot.exists()):
         result.plot(arguments.plot)
     if result.stopped == INTERRUPTED:
         return 130
-    statuses = {arm.status for arm in result.arms}
-    return int(
-        bool(result.stopped) or Status.WRONG in statuses or statuses == {Status.CANNOT_LAUNCH}
-    )
+    return int(not result.is_complete or any(arm.status == Status.WRONG for arm in result.arms))
 
 
 def _show_progress(step: str) -> None:

@@ -1,5 +1,6 @@
 """Runs mma.sync on an NVIDIA GPU, and holds the results against the model."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from emu.api.instruction import Instruction, instruction_of
 from emu.api.probing import KINDS, probing_inputs
 from emu.cuda.driver import Device, Function
 from emu.cuda.probe_kernels import LANES, compile_probes, kernel_name, parameters
+from emu.files import write_files
 from emu.isa.catalogue import find_form, forms_of
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
@@ -111,5 +113,6 @@ def _save(
         "instruction": op.name,
         "index_key": selector,
     }
-    np.savez_compressed(path, version=FILE_VERSION, **(arrays | facts))
+    np.savez_compressed(content := io.BytesIO(), version=FILE_VERSION, **(arrays | facts))
+    write_files({path: content.getvalue()})
     return path

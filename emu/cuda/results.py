@@ -2,12 +2,12 @@
 
 import json
 import math
-import os
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from emu.files import write_files
 from emu.measure import Timing
 from emu.tables import format_table
 
@@ -74,6 +74,11 @@ class Sweep:
         return {arm.name: arm for arm in reversed(self.arms)}[name]
 
     @property
+    def is_complete(self) -> bool:
+        """Whether it came to its end, with an arm that can launch."""
+        return not self.stopped and {arm.status for arm in self.arms} != {Status.CANNOT_LAUNCH}
+
+    @property
     def first_choice_efficiency(self) -> float | None:
         """The best measured time over that of the arm predicted to be best, if all were reached."""
         predicted = [arm for arm in self.arms if arm.predicted_us is not None]
@@ -90,18 +95,9 @@ class Sweep:
         return {"version": FORMAT_VERSION, **asdict(self), **efficiency}
 
     def save(self, path: str | Path) -> None:
-        """As JSON. It is written aside and renamed, so that an interruption leaves a whole file."""
-        target = Path(path).resolve()
+        """As JSON."""
         text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
-        if target.exists() and not target.is_file():  # Such as /dev/null, which must stay.
-            target.write_text(text, encoding="utf-8")
-            return
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_files({Path(path): text.encode()})
 
     def plot(self, path: str | Path) -> None:
         """A bar for each arm, as SVG, PNG or PDF."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import as_ndarray
 from emu.cuda.arms import Buffers, DeviceArm, Loaded
 from emu.cuda.compiling import Binary, compile_launch
 from emu.cuda.driver import Device, DriverError, Function
@@ -153,7 +153,7 @@ class Runner:
 
     def _measure(self, device: Device, case: Case, entries: Sequence[_Entry]) -> None:
         self.report("working out the right result")
-        expected, buffers = np.asarray(case.prepare()), Buffers(device)
+        expected, buffers = as_ndarray("expected", case.prepare()), Buffers(device)
         control: dict[str, DeviceArm] = {}
         for entry in entries:
             row = entry.row

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import as_ndarray, as_numpy
 from emu.cuda.arms import place
 from emu.cuda.driver import Device, why_no_gpu
 from emu.cuda.launch import Launch
@@ -72,6 +73,9 @@ def sweep(
             "`arms` must map names to launches, the control first: {'old': Launch(...)}."
         )
     check_tolerance(tolerance)
+    output = as_numpy("output", output, in_place=True)
+    if not callable(expected):
+        expected = as_ndarray("expected", expected)
     listed = {str(name): _as_launches(name, arm, output) for name, arm in arms.items()}
     spans = sorted({place(x) for arm in listed.values() for launch in arm for x in launch.arrays})
     if any(start + size > later for (start, size), (later, _) in pairwise(spans)):
@@ -107,16 +111,36 @@ def run(build: Callable[[Gpu], list[Case]], keywords: Mapping[str, Any]) -> Swee
         else:
             result.notes.append(f"Nothing was timed or checked. {absence}")
 
+        checkpoint = _checkpoint(options.save)
+
         def report(step: str) -> None:
-            if options.save is not None:
-                replace(result, stopped=f"It had reached: {step}.").save(options.save)
+            if checkpoint:
+                replace(result, stopped=f"It had reached: {step}.").save(checkpoint)
             if options.progress:
                 options.progress(step)
 
         Runner(result, gpu, device, gate, options.dial, options.rounds, report).run(cases)
-        if options.save is not None:
-            result.save(options.save)
+        if options.save and checkpoint:
+            _save(result, Path(options.save), checkpoint)
         return result
+
+
+def _checkpoint(save: str | Path | None) -> Path | None:
+    """Where unfinished results go, which must not replace those of an earlier sweep."""
+    if save is None:
+        return None
+    return Path(f"{save}.partial" if Path(save).is_file() else save)
+
+
+def _save(result: Sweep, path: Path, checkpoint: Path) -> None:
+    if checkpoint == path:
+        result.save(path)
+    elif result.is_complete:
+        result.save(path)
+        checkpoint.unlink(missing_ok=True)
+    else:
+        result.notes.append(f"{path} is left as it was. These results are in {checkpoint}.")
+        result.save(checkpoint)
 
 
 def _choose_device(options: Options, stack: ExitStack) -> tuple[Device | None, Gpu, str]:

@@ -1,11 +1,13 @@
 """Bar charts of measurements."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from emu.errors import EmuError, one_of
+from emu.files import write_files
 
 
 def check_plot_path(path: Path) -> None:
@@ -29,4 +31,5 @@ def save_bars(path: Path, labels: Sequence[str], panels: Mapping[str, Sequence[f
         axes.set_ylim(len(labels) - 0.4, -0.6)
         axes.margins(x=0.12)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path)
+    figure.savefig(content := io.BytesIO(), format=path.suffix[1:].lower())
+    write_files({path: content.getvalue()})

@@ -1,6 +1,10 @@
+import io
+import sys
 from pathlib import Path
 
 import pytest
+
+from emu.cli.main import main
 
 
 def test_demo(emu_command):
@@ -65,3 +69,30 @@ def test_refusals(emu_command, line, message):
 def test_show_takes_the_lanes_of_a_warpgroup(emu_command):
     name = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16"
     assert emu_command(f"show sm_90 {name} --lanes 128 --json")["lanes"] == 128
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("run k.s", "--a=x.npy --scale-b=x.npy --load=v0=x.npy --seed=0 --repeat=1 --lanes=64"),
+        ("run gfx942 -", "--grid=1 --block=1 --lds=0 --name=k --target=gfx942 --threads=1"),
+        ("run gfx942 -", "--budget=1 --no-check=all"),
+        ("list", "--lanes=64"),
+        ("layout rdna4 v_wmma_f32_16x16x16_f16 -A --json", "--title=x --by=register --transpose"),
+        ("layout rdna4 v_wmma_f32_16x16x16_f16 --csv", "--by=register --transpose"),
+        ("explain rdna4 v_wmma_f32_16x16x16_f16 --json", "--round"),
+        ("explain rdna4 v_wmma_i32_16x16x16_iu8 --a 1 --b 2", "--round"),
+        ("bench gemm --list", "--shapes=1x1x1 --peers=none --unpacked --cold --rounds=5 --plot"),
+    ],
+)
+def test_an_option_that_does_not_apply_is_an_error(emu_command, line, options):
+    for option in options.split():
+        assert f"{option.partition('=')[0]} does not apply" in emu_command(
+            f"{line} {option}", status=1
+        )
+
+
+def test_output_that_is_ascii_only(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["tile", "512", "512", "512"]) == 0
+    assert rb"predicted \xb5s" in sys.stdout.buffer.getvalue()

@@ -1,11 +1,13 @@
 import shutil
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import emu
 from emu_tests.helpers import ROOT, bits, random_inputs
+from emu_tests.kernels.snippets import source, with_pointer
 
 BF16 = emu.instruction("gfx1201", "v_wmma_bf16_16x16x16_bf16")
 IU4 = emu.instruction("gfx1201", "v_wmma_i32_16x16x16_iu4")
@@ -91,3 +93,71 @@ def test_a_kernel_runs_on_files_and_leaves_them_alone(emu_command):
     Path("hasty.s").write_text(Path("gemm.s").read_text().replace("s_wait_dscnt 0x0", ""))
     assert "--no-check races" in emu_command(f"{line} 48".replace("gemm", "hasty"), status=1)
     assert "c.npy changed" in emu_command(f"{line} 48 --no-check all".replace("gemm", "hasty"))
+
+
+@pytest.fixture
+def negate(emu_command):
+    """A kernel that flips the sign bit of its array's first word."""
+    body = """v_mov_b32 v0, 0
+        global_load_dword v1, v0, s[2:3]
+        s_waitcnt vmcnt(0)
+        v_xor_b32 v1, 0x80000000, v1
+        global_store_dword v0, v1, s[2:3]"""
+    Path("negate.s").write_text(source("gfx942", with_pointer("gfx942", body)))
+    return "run negate.s --block 1"
+
+
+@pytest.mark.parametrize(
+    "dtype", ["f4,f4", "f4,f4,f4,f4", ">f4", np.dtype("f4,i1", align=True), "complex64"], ids=str
+)
+def test_a_changed_array_keeps_its_dtype(emu_command, negate, dtype):
+    x = np.arange(1, 5).astype(dtype)
+    np.save("x", x)
+    emu_command(f"{negate} x.npy -o .")
+    (x["f0"] if x.dtype.names else x)[0] *= -1
+    assert (np.load("x.npy").dtype, np.load("x.npy").tolist()) == (x.dtype, x.tolist())
+
+
+def test_untyped_files_are_bf16_or_refused(emu_command, negate):
+    a = BF16.a.random(0)
+    np.save("a", a)
+    emu_command(f"{negate} a.npy -o out")
+    assert np.load("out/a.npy").dtype == np.load("a.npy").dtype
+    assert np.load("out/a.npy").view(a.dtype)[0, :3].tolist() == [a[0, 0], -a[0, 1], a[0, 2]]
+    emu_command(f"run gfx1201 '{BF16.example}' --a a.npy")
+    np.save("b", SPARSE.b.random(0).astype(ml_dtypes.float8_e4m3fnuz))
+    for line in (f"run gfx1201 '{SPARSE.example}'", f"explain gfx1201 {SPARSE.name} --a 1"):
+        assert "does not say which type" in emu_command(f"{line} --b b.npy", status=1)
+
+
+def test_a_failed_save_changes_no_file(emu_command):
+    body = "s_load_dwordx4 s[4:7], s[0:1], 0\ns_waitcnt lgkmcnt(0)\nv_mov_b32 v0, 0\n"
+    body += "global_store_dword v0, v0, s[4:5]\nglobal_store_dword v0, v0, s[6:7]"
+    text = source("gfx942", body).replace(
+        "8, .value_kind: global_buffer", "16, .value_kind: by_value"
+    )
+    Path("clear.s").write_text(text)
+    Path("out/y.npy").mkdir(parents=True)
+    for name in ("x", "y", "out/x"):
+        np.save(name, np.int32([-7]))
+    assert "out/y.npy" in emu_command("run clear.s --block 1 (x.npy,y.npy) -o out", status=1)
+    assert np.load("out/x.npy") == -7
+    assert sorted(x.name for x in Path("out").iterdir()) == ["x.npy", "y.npy"]
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("-1e-3", "-0.001 was passed"),
+        ("-inf", "-inf was"),
+        ("1e999", "range"),
+        ("010", "no argument"),
+    ],
+)
+def test_numbers_are_read_as_typed(emu_command, negate, word, message):
+    assert message in emu_command(f"{negate} {word}", status=1)
+
+
+def test_utf16_is_named(emu_command):
+    Path("wide.s").write_text(BF16.example, "utf-16")
+    assert "not UTF-8" in emu_command("run gfx1201 wide.s", status=1)

@@ -94,6 +94,23 @@ def test_an_interrupted_sweep_keeps_what_it_measured(fake_gpu, tmp_path):
         assert saved["arms"][0]["timing"]["median"] == pytest.approx(100_000)
 
 
+def test_only_a_complete_sweep_replaces_earlier_results(fake_gpu, tmp_path):
+    path, partial = tmp_path / "results.json", tmp_path / "results.json.partial"
+    path.write_text("earlier")
+    assert str(partial) in str(run({"odd": arm(100)}, save=path))
+    assert path.read_text() == "earlier"
+    assert json.loads(partial.read_text())["arms"][0]["name"] == "odd"
+    run({"a": arm(128)}, save=path)
+    assert json.loads(path.read_text())["arms"][0]["status"] == "timed"
+    assert not partial.exists()
+
+
+def test_a_sweep_takes_tensors(fake_gpu):
+    torch = pytest.importorskip("torch")
+    out, expected = torch.tensor(OUT), torch.tensor(EXPECTED)
+    assert sweep({"a": arm(128, out)}, out, expected, wait=0)["a"].status == Status.TIMED
+
+
 @pytest.mark.parametrize("sticky", [False, True])
 def test_a_refused_launch_ends_one_arm_and_a_fault_ends_all(fake_gpu, sticky):
     from emu_tests.cuda.fake_driver import RefusedError
