@@ -91,6 +91,7 @@ def _operation(
     if result.form.file == "vector":  # gfx9's older opcodes clear the rest of the register.
         keeps = target.machine.major > 9 or len(inputs) > 2 or "keeps" in traits
         result = result.having(fill="keep" if keeps and "clears" not in traits else "zero")
+        others = [x.having(fill="keep") if x.form.file == "vector" else x for x in others]
     if statement.mnemonic.endswith("_sdwa") or any(
         name.endswith("_sel") and name[:3] in ("src", "dst") for name in written
     ):

@@ -41,15 +41,25 @@ def _narrow_fma(a: Vec, b: Vec, c: Vec) -> Vec:
     return a.to(F64) * b.to(F64) + c.to(F64)
 
 
-for _types, _fma in (("f16 bf16", _narrow_fma), ("f32 f64", fma)):
+def _fma_rounding_to_odd(a: Vec, b: Vec, c: Vec) -> Vec:
+    """Of f32 sources, in f64 with a sticky last bit, so that a 16-bit result is rounded only once."""
+    product, addend = a.to(F64) * b.to(F64), c.to(F64)
+    total = product + addend
+    part = total - product
+    error = (product - (total - part)) + (addend - part)
+    truncated = total.view(I64) - (error * total < 0).to(I64)
+    return (truncated | (abs(error) > 0).to(I64)).view(F64)
+
+
+for _types, _fma in (("f16", _narrow_fma), ("bf16", _fma_rounding_to_odd), ("f32 f64", fma)):
     define("v_fma_{t} v_fmaak_{t} v_fmamk_{t} s_fmaak_{t} s_fmamk_{t}", _THREE, _fma, t=_types)
     define("v_fmac_{t} s_fmac_{t}", "{t} = {t} {t} {t}@0", _fma, t=_types)
 define("v_fma_legacy_f16", "f16 = f16 f16 f16", _narrow_fma, "clears")
 for _type, _suffix in (("f16", ""), ("bf16", "_bf16")):
     _sources = f"{_type} {_type} {_type}"
     define(f"v_fma_mix_f32{_suffix}", f"f32 = {_sources}", fma, "mixed")
-    define(f"v_fma_mixlo_{_type}", f"{_type} = {_sources}", fma, "mixed")
-    define(f"v_fma_mixhi_{_type}", f"{_type} = {_sources}", fma, "mixed high")
+    define(f"v_fma_mixlo_{_type}", f"{_type} = {_sources}", _fma_rounding_to_odd, "mixed")
+    define(f"v_fma_mixhi_{_type}", f"{_type} = {_sources}", _fma_rounding_to_odd, "mixed high")
 
 
 def _flush(x: Vec) -> Vec:
