@@ -104,6 +104,7 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
         sparsity=row.get("sparsity", "2:4"),
         indices=row.get("indices", "any"),
         fp16_ovfl=row.get("fp16_ovfl", {}).get(operands["d"].format.name, "ignored"),
+        follows_denorm_mode=row.get("follows_denorm_mode", False),
     )
     if form.scaled:
         _check_scale_formats(form)

@@ -20,7 +20,6 @@ ROLES = ("a", "b", "c", "d", "index", "scale_a", "scale_b")
 INPUTS = tuple(role for role in ROLES if role != "d")
 
 Option = int | str
-ModeRule = Literal["heeded", "ignored", "unknown"]  # How a form treats a field of MODE.
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,8 @@ class Form:
     lane_controls: tuple[str, ...]
     sparsity: str
     indices: Literal["any", "distinct", "rising"]
-    fp16_ovfl: ModeRule
+    fp16_ovfl: Literal["heeded", "ignored", "unknown"]
+    follows_denorm_mode: bool
 
     def __str__(self) -> str:
         return f"{self.name} on {self.target}"

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from emu.isa.decode import Constant, MatrixInstruction
-from emu.isa.form import ROLES, Form, ModeRule, Modifiers
-from emu.isa.formats import Format
+from emu.isa.form import ROLES, Form, Modifiers
 from emu.isa.syntax import Registers
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer, stack
-from emu.jit.vector import U32, Type, Vec, where
+from emu.jit.vector import U32, Vec, where
 from emu.machine.copies import Copies, another_product
 from emu.machine.fields import mode_bit
-from emu.machine.state import SATURATES, WaveState, byte_offset
+from emu.machine.matrix_modes import ModeGuard, unmodelled_mode
+from emu.machine.state import SATURATES, byte_offset
 from emu.machine.steps import Frame, Handler, Step, Word
 from emu.matrix.kernel import compile_tile
 from emu.matrix.tile import DONE, STRIP, Storage, Tile
@@ -29,13 +28,14 @@ class Product:
 
     tile: Callable[[str], Tile]
     places: Mapping[str, int | Constant]
-    fp16_ovfl: ModeRule = "ignored"
+    heeds_fp16_ovfl: bool = False
+    guard: ModeGuard | None = None
     explain: Callable[..., str] | None = None
 
     def compile(self, arithmetic: str, scalar: bool) -> tuple[Step, int]:
         """Its step, and how many such steps make a slice of time."""
         tile = self.tile(arithmetic)
-        tiles = [tile, replace(tile, clamp=True)] if self.fp16_ovfl == "heeded" else [tile]
+        tiles = [tile, replace(tile, clamp=True)] if self.heeds_fp16_ovfl else [tile]
         kernels = [compile_tile(x, scalar) for x in tiles]
         places = [self.places.get(role, 0) for role in ROLES]
         step = _call(
@@ -43,26 +43,9 @@ class Product:
             tuple(Word(x.code if isinstance(x, Constant) else x) for x in places),
             tuple(isinstance(place, Constant) for place in places),
             Copies.of(tile),
-            _Elements.of(tile.operands["d"]) if self.fp16_ovfl == "unknown" else None,
+            self.guard,
         )
         return step._replace(explain=self.explain), kernels[0].calls_per_slice
-
-
-class _Elements(NamedTuple):
-    """An operand that fills its registers."""
-
-    format: Format
-    size: int
-
-    @classmethod
-    def of(cls, storage: Storage) -> "_Elements":
-        return cls(storage.format, storage.offsets.size * storage.format.itemsize)
-
-    def fail_unless_finite(self, frame: Frame, start: Pointer) -> None:
-        code, infinity = Type("u", self.format.bits), self.format.infinity
-        for offset in loop(self.size, step=STRIP * code.size):
-            with when((((start + offset).load(code, STRIP) & infinity) == infinity).any()):
-                frame.fail()
 
 
 def encode(instruction: MatrixInstruction, modal: bool = False) -> tuple[list[Step], Product]:
@@ -87,10 +70,13 @@ def encode(instruction: MatrixInstruction, modal: bool = False) -> tuple[list[St
         role: x if isinstance(x, Constant) else byte_offset(form.target, x)
         for role, x in operands.items()
     }
-    uniform = {role for role, x in operands.items() if isinstance(x, Constant) or x.file == "s"}
-    tile = partial(_tile, form, instruction.modifiers, frozenset(uniform))
-    fp16_ovfl = form.fp16_ovfl if modal else "ignored"
-    return copies, Product(tile, places, fp16_ovfl, partial(_failure, instruction))
+    uniform = frozenset(
+        role for role, x in operands.items() if isinstance(x, Constant) or x.file == "s"
+    )
+    tile = partial(_tile, form, instruction.modifiers, uniform)
+    guard = ModeGuard.of(form, uniform) if modal else None
+    explain = partial(unmodelled_mode, form) if guard else partial(another_product, instruction)
+    return copies, Product(tile, places, modal and form.fp16_ovfl == "heeded", guard, explain)
 
 
 @lru_cache(1024)
@@ -100,15 +86,6 @@ def _tile(form: Form, modifiers: Modifiers, uniform: frozenset[str], arithmetic:
         for role, operand in form.operands.items()
     }
     return Tile.of(form, storage, modifiers, arithmetic)
-
-
-def _failure(instruction: MatrixInstruction, state: WaveState) -> str:
-    if instruction.form.fp16_ovfl != "unknown":
-        return another_product(instruction, state)
-    return (
-        "D has an infinity or a NaN while MODE.FP16_OVFL is set, and nobody is known to have "
-        f"measured whether {instruction.form} then saturates. Clear the bit, or keep the sums finite."
-    )
 
 
 @Handler
@@ -126,9 +103,9 @@ def _call(
     places: tuple[Vec, ...],
     inline: tuple[bool, ...],
     copies: Copies | None,
-    finite_d: _Elements | None,
+    guard: ModeGuard | None,
 ) -> None:
-    """A second kernel is for FP16_OVFL. Where that bit's effect is unknown, D must be finite."""
+    """A second kernel is the one for FP16_OVFL."""
     at = {role: frame.wave + place for role, place in zip(ROLES, places, strict=True)}
     for role, place, is_inline in zip(ROLES, places, inline, strict=True):
         if is_inline:
@@ -140,10 +117,11 @@ def _call(
     def call(operands: Mapping[str, Pointer]) -> Vec:
         return kernel.call([*(operands[role] for role in ROLES), plan])
 
+    if guard:
+        guard.check(frame, at, "abc")
     status = call(at)
     if copies:
         with when(status != DONE):
             copies.multiply(frame, at, call)
-    if finite_d:
-        with when(saturates):
-            finite_d.fail_unless_finite(frame, at["d"])
+    if guard:
+        guard.check(frame, at, "d")

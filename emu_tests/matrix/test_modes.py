@@ -97,6 +97,20 @@ def test_an_unmeasured_form_refuses_to_overflow_under_fp16_ovfl(target, name):
     assert in_kernel(op, CLEAR_FP16_OVFL)(a=a, b=b)[-1, -1] == np.inf
 
 
+@pytest.mark.parametrize("role", "abcd")
+def test_an_f32_form_refuses_a_subnormal_that_mode_would_flush(role):
+    op = emu.instruction("gfx950", "v_mfma_f32_16x16x4_f32")
+    run = in_kernel(op, "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0")
+    matrices = {x: getattr(op, x).random(0) for x in "abc"}
+    assert_same_bits(run(**matrices), op(**matrices))
+    if role == "d":
+        matrices["a"][-1], matrices["b"][:, -1], matrices["c"][-1, -1] = 1e-20, 1e-20, 0
+    else:
+        matrices[role][-1, -1] = -1e-40
+    with pytest.raises(emu.EmuError, match="MODE flushes f32 subnormals"):
+        run(**matrices)
+
+
 @pytest.mark.parametrize("name", ["v_dot2_f32_bf16 v3, v1, v2, v3", "v_dot2c_f32_bf16 v3, v1, v2"])
 def test_gfx950s_bf16_dot_product_is_one_matrix_step(name, path):
     rng = np.random.default_rng(0)

@@ -37,7 +37,7 @@ def steps(target: Target, operation: Operation) -> list[Step | Product]:
     formats = tuple(source.form.element.format for source in operation.sources)
     tile = partial(_tile, target, operation.opcode.name, formats)
     heeds = result.form.modal and formats[-1].name == "f16"
-    found.append(Product(tile, {**places, "d": rows.value}, "heeded" if heeds else "ignored"))
+    found.append(Product(tile, {**places, "d": rows.value}, heeds_fp16_ovfl=heeds))
     if controls.dpp and not (controls.dpp.zero and all(controls.dpp.written)):
         raise EmuError("With DPP, a float dot product runs only with bound_ctrl:1 and full masks.")
     raw_result = result.having(element=element(f"b{result.form.bits}"))

@@ -68,6 +68,8 @@ class Group(NamedTuple):
 
 
 class Aligned(Steps):
+    sums_all_rows_first = True
+
     @abstractmethod
     def grouping(self) -> Sequence[range]:
         """The products of a step that share each grid."""

@@ -30,12 +30,12 @@ class _Scattered(Panel):
 
 
 def can_be_direct(tile: Tile) -> bool:
-    """It takes two steps, so that all of C is read before any of D, which may overlap it."""
+    """D may overlap C, so the caller must also read all of C before it writes any of D."""
     c, d = tile.operands["c"], tile.operands["d"]
     is_as_given = not (tile.absolute_c or tile.negate_c or tile.model.through_f16)
     has_whole_rows = rows_in_vector(tile) == 1 and bool((np.diff(d.offsets) == F32.bits).all())
     are_alike = c.format.bits == d.format.bits == F32.bits and np.array_equal(c.offsets, d.offsets)
-    return is_as_given and has_whole_rows and are_alike and tile.depth > tile.step
+    return is_as_given and has_whole_rows and are_alike
 
 
 def before_and_after(tile: Tile, at: Addresses, first: Vec) -> tuple[Panel, Panel]:

@@ -34,6 +34,8 @@ from emu.matrix.tile import DONE, Tile
 class Steps(ABC):
     """One pass. It decodes the operands when it is made, and `run` does the rest."""
 
+    sums_all_rows_first = False  # Whether a step reads every accumulator before it replaces any.
+
     @classmethod
     def multiply(cls, tile: Tile, at: Addresses) -> None:
         unusual = Unusual(tile)
@@ -54,7 +56,8 @@ class Steps(ABC):
         self.half, self.real = self.output.name == "f16", F64 if wide else F32
         self.rows_at_once = min(tile.rows, rows_in_vector(tile) * self.vectors_at_once())
         self.factors = self.read_factors()
-        self._is_direct = not wide and can_be_direct(tile)
+        reads_c_first = self.sums_all_rows_first or tile.depth > tile.step
+        self._is_direct = not wide and reads_c_first and can_be_direct(tile)
         if self._is_direct:
             for chunk in lines_of(tile, at, "c").unrolled():
                 unusual.watch("c", chunk.read(U32))

@@ -72,7 +72,8 @@ class Unusual:
             return to_float(codes, tile.operands[role].format) * 0.0
 
         with when(self._non_finite.value):
-            self._factors = Factors(tile, at, decode)
+            if self._suspect_products:
+                self._factors = Factors(tile, at, decode)
             for chunk in lines_of(tile, at, "c"):
                 note_finite("c", chunk.read(field_type(self._output)))
             if tile.scale_blocks:
@@ -87,7 +88,7 @@ class Unusual:
         outcomes = Panel.empty(F32, tile.rows, tile.columns)
         with when(self._non_finite.value):
             for row in each_row(tile):
-                pairs = [self._factors.pair(row, first, k) for k in range(tile.step)]
+                pairs = [self._factors.pair(row, first, k) for k in self._suspect_products]
                 c = before.load(row, count)
                 if tile.scale_blocks:
                     c += add(*self._scales.pair(row, first))
@@ -115,6 +116,12 @@ class Unusual:
             has_nan = reduce(or_, (a | b for [_, a], [_, b] in pairs)) != 0
             outcome = where(has_nan, nan_of(model.nan, self._output), outcome)
         return outcome
+
+    @property
+    def _suspect_products(self) -> range:
+        """Those of a step that can be non-finite. Formats below 8 bits have only numbers."""
+        are_numbers = all(self._tile.operands[role].format.special == "none" for role in "ab")
+        return range(0 if are_numbers else self._tile.step)
 
     @property
     def _products_can_overflow(self) -> bool:
