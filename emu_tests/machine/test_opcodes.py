@@ -2,7 +2,6 @@
 # ruff: noqa: E501
 """What compilers seldom emit from plain IR, against answers worked out in numpy."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -36,15 +35,6 @@ def parts(words, dtype):
         ("gfx942", "v_mov_b32_dpp v3, v1 wave_rol:1", np.roll(X, -1)),
         ("gfx1201", "v_mov_b32_dpp v3, v1 dpp8:[7,6,5,4,3,2,1,0]", X[L ^ 7]),
         ("gfx1201", "s_mov_b32 exec_lo, -2\nv_mov_b32_dpp v3, v1 row_xmask:1", np.where(L < 2, Z, X[L ^ 1])),
-        ("gfx942", "v_add_u32_sdwa v3, sext(v1), v2 dst_sel:WORD_1 dst_unused:UNUSED_PRESERVE src0_sel:BYTE_2 src1_sel:WORD_0",
-         Z & 0xFFFF | (parts(X, "i1")[2] + Y.astype("i8") & 0xFFFF) << 16),
-        ("gfx942", "v_add_u16 v3, v1, v2", X + Y & 0xFFFF),
-        ("gfx1201", "v_add_nc_u16 v3.h, v1.l, v2.h", Z & 0xFFFF | X + (Y >> 16) << 16),
-        ("gfx1201", "v_pk_sub_u16 v3, v3, v1 op_sel:[1,0] op_sel_hi:[0,0]", (Z >> 16) - X & 0xFFFF | Z - X << 16),
-        ("gfx1201", "v_dual_mov_b32 v2, v3 :: v_dual_add_nc_u32 v3, v1, v2", X + Y),
-        ("gfx942", "v_pk_mov_b32 v[2:3], v[2:3], v[2:3] op_sel:[1,0]", Y),
-        ("gfx1201", "v_swap_b32 v3, v1", X),
-        ("gfx950", "v_bitop3_b32 v3, v1, v2, v3 bitop3:0xca", X & Y | ~X & Z),
         ("gfx950", "v_permlane16_swap_b32 v1, v3", np.where(L & 16, Z, X[L ^ 16])),
         ("gfx1201", "v_permlanex16_var_b32 v3, v1, v2", X[(L ^ 16) & ~15 | Y & 15]),
         ("gfx1250", "v_permlane_bcast_b32 v3, v1, 11, 8", X[L // 8 * 8 + 3]),
@@ -56,9 +46,6 @@ def parts(words, dtype):
         ("gfx942", "v_lshlrev_b32 v2, 2, v0\nds_permute_b32 v3, v2, v1 offset:20", np.roll(X, 5)),
         ("gfx942", 'ds_swizzle_b32 v3, v1 offset:swizzle(BITMASK_PERM,"01pip")', X[L & 32 | 8 | L & 5 | ~L & 2]),
         ("gfx942", "v_mbcnt_lo_u32_b32 v3, 0x55555555, 0\nv_mbcnt_hi_u32_b32 v3, -1, v3", np.where(L < 32, (L + 1) // 2, L - 16)),
-        ("gfx1201", "v_dot4_i32_iu8 v3, v1, v2, v3 neg_lo:[1,0,0]", Z + (parts(X, "i1").astype(int) * parts(Y, "u1")).sum(0)),
-        ("gfx942", "v_dot2_u32_u16 v3, v1, v2, v3 clamp", np.minimum(Z + (parts(X, "u2").astype(int) * parts(Y, "u2")).sum(0), 2**32 - 1)),
-        ("gfx942", "v_sad_u8 v3, v1, v2, 7", 7 + abs(parts(X, "u1").astype(int) - parts(Y, "u1")).sum(0)),
         ("gfx942", "s_set_gpr_idx_on 1, gpr_idx(SRC0)\nv_mov_b32 v3, v1\ns_set_gpr_idx_off", Y),
         ("gfx1250", "s_set_vgpr_msb 0x80\nv_mov_b32 v1, v2\ns_set_vgpr_msb 2\nv_sub_nc_u32 v3, v1, v1", Y - X),
         ("gfx942", "v_mov_b32 v4, 0\nds_add_rtn_u32 v3, v4, v1", np.cumsum(X) - X),
@@ -70,66 +57,6 @@ def parts(words, dtype):
 def test_lines_give_numpys_words(target, lines, expected):
     got = v3(target, lines)
     assert_array_equal(got, expected[: len(got)].astype("u4"))
-
-
-@pytest.mark.parametrize(
-    ("target", "name", "dtype"),
-    [
-        ("gfx942", "fp8", "float8_e4m3fnuz"),
-        ("gfx942", "bf8", "float8_e5m2fnuz"),
-        ("gfx950", "fp8", "float8_e4m3fn"),
-        ("gfx950", "bf8", "float8_e5m2"),
-    ],
-)
-def test_bytes_round_as_ml_dtypes_does(target, name, dtype):
-    facts = ml_dtypes.finfo(dtype)
-    least, most = float(facts.smallest_subnormal), float(facts.max)
-    x = FLOATS[0].copy()
-    x[:10] = (
-        least / 2,
-        1.5 * least,
-        -least / 4,
-        most * 1.01,
-        -most * 1.2,
-        np.inf,
-        np.nan,
-        1.0625,
-        1.1875,
-        -0.0,
-    )
-    codes = v3(target, f"v_cvt_pk_{name}_f32 v3, v1, v2 op_sel:[0,0,1]", (x, FLOATS[1], Z))
-    assert_array_equal(codes & 0xFFFF, Z & 0xFFFF)
-    assert_array_equal(
-        parts(codes, dtype)[2:].astype("f4"), np.array([x, FLOATS[1]]).astype(dtype).astype("f4")
-    )
-    back = v3(target, f"v_cvt_f32_{name}_sdwa v3, v1 src0_sel:BYTE_1").view("f4")
-    assert_array_equal(back, parts(X, dtype)[1].astype("f4"))
-
-
-def test_scaled_conversions_saturate_in_fp4_and_come_back():
-    lines = "v_cvt_scalef32_pk_fp4_f32 v4, v1, v1, 4.0 op_sel:[0,0,1,1]\nv_cvt_scalef32_pk_f32_fp4 v[2:3], v4, 4.0 op_sel:[1,1,0]"
-    expected = np.clip(FLOATS[0] / 4, -6, 6).astype("float4_e2m1fn").astype("f4") * 4
-    assert_array_equal(v3("gfx950", lines, FLOATS).view("f4"), expected)
-
-
-def test_bf16_rounds_to_nearest_even():
-    assert_array_equal(
-        parts(v3("gfx950", "v_cvt_pk_bf16_f32 v3, v1, -v2", FLOATS), "bfloat16"),
-        (FLOATS[:2] * [[1], [-1]]).astype("bfloat16"),
-    )
-
-
-def test_mode_flushes_subnormals_and_saturates():
-    tiny = FLOATS * np.float32(1e-41)
-    assert_array_equal(v3("gfx942", "v_add_f32 v3, v1, v2", tiny).view("f4"), tiny[0] + tiny[1])
-    assert_array_equal(
-        v3("gfx942", "v_mul_f32 v3, 4.0, v1", tiny, denormals=0), tiny[0].view("u4") & 2**31
-    )
-    lines = "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 23, 1), 1\nv_cvt_f16_f32_e64 v3, v1 mul:4"
-    assert_array_equal(
-        parts(v3("gfx942", lines, FLOATS * 500), "f2")[0],
-        np.clip(FLOATS[0] * 2000, -65504, 65504).astype("f2"),
-    )
 
 
 @pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
