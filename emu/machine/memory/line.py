@@ -118,16 +118,16 @@ class MemoryLine:
     def load(self, access: Access, data: Data, target: Operand) -> None:
         self.decoded.accesses.append(access)
         self.decoded.writes.append(target)
-        self.decoded.steps.append(data.load(access, target))
+        self.decoded.steps.append(data.load(_anywhere(access), target))
 
     def store(self, access: Access, data: Operand) -> None:
         self.decoded.accesses.append(access)
-        self.decoded.steps.append(transfers.store(access, data))
+        self.decoded.steps.append(transfers.store(_anywhere(access), data))
 
     def copy(self, far: Access, near: Access) -> None:
         ends = (far, near) if far.kind == "read" else (near, far)
         self.decoded.accesses += ends
-        self.decoded.steps.append(transfers.copy(*ends))
+        self.decoded.steps.append(transfers.copy(*map(_anywhere, ends)))
 
     def update(
         self,
@@ -142,8 +142,13 @@ class MemoryLine:
         self.decoded.accesses.append(access)
         self.decoded.writes += [result] if result else []
         floats = atomics.float_rules(self.context, update, type, access)
-        step = atomics.update(access, update, type, floats, tuple(data), result)
+        step = atomics.update(_anywhere(access), update, type, floats, tuple(data), result)
         self.decoded.steps.append(step.explained(atomics.MISALIGNED))
+
+
+def _anywhere(access: Access) -> Access:
+    """Data moves through pointers alone, so one compiled handler serves every kind of memory."""
+    return access._replace(space="global")
 
 
 def _in_file(operand: Operand, file: str) -> Operand:
