@@ -15,6 +15,8 @@ NAMED = [
     ("gfx1201", "v_wmma_f32_16x16x16_f16"),
     ("gfx1201", "v_wmma_f32_16x16x16_fp8_fp8"),
     ("gfx1100", "v_wmma_f32_16x16x16_f16"),
+    ("gfx950", "v_mfma_f32_16x16x32_f16"),
+    ("gfx950", "v_mfma_scale_f32_16x16x128_f8f6f4"),
     ("gfx942", "v_mfma_f32_16x16x16_f16"),
     ("gfx942", "v_mfma_f32_16x16x32_fp8_fp8"),
     ("gfx90a", "v_mfma_f32_16x16x16f16"),

@@ -60,9 +60,11 @@ def plan_chain(
 
 @cache
 def _tile(form: Form, signed: str) -> Tile:
-    """The blocks of a form are products of their own, so the first does for all."""
+    """The blocks of a form are products of their own, so the first does for all. Scales are 1."""
     storage = {}
     for role, operand in form.operands.items():
+        if role.startswith("scale"):
+            continue
         whole = Storage.in_array(operand)
         offsets = whole.offsets.reshape(-1, *operand.shape[-2:])[:1]
         if form.sparse and role in ("a", "index"):

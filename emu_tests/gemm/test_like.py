@@ -156,3 +156,9 @@ def test_force_scalar_runs_the_scalar_definition(monkeypatch):
 def test_a_refusal_names_its_cause(settings, message):
     with pytest.raises(emu.EmuError, match=message):
         emu.matmul(*factors("f16", 3, 4, 5), **settings)
+
+
+def test_a_scaled_form_has_scales_of_one():
+    op = emu.instruction("gfx950", "v_mfma_scale_f32_16x16x128_f8f6f4")
+    a, b, ones = op.a.random(0), op.b.random(1), np.ones((16, 4))
+    assert_same_bits(emu.matmul(a, b, like=op), op(a, b, scale_a=ones, scale_b=ones.T))

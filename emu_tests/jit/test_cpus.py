@@ -25,6 +25,7 @@ ONE_OF_EACH_KIND = [
     "gfx908-w64-v_mfma_i32_4x4x4i8",
     "gfx942-w64-v_mfma_f32_16x16x16_bf16-hardware",
     "gfx942-w64-v_mfma_f32_4x4x4_16b_f16-hardware",
+    "gfx950-w64-v_mfma_scale_f32_16x16x128_f8f6f4-hardware",
     "sm_80-w32-mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16-hardware",
 ]
 

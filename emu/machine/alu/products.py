@@ -36,7 +36,7 @@ def steps(target: Target, operation: Operation) -> list[Step | Product]:
     rows = staging(target, _D, kind(target, f"b32x{STRIP}"))
     formats = tuple(source.form.element.format for source in operation.sources)
     tile = partial(_tile, target, operation.opcode.name, formats)
-    heeds = result.form.modal and formats[-1].name == "f16"
+    heeds = result.form.modal and result.form.element.name == "f16"
     found.append(Product(tile, {**places, "d": rows.value}, heeds_fp16_ovfl=heeds))
     if controls.dpp and not (controls.dpp.zero and all(controls.dpp.written)):
         raise EmuError("With DPP, a float dot product runs only with bound_ctrl:1 and full masks.")

@@ -129,7 +129,7 @@ class Unusual:
         return tile.model.products_overflow and tile.operands["a"].format.exponent_bits == 8
 
     def _any_outside(self, seen: Mapping[str, Magnitudes]) -> Vec:
-        bounds = ((seen[role], *exponents) for role, exponents in self._ordinary.items())
+        bounds = ((seen[role], low, high) for role, (low, high) in self._ordinary.items())
         return reduce(or_, (x.any_below(low) | x.any_above(high) for x, low, high in bounds))
 
 
