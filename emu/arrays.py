@@ -71,21 +71,21 @@ def _from_tensor(name: str, tensor: Any, in_place: bool) -> NDArray[Any]:
         )
     tensor = tensor.detach().resolve_conj().resolve_neg()
     type_name = str(tensor.dtype).removeprefix("torch.")
+    is_numpys, raw = hasattr(np, type_name), f"uint{8 * tensor.element_size()}"
     try:
-        if hasattr(np, type_name):
-            array: NDArray[Any] = tensor.numpy()
-            return array
-        array = tensor.view(getattr(torch, f"uint{8 * tensor.element_size()}")).numpy()
+        array: NDArray[Any] = (tensor if is_numpys else tensor.view(getattr(torch, raw))).numpy()
     except (TypeError, RuntimeError) as error:  # A subclass may have no memory of its own.
         raise EmuError(f"{name} is a tensor whose memory cannot be read: {error}") from None
+    if is_numpys:
+        return array
     import ml_dtypes  # It is slow to import.
 
     if not (in_place or hasattr(ml_dtypes, type_name)):
         raise EmuError(
             f"{name} is {tensor.dtype}, which numpy lacks. Unpack or convert its values."
         )
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, type_name, array.dtype))
-    return array.view(dtype)
+    array = array.view(getattr(ml_dtypes, type_name, raw))
+    return array
 
 
 def within_memory(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

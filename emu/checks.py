@@ -23,6 +23,13 @@ def thread_limit(threads: object) -> int | None:
     return None if threads is None else whole_number("threads", threads, 1)
 
 
+def flag(name: str, value: Any) -> bool:
+    """A string such as "no" would count as true."""
+    if getattr(value, "ndim", 0) or value not in (0, 1):
+        raise EmuError(f"{name} must be True or False, not {shorten(repr(value))}.")
+    return bool(value)
+
+
 def text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise EmuError(f"{name} must be a string, not {type(value).__name__}.")

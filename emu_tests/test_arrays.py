@@ -112,7 +112,20 @@ def test_a_result_too_large_for_memory_is_an_emu_error(action):
         action(np.broadcast_to(A, (10**8, 16, 16)))
 
 
-def test_random_checks_its_seed_and_takes_one_batch_length():
+def test_random_takes_one_batch_length():
     assert np.array_equal(OP.c.random(0, 3), OP.c.random(0, (3,)))
-    with pytest.raises(emu.EmuError, match="seed is -1"):
-        OP.c.random(-1)
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: OP.c.random(-1), "seed is -1"),
+        (lambda: emu.ldmatrix(A, ROWS, trans="no"), "trans must be True or False"),
+        (lambda: OP.explain(arithmetic=["fma"]), "arithmetic"),
+        (lambda: emu.expand([1, 2], [0, np.nan]), r"index\[1\] is nan"),
+        (lambda: emu.compare(targets=942), "target"),
+    ],
+)
+def test_other_bad_arguments_are_named(action, message):
+    with pytest.raises(emu.EmuError, match=message):
+        action()

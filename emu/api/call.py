@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from emu import checks
 from emu.api.casts import as_array, as_matrices, check_index, convert, is_unsigned
 from emu.api.sparsity import compress
-from emu.arrays import allocate, as_numpy, within_memory
+from emu.arrays import allocate, as_numpy, is_tensor, within_memory
 from emu.errors import EmuError, nearest, shorten
 from emu.isa.decode import label
 from emu.isa.form import INPUTS, Form, Modifiers, OperandForm, check_arithmetic
@@ -61,18 +61,19 @@ class MatrixCall:
                 return d
         return self._run_any((a, b, c, index, scale_a, scale_b), arithmetic, keywords, threads)
 
-    @within_memory
     def _run_any(
         self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
     ) -> NDArray[Any]:
         scalar = scalar_forced.get()
-        inputs = tuple(map(as_numpy, _LABELS, inputs))  # A tensor then repeats as fast as an array.
         try:
             prepared = self._prepared.get(
                 _signature(inputs, (arithmetic, scalar, *keywords.items()))
             )
         except TypeError:  # A keyword's value is a list.
             prepared = None
+        if prepared is None and any(map(is_tensor, inputs)):  # As arrays they may be known.
+            arrays = tuple(map(as_numpy, _LABELS, inputs))
+            return self._run_any(arrays, arithmetic, keywords, threads)
         if prepared is None:
             inputs, prepared = self._prepare(inputs, arithmetic, scalar, checked_keywords(keywords))
         elif prepared.converted:
@@ -100,6 +101,7 @@ class MatrixCall:
 
         return index_screen(self._form.sparsity, self._form.indices)
 
+    @within_memory
     def _prepare(
         self, inputs: Inputs, arithmetic: str, scalar: bool, keywords: Keywords
     ) -> tuple[Inputs, _Prepared]:

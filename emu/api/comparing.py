@@ -51,7 +51,9 @@ def compare(
         raise EmuError("A product needs both A and B. Give both, or neither for an example.")
     inputs = _matrices(as_array("A", a), as_array("B", b), as_array("C", 0 if c is None else c))
     results, skipped = {}, []
-    for name in ([targets] if isinstance(targets, str) else targets) or families():
+    names: Any = () if targets is None else targets
+    targets = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+    for name in targets or families():
         target = find_target(name)
         try:
             form = dense_form(target, *[_spelt_on(target, format)] * 2)

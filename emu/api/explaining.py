@@ -10,7 +10,7 @@ from emu.api.casts import as_array, convert
 from emu.api.operand import Operand
 from emu.errors import EmuError
 from emu.isa.decode import label
-from emu.isa.form import SPARSITIES, Form
+from emu.isa.form import SPARSITIES, Form, check_arithmetic
 from emu.jit.mode import in_default_mode
 from emu.views.explanation import Explanation
 from emu.views.places import Places
@@ -25,6 +25,7 @@ def explain(
     keywords: Keywords,
 ) -> Explanation:
     """`output` is a row, a column and a block."""
+    check_arithmetic(arithmetic)
     call, keywords = MatrixCall(form), checked_keywords(keywords)
     element = Places(form).element("d", *output)
     if built_in := given["a"] is None and given["b"] is None:

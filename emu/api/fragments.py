@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from emu import checks
 from emu.api.casts import as_array, as_registers
 from emu.arrays import as_numpy
 from emu.errors import EmuError, shorten
@@ -23,7 +24,7 @@ def ldmatrix(
     `memory` is shared memory, as bytes or any contiguous array. Lane 8q + r of `addresses` gives
     the byte address of row r of matrix q.
     """
-    data = _bytes(memory)
+    data, trans = _bytes(memory), checks.flag("trans", trans)
     matrices = data[_byte_indices(addresses, count, len(data))].view(np.uint16)
     return _layout().pack(matrices.swapaxes(1, 2) if trans else matrices)[:, 0]
 
@@ -33,6 +34,7 @@ def stmatrix(
 ) -> None:
     """Stores uint32 [count, 32] into `memory`, in place. It is the inverse of `ldmatrix`."""
     data, words = _bytes(memory), as_registers("registers", registers)
+    trans = checks.flag("trans", trans)
     if not data.flags.writeable:
         raise EmuError("The memory is read-only. Pass a bytearray or a writable array.")
     if words.ndim != 2 or words.shape[1] != _LANES:
@@ -84,7 +86,7 @@ def _byte_indices(addresses: ArrayLike, count: int, size: int) -> NDArray[np.int
                 f"Lane {lane} has address {address}, but a row is {_ROW_BYTES} bytes, aligned to "
                 f"{_ROW_BYTES}, within the {size} bytes of memory. Addresses count bytes, not elements."
             )
-    return used.astype(np.intp).reshape(count, _ROWS, 1) + np.arange(_ROW_BYTES)
+    return used.astype(np.intp).reshape(-1, _ROWS, 1) + np.arange(_ROW_BYTES)
 
 
 @cache

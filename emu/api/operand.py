@@ -88,7 +88,7 @@ class Operand:
                 f"{self.name} of {self._form} lies in [registers, lanes] = {expected}, but the array "
                 f"has shape {words.shape}. Pass only this operand's registers."
             )
-        if not signed and not self._format.unsigned_dtype:
+        if not checks.flag("signed", signed) and not self._format.unsigned_dtype:
             raise EmuError(
                 f"{self.name} is {self.format}, which has no unsigned form. Drop `signed`."
             )
@@ -121,7 +121,7 @@ class Operand:
                 f"seed is {shorten(repr(seed))}. Pass an integer of 0 or more, or a Generator."
             ) from None
         axes: Any = batch if np.iterable(batch) else [batch]
-        lengths = [checks.whole_number("A length of the batch", x, 0) for x in axes]
+        lengths = [checks.whole_number("A length of the batch", x, 0, 2**40) for x in axes]
         format, shape = self._format, (*lengths, *self.shape)
         values: NDArray[Any]
         if self._role == "index":

@@ -54,8 +54,9 @@ def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray
             f"The stored matrix and its index need one shape, with a multiple of {sparsity.kept} "
             f"columns, but have {values.shape} and {columns.shape}."
         )
-    check_index(columns, pattern, pairs="distinct")
+    check_index(columns, pattern)
     chunks = convert("index", columns, number_format("index")).reshape(-1, sparsity.kept)
+    check_index(chunks.reshape(columns.shape), pattern, pairs="distinct")
     full = np.zeros(2 * values.size, values.dtype)
     full[sparsity.columns(chunks)] = values.reshape(chunks.shape)
     return full.reshape(*values.shape[:-1], 2 * values.shape[-1])

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from emu.api.comparing import FORMATS, compare
-from emu.cli.arguments import add_numbers, add_styles
+from emu.cli.arguments import add_numbers, add_styles, refuse_options
 from emu.cli.files import read_values
 from emu.cli.output import print_json, print_tables, wants_json
 from emu.isa.formats import number_format
@@ -27,6 +27,8 @@ def main(arguments: Namespace) -> int:
         for role, format in formats.items()
         if (text := getattr(arguments, role)) is not None
     }
+    if not inputs:
+        refuse_options(arguments, "the built-in example", "--round")
     # As plain values, OCP's 8-bit floats also suit a target that has FNUZ ones.
     values = {role: array.astype(float) for role, array in inputs.items()}
     comparison = compare(**values, targets=arguments.targets, format=factors)

@@ -76,7 +76,10 @@ def read_values(name: str, text: str, format: Format, rounded: bool) -> NDArray[
         values = np.array([_number(word.strip()) for word in text.split(",")]).squeeze()
         unsigned = values.max() > format.magnitude_mask
     format = format.as_unsigned() if unsigned and format.unsigned_dtype else format
-    values = as_array(name, from_stored(values, format))
+    try:
+        values = as_array(name, from_stored(values, format))
+    except EmuError as error:
+        raise EmuError(f"{text}: {error}") from None
     if format.is_integer:
         return convert(name, values, format)
     if rounded:

@@ -16,7 +16,7 @@ from emu.cuda.extra import require
 from emu.cuda.launch import Launch, map_members
 from emu.errors import EmuError, one_of
 from emu.kernels.loading.program import settle_target
-from emu.kernels.placement import device_addresses
+from emu.kernels.placement import place_arrays
 
 _OPTIONS = [
     name
@@ -78,7 +78,7 @@ class _EmulatedLaunch(Launch):
     """Views of one buffer keep their distance, so Triton may not take each for aligned."""
 
     def _addresses(self, arrays: list[NDArray[Any]]) -> dict[int, int]:
-        return device_addresses(arrays)
+        return place_arrays({str(n): array for n, array in enumerate(arrays)})[0]
 
 
 def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -85,8 +85,8 @@ class Launch:
         return [value for value in self.parameters if isinstance(value, np.ndarray)]
 
     def _addresses(self, arrays: list[NDArray[Any]]) -> dict[int, int]:
-        """By the host's. On a GPU each array is copied to an aligned buffer of its own."""
-        return {array.ctypes.data: 0 for array in arrays}
+        """By their `id`. On a GPU each array is copied to an aligned buffer of its own."""
+        return {id(array): 0 for array in arrays}
 
 
 def map_members(function: Callable[[Any], Any], value: Any) -> Any:
@@ -155,7 +155,7 @@ def _for_triton(name: str, addresses: dict[int, int], value: Any) -> Any:
                 f"{name} must be contiguous, with no negative stride, and in the host's byte order. "
                 "Pass a copy."
             )
-        return _Tensor(value.dtype.name, addresses[value.ctypes.data])
+        return _Tensor(value.dtype.name, addresses[id(value)])
     if isinstance(value, int):
         checks.whole_number(name, value, -(2**63), 2**64 - 1)
     elif not isinstance(value, float | triton.language.constexpr | triton.JITFunction | None):

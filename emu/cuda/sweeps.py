@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,9 @@ class Options:
         if not (isinstance(wait, Real) and 0 <= float(wait) < math.inf):
             raise EmuError(f"wait is {shorten(repr(wait))}. Use seconds, or 0 for no gate.")
         if self.save is not None and (
-            Path(self.save).is_dir() or not Path(self.save).parent.is_dir()
+            not isinstance(self.save, str | PathLike)
+            or Path(self.save).is_dir()
+            or not Path(self.save).parent.is_dir()
         ):
             raise EmuError(f"Cannot save to {self.save}. Name a file in a folder that exists.")
 

@@ -16,7 +16,7 @@ from emu.kernels.loading.assembly import IMAGE
 from emu.kernels.loading.metadata import Parameter
 from emu.kernels.loading.program import Program
 from emu.kernels.loading.triton import SCRATCH_POINTERS
-from emu.kernels.placement import device_addresses, regions_of
+from emu.kernels.placement import place_arrays
 from emu.machine.operands import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.machine.regions import HOSTCALL, Region
 
@@ -51,8 +51,7 @@ class Arguments:
             taken.append((name, parameter, self._take(name, parameter, value)))
         for number, value in enumerate(reachable):
             self._add_array(f"reachable array {number}", value)
-        self._addresses = device_addresses(self._arrays.values())
-        self.regions = regions_of(self._arrays, self._addresses)
+        self._addresses, self.regions = place_arrays(self._arrays)
         for name, parameter, value in taken:
             self._put(parameter, self._encode(name, parameter, value))
         if self.lds > program.target.machine.lds:
@@ -139,7 +138,7 @@ class Arguments:
     def _member(self, name: str, value: Any) -> tuple[bytes, int]:
         """Its bytes and its alignment, as C would have them."""
         if value is None or isinstance(value, np.ndarray):
-            return struct.pack("<Q", 0 if value is None else self._addresses[value.ctypes.data]), 8
+            return struct.pack("<Q", 0 if value is None else self._addresses[id(value)]), 8
         if isinstance(value, np.generic | bytes) and not isinstance(value, str):
             content = value if isinstance(value, bytes) else value.tobytes()
             return content, max(min(len(content) & -len(content), 8), 1)

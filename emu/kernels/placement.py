@@ -1,6 +1,6 @@
 """Where a launch's arrays lie on the device."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,29 +17,42 @@ from emu.machine.regions import Region
 _FIRST_BUFFER, _SPACING = 1 << 44, 1 << 37
 
 
-def device_addresses(arrays: Iterable[NDArray[Any]]) -> dict[int, int]:
-    """Each array's address on the device, by its address on the host.
+def place_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[int, int], list[Region]]:
+    """Each array's address on the device by its `id`, and the regions that hold them.
 
     A lone pointer into a buffer is aligned. Several lie as they do in the buffer, which is aligned.
     """
-    spans = [(*_buffer_bounds(array), array.ctypes.data) for array in arrays]
+    owners = {id(x): x for x in (y if y.base is None else y.base for y in arrays.values())}
+    if len(owners) == len(arrays) and all(map(_owns_its_bytes, owners.values())):  # Most launches.
+        starts = enumerate(arrays.items(), _FIRST_BUFFER // _SPACING)
+        regions = [Region(name, n * _SPACING, array) for n, (name, array) in starts]
+        return {id(x.array): x.start for x in regions}, regions
+    hosts = {name: array.ctypes.data for name, array in arrays.items()}
+    spans = [(*_buffer_bounds(arrays[name], host), host) for name, host in hosts.items()]
     buffers = {span[2]: group for group in _overlapping(spans) for span in group}
     addresses, free = dict[int, int](), _FIRST_BUFFER
-    for *_, host in spans:
+    for host in hosts.values():
         if host not in addresses:
-            hosts = {span[2] for span in buffers[host]}
-            origin = buffers[host][0][0] if len(hosts) > 1 else host
-            addresses |= {view: free + view - origin for view in hosts}
+            views = {span[2] for span in buffers[host]}
+            origin = buffers[host][0][0] if len(views) > 1 else host
+            addresses |= {view: free + view - origin for view in views}
             free = round_up(free + max(span[1] for span in buffers[host]) - origin + 1, _SPACING)
-    return addresses
+    by_id = {id(array): addresses[hosts[name]] for name, array in arrays.items()}
+    return by_id, _regions(arrays, hosts, addresses)
 
 
-def regions_of(arrays: Mapping[str, NDArray[Any]], addresses: Mapping[int, int]) -> list[Region]:
+def _owns_its_bytes(owner: object) -> bool:
+    return isinstance(owner, np.ndarray) and owner.flags.owndata and owner.nbytes < _SPACING
+
+
+def _regions(
+    arrays: Mapping[str, NDArray[Any]], hosts: Mapping[str, int], addresses: Mapping[int, int]
+) -> list[Region]:
     """Views that overlap become one region. Writable ones come first, since the first match counts."""
     regions = []
     for writable in (True, False):
         spans = [
-            (array.ctypes.data, array.ctypes.data + array.nbytes, name)
+            (hosts[name], hosts[name] + array.nbytes, name)
             for name, array in arrays.items()
             if array.flags.writeable == writable
         ]
@@ -66,9 +79,8 @@ def _overlapping(spans: list[tuple[int, int, Any]]) -> Iterator[list[tuple[int, 
         yield group
 
 
-def _buffer_bounds(array: NDArray[Any]) -> tuple[int, int]:
+def _buffer_bounds(array: NDArray[Any], start: int) -> tuple[int, int]:
     """Of the whole allocation that it is a view of."""
-    start = array.ctypes.data
     bounds = [start, start + array.nbytes]
     owner: Any = array.base
     while owner is not None:

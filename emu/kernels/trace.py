@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+from emu import checks
 from emu.errors import EmuError, shorten
 from emu.jit.flow import when
 from emu.jit.vector import Vec
@@ -24,7 +25,8 @@ def find_lines(program: Program, at: int | str | Iterable[int | str]) -> set[int
                 x.number for x in sources if text in x.text.lower() or text == x.origin.lower()
             ]
         else:
-            found = [x.number for x in sources if x.number == wanted]
+            number = checks.whole_number("A line's number", wanted, 0)
+            found = [x.number for x in sources if x.number == number]
         if not found:
             raise EmuError(
                 f"{shorten(repr(wanted))} names no instruction that {program.name} can reach. "

@@ -99,12 +99,17 @@ def _converted(name: str, type_name: str, wanted: str, value: Any) -> Any:
                 wanted
             )  # An integer carries the bits of a type that the language lacks.
         raise EmuError(f"{name} is {type_name}, but {value} is a float. Pass an int.")
-    low, high = (0, 1) if wanted == "bool" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
+    low, high = _limits(wanted)
     if not low <= number <= high:
         raise EmuError(
             f"{name} is {type_name}, which cannot hold {shorten(number)}. Pass {low:,} to {high:,}."
         )
     return number
+
+
+@lru_cache(256)
+def _limits(integer: str) -> tuple[int, int]:
+    return (0, 1) if integer == "bool" else (np.iinfo(integer).min, np.iinfo(integer).max)
 
 
 @lru_cache(256)

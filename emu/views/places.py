@@ -96,11 +96,13 @@ class Places:
         layout, name = self.layout(role), label(role)
         chosen = np.ones(layout.lane.shape, bool)
         if register is not None:
-            checks.whole_number(f"The register of {name}", register, 0, layout.registers - 1)
+            register = checks.whole_number(
+                f"The register of {name}", register, 0, layout.registers - 1
+            )
             last = layout.register + (layout.bit + layout.bits - 1) // 32
             chosen &= (layout.register <= register) & (register <= last)
         if lane is not None:
-            checks.whole_number("The lane", lane, 0, layout.lanes - 1)
+            lane = checks.whole_number("The lane", lane, 0, layout.lanes - 1)
             chosen &= self._lanes(role) == lane
         return sorted(self._entries(role, chosen), key=lambda x: (x.lane, x.register, x.bit))
 

@@ -78,6 +78,8 @@ def test_show_takes_the_lanes_of_a_warpgroup(emu_command):
         ("run gfx942 -", "--grid=1 --block=1 --lds=0 --name=k --target=gfx942 --threads=1"),
         ("run gfx942 -", "--budget=1 --no-check=all"),
         ("list", "--lanes=64"),
+        ("compare", "--round"),
+        ("compare gfx1201 --json", "--title=x"),
         ("layout rdna4 v_wmma_f32_16x16x16_f16 -A --json", "--title=x --by=register --transpose"),
         ("layout rdna4 v_wmma_f32_16x16x16_f16 --csv", "--by=register --transpose"),
         ("explain rdna4 v_wmma_f32_16x16x16_f16 --json", "--round"),
