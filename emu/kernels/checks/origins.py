@@ -51,20 +51,20 @@ class Origins:
 
     def _origin_table(self, line: Line) -> NDArray[np.int64]:
         """The line's own origin, whether it loads, how many sources it has and how many with its
-        results, and for each of those its offset and its origin's.
+        results, whether it overwrites its last source, and for each of those its offset and its origin's.
 
         The place of offset 0 stands for LDS and scratch.
         """
         decoded = line.decoded
         sources, results = self._offsets(decoded.data), self._offsets(decoded.writes) or [0]
+        carries = [x for x in sources if x in results and x < VECTORS][:1]
+        sources = [x for x in sources if x not in carries] + carries
         places = [
             place for offset in sources + results for place in (offset, self._origin_place(offset))
         ]
         loads = any(access.kind != "write" for access in decoded.accesses)
-        return np.array(
-            [(line.index + 1) * _LINE, loads, len(sources), len(sources + results), *places],
-            np.int64,
-        )
+        counts = len(sources), len(sources + results), len(carries)
+        return np.array([(line.index + 1) * _LINE, loads, *counts, *places], np.int64)
 
     def _register_at(self, offset: int) -> str:
         if offset < VECTORS:
@@ -107,12 +107,15 @@ class Origins:
 
 @Handler
 def _note_origins(frame: Frame, address: Vec) -> None:
-    """The results take the origin of the first source that has undefined bits."""
+    """The results take the origin of the first source that has undefined bits.
+
+    If none has, it was a carry that the line has since overwritten.
+    """
     table, twin = Pointer.from_address(address), twin_of(frame).wave
-    line, loads, sources, count = (table.word(number) for number in range(4))
+    line, loads, sources, count, carries = (table.word(number) for number in range(5))
     origin = Variable(line * loads)
     for number in loop(sources, unless=lambda: origin.value != 0):
-        offset, place = table.word(number * 2 + 4), table.word(number * 2 + 5)
+        offset, place = table.word(number * 2 + 5), table.word(number * 2 + 6)
         for by_lane in branches(offset >= VECTORS):
             shadow = (
                 where(frame.active, (twin + offset).load(U32, frame.lanes), 0)
@@ -122,6 +125,8 @@ def _note_origins(frame: Frame, address: Vec) -> None:
             with when(shadow.any()):
                 known = (frame.wave + place).word(0)
                 origin.value = where(known != 0, known, line + offset)
+    with when((origin.value == 0) & (carries != 0)):
+        origin.value = (frame.wave + table.word(sources * 2 + 4)).word(0)
     with when(origin.value != 0):
         for number in loop(count, sources):
-            (frame.wave + table.word(number * 2 + 5)).store(origin.value)
+            (frame.wave + table.word(number * 2 + 6)).store(origin.value)
