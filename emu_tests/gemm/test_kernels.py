@@ -64,24 +64,50 @@ def test_a_dot_product_has_the_bits_of_the_packed_one(types, k):
         assert_same_bits(emu.matmul(a, b, c=c), emu.matmul(a, emu.pack(b), c=c))
 
 
+@pytest.mark.parametrize("types", ["f64", "f32", "f16", "bf16", "e4m3,e5m2"])
+@pytest.mark.parametrize("k", [999, 24576, 50001])
+def test_a_dot_product_counts_each_term_once(types, k):
+    """Sums of these small integers are exact in any order, where a bound would let a term go."""
+    x, y = np.random.default_rng(k).choice([-7, -3, -2, -1, 1, 2, 5, 6], (2, k))
+    a, b = (
+        whole.astype(like.dtype)
+        for whole, like in zip((x, y), factors(types, 1, 1, 1), strict=True)
+    )
+    for operand in b[:, None], emu.pack(b[:, None]):
+        assert emu.matmul(a[None], operand, c=3) == x @ y + 3
+
+
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_dot_product_keeps_subnormals(side):
-    a, b = pair = factors("bf16", 1, 1, 30000)
-    pair[side][...] = pair[side].astype(np.float32) * np.float32(2.0**-130)
-    assert emu.matmul(a, b) != 0
-    assert_same_bits(emu.matmul(a, b), emu.matmul(a, emu.pack(b)))
+    x, y = whole = np.random.default_rng(side).integers(-15, 16, (2, 30000))
+    a, b = (whole * np.roll([[2.0**-133], [1]], side)).astype("bfloat16")
+    for operand in b[:, None], emu.pack(b[:, None]):
+        assert emu.matmul(a[None], operand).item() == int(x @ y) * 2.0**-133 != 0
+
+
+def test_a_wide_tile_sums_in_the_order_of_k():
+    tiles = {name: tile for name, tile in native("f32").items() if name.endswith("muladd")}
+    kernel = max(tiles, key=lambda name: tiles[name][1])
+    a, b = factors("f32", 2 * tiles[kernel][0], tiles[kernel][1], 203)
+    expected = np.add.accumulate(a[:, :, None] * b, axis=1, dtype=np.float32)[:, -1]
+    assert_same_bits(emu.matmul(a, emu.pack(b, kernel=kernel)), expected)
 
 
 @pytest.mark.parametrize("types", ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"])
 @pytest.mark.parametrize("tile", ["8x1", "3x4", "3x8"])
-def test_fp8_read_where_it_lies_has_the_bits_of_the_packed_rows(types, tile):
+def test_fp8_is_right_both_where_it_lies_and_packed(types, tile):
     kernel = f"{tile}-muladd"
     if kernel not in native(types):
         pytest.skip("this CPU has no such tile")
     a, b = factors(types, 256, native(types)[kernel][1], 91)
     a.view(np.uint8)[np.arange(256), np.arange(256) % 91] = np.arange(256)  # Every code.
-    got, expected = (emu.matmul(x, b, kernel=kernel) for x in (a, np.asfortranarray(a)))
-    np.testing.assert_array_equal(got, expected)
+    in_place, packed = (emu.matmul(x, b, kernel=kernel) for x in (a, np.asfortranarray(a)))
+    np.testing.assert_array_equal(in_place, packed)
+    finite = np.isfinite(a.astype(float)).all(axis=1)
+    assert_product(in_place[finite], a[finite], b)
+    with np.errstate(invalid="ignore"):
+        others = (a[~finite].astype(float)[:, :, None] * b.astype(float)).sum(axis=1)
+    np.testing.assert_array_equal(in_place[~finite], others)
 
 
 def test_blas_takes_a_long_dot_product_unless_threads_are_limited(monkeypatch):

@@ -17,6 +17,7 @@ MFMA = "v_mfma_f32_16x16x16_f16 v[8:11], v[12:13], v[14:15], v[8:11]"
 WMMA = "v_wmma_f32_16x16x16_f16 v[8:15], v[16:19], v[20:23], v[8:15]"
 WIDE = "v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[24:31], v[8:15]"
 BUFFER = "s_mov_b64 s[4:5], s[2:3]\ns_mov_b32 s6, 2048\ns_mov_b32 s7, 0x27000\ns_mov_b32 m0, 0"
+AGAIN = "s_sub_u32 s8, s8, 1\ns_cmp_lg_u32 s8, 0\ns_cbranch_scc1 .Lagain"
 EACH = "v_readfirstlane_b32 s8, v1\ns_nop 4\ns_mov_b32 m0, s8\ns_nop 0"
 
 # The check, the target, the lines, the fault and the mend that stand for "?", and part of the message.
@@ -75,6 +76,49 @@ CASES = [
     ("races", "gfx942", "v_mov_b32 v1, 8\nds_read_b32 v2, v1\ns_waitcnt lgkmcnt(0)\n?", "ds_add_u32 v1, v0", "ds_cmpst_b32 v1, v2, v0", "LDS byte 8"),
     ("waits", "gfx942", f"{OWN}\nglobal_load_dword v5, v1, s[2:3]\n" + "global_load_dword v6, v1, s[2:3]\n" * 62 + "?\nv_mov_b32 v7, v5",
      "", "global_load_dword v6, v1, s[2:3]", r"vmcnt\(62\)"),
+    # The wait is missing only when the loop comes round.
+    ("waits", "gfx942", f"{OWN}\nv_mov_b32 v5, 0\ns_mov_b32 s8, 2\n.Lagain: v_mov_b32 v6, v5\nglobal_load_dword v5, v1, s[2:3]\n?\n{AGAIN}",
+     "", "s_waitcnt vmcnt(0)", r"line 6: v_mov_b32 v6, v5.*reads v5.*line 7: global_load"),
+    # The same, after a block that has already found v5 ready.
+    ("waits", "gfx942", f"{OWN}\nv_mov_b32 v5, 0\ns_mov_b32 s8, 2\nv_mov_b32 v7, v5\n.Lagain: v_mov_b32 v6, v5\nds_read_b32 v5, v1\n?\n{AGAIN}",
+     "", "s_waitcnt lgkmcnt(0)", r"line 7: v_mov_b32 v6, v5.*lgkmcnt\(0\)"),
+    ("waits", "gfx942", f"{OWN}\nv_mov_b32 v5, 0\nv_mov_b32 v6, v5\nds_read_b32 v5, v1\n?\nv_mov_b32 v6, v5", "", "s_waitcnt 0xc07f", "line 8.*reads v5"),
+    ("waits", "gfx942", f"{OWN}\nds_read_b128 v[4:7], v1\n?", "v_mov_b32 v7, 0", "v_mov_b32 v8, 0", "overwrites v7"),
+    ("waits", "gfx942", f"{OWN}\nds_read_b32 v5, v1\n" + "ds_read_b32 v6, v1\n" * 14 + "?\nv_mov_b32 v7, v5", "", "ds_read_b32 v6, v1", r"lgkmcnt\(14\)"),
+    ("waits", "gfx942", f"{OWN}\nglobal_load_dword v5, v1, s[2:3]\n" + "global_load_dword v6, v1, s[2:3]\n" * 17 + "?\nv_mov_b32 v7, v5",
+     "s_waitcnt 0x4f72", "s_waitcnt 0x4f71", r"vmcnt\(17\)"),
+    ("waits", "gfx1100", f"{OWN}\nds_load_u16_d16_hi v5, v1\nv_mov_b16 v6.l, ?", "v5.h", "v5.l", "reads v5"),
+    ("waits", "gfx1201", f"{OWN}\nds_load_b32 v5, v1\nds_load_b32 v6, v1\n?\nv_mov_b32 v7, v5",
+     "s_wait_loadcnt_dscnt 0x102", "s_wait_loadcnt_dscnt 0x201", "s_wait_dscnt 0x1"),
+    ("waits", "gfx1201", f"{OWN}\nglobal_load_b32 v5, v1, s[2:3]\n?\ns_wait_loadcnt 1\nv_mov_b32 v7, v5", "global_wb", "global_inv", "reads v5"),
+    ("waits", "gfx1201", f"{OWN}\ns_mov_b64 s[8:9], src_shared_base\nv_mov_b32 v2, s9\nflat_load_b32 v5, v[1:2]\n?\nv_mov_b32 v7, v5",
+     "s_wait_loadcnt 0", "s_wait_dscnt 0", "s_wait_dscnt 0x0"),
+    ("waits", "gfx1201", f"{OWN}\nglobal_atomic_add_u32 v5, v1, v0, s[2:3] th:TH_ATOMIC_RETURN\n?\nv_mov_b32 v7, v5",
+     "s_wait_storecnt 0", "s_wait_loadcnt 0", "reads v5"),
+    ("waits", "gfx1250", f"{OWN}\nds_store_b32 v1, v0\nglobal_store_async_from_lds_b32 v1, v1, s[2:3]\n?",
+     "ds_store_b8 v1, v0 offset:3", "ds_load_b32 v5, v1", "writes LDS byte 3 while this copy is"),
+    # Undefined bits reach the places above them through carries, and no others.
+    *(("undefined", "gfx942", f"{OWN}\nv_and_b32 v6, 0x10, v7\n{name} v5, v6, v0\nv_and_b32 v5, ?, v5\n{STORE}", "0x100", "0xf", "v7")
+      for name in ("v_add_u32", "v_sub_u32", "v_mul_lo_u32")),
+    ("undefined", "gfx1201", f"{OWN}\nv_add_co_u32 v6, vcc_lo, ?, v0\nv_add_co_ci_u32 v5, vcc_lo, 0, v0, vcc_lo\n{STORE}", "v7", "v1", "v5 is stored.*v7"),
+    ("undefined", "gfx1201", f"{OWN}\ns_add_u32 s8, ?, 5\ns_addc_u32 s9, 1, 2\nv_mov_b32 v5, s9\n{STORE}", "s20", "s2", "v5 is stored.*s20"),
+    ("undefined", "gfx942", f"{OWN}\nv_mul_lo_u32 v5, ?, v7\n{STORE}", "1", "0", "v7"),
+    ("undefined", "gfx942", f"{OWN}\nv_or_b32 v5, ?, v7\n{STORE}", "-2", "-1", "v7"),
+    ("undefined", "gfx942", f"{OWN}\nv_and_b32 v6, 0xf0, v7\nv_lshrrev_b32 v5, ?, v6\n{STORE}", "7", "8", "v7"),
+    ("undefined", "gfx942", f"{OWN}\nv_lshrrev_b32 v5, ?, v0\n{STORE}", "v7", "v1", "v7"),
+    ("undefined", "gfx942", f"{OWN}\nv_and_b32 v6, 1, v7\nv_bfrev_b32 v5, v6\nv_and_b32 v5, ?, v5\n{STORE}", "0x80000000", "0x7fffffff", "v7"),
+    ("undefined", "gfx942", f"{OWN}\nv_and_b32 v6, 16, v7\nv_or_b32 v6, ?, v6\nv_ffbl_b32 v5, v6\n{STORE}", "32", "8", "v7"),
+    ("undefined", "gfx942", "s_and_b32 s8, s20, 1\ns_cmp_eq_u32 s8, ?\ns_cbranch_scc1 .Lon\n.Lon:", "1", "2", "scc decides.*s20"),
+    ("undefined", "gfx1201", "s_or_b32 vcc_lo, s20, ?\ns_cbranch_vccz .Lon\n.Lon:", "0", "4", "vcc_lo decides.*s20"),
+    ("undefined", "gfx1201", f"{OWN}\nv_mov_b16 v5.l, 1\nglobal_store_? v1, v5, s[2:3]", "d16_hi_b8", "b16", "v5 is stored"),
+    ("undefined", "gfx942", f"{OWN}\nscratch_store_dword off, ?, off\nscratch_load_dword v5, off, off\ns_waitcnt vmcnt(0)\n{STORE}",
+     "a3", "v0", "scratch or LDS bytes.*a value from a3"),
+    ("undefined", "gfx1250", f"{OWN}\nds_store_? v1, v0\nglobal_store_async_from_lds_b32 v1, v1, s[2:3]", "b16", "b32", "from LDS that was never written"),
+    ("undefined", "gfx942", "ds_read_b32 v5, ?", "v7", "v0", "v7 is part of its address"),
+    ("races", "gfx942", f"{OTHER}\nds_read_b32 v5, v2\ns_waitcnt lgkmcnt(0)\n?\nds_write_b32 v1, v0", "", "s_barrier", "no barrier lies between"),
+    ("races", "gfx942", f"{OTHER}\ns_barrier\nds_write_b32 v1, v0\ns_waitcnt lgkmcnt(0)\ns_barrier\nds_write_b32 v1, v1\nds_read_b32 v5, ?", "v2", "v1", "no barrier lies between"),
+    ("races", "gfx942", "v_lshlrev_b32 v1, 4, v0\nds_write_b96 v1, v[0:2]\nds_read_u8 v5, v1 offset:?", "27", "28", "LDS byte 1035"),
+    ("races", "gfx942", f"{OWN}\nv_mov_b32 v2, 8\nds_add_u32 v2, v0\nds_read_b32 v5, v2 offset:?", "3", "4", "LDS byte 11"),
 ]  # fmt: skip
 
 

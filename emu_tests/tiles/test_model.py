@@ -1,0 +1,260 @@
+"""Each term of the tile model, against a second statement of it in plain Python.
+
+The second statement reads the same tables of GPUs and fitted constants, so a new fit does not outdate
+it. A change to the model's form has to be made in both.
+"""
+
+import tomllib
+from dataclasses import asdict
+from itertools import product
+from math import ceil, gcd, hypot, sqrt
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from emu.tiles import TileConfig, explain, find_gpu, occupancy, rank
+from emu_tests.helpers import ROOT
+
+GPUS, FITS = (
+    tomllib.loads((ROOT / "isa_specs" / f"{name}.toml").read_text())
+    for name in ("gpus", "tile_constants")
+)
+# Bytes of a factor, of the accumulator and of C, and the accumulator's type.
+TYPES = {
+    "f16": (2, 4, 2, "f32"),
+    "tf32": (4, 4, 4, "f32"),
+    "f32": (4, 4, 4, "f32"),
+    "f64": (8, 8, 8, "f64"),
+    "fp8": (1, 4, 2, "f32"),
+    "i8": (1, 4, 4, "i32"),
+}
+
+
+def setting(m, n, k, dtype, gpu, a_layout, b_layout):
+    s = SimpleNamespace(m=m, n=n, k=k, gpu=gpu, **GPUS["products"][gpu])
+    s.size, s.sum_size, s.out_size, accumulator = TYPES[dtype]
+    rates = GPUS["rates"][str(s.sm)]
+    s.tensor, s.rate = dtype in rates["tensor"], rates["plain"][accumulator]
+    if s.tensor:
+        s.rate = rates["tensor"][dtype] * (
+            getattr(s, "float_share", 1) if accumulator == "f32" else 1
+        )
+    s.has_wgmma = s.tensor and 90 <= s.sm < 120 and dtype != "f64"
+    s.fit = SimpleNamespace(**FITS["h100" if s.has_wgmma else "a100"])
+    s.along_k = a_layout == "row", b_layout == "col"
+    s.loads = [
+        gcd(16, s.size * (k if along else side))
+        for along, side in zip(s.along_k, (m, n), strict=True)
+    ]
+    return s
+
+
+def resources(s, t):
+    r = SimpleNamespace(wgmma=s.has_wgmma and t.m >= 64 and t.warps >= 4)
+    rows, columns = t.m, t.n
+    if r.wgmma:
+        rows = max(16, t.m // t.warps)
+        columns = t.m * t.n // (t.warps * rows)
+    for _ in range(0 if r.wgmma else t.warps.bit_length() - 1):
+        rows, columns = (rows // 2, columns) if rows > max(columns, 16) else (rows, columns // 2)
+    r.warp = rows, columns = max(rows, 16), max(columns, 8)
+
+    accumulator = rows * columns * s.sum_size / 4 / 32
+    if r.wgmma:
+        fragments = 0
+    elif s.tensor:
+        across = sum(side for side, along in zip(r.warp, s.along_k, strict=True) if not along)
+        fragments = (rows + columns) / 4 + (across * min(t.k, 64) / 32 if s.size == 1 else 0)
+    else:
+        fragments = (rows + columns) / 2 if s.size >= 4 else 2 * t.k * sqrt(accumulator)
+    stages = [(side * t.k * s.size, load) for side, load in zip((t.m, t.n), s.loads, strict=True)]
+    full = sum(size / 16 for size, load in stages if load == 16) / (32 * t.warps)
+    r.narrow = sum(size / load for size, load in stages if load < 16) / (32 * t.warps)
+    r.least = 22 + accumulator + fragments + 2.75 * full
+    r.limit = 255 if t.warps <= 8 else 2048 // t.warps
+    needed, prefetch = r.least + 3 * r.narrow, 0 if r.wgmma else 0.4 * accumulator
+    r.registers, r.spilt = min(ceil(needed + prefetch), r.limit), max(needed - r.limit, 0)
+    r.crowded = float(np.clip(needed + prefetch - r.limit, 0, prefetch))
+
+    buffers = t.stages if r.wgmma else max(t.stages - 1, 1)
+    pipeline = sum(size * (buffers if s.sm >= 80 and load >= 4 else 1) for size, load in stages)
+    c = t.m * t.n * s.out_size
+    r.shared = max(
+        pipeline + (16 if r.wgmma and s.sm >= 100 else 0), c if r.wgmma else min(c, 8192 * t.warps)
+    )
+    r.blocks = occupancy(s.gpu, t.warps, r.registers, r.shared).blocks_per_sm
+    return r
+
+
+def smooth_max(*times):
+    return sqrt(hypot(*(time**2 for time in times)))
+
+
+def prediction(s, t, r, parts):
+    fit, grid = s.fit, (ceil(s.m / t.m), ceil(s.n / t.n))
+    blocks, steps = grid[0] * grid[1] * parts, ceil(s.k / t.k / parts)
+    # For A and for B: its lines, the bytes that a block loads in a step, and those in a row of them.
+    sides = [
+        (lines, lines / count * t.k * s.size, (t.k if along else side) * s.size)
+        for lines, count, side, along in zip((s.m, s.n), grid, (t.m, t.n), s.along_k, strict=True)
+    ]
+    loaded = sum(size for _, size, _ in sides)
+    unused = sum(size / row * (128 - row) for _, size, row in sides if row < 128)
+
+    loss = fit.mma_sync_loss if s.has_wgmma and not r.wgmma else fit.matrix_loss
+    matrix = (1 + loss) * t.warps * r.warp[0] * r.warp[1] * t.k / s.rate
+    lines = t.m + t.n + t.warps * r.warp[0] + t.warps * r.warp[1] / (4 if r.wgmma else 1)
+    shared = (lines * t.k * s.size + fit.unused_in_shared * unused) / 128
+    transfer = sum(size / row * (row + fit.l2_row_cost) for _, size, row in sides) / fit.l2_rate
+    l2 = transfer + t.warps * (fit.narrow_load_cost * r.narrow + fit.spill_cost * r.spilt)
+    ahead = max(t.stages - 1, 1) if s.sm >= 80 and min(s.loads) >= 4 else 1
+    serial = fit.serial_matrix * matrix * 4 / min(t.warps, 4) + fit.serial_shared * shared
+    latency = smooth_max(serial + fit.crowding_cost * r.crowded, fit.latency / ahead)
+
+    queue, stored = ceil(blocks / s.sms), s.sum_size if parts > 1 else s.out_size
+    resident, busy = min(queue, r.blocks), smooth_max(matrix, fit.shared_cost * shared, l2)
+    waves = np.minimum(np.arange(queue, 0, -resident), resident)
+    on_sms = sum(
+        times * (fit.wave_start + steps * smooth_max(size * busy, latency))
+        for size, times in zip(*np.unique(waves, return_counts=True), strict=True)
+    )
+    on_sms += queue * (min(ahead, steps) * transfer + t.m * t.n * stored / fit.store_rate)
+
+    once = sum(lines * s.k * s.size / row * (row + fit.dram_row_cost) for lines, _, row in sides)
+    streamed = min(blocks, resident * s.sms) * steps * (loaded + fit.unused_in_l2 * unused)
+    drift = (streamed / fit.drift_span / s.l2_mib / 2**20) ** 2 * sqrt(queue / resident)
+    again = fit.drift_loss * max(blocks * steps * loaded - once, 0) / (1 + 1 / drift)
+    c, per_us, bytes_per_us = s.m * s.n * stored * parts, 1e3 * s.ghz, 1e3 * s.gb_per_s
+    dram_us = (1 + fit.dram_loss) * (once + again + c) / bytes_per_us
+    fixed_us = fit.launch / per_us
+    if parts > 1:
+        fixed_us += (fit.launch + fit.wave_start) / per_us + c / bytes_per_us
+    return {
+        "predicted_us": fixed_us + smooth_max(on_sms / per_us, dram_us),
+        "useful": s.m * s.n * s.k / (blocks * steps * t.m * t.n * t.k),
+        "blocks": blocks,
+        "waves": blocks / s.sms / r.blocks,
+        "steps": steps,
+        "matrix_cycles": resident * matrix,
+        "shared_cycles": resident * shared * fit.shared_cost,
+        "l2_cycles": resident * l2,
+        "latency_cycles": latency,
+        "sm_us": on_sms / per_us,
+        "dram_us": dram_us,
+        "fixed_us": fixed_us,
+    }
+
+
+def random_query(rng, gpu, dtype):
+    sizes = [int(2 ** rng.uniform(0, 11)) * int(rng.choice([1, 2, 16])) for _ in "mnk"]
+    return (*sizes, dtype, gpu, *rng.choice(["row", "col"], 2).tolist())
+
+
+@pytest.mark.parametrize("gpu", ["t4", "a100", "rtx4090", "h100", "b200"])
+def test_every_term_of_a_given_tile(gpu):
+    rng, verdicts = np.random.default_rng(0), set()
+    limits = find_gpu(gpu).limits
+    for dtype, _ in product(TYPES, range(8)):
+        query = random_query(rng, gpu, dtype)
+        powers = 2 ** rng.integers([3, 2, 4, 0], [9, 9, 8, 6], (12, 4))
+        tiles = [
+            TileConfig(*x[:3], rng.integers(1, 6), x[3], rng.choice([1, 1, 2, 5])) for x in powers
+        ]
+        s, scores = setting(*query), explain(*query, tiles)
+        for score in scores:
+            t, r = score.tile, resources(s, score.tile)
+            got = (
+                t.warp_tile,
+                score.registers,
+                score.spilt_registers,
+                score.shared_bytes,
+                score.blocks_per_sm,
+            )
+            assert got == (r.warp, r.registers, int(r.spilt), r.shared, r.blocks), (query, t)
+            reasons = {
+                "k at least 32": t.k * s.size < 32,
+                "shared memory": r.shared > limits.shared - limits.reserved,
+                f"must spill: {r.least:,.0f} registers a thread, over the limit of {r.limit}": r.least
+                > r.limit,
+            }
+            reason = next((words for words, holds in reasons.items() if holds), None)
+            verdicts.add(reason and reason[:4])
+            if reason:
+                assert reason in score.ruled_out, (query, t)
+            else:
+                expected = pytest.approx(prediction(s, t, r, t.split_k), rel=1e-9)
+                assert asdict(score.prediction) == expected, (query, t)
+        if fitting := [score.tile for score in scores if score.prediction]:
+            assert rank(*query, tiles) == fitting
+    assert len(verdicts) == 4
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        (100, 64, 30000, "f16", "h100", "row", "col"),
+        (1, 9, 2000, "i8", "a100", "col", "row"),
+        (640, 1281, 1001, "f16", "a100", "row", "row"),
+        (32, 129, 100, "f32", "t4", "col", "col"),
+    ],
+)
+def test_which_proposals_count_and_how_they_split_k(query):
+    s = setting(*query)
+    for score in explain(*query):
+        t, r = score.tile, resources(s, score.tile)
+        oversized = any(side > 16 and side // 2 >= size for side, size in ((t.m, s.m), (t.n, s.n)))
+        if r.least > r.limit or not r.blocks:
+            assert not score.prediction
+        elif r.spilt or oversized:
+            assert ("may spill" if r.spilt else "half its size") in score.ruled_out
+        else:  # As many parts as idle SMs allow, up to 64, of at least four steps, and none empty.
+            steps, idle = ceil(s.k / t.k), s.sms // (ceil(s.m / t.m) * ceil(s.n / t.n))
+            length = ceil(steps / max(min(idle, 64, steps // 4), 1))
+            choices = 1, len(range(0, steps, length))
+            assert t.split_k == min(choices, key=lambda x: prediction(s, t, r, x)["predicted_us"])
+
+
+SMALL = "16x16w2 16x32w2 16x64w4 16x128w4 32x32w4 32x64w4"
+MIDDLING, LARGE = "32x128w4 64x64w4 64x128w4", "64x256w8 128x128w4 128x128w8 128x256w8"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gpu", "pipelines"),
+    [
+        ("f16", "a100", ("32s4 64s5 128s3 128s5", "32s3 32s4 64s3 64s5 128s3 128s4 128s5",
+                         "32s3 32s4 64s3 64s4 64s5")),
+        ("f32", "h100", ("16s4 32s5", "16s3 16s4 32s3 32s5", "16s3 16s4 32s3 32s4 32s5")),
+        ("i8", "t4", ["32s2 64s2 128s2"] * 3),
+        ("fp8", "a100", ["32s2"] * 3),
+        ("f64", "v100", ["16s2"] * 3),
+    ],
+)  # fmt: skip
+def test_the_tiles_that_are_proposed(dtype, gpu, pipelines):
+    expected = set()
+    for shapes, depths in zip((SMALL, MIDDLING, LARGE), pipelines, strict=True):
+        for shape, depth in product(shapes.split(), depths.split()):
+            m, n, warps = shape.replace("w", "x").split("x")
+            expected |= {f"{m}x{n}x{depth}w{warps}", f"{n}x{m}x{depth}w{warps}"}
+    scores = explain(512, 512, 512, dtype, gpu, split_k=False)
+    assert sorted(str(score.tile) for score in scores) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "tile", "fits"),
+    [
+        ((16 * (2**31 - 1), 16, 16), TileConfig(16, 16, 16), True),
+        ((16 * 2**31, 16, 16), TileConfig(16, 16, 16), False),
+        ((16, 16, 16), TileConfig(16, 16, 16, split_k=65535), True),
+        ((16, 16, 16), TileConfig(16, 16, 16, split_k=65536), False),
+        ((16, 16, 16), TileConfig(16, 16, 8), False),
+        ((16, 16, 16), TileConfig(48, 16, 16), False),
+        ((16, 16, 16), TileConfig(16, 48, 16), False),
+        ((16, 16, 16), TileConfig(16, 16, 16, warps=3), False),
+        ((16, 16, 16), TileConfig(16, 16, 16, stages=164), True),  # All 163 KiB of shared memory.
+        ((16, 16, 16), TileConfig(16, 16, 16, stages=165), False),
+    ],
+)
+def test_each_limit_is_exact(sizes, tile, fits):
+    (score,) = explain(*sizes, gpu="a100", candidates=[tile])
+    assert (score.prediction is not None) == fits
