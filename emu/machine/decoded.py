@@ -55,6 +55,7 @@ class Decoded:
     waits: dict[str, int] = field(default_factory=dict)
     changes: dict[str, int] = field(default_factory=dict)
     traits: frozenset[str] = frozenset()
+    modal: int = 0  # The bits of MODE that it may leave other than usual.
     wait_states: int = 1
     matrix: MatrixInstruction | None = None
     flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"

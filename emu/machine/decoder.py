@@ -54,6 +54,6 @@ def _decode_matrix(context: Context, statement: Statement) -> Decoded:
             operand = in_registers(target, registers, kind(target, f"u32x{registers.length}"))
             (decoded.writes if role == "d" else decoded.reads).append(operand)
     decoded.matrix = replace(instruction, operands=places)
-    copies, product = matrix.encode(decoded.matrix, context.modal)
+    copies, product = matrix.encode(decoded.matrix, bool(context.modal))
     decoded.steps = [*copies, product]
     return decoded

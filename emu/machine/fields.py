@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from emu.jit.memory import Pointer
 from emu.jit.vector import BOOL, U8, U32, U64, Vec, interleave, where
 from emu.machine.numbers import Element, decode, encode, extend, flushed
-from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, M0, MODE, SATURATES
+from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, M0, MODE
 from emu.machine.steps import Frame
 
 
@@ -14,7 +14,8 @@ class Field(NamedTuple):
     """All that a handler is compiled to know about an operand: `length` elements from bit `shift`.
 
     A source may take only `width` bits there, and extend them with zeros or its sign. For a
-    destination `fill` says what the rest of the register gets. `negated` has a bit for each element.
+    destination `fill` says what the rest of the register gets. `negated` has a bit for each element,
+    and `order`, if given, says which stored element each one is.
     """
 
     file: Literal["vector", "scalar", "constant"]
@@ -26,7 +27,8 @@ class Field(NamedTuple):
     absolute: bool = False
     negated: int = 0
     indexed: bool = False  # M0 is added to the register's number.
-    modal: bool = False  # The kernel's MODE may flush or saturate.
+    modal: int = 0  # The bits of MODE that matter to it, and may be other than usual.
+    order: tuple[int, ...] = ()
 
     @property
     def bits(self) -> int:
@@ -51,15 +53,20 @@ class Place(NamedTuple):
 
     def read_each(self, frame: Frame, words: Sequence[Vec] = ()) -> list[Vec]:
         """Each element's values. Those of a scalar or a constant have one lane, unless it is a mask."""
-        field, words = self.field, words or self.read_words(frame)
-        element = field.element
+        element, words = self.field.element, words or self.read_words(frame)
         if element.name == "mask":
             return [(_pair(*words) if frame.lanes == 64 else words[0]).view(BOOL)]
+        flush = flush_bit(frame, self.field.modal, element, result=False)
+        return [flushed(decode(codes, element), element, flush) for codes in self.codes_in(words)]
+
+    def codes_in(self, words: Sequence[Vec]) -> list[Vec]:
+        """Each element's codes, in the low bits of their lanes, after abs and neg."""
+        field, element = self.field, self.field.element
         if field.width:
             words = [extend(words[0] >> field.shift, field.width, field.fill == "sign")]
-        values = []
-        for number in range(field.length):
-            word, bit = divmod((0 if field.width else field.shift) + number * element.bits, 32)
+        found = []
+        for number, stored in enumerate(field.order or range(field.length)):
+            word, bit = divmod((0 if field.width else field.shift) + stored * element.bits, 32)
             codes = _pair(*words[word : word + 2]) if element.bits == 64 else words[word] >> bit
             if 32 - bit < element.bits < 64:
                 codes |= words[word + 1] << 32 - bit
@@ -68,8 +75,8 @@ class Place(NamedTuple):
                 codes &= sign - 1
             if field.negated >> number & 1:
                 codes ^= sign
-            values.append(self._flushed(frame, decode(codes, element), result=False))
-        return values
+            found.append(codes)
+        return found
 
     def read_words(self, frame: Frame) -> list[Vec]:
         count = self.field.registers(frame.lanes)
@@ -79,16 +86,17 @@ class Place(NamedTuple):
 
     def write(self, frame: Frame, values: Vec | Sequence[Vec], active: Vec | None) -> None:
         """Lanes that are not `active` keep their VGPRs, and get 0 in a mask."""
-        field, element = self.field, self.field.element
         values = [values] if isinstance(values, Vec) else values
-        assert len(values) == field.length, field
-        if element.name == "mask":
+        if self.field.element.name == "mask":
             bits = values[0].broadcast(frame.lanes)
             self._register(frame, 0).store((bits if active is None else bits & active).packed)
-            return
-        saturate = mode_bit(frame, SATURATES) if field.modal else None
-        codes = [encode(self._flushed(frame, x, result=True), element, saturate) for x in values]
-        words = _assembled([x.broadcast(self._lanes(frame)) for x in codes], element.bits)
+        else:
+            self.write_codes(frame, [encode(x, self.field.element) for x in values], active)
+
+    def write_codes(self, frame: Frame, codes: Sequence[Vec], active: Vec | None) -> None:
+        field = self.field
+        assert len(codes) == field.length, field
+        words = _assembled([x.broadcast(self._lanes(frame)) for x in codes], field.element.bits)
         if (width := field.width or field.bits) < 32:
             word = extend(words[0], width, field.fill == "sign") << field.shift
             if field.fill == "keep":
@@ -112,16 +120,17 @@ class Place(NamedTuple):
             first += frame.scalar(M0).load(U8).to(U32) * pitch
         return first + number * pitch
 
-    def _flushed(self, frame: Frame, values: Vec, result: bool) -> Vec:
-        element = self.field.element
-        if not self.field.modal or element.name not in ("f16", "f32", "f64"):
-            return values
-        bit = (KEEPS_F32 if element.bits == 32 else KEEPS_F16_AND_F64) + result
-        return flushed(values, element, ~mode_bit(frame, bit))
-
 
 def mode_bit(frame: Frame, bit: int) -> Vec:
     return frame.scalar(MODE).load(U32) >> bit & 1 != 0
+
+
+def flush_bit(frame: Frame, modal: int, element: Element, result: bool) -> Vec | None:
+    """Whether MODE flushes such sources or results. None if it surely does not."""
+    bit = (KEEPS_F32 if element.bits == 32 else KEEPS_F16_AND_F64) + result
+    if element.name in ("f16", "f32", "f64") and (modal >> bit) & 1:
+        return ~mode_bit(frame, bit)
+    return None
 
 
 def _pair(low: Vec, high: Vec) -> Vec:

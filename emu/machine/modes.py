@@ -12,19 +12,20 @@ from emu.machine.alu.decode import add_operation
 from emu.machine.decoded import Decoded
 from emu.machine.fields import Place
 from emu.machine.operands import Context, constant, scalar
-from emu.machine.state import KEEPS_F32, ROUNDING, SATURATES, USUAL_MODE
+from emu.machine.state import KEEPS_F32, ROUNDING, USUAL_MODE
 from emu.machine.steps import Frame, Handler
 
 _HWREG = re.compile(r"hwreg\((\w+?)(?:,(\w+),(\w+))?\)")
-_ROUNDING_BITS = 15 << ROUNDING
-_MODELLED_MODES = _ROUNDING_BITS | USUAL_MODE | 1 << SATURATES
+# Before gfx12, these bits of MODE enable exceptions. On gfx9 two more index VGPRs and skip the VALU.
+_UNMODELLED = {9: (0x1FF << 12) | (3 << 27), 11: 0x1FF << 12}
 
 
 @Handler
-def _set_mode(frame: Frame, mode: Place, value: Place, first: int, width: int) -> None:
-    field = (1 << width) - 1 << first & 2**32 - 1
-    changed = mode.read(frame) & ~field | value.read(frame) << first & field
-    with when(changed & _ROUNDING_BITS != 0):
+def _set_mode(
+    frame: Frame, mode: Place, value: Place, first: int, field: int, refused: int
+) -> None:
+    changed = (mode.read(frame) & ~field) | ((value.read(frame) << first) & field)
+    with when(changed & refused != 0):
         frame.fail()
     mode.write(frame, changed, None)
 
@@ -63,11 +64,12 @@ def _set_register(context: Context, decoded: Decoded, text: str, value: str) -> 
 
 def _change_mode(first: int, width: int, context: Context, decoded: Decoded, text: str) -> None:
     mode, value = scalar(context, "mode", "u32"), scalar(context, text, "u32")
-    reason = "It sets a rounding mode, but emu rounds only to nearest even."
-    decoded.steps = [_set_mode(mode, value, first, width).explained(reason)]
+    field = (((1 << width) - 1) << first) % 2**32
+    refused = field & _UNMODELLED.get(context.target.machine.major, 0)
+    reason = "It turns on exceptions, GPR_IDX_EN or VSKIP, which emu lacks. Leave those bits at 0."
+    decoded.steps = [_set_mode(mode, value, first, field, refused).explained(reason)]
     decoded.reads = [value]
-    if (1 << width) - 1 << first & _MODELLED_MODES:
-        decoded.traits = frozenset(["modal"])
+    decoded.modal = field if value.registers else field & ((value.value << first) ^ USUAL_MODE)
 
 
 def _set_msb(context: Context, decoded: Decoded, bits: str) -> None:

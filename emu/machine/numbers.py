@@ -1,15 +1,19 @@
 """The types of operands, and their values as vectors."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
 from emu.isa.formats import Format, number_format
-from emu.jit.vector import F32, F64, I32, U32, U64, Type, Vec, minimum, where
+from emu.jit.vector import F32, F64, I32, I64, U32, U64, Type, Vec, minimum, where
 from emu.matrix.simd.numbers import from_float, to_float
 
 
 class Element(NamedTuple):
-    """An integer such as "i24", a float by its format's name, or a lane's bit of a "mask"."""
+    """An integer such as "i24", a float by its format's name, or a lane's bit of a "mask".
+
+    "h16" is the code of an f16: an integer, whose float constants are those of f16.
+    """
 
     name: str
     bits: int
@@ -36,7 +40,7 @@ class Element(NamedTuple):
 def element(name: str) -> Element:
     if name == "mask":
         return Element(name, 1)
-    if name[0] in "iub" and name[1:].isdigit():
+    if name[0] in "iubh" and name[1:].isdigit():
         return Element(name, int(name[1:]))
     return Element(name, number_format(name).bits, is_float=True)
 
@@ -55,10 +59,14 @@ def decode(codes: Vec, element: Element) -> Vec:
     return to_float(codes, element.format)
 
 
+def code_type(format: Format) -> Type:
+    return U64 if format.bits == 64 else U32
+
+
 def encode(values: Vec, element: Element, saturate: Vec | None = None) -> Vec:
     """Codes in the low bits of 32-bit or 64-bit lanes. Floats round to nearest even.
 
-    Where `saturate` holds, a finite value that overflows gives the largest one instead.
+    In lanes where `saturate` holds, an overflow gives the largest number instead.
     """
     format, wide = element.format, U64 if element.bits == 64 else U32
     if format is None:
@@ -76,20 +84,43 @@ def encode(values: Vec, element: Element, saturate: Vec | None = None) -> Vec:
     if format.special == "none":
         return minimum(magnitude, format.largest_finite) | sign
     beyond = format.largest_finite + 1
+    # An f16 keeps a NaN's payload. Devices give OCP's 8-bit NaNs a negative sign.
+    nan = magnitude if format.name == "f16" else beyond | format.quiet_bit
     magnitude = minimum(magnitude, beyond)
-    if saturate is not None and format.name != "bf16":
-        clipped = saturate.broadcast(values.lanes) & (abs(values) < float("inf"))
-        magnitude = where(clipped, minimum(magnitude, format.largest_finite), magnitude)
-    if format.special == "ieee":
-        magnitude = where(values != values, beyond | format.quiet_bit, magnitude)
-    return magnitude | (sign if format.has_negative_zero else where(magnitude == 0, 0, sign))
+    if saturate is not None:
+        magnitude = where(saturate, minimum(magnitude, format.largest_finite), magnitude)
+    if not format.has_negative_zero:
+        return magnitude | where(magnitude == 0, 0, sign)
+    if format.bits == 8:
+        return where(values != values, nan | format.sign_mask, magnitude | sign)
+    return where(values != values, nan, magnitude) | sign
 
 
-def flushed(values: Vec, element: Element, flush: Vec) -> Vec:
-    """Where `flush` holds, subnormals become zeros of their sign."""
+def flushed(values: Vec, element: Element, flush: Vec | None) -> Vec:
+    """Where `flush` holds, what rounds below the least normal number gives a zero of its sign."""
+    if flush is None:
+        return values
     assert element.format
-    tiny = flush.broadcast(values.lanes) & (abs(values) < 2.0**element.format.least_exponent)
-    return where(tiny, values * 0.0, values)
+    least = element.format.least_normal
+    if values.type.bits > element.bits:
+        least *= 1 - 2.0 ** -(element.format.fraction_bits + 2)
+    return where(flush & (abs(values) < least), values * 0.0, values)
+
+
+def power_of_two(exponent: Vec) -> Vec:
+    """As f64, for integers from -1022 to 1023."""
+    return ((exponent.to(I64) + 1023) << 52).view(F64)
+
+
+def frexp(x: Vec) -> tuple[Vec, Vec]:
+    """The mantissa is an f64."""
+    x = x.to(F64)
+    tiny = abs(x) < 2.0**-1000
+    bits = where(tiny, x * 2.0**100, x).view(I64)
+    exponent = ((bits >> 52) & 0x7FF) - 1022
+    ordinary = (x != 0) & (abs(x) < math.inf)
+    mantissa = where(ordinary, (bits - (exponent << 52)).view(F64), x + x)  # The sum quiets a NaN.
+    return mantissa, where(ordinary, exponent.to(I32) - tiny.to(I32) * 100, 0)
 
 
 def _narrow_magnitude(magnitudes: Vec, format: Format) -> Vec:

@@ -6,12 +6,12 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from emu.errors import EmuError, shorten
-from emu.isa import specs
-from emu.isa.syntax import Registers, float_code, parse_number, parse_registers
+from emu.isa.syntax import Registers, parse_number, parse_registers
 from emu.isa.targets import Target
 from emu.machine import state
+from emu.machine.constants import constant_bits, inline_value
 from emu.machine.fields import Field
-from emu.machine.numbers import Element, element
+from emu.machine.numbers import element
 from emu.machine.steps import Word
 
 # The upper halves of flat addresses that lie in LDS and in scratch.
@@ -47,7 +47,7 @@ class Context(NamedTuple):
     """What a line's meaning depends on, beside its text."""
 
     target: Target
-    modal: bool = False  # Whether MODE may be other than the usual.
+    modal: int = 0  # The bits of MODE that may be other than usual.
     vgpr_msb: int = 0  # As s_set_vgpr_msb left it.
     indexed: int = 0  # As s_set_gpr_idx_on left it.
     sram_ecc: bool = True  # False in code that is built for devices with it turned off.
@@ -103,13 +103,13 @@ def staging(target: Target, first: int, form: Field) -> Operand:
 
 @lru_cache(_REMEMBERED)
 def source(context: Context, text: str, form: Field, position: int | None = None) -> Operand:
-    literal = False
+    literal = ""
     while wrapped := _WRAPPED.fullmatch(text):
         wrapper = wrapped[1] or ("abs" if wrapped[3] else "neg")
         text = wrapped[2] or wrapped[3] or wrapped[4]
         if wrapper in ("neg", "abs") and form.length > 1:
             raise EmuError(f"{wrapper} does not apply to packed values. Use neg_lo and neg_hi.")
-        literal |= wrapper == "lit64"
+        literal = wrapper if wrapper.startswith("lit") else literal
         form = form._replace(
             negated=form.negated ^ (wrapper == "neg" and not form.absolute),
             absolute=form.absolute or wrapper == "abs",
@@ -120,8 +120,16 @@ def source(context: Context, text: str, form: Field, position: int | None = None
         return _register(context, text, form, position)
     if form.bits > 64 and number != 0:
         raise EmuError(f"{shorten(text)} stands where {form.bits // 32} registers belong.")
-    bits = number if literal and isinstance(number, int) else _bits(number, form.element)
+    if text in _NAMED_CONSTANTS:
+        return Operand(number, form._replace(file="constant"))
+    bits = constant_bits(context.target, number, form.element, literal)
     return Operand(bits, form._replace(file="constant"))
+
+
+def is_inline(text: str, form: Field | None = None) -> bool:
+    """Whether the operand is assembled as an inline constant. With `form`, a code may name one."""
+    number = parse_number(text)
+    return number is not None and inline_value(number, form.element if form else None) is not None
 
 
 @lru_cache(_REMEMBERED)
@@ -176,18 +184,6 @@ def _find(target: Target, name: str) -> Registers | None:
     if found and found.file == "s":
         require_in_range(target, found)
     return found
-
-
-def _bits(number: int | float, element: Element) -> int:
-    """A float takes its operand's format. An integer is the bits, or the upper half of an f64."""
-    if isinstance(number, float):
-        return float_code(number, element.name, element.bits)
-    if not -(2**63) <= number < 2**64:
-        raise EmuError(f"{shorten(number)} does not fit 64 bits.")
-    _, high = specs.read("amd_assembly")["inline"]["integers"]
-    if element.name == "f64" and high < number < 2**32:
-        return number << 32
-    return number
 
 
 def scalar(context: Context, text: str, type: str, written: bool = False) -> Operand:

@@ -52,7 +52,9 @@ class Status(IntEnum):
 VCC, TTMP, M0, EXEC, SCC, MODE, DISCARD = 106, 108, 125, 126, 128, 129, 130
 
 # Where MODE's fields start. Of each pair for subnormals, one bit keeps inputs and the next results.
-ROUNDING, KEEPS_F32, KEEPS_F16_AND_F64, SATURATES = 0, 4, 6, 23
+# Rounding has two bits for f32, and then two for f16 and f64.
+ROUNDING, KEEPS_F32, KEEPS_F16_AND_F64, DX10_CLAMP, IEEE, SATURATES = 0, 4, 6, 8, 9, 23
+FLOAT_MODES = 0xFF | (1 << SATURATES)  # Code heeds these bits only where they may be unusual.
 USUAL_MODE = 3 << KEEPS_F32 | 3 << KEEPS_F16_AND_F64
 
 # Offsets in bytes. A lane that takes no part in an access reads ZEROS and writes SINK.

@@ -164,7 +164,7 @@ def test_a_wrong_launch_is_explained(gemm, changes, complaint):
         ("v_mov_b32 v1, 2\nglobal_atomic_add_u32 v1, v0, s[2:3]", "multiple of its size"),
         ("s_mov_b32 m0, 250\nv_movreld_b32 v10, v0", "M0 adds 250"),
         ("s_barrier_wait -1", "can never complete"),
-        ("s_round_mode 1", "rounding mode"),
+        ("s_round_mode 1\nv_pk_add_bf16 v1, v0, v0", "not known whether this instruction follows"),
         ("s_trap 2", "stops itself"),
     ],
 )

@@ -145,7 +145,10 @@ def kernel_text(setting, lines, at_run_time):
     """MODE comes from the kernel's descriptor, or with `at_run_time` from instructions."""
     usual = Setting(setting.target, setting.lanes)
     mode = {x: getattr(setting, x) for x in MODE_BITS if getattr(setting, x) != getattr(usual, x)}
-    if at_run_time:
+    if at_run_time == "from_a_register":
+        bits = sum(getattr(setting, name) << first for name, (first, _) in MODE_BITS.items())
+        lines, mode = [f"s_mov_b32 s4, {bits}", "s_setreg_b32 hwreg(HW_REG_MODE), s4", *lines], {}
+    elif at_run_time:
         write = "s_setreg_imm32_b32 hwreg(HW_REG_MODE, {}, {}), {}"
         lines = [*(write.format(*MODE_BITS[name], value) for name, value in mode.items()), *lines]
         mode = {}

@@ -8,8 +8,6 @@ from emu_tests.machine.comparison import assert_agree, setting
 from emu_tests.machine.reference.instruction import INLINE_FLOATS
 from emu_tests.machine.test_values import examples
 
-pytestmark = pytest.mark.xfail(reason="division steps, omod and clamp are being fixed")
-
 # A row is the targets, and a line that runs on each.
 LINES = {
     "neg_and_abs": """
@@ -41,6 +39,7 @@ LINES = {
         gfx1201: v_mul_f64_e64 v[2:3], v[6:7], v[8:9] clamp div:2
         gfx1201: v_cvt_f16_f32_e64 v2.l, v4 mul:2
         gfx1201: v_cvt_f32_i32_e64 v2, v4 clamp div:2
+        gfx942 gfx1201: v_dot2_f32_f16 v2, v4, v6, v8 clamp
         gfx1201: v_pk_add_f16 v2, v4, v6 clamp
         gfx942: v_pk_mul_f32 v[2:3], v[6:7], v[8:9] clamp
         gfx1201: v_fma_mix_f32 v2, v4, v6, v8 op_sel_hi:[1,0,1] clamp
@@ -56,6 +55,14 @@ LINES = {
         gfx1250: v_cvt_f32_fp8_e64 v2, v4 byte_sel:1
         gfx1201: v_cvt_f32_bf8_e64 v2, v4 byte_sel:2
         gfx1250: v_cvt_f16_bf8_e64 v2.h, v4 byte_sel:3
+        gfx1250: v_cvt_f16_fp8_e64 v2, v4 op_sel:[0,1]
+        gfx1250: v_cvt_f32_fp8_e64 v2, v4 byte_sel:3 clamp
+        gfx1250: v_cvt_pk_fp8_f32 v2.h, v4, v6 clamp
+        gfx1250: v_cvt_sr_fp8_f32 v2, v4, v6 byte_sel:1 clamp
+        gfx1201: v_cvt_sr_bf8_f32 v2, -v4, v6 byte_sel:2
+        gfx942: v_cvt_sr_fp8_f32 v2, v4, v6 op_sel:[0,0,1,1]
+        gfx950: v_cvt_sr_f16_f32 v2, v4, v6 op_sel:[0,0,1]
+        gfx950: v_cvt_scalef32_sr_pk_fp4_f16 v2, v4, v6, v8 op_sel:[0,0,1,0]
         gfx950: v_cvt_scalef32_f32_fp8 v2, v4, v6 op_sel:[1,0,0]
         gfx950: v_cvt_scalef32_f16_bf8 v2, v4, v6 op_sel:[0,1,1]
         gfx950: v_cvt_scalef32_pk_f16_fp8 v2, v4, v6 op_sel:[1,0,0]
@@ -178,6 +185,19 @@ LINES = {
         gfx1201: v_pk_add_u16 v2, 5, v4
         gfx1201: v_pk_sub_i16 v2, 0x8765fedc, v4 op_sel:[1,0]
         gfx1250: v_pk_add_bf16 v2, v4, 1.0 op_sel:[0,1]
+        gfx1250: v_pk_mul_bf16 v2, v4, 0.15915494
+        gfx1250: v_fma_mix_f32_bf16 v2, v4, 2.0, v6 op_sel:[0,1,0] op_sel_hi:[1,1,0]
+        gfx1250: v_pk_add_f32 v[2:3], v[6:7], 0xc0490fdb
+        gfx942 gfx1100: v_pk_fmac_f16 v2, -4.0, v4
+        gfx1100: v_pk_fmac_f16 v2, 0x3c00, v4
+        gfx1100: v_dot2acc_f32_f16 v2, 2.0, v4
+        gfx942: v_dot2c_f32_f16 v2, 2.0, v4
+        gfx1201: v_dot2_f32_f16 v2, v4, -0.5, v6
+        gfx1201: v_dot2_f32_bf16 v2, v4, -0.5, v6
+        gfx1201: v_dot2_f16_f16 v2.l, 4.0, v4, 1.0
+        gfx942: v_pack_b32_f16 v2, v4, 2.0
+        gfx1201: v_cmp_lt_i64_e32 vcc_lo, 0x87654321, v[6:7]
+        gfx1201: s_xor_b64 s[8:9], s[12:13], -100
         gfx942: v_pk_mul_f32 v[2:3], v[6:7], 4.0 op_sel_hi:[1,0]
         gfx1201: v_fma_mix_f32 v2, v4, 2.0, v6 op_sel_hi:[1,1,0]
         gfx1201: v_fma_mix_f32 v2, v4, -0.5, v6 op_sel_hi:[1,0,0]
@@ -226,6 +246,7 @@ def test_clamp_saturates_integers():
         v_add_nc_u64 v_sub_nc_u64 v_add_co_u32 v_sub_co_ci_u32 v_mul_u32_u24 v_mul_i32_i24 v_mad_u16 v_mad_i16
         v_mad_u32_u16 v_mad_i32_i16 v_mad_u32_u24 v_mad_i32_i24 v_pk_add_u16
         v_pk_sub_i16 v_pk_mad_i16 v_sad_u8 v_sad_u16 v_sad_u32 v_msad_u8 v_dot2_u32_u16
+        v_sad_hi_u8 v_qsad_pk_u16_u8 v_mqsad_u32_u8 v_mad_u64_u32 v_mad_i64_i32 v_mad_nc_i64_i32
         v_dot2_i32_i16 v_dot4_u32_u8 v_dot8_i32_i4
     """
     assert_agree((where, f"{line} clamp") for where, line in examples(names.split()))
@@ -248,7 +269,7 @@ def test_which_16_bit_results_keep_the_other_half_on_gfx9():
 def test_gfx942_has_its_own_8_bit_floats():
     names = [
         f"v_cvt_{x}".replace("_8", f"_{t}8")
-        for x in ("f32_8", "pk_f32_8", "pk_8_f32")
+        for x in ("f32_8", "pk_f32_8", "pk_8_f32", "sr_8_f32")
         for t in ("fp", "bf")
     ]
     assert_agree(examples(names, setting("gfx942")))
@@ -270,6 +291,7 @@ def test_wave64(target):
 
 def subnormal_lines(where):
     names = "v_max_f32 v_min_f16 v_cmp_eq_f32 v_cmp_lt_f64 v_floor_f32 v_frexp_exp_i32_f32 v_div_scale_f32 v_div_fixup_f32"
+    names += " v_ldexp_f64 v_pack_b32_f16 v_cvt_pk_rtz_f16_f32 v_fma_mixlo_f16"
     return examples([*FLOAT_OPCODES, *names.split(), "v_mov_b32", "v_cmp_class_f32"], where)
 
 
@@ -287,6 +309,7 @@ def test_mode_decides_what_omod_and_clamp_do_before_gfx12(ieee, dx10, denormals,
         "v_add_f32_e64 v2, v4, v6 mul:2",
         "v_mul_f32_e64 v2, v4, v6 clamp div:2",
         "v_pk_add_f16 v2, v4, v6 clamp",
+        "v_fma_dx9_zero_f32 v2, v4, v6, v8 mul:4",
     )
     assert_agree([(where, line) for line in lines], at_run_time)
 
@@ -295,7 +318,43 @@ def test_mode_decides_what_omod_and_clamp_do_before_gfx12(ieee, dx10, denormals,
 def test_fp16_overflow_saturates_what_is_finite(at_run_time):
     where = setting("gfx1201", fp16_overflow=1)
     names = "v_add_f16 v_pk_mul_f16 v_fma_mixlo_f16 v_cvt_f16_f32 v_cvt_f16_u16 v_cvt_pk_fp8_f32 v_cvt_pk_bf8_f32 v_mul_f32"
+    names += " v_rcp_f16 v_log_f16 v_cvt_sr_fp8_f32"
     assert_agree(
         [*examples(names.split(), where), (where, "v_add_f16_e64 v2.l, v4.l, v6.l mul:4")],
         at_run_time,
     )
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_fp16_overflow_saturates_an_infinity_in_8_bits_on_cdna(target):
+    names = ["v_cvt_pk_fp8_f32", "v_cvt_pk_bf8_f32", "v_cvt_f16_f32"]
+    if target == "gfx950":
+        names += ["v_cvt_scalef32_pk_bf8_f16", "v_cvt_pk_bf16_f32"]
+    assert_agree(examples(names, setting(target, fp16_overflow=1)), at_run_time=True)
+
+
+@pytest.mark.parametrize(
+    ("single", "other", "denormals"), [(1, 2, 3), (2, 3, 0), (3, 1, 3), (0, 0, 3)]
+)
+def test_mode_rounds_in_each_direction(single, other, denormals):
+    """Every bit of MODE is written at run time, so all the cases share their handlers."""
+    where = setting(
+        "gfx1201",
+        float_round_mode_32=single,
+        float_round_mode_16_64=other,
+        float_denorm_mode_32=denormals,
+        float_denorm_mode_16_64=denormals,
+        fp16_overflow=int(single == 3),
+    )
+    names = """
+        v_subrev_f32 s_add_f32 v_fma_mixlo_f16 v_fma_mix_f32 v_fma_dx9_zero_f32 v_cvt_f32_u32 v_cvt_f16_i16
+        v_ldexp_f64 v_fract_f32 v_fract_f16 v_fract_f64 v_cvt_pk_u8_f32 v_div_fmas_f64 v_div_fixup_f32 v_div_fixup_f64
+        v_sqrt_f16 v_cvt_pk_fp8_f32
+    """
+    lines = examples([*FLOAT_OPCODES, *names.split()], where)
+    assert_agree([*lines, (where, "v_add_f32_e64 v2, v4, v6 mul:4")], at_run_time="from_a_register")
+
+
+def test_the_descriptor_sets_the_rounding():
+    where = setting("gfx90a", float_round_mode_32=2, float_round_mode_16_64=1)
+    assert_agree(examples(["v_mad_f32", "v_add_f16"], where))

@@ -18,7 +18,7 @@ HOMES = {
     "gfx90a": r"v_ma(c|d|dak|dmk)_f32|v_dot2_f32_f16",
     "gfx950": r"v_accvgpr.*|v_pk_mov_b32|s_ff0.*|v_cmpx?_[ft]_[iu]16|v_(add|sub|subrev)_[iu]16"
     r"|v_(add|sub)[bc].*_co_u32|v_mul_lo_i32|.*_legacy_.16|v_dot2_[iu].*|v_dot.c_.*|v_dot._i32_i\d"
-    r"|v_cvt_scalef32_(?!pk8|pk16).*",
+    r"|v_cvt_scalef32_(?!(sr_)?pk(8|16)).*|v_cvt_sr_b?f16_f32",
     "gfx1100": r"s_cmpk.*|v_cmpx?_(f|t|tru)_.*|v_fmac_(legacy|dx9).*|v_dot2acc.*",
     "gfx1201": r"v_dot2_.*|v_dot4_f32.*|s_.*exec_b64",
     "gfx1250": ".*",
@@ -80,9 +80,7 @@ def test_every_opcode_has_a_reference():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_opcodes_give_the_references_results(family, request):
-    if family in ("convert", "division"):
-        request.applymarker(pytest.mark.xfail(reason="being fixed"))
+def test_opcodes_give_the_references_results(family):
     assert_agree(examples(x for x in NAMES if SEMANTICS[x].family == family))
 
 

@@ -1,7 +1,8 @@
 """One kernel of a file: its target, its descriptor and its decoded lines."""
 
 import re
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
@@ -10,11 +11,26 @@ from emu.kernels.loading.assembly import Assembly
 from emu.kernels.loading.metadata import MAX_ARGUMENT_BYTES
 from emu.kernels.loading.reach import Reach
 from emu.kernels.loading.triton import TritonFacts
+from emu.machine.constants import has_alu_feature
 from emu.machine.operands import Context
-from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, SATURATES, USUAL_MODE
+from emu.machine.state import (
+    DX10_CLAMP,
+    FLOAT_MODES,
+    IEEE,
+    KEEPS_F16_AND_F64,
+    KEEPS_F32,
+    ROUNDING,
+    SATURATES,
+    USUAL_MODE,
+)
 
 # What a directive stands for when it is left out, if not 0.
-_DEFAULTS = {"system_sgpr_workgroup_id_x": 1, "float_denorm_mode_16_64": 3}
+_DEFAULTS = {
+    "system_sgpr_workgroup_id_x": 1,
+    "float_denorm_mode_16_64": 3,
+    "dx10_clamp": 1,
+    "ieee_mode": 1,
+}
 _DYNAMIC_STACK, _MOST_SCRATCH = 4096, 2**18  # Bytes for each lane.
 
 
@@ -32,15 +48,7 @@ class Program:
         self.lds = self.setting("group_segment_fixed_size", most=self.target.machine.lds)
         self.scratch = self.setting("private_segment_fixed_size", most=_MOST_SCRATCH)
         self.scratch += _DYNAMIC_STACK * self.setting("uses_dynamic_stack")
-        if self.setting("float_round_mode_32", 3) or self.setting("float_round_mode_16_64", 3):
-            raise EmuError(
-                f"{self.name} sets a rounding mode, but emu rounds only to nearest even."
-            )
-        self.mode = (
-            self.setting("float_denorm_mode_32", 3) << KEEPS_F32
-            | self.setting("float_denorm_mode_16_64", 3) << KEEPS_F16_AND_F64
-            | self.setting("fp16_overflow") << SATURATES
-        )
+        self.mode = self._starting_mode()
         if not assembly.code_labels.get(self.name, len(assembly.code)) < len(assembly.code):
             raise EmuError(
                 f"The file describes the kernel {shorten(self.name)}, but has no code for it."
@@ -49,11 +57,28 @@ class Program:
         context = Context(
             self.target, sram_ecc=":sramecc-" not in (assembly.triple or target or "")
         )
-        self.reach = Reach(assembly, self.entry, context._replace(modal=self.mode != USUAL_MODE))
-        if self.mode == USUAL_MODE and any(
-            "modal" in x.decoded.traits for x in self.reach.lines.values()
-        ):
-            self.reach = Reach(assembly, self.entry, context._replace(modal=True))
+        modal = (self.mode ^ USUAL_MODE) & FLOAT_MODES
+        self.reach = Reach(assembly, self.entry, context._replace(modal=modal))
+        later = reduce(or_, (x.decoded.modal for x in self.reach.lines.values())) & FLOAT_MODES
+        if later & ~modal:
+            self.reach = Reach(assembly, self.entry, context._replace(modal=modal | later))
+
+    def _starting_mode(self) -> int:
+        for name in self.assembly.descriptors[self.name]:
+            if name.startswith("exception_") and self.setting(name):
+                raise EmuError(
+                    f"{self.name} sets .amdhsa_{name}, but emu has no traps. Set it to 0."
+                )
+        mode = (
+            (self.setting("float_round_mode_32", 3) << ROUNDING)
+            | (self.setting("float_round_mode_16_64", 3) << (ROUNDING + 2))
+            | (self.setting("float_denorm_mode_32", 3) << KEEPS_F32)
+            | (self.setting("float_denorm_mode_16_64", 3) << KEEPS_F16_AND_F64)
+            | (self.setting("fp16_overflow") << SATURATES)
+        )
+        if has_alu_feature(self.target, "ieee_mode"):
+            mode |= (self.setting("dx10_clamp") << DX10_CLAMP) | (self.setting("ieee_mode") << IEEE)
+        return mode
 
     @cached_property
     def registers_used(self) -> dict[str, int]:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from operator import or_
 
 from emu.errors import EmuError
 from emu.isa.syntax import Statement, take_flag
@@ -18,16 +19,29 @@ from emu.machine.alu.operation import (
     keywords_of,
     limit_index,
     parameters,
+    require_nearest,
 )
+from emu.machine.constants import has_alu_feature
 from emu.machine.decoded import Decoded, require_no_more, require_operands
 from emu.machine.fields import Field
+from emu.machine.float_mode import OutputRules
 from emu.machine.numbers import element
 from emu.machine.opcodes import OPCODES, Opcode
 from emu.machine.opcodes.lanes import permuting_on
 from emu.machine.operands import NAMED_REGISTERS, Context, Operand, kind
+from emu.machine.state import KEEPS_F16_AND_F64, KEEPS_F32, ROUNDING, SATURATES
 
 _ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
-_FACTORS = {("mul", "1"): 1, ("mul", "2"): 2, ("mul", "4"): 4, ("div", "1"): 1, ("div", "2"): 0.5}
+_MIXED_SIGNS = {"v_dot4_i32_i8": "v_dot4_i32_iu8", "v_dot8_i32_i4": "v_dot8_i32_iu4"}
+
+# The bits of MODE that matter to an opcode with such an operand.
+_OF_F64 = (3 << (ROUNDING + 2)) | (3 << KEEPS_F16_AND_F64)
+_MODES = {
+    "f32": (3 << ROUNDING) | (3 << KEEPS_F32),
+    "f64": _OF_F64,
+    **dict.fromkeys(["f16", "h16"], _OF_F64 | (1 << SATURATES)),
+    **dict.fromkeys(["bf16", "fp8", "bf8"], 1 << SATURATES),
+}
 
 
 @lru_cache(4096)
@@ -57,6 +71,9 @@ def decode(context: Context, statements: Sequence[Statement]) -> Decoded:
             decoded.steps.append(limit_index(min(beyond, 255), 255 if context.indexed else -1))
             decoded.steering = [operands.source(context, "m0", kind(context.target, "u8"))]
     decoded.reads += decoded.steering
+    if "unknown_rounding" in opcode.traits and (context.modal >> ROUNDING) & 15:
+        reason = "MODE rounds in a direction, and it is not known whether this instruction follows."
+        decoded.steps.append(require_nearest().explained(f"{reason} Round to nearest here."))
     for operation in _as_if_at_once(context, operations):
         is_product = "product" in operation.opcode.traits
         decoded.steps += (
@@ -68,6 +85,8 @@ def decode(context: Context, statements: Sequence[Statement]) -> Decoded:
 def _operations(context: Context, statement: Statement) -> list[Operation]:
     opcode, written = find_opcode(statement.mnemonic), dict(statement.modifiers)
     assert opcode
+    if opcode.name in _MIXED_SIGNS and has_alu_feature(context.target, "dot_signs_in_neg_lo"):
+        opcode = OPCODES[_MIXED_SIGNS[opcode.name]]
     if "packed" in opcode.traits:
         found = _halves(context, OPCODES[opcode.meaning], statement, written)
     else:
@@ -81,11 +100,15 @@ def _operation(
 ) -> Operation:
     target, traits = context.target, opcode.traits
     _, inputs = parameters(opcode.signature)
-    forms = list(_forms(target, opcode.signature, context.modal))
+    forms = list(_forms(target, opcode.signature, traits, context.modal))
     if "mixed" in traits:
         for number, narrow in enumerate(modifiers.take_bits(written, "op_sel_hi")[:3], start=1):
             if not narrow:
                 forms[number] = forms[number]._replace(element=element("f32"))
+    has_e5m3 = "e5m3" in traits and has_alu_feature(target, "clamp_selects_e5m3")
+    if has_e5m3 and take_flag(written, "clamp"):
+        e5m3 = element("e5m3")
+        forms = [x._replace(element=e5m3) if x.element.name == "fp8" else x for x in forms]
     (result, *others), sources = _bind(context, opcode, statement, forms)
     named = sum(not x.implied for x in inputs)
     if result.form.file == "vector":  # gfx9's older opcodes clear the rest of the register.
@@ -96,10 +119,16 @@ def _operation(
         name.endswith("_sel") and name[:3] in ("src", "dst") for name in written
     ):
         result, sources = modifiers.take_sdwa(written, result, sources)
+    elif "halves" in traits:
+        sources = modifiers.take_halves(written, sources)
     elif "op_sel" not in keywords_of(opcode) and written:
         result, sources = modifiers.take_selections(written, result, sources, named)
     if "dot" in traits:
         sources = modifiers.take_negations(written, sources, "signs" in traits)
+    if "splats" in traits and has_alu_feature(target, "splats_inline"):
+        for number, text in enumerate(statement.operands[1:3]):
+            if operands.is_inline(text, sources[number].form):
+                sources[number] = _splat(sources[number])
     if "high" in traits:
         result = result.having(shift=16)
     if "indexes_result" in traits:
@@ -112,10 +141,26 @@ def _operation(
     return Operation(opcode, (result, *others), tuple(sources), controls)
 
 
+def _splat(constant: Operand) -> Operand:
+    """With its 16-bit value in both halves."""
+    return Operand((constant.value % 2**16) * 0x10001, constant.form)
+
+
 @cache
-def _forms(target: Target, signature: str, modal: bool) -> tuple[Field, ...]:
+def _forms(target: Target, signature: str, traits: frozenset[str], modal: int) -> tuple[Field, ...]:
+    """Of the results and then the sources. Each notes the bits of MODE that matter."""
     outputs, inputs = parameters(signature)
-    return tuple(kind(target, x.type)._replace(modal=modal) for x in (*outputs, *inputs))
+    types = {x.type.partition("x")[0] for x in (*outputs, *inputs)}
+    if "mixed" in traits:
+        types.add("f32")
+    modal &= reduce(or_, (_MODES.get(type, 0) for type in types))
+    if outputs[0].type == "bf16" and "nearest" not in traits:  # Only conversions saturate.
+        modal &= ~(1 << SATURATES)
+    of_sources = 0 if "reads_subnormals" in traits else modal
+    return (
+        *(kind(target, x.type)._replace(modal=modal) for x in outputs),
+        *(kind(target, x.type)._replace(modal=of_sources) for x in inputs),
+    )
 
 
 def _bind(
@@ -164,21 +209,32 @@ def _implied(
 
 
 def _controls(context: Context, opcode: Opcode, result: Field, written: Written) -> Controls:
+    output = _output_rules(context.target, opcode, result, written)
     if not written:
-        return Controls()
+        return Controls(output=output)
     heeded = sorted(keywords_of(opcode).keys() & written.keys())
     keywords = tuple((name, modifiers.take_keyword(written, name)) for name in heeded)
-    factor, clamp = 1.0, False
-    if result.element.format:
-        clamp = take_flag(written, "clamp")
-        for name, text in _FACTORS.keys() & written.items():
-            factor *= _FACTORS[name, text]
-            del written[name]
     if "swap" in opcode.traits:  # They only say what inactive lanes give, and all give their own.
         written.pop("fi", None), written.pop("bound_ctrl", None)
     by_lane = result.file == "vector" or result.element.name == "mask"
     dpp = take_dpp(written, context.target, opcode.name) if by_lane else None
-    return Controls(keywords, factor, clamp, dpp)
+    return Controls(keywords, output, dpp)
+
+
+def _output_rules(target: Target, opcode: Opcode, result: Field, written: Written) -> OutputRules:
+    """A fact of the target is noted only where it matters, so that targets share handlers."""
+    factor, clamp, format = 1.0, False, result.element.format
+    if written and format and format.bits >= 16 and "no_output_modifiers" not in opcode.traits:
+        clamp = take_flag(written, "clamp")
+        factor = modifiers.take_factor(written) if result.length == 1 else factor
+    heeds_ieee = clamp or factor != 1 or "selects" in opcode.traits or "quiets" in opcode.traits
+    may_saturate = bool(result.modal and format and format.bits == 8)
+    return OutputRules(
+        factor,
+        clamp,
+        heeds_ieee and has_alu_feature(target, "ieee_mode"),
+        may_saturate and has_alu_feature(target, "fp8_saturates_infinity"),
+    )
 
 
 def _halves(
@@ -188,16 +244,23 @@ def _halves(
     target, single = context.target, kind(context.target, parameters(opcode.signature)[0][0].type)
     is_move = opcode.meaning is OPCODES["v_mov_b32"].meaning  # Each half has a source of its own.
     outline = OPCODES["v_and_b32"] if is_move else opcode
-    whole = single._replace(length=2, modal=context.modal)
+    modal = _forms(target, opcode.signature, opcode.traits, context.modal)[0].modal
+    whole = single._replace(length=2, modal=modal)
     forms = [whole] * sum(map(len, parameters(outline.signature)))
     (result,), sources = _bind(context, outline, statement, forms)
     picks = modifiers.take_bits(written, "op_sel"), modifiers.take_bits(written, "op_sel_hi", 1)
+    splats = opcode.name == "v_fmac_f16" and has_alu_feature(target, "splats_inline")
+    if splats and operands.is_inline(statement.operands[1]):
+        sources[0] = _splat(sources[0])
+    reads_one = single.bits == 32 and has_alu_feature(target, "packed_f32_reads_one_sgpr")
     signs = modifiers.take_bits(written, "neg_lo"), modifiers.take_bits(written, "neg_hi")
     controls = _controls(context, opcode, result.form, written)
 
     def half(operand: Operand, upper: int, type: str, negated: int = 0) -> Operand:
         if single.bits == 32:
-            operand = operand.part(target, upper)
+            operand = operand.part(
+                target, upper and not (reads_one and operand.form.file != "vector")
+            )
         form = kind(target, type)
         shift = 16 * upper * (single.bits == 16)
         return operand.having(

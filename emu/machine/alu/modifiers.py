@@ -11,6 +11,7 @@ from emu.machine.operands import Operand
 
 Written = dict[str, str | None]
 
+_FACTORS = {("mul", "1"): 1, ("mul", "2"): 2, ("mul", "4"): 4, ("div", "1"): 1, ("div", "2"): 0.5}
 _UNUSED = {"unused_pad": "zero", "unused_sext": "sign", "unused_preserve": "keep"}
 
 
@@ -38,6 +39,24 @@ def take_sdwa(
     return result.having(fill=_UNUSED[unused] if result.form.width else "zero"), chosen
 
 
+def take_factor(written: Written) -> float:
+    """The output modifier, omod."""
+    factor = 1.0
+    for name, text in _FACTORS.keys() & written.items():
+        factor *= _FACTORS[name, text]
+        del written[name]
+    return factor
+
+
+def take_halves(written: Written, sources: Sequence[Operand]) -> list[Operand]:
+    """A dot product's op_sel and op_sel_hi pick the halves for its first term and its second."""
+    orders = zip(take_bits(written, "op_sel"), take_bits(written, "op_sel_hi", 1), strict=True)
+    return [
+        source.having(order=order) if source.form.length == 2 and order != (0, 1) else source
+        for source, order in zip(sources, orders, strict=False)
+    ]
+
+
 def take_selections(
     written: Written, result: Operand, sources: Sequence[Operand], named: int
 ) -> tuple[Operand, list[Operand]]:
@@ -53,7 +72,7 @@ def take_selections(
         if form.bits == 16 and own < len(bits) and bits[own]:
             operands[number] = operand.having(shift=16)
         elif form.bits == 8 and form.element.format and not form.shift:
-            low, high = bits[2:] if is_result else bits[:2]
+            low, high = bits[2:] if is_result else bits[:2] if named > 1 else (0, 0)
             operands[number] = operand.having(shift=8 * (low + 2 * high if byte is None else byte))
     if (
         operands == [*sources, result]

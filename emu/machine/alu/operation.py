@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from inspect import signature as signature_of
 from typing import Any, NamedTuple
 
 from emu.jit.flow import when
 from emu.jit.vector import U32, Vec
 from emu.machine.alu.dpp import Dpp
 from emu.machine.fields import Place
+from emu.machine.float_mode import FloatMode, OutputRules
 from emu.machine.opcodes import Opcode
-from emu.machine.opcodes.elementary import clipped
 from emu.machine.operands import Operand
-from emu.machine.state import M0, WaveState
+from emu.machine.state import M0, MODE, ROUNDING, WaveState
 from emu.machine.steps import Frame, Handler, Step, Word
 
 
@@ -28,8 +29,7 @@ class Controls(NamedTuple):
     """The modifiers that belong to no operand. `keywords` go to the meaning."""
 
     keywords: tuple[tuple[str, int], ...] = ()
-    factor: float = 1
-    clamp: bool = False
+    output: OutputRules = OutputRules()
     dpp: Dpp | None = None
 
 
@@ -69,25 +69,34 @@ def compute(
     by_lane = any(x.field.file == "vector" or x.field.element.name == "mask" for x in results)
     active = frame.active if by_lane and "every_lane" not in opcode.traits else None
     values: list[Vec | list[Vec]] = []
+    codes: list[Vec] = []
     for source, parameter in zip(sources, parameters(opcode.signature)[1], strict=True):
         words = source.read_words(frame)
         if controls.dpp and controls.dpp.operand == len(values):
             words, active = controls.dpp.move(words, frame.active)
+        if "selects" in opcode.traits and controls.output.has_ieee_mode:
+            codes += source.codes_in(words)
         each = source.read_each(frame, words)
         if (by_lane or "lane" in opcode.traits) and not parameter.scalar:
             each = [value.broadcast(frame.lanes) for value in each]
         values.append(each if "x" in parameter.type else each[0])
-    outcome = opcode.meaning(*values, **dict(controls.keywords))
+    mode = FloatMode(frame, results[0].field, opcode.traits, controls.output, codes)
+    keywords: dict[str, Any] = dict(controls.keywords)
+    if "mode" in signature_of(opcode.meaning).parameters:
+        keywords["mode"] = mode
+    outcome = opcode.meaning(*values, **keywords)
     for result, value in zip(results, outcome if len(results) > 1 else [outcome], strict=True):
         if result.field.element.format:
-            value = [_finished(x, controls) for x in ([value] if isinstance(value, Vec) else value)]
-        result.write(frame, value, active)
+            each = value if isinstance(value, list) else [value]
+            result.write_codes(frame, [mode.result_codes(x) for x in each], active)
+        else:
+            result.write(frame, value, active)
 
 
-def _finished(value: Vec, controls: Controls) -> Vec:
-    if controls.factor != 1:
-        value *= controls.factor
-    return clipped(value, 0, 1) if controls.clamp else value
+@Handler
+def require_nearest(frame: Frame) -> None:
+    with when((frame.scalar(MODE).load(U32) >> ROUNDING) & 15 != 0):
+        frame.fail()
 
 
 @Handler

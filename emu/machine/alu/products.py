@@ -10,6 +10,7 @@ from emu.isa.formats import Format
 from emu.isa.targets import Target
 from emu.jit.vector import Vec, where
 from emu.machine.alu.operation import Controls, Operation
+from emu.machine.constants import has_alu_feature
 from emu.machine.matrix import Product
 from emu.machine.numbers import element
 from emu.machine.opcodes import Opcode
@@ -36,14 +37,16 @@ def steps(target: Target, operation: Operation) -> list[Step | Product]:
     rows = staging(target, _D, kind(target, f"b32x{STRIP}"))
     formats = tuple(source.form.element.format for source in operation.sources)
     tile = partial(_tile, target, operation.opcode.name, formats)
-    heeds = result.form.modal and result.form.element.name == "f16"
+    heeds = bool(result.form.modal) and result.form.element.name == "f16"
     found.append(Product(tile, {**places, "d": rows.value}, heeds_fp16_ovfl=heeds))
     if controls.dpp and not (controls.dpp.zero and all(controls.dpp.written)):
         raise EmuError("With DPP, a float dot product runs only with bound_ctrl:1 and full masks.")
     raw_result = result.having(element=element(f"b{result.form.bits}"))
     found.append(Operation(_DIAGONAL, (raw_result,), (rows,)).step())
-    if controls.clamp:
-        found.append(Operation(_COPY, (result,), (result,), Controls(clamp=True)).step())
+    if controls.output.clamp and not has_alu_feature(target, "dot_ignores_clamp"):
+        found.append(
+            Operation(_COPY, (result,), (result,), Controls(output=controls.output)).step()
+        )
     return found
 
 

@@ -33,7 +33,6 @@ define("v_swap_{t}", "{t} {t} = {t}@1 {t}@0", lambda a, b: (a, b), t="b16 b32")
 define(
     "v_cndmask_{t}", "{t} = {t} {t} mask?", lambda no, yes, mask: where(mask, yes, no), t="b16 b32"
 )
-define("v_pack_b32_f16", "b16x2 = b16 b16", lambda low, high: [low, high])
 packed("v_pk_mov_b32", "v_mov_b32")
 
 LOGIC: dict[str, Callable[[Vec, Vec], Vec]] = {
@@ -163,4 +162,8 @@ define("s_ff0_i32_{t}", "i32 = {t}", lambda x: first_one(~x), t="b32 b64")
 define("v_bcnt_u32_b32", "u32 = b32 u32", lambda x, more: population(x) + more)
 define("v_bfrev_b32 s_brev_b32", "b32 = b32", lambda x: intrinsic("bitreverse", x))
 define("s_brev_b64", "b64 = b64", lambda x: intrinsic("bitreverse", x))
-define("v_prng_b32", "b32 = i32", lambda x: x << 1 ^ x >> 31 & 197)
+
+
+@opcode("v_prng_b32", "b32 = b32")
+def next_random(x: Vec) -> Vec:
+    return (x << 1) ^ ((x.view(I32) >> 31) & 197).view(U32)

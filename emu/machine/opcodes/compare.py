@@ -76,5 +76,5 @@ for _names, _relation in _INTEGER.items():
 for _names, _relation in _FLOAT.items():
     _define_vector(_names, "{t} {t}", _relation, "f16 f32 f64")
     define(_spelled("s_cmp", _names), "u1@scc = {t} {t}", _relation, t="f16 f32")
-for _sources, _type in (("b16 u16", "f16"), ("b32 u32", "f32"), ("b64 u32", "f64")):
+for _sources, _type in (("h16 u16", "f16"), ("b32 u32", "f32"), ("b64 u32", "f64")):
     _define_vector("class", _sources, partial(_is_of_class, _type), _type)

@@ -1,66 +1,103 @@
-"""The steps of a correctly rounded division, which keep its iterations clear of subnormals."""
+"""The steps of a correctly rounded division, which keep its iterations clear of subnormals.
+
+They decide by exponent fields, in which a zero and a subnormal both have 0. That is how gfx1100 and
+gfx1201 behave, and differs from the manuals' pseudocode.
+"""
 
 import math
-from functools import partial
 
-from emu.isa.formats import Format, number_format
-from emu.jit.vector import F64, I32, Type, Vec, fma, intrinsic, where
-from emu.machine.opcodes.floats import split
-from emu.machine.opcodes.table import define, opcode
+from emu.jit.flow import when
+from emu.jit.memory import Variable
+from emu.jit.vector import F32, I32, U32, Type, Vec, fma, where
+from emu.machine.float_mode import FloatMode
+from emu.machine.numbers import decode, flushed, power_of_two
+from emu.machine.opcodes.table import opcode
+from emu.machine.rounding import (
+    Rounding,
+    fma_rounded_to_odd,
+    overflow_code,
+    rounded_codes,
+    rounds_away,
+    unrounded_fma,
+)
 
-# By width: the factor, and the gap between exponents from which a quotient counts as huge.
-_SCALE, _HUGE = {32: 2.0**64, 64: 2.0**128}, {32: 96, 64: 768}
+# By width: the exponent of the factor, and the gap between fields from which a quotient is scaled.
+_SCALE, _GAP = {32: 64, 64: 128}, {32: 96, 64: 768}
 
 
-def _field(x: Vec, format: Format) -> Vec:
-    return (abs(x).view(Type("u", format.bits)) >> format.fraction_bits).to(I32)
+def _bits(x: Vec) -> Vec:
+    return x.view(Type("i", x.type.bits))
+
+
+def _field(x: Vec) -> Vec:
+    return (_bits(abs(x)) >> (23 if x.type == F32 else 52)).to(I32)
 
 
 @opcode("v_div_scale_{t}", "{t} mask = {t} {t} {t}", t="f32 f64")
-def scale_operand(x: Vec, denominator: Vec, numerator: Vec) -> tuple[Vec, Vec]:
+def div_scale(x: Vec, denominator: Vec, numerator: Vec, *, mode: FloatMode) -> tuple[Vec, Vec]:
     """x is one of the other two. The mask says that the quotient is left scaled."""
-    format, up = number_format(f"f{x.type.bits}"), _SCALE[x.type.bits]
-    least, one = 2.0**format.least_exponent, x.type(1, x.lanes)
-    huge = _field(numerator, format) - _field(denominator, format) >= _HUGE[format.bits]
-    tiny, vast = abs(numerator / denominator) < least, abs(denominator) > 1 / least
-    small = _field(numerator, format) <= format.fraction_bits + (x.type == F64)
+    format, below, above = mode.format, _field(denominator), _field(numerator)
+    one, up = x.type(1, x.lanes), 2.0 ** _SCALE[format.bits]
+    huge, tiny = above - below >= _GAP[format.bits], below - above >= _GAP[format.bits]
+    is_denominator = _bits(x) == _bits(denominator)
     cases = [
-        (huge, where(x == denominator, up, one)),
-        (abs(denominator) < least, one * up),
-        (vast & tiny, where(x == denominator, 1 / up, one)),
-        (vast, one / up),
-        (tiny, where(x == numerator, up, one)),
-        (small, one * up),
+        ((numerator == 0) | (denominator == 0), one * -math.nan),
+        (huge, where(is_denominator, up, one)),
+        (below >= 2 * format.bias - 1, where(tiny & ~is_denominator, one, 1 / up)),
+        (tiny, where(is_denominator, one, up)),
+        ((below == 0) | (above <= format.fraction_bits + 1), one * up),
     ]
     factor = one
     for holds, chosen in reversed(cases):
         factor = where(holds, chosen, factor)
-    zero = (numerator == 0) | (denominator == 0)
-    return where(zero, math.nan, x * factor), (huge | tiny) & ~zero
+    return x * factor, huge | tiny
 
 
-@opcode("v_div_fmas_{t}", "{t} = {t} {t} {t} mask@vcc", t="f32 f64")
-def last_step(a: Vec, b: Vec, quotient: Vec, scaled: Vec) -> Vec:
-    format, up = number_format(f"f{a.type.bits}"), _SCALE[a.type.bits]
-    factor = where(scaled, where(abs(quotient) >= 1, a.type(up), 1 / up), 1.0)
-    # Scaling down can round a second time. At a tie, what the first rounding lost decides.
-    nearest = fma(a, b, quotient)
-    result, lost = nearest * factor, fma(a, b, quotient - nearest)
-    dropped = nearest - result / factor
-    tie = (abs(dropped) == 2.0 ** (format.least_exponent - format.fraction_bits) * up / 2) & (
-        factor < 1
+@opcode("v_div_fmas_{t}", "{t} = {t} {t} {t} mask@vcc", "reads_subnormals", t="f32 f64")
+def div_fmas(a: Vec, b: Vec, quotient: Vec, scaled: Vec, *, mode: FloatMode) -> Vec:
+    """Scales up if the addend is 2 or more, and otherwise down. It rounds once."""
+    step, rounding = I32(_SCALE[a.type.bits]), mode.rounding
+    exponent = where(scaled, where(abs(quotient) >= 2, step, -step), 0)
+
+    def rounded(rounding: Vec) -> Vec:
+        total = unrounded_fma(a, b, quotient, rounding)
+        total = total._replace(exponent=total.exponent + exponent)
+        return decode(rounded_codes(total, mode.format, rounding), mode.result.element)
+
+    if rounding is not None:
+        return rounded(rounding)
+    plain = fma(a, b, quotient)
+    result = Variable(plain)
+    with when(scaled.any()):
+        if a.type == F32:
+            result.value = (fma_rounded_to_odd(a, b, quotient) * power_of_two(exponent)).to(F32)
+        else:
+            result.value = rounded(U32(Rounding.NEAREST))
+    return where(scaled, result.value, plain)
+
+
+@opcode(
+    "v_div_fixup_{t}", "{t} = {t} {t} {t}", "reads_subnormals writes_subnormals", t="f16 f32 f64"
+)
+def div_fixup(quotient: Vec, denominator: Vec, numerator: Vec, *, mode: FloatMode) -> Vec:
+    """Gives the quotient its sign and the special cases. One that is not finite has overflowed."""
+    format, type, rounding = mode.format, mode.result.element, mode.rounding
+    flush = mode.flush_of(format.name, result=False)
+    below, above = (flushed(abs(x), type, flush) for x in (denominator, numerator))
+    negative = (_bits(denominator) ^ _bits(numerator)) < 0
+    overflow = underflow = None
+    if rounding is not None:
+        codes = overflow_code(format, negative, rounding, None)
+        overflow = decode(codes, type)
+        underflow = decode(rounds_away(rounding, negative).to(codes.type), type)
+        underflow = flushed(underflow, type, mode.flush_of(format.name, result=True))
+    size = where(
+        abs(quotient) < math.inf, abs(quotient), math.inf if overflow is None else overflow
     )
-    beyond = tie & (lost != 0) & ((lost > 0) == (dropped > 0))
-    return where(beyond, (nearest + dropped) * factor, result)
-
-
-def _fix_up(format: Format, quotient: Vec, denominator: Vec, numerator: Vec) -> Vec:
-    plain, gap = numerator / denominator, split(numerator)[1] - split(denominator)[1]
-    ordinary = (abs(numerator) < math.inf) & (abs(denominator) < math.inf) & (denominator != 0)
-    ordinary &= (numerator != 0) & (gap >= -format.bias - format.fraction_bits)
-    ordinary &= abs(quotient) < math.inf  # Otherwise it has overflowed on the way.
-    return where(ordinary, intrinsic("copysign", quotient, plain), plain)
-
-
-for _type in ("f16", "f32", "f64"):
-    define("v_div_fixup_{t}", "{t} = {t} {t} {t}", partial(_fix_up, number_format(_type)), t=_type)
+    if format.bits > 16:
+        vanishes = _field(below) - _field(above) > format.bias + format.fraction_bits
+        size = where(vanishes, 0.0 if underflow is None else underflow, size)
+    is_zero, is_infinite = (above == 0) | (below == math.inf), (below == 0) | (above == math.inf)
+    size = where(is_zero, 0.0, where(is_infinite, math.inf, size))
+    result = where(is_zero & is_infinite, -math.nan, where(negative, -size, size))
+    return where((below != below) | (above != above), numerator + denominator, result)

@@ -7,11 +7,16 @@ from emu.jit.vector import I32, I64, Vec
 from emu.machine.opcodes.integer import saturated
 from emu.machine.opcodes.table import define
 
-define("v_dot2_f32_{t}", "f32 = {t}x2 {t}x2 f32", "", "dot product", t="f16 bf16")
+define("v_dot2_f32_f16", "f32 = f16x2 f16x2 f32", "", "dot product halves")
+define("v_dot2_f32_bf16", "f32 = bf16x2 bf16x2 f32", "", "dot product halves splats")
 define(
-    "v_dot2c_f32_{t} v_dot2acc_f32_{t}", "f32 = {t}x2 {t}x2 f32@0", "", "dot product", t="f16 bf16"
+    "v_dot2c_f32_{t} v_dot2acc_f32_{t}",
+    "f32 = {t}x2 {t}x2 f32@0",
+    "",
+    "dot product splats",
+    t="f16 bf16",
 )
-define("v_dot2_{t}_{t}", "{t} = {t}x2 {t}x2 {t}", "", "dot product", t="f16 bf16")
+define("v_dot2_{t}_{t}", "{t} = {t}x2 {t}x2 {t}", "", "dot product splats", t="f16 bf16")
 define("v_dot4_f32_{a}_{b}", "f32 = {a}x4 {b}x4 f32", "", "dot product", a="fp8 bf8", b="fp8 bf8")
 
 

@@ -4,11 +4,7 @@ import math
 from collections.abc import Iterable
 
 from emu.jit.vector import F64, I32, I64, Vec, intrinsic, where
-
-
-def power_of_two(exponent: Vec) -> Vec:
-    """For integers from -1022 to 1023."""
-    return (exponent.to(I64) + 1023 << 52).view(F64)
+from emu.machine.numbers import power_of_two
 
 
 def clipped(x: Vec, low: float, high: float) -> Vec:
@@ -20,7 +16,7 @@ def exp2(x: Vec) -> Vec:
     bounded = clipped(x, -1000, 1000)
     whole = intrinsic("rint", bounded)
     series = _polynomial(bounded - whole, (math.log(2) ** n / math.factorial(n) for n in range(11)))
-    return where(x != x, x, series * power_of_two(whole.to(I32)))
+    return where(x != x, x + x, series * power_of_two(whole.to(I32)))
 
 
 def log2(x: Vec) -> Vec:

@@ -1,7 +1,7 @@
 """Integer arithmetic."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import add as plus
 
 from emu.jit.vector import U32, U64, Type, Vec, intrinsic, maximum, minimum, saturating_add, where
@@ -104,24 +104,29 @@ def multiply_add(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> Vec:
 
 
 @opcode("v_mad_{s}64_{s}32 v_mad_co_{s}64_{s}32", "{s}64 mask = {s}32 {s}32 {s}64", s="u i")
-def multiply_add_wide(a: Vec, b: Vec, c: Vec) -> tuple[Vec, Vec]:
+def multiply_add_wide(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> tuple[Vec, Vec]:
     """The mask is bit 64 of the exact sum."""
     product = widened(a) * widened(b)
-    total = product + c
-    carry = total.view(U64) < c.view(U64)
-    return total, carry ^ ((product ^ c) < 0) if c.type.kind == "i" else carry
+    carry = (product + c).view(U64) < c.view(U64)
+    if c.type.kind == "i":
+        carry ^= (product ^ c) < 0
+    return add(product, c, clamp=clamp), carry
 
 
-define(
-    "v_mad_nc_{s}64_{s}32",
-    "{s}64 = {s}32 {s}32 {s}64",
-    lambda a, b, c: widened(a) * widened(b) + c,
-    s="u i",
-)
+@opcode("v_mad_nc_{s}64_{s}32", "{s}64 = {s}32 {s}32 {s}64", s="u i")
+def multiply_add_wide_without_carry(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> Vec:
+    return add(widened(a) * widened(b), c, clamp=clamp)
+
+
+@opcode("v_lshl_add_u64", "u64 = u64 u3 u64")
+def shift_and_add(a: Vec, count: Vec, c: Vec) -> Vec:
+    """A count from 5 to 7 acts as 0."""
+    return (a << where(count > 4, 0, count).to(U64)) + c
+
+
 define("v_add3_u32", "u32 = u32 u32 u32", lambda a, b, c: a + b + c)
 define("v_xad_u32", "u32 = u32 u32 u32", lambda a, b, c: (a ^ b) + c)
 define("v_lshl_add_u32", "u32 = u32 u5 u32", lambda a, n, c: (a << n.to(U32)) + c)
-define("v_lshl_add_u64", "u64 = u64 u3 u64", lambda a, n, c: (a << n.to(U64)) + c)
 define("v_add_lshl_u32", "u32 = u32 u32 u5", lambda a, b, n: (a + b) << n.to(U32))
 
 define("v_min_{t}", "{t} = {t} {t}", minimum, t=f"{_NARROW} u64 i64")
@@ -156,13 +161,34 @@ def sum_of_distances(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False)
 
 
 @opcode("v_sad_hi_u8", "u32 = u8x4 u8x4 u32")
-def sum_of_distances_high(a: list[Vec], b: list[Vec], c: Vec) -> Vec:
-    return (reduce(plus, map(_distance, a, b)) << 16) + c
+def sum_of_distances_high(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
+    return add(reduce(plus, map(_distance, a, b)) << 16, c, clamp=clamp)
 
 
 @opcode("v_msad_u8", "u32 = u8x4 u8x4 u32")
-def masked_sum_of_distances(a: list[Vec], b: list[Vec], c: Vec) -> Vec:
-    return reduce(plus, (where(y == 0, 0, _distance(x, y)) for x, y in zip(a, b, strict=True)), c)
+def masked_sum_of_distances(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
+    terms = (where(y == 0, 0, _distance(x, y)) for x, y in zip(a, b, strict=True))
+    return add(reduce(plus, terms), c, clamp=clamp)
+
+
+def _of_four_windows(
+    distance: Callable[..., Vec],
+    a: list[Vec],
+    b: list[Vec],
+    sums: list[Vec],
+    *,
+    clamp: bool = False,
+) -> list[Vec]:
+    totals = (distance(a[first : first + 4], b, U32(0)) for first in range(4))
+    return [add(x.to(c.type), c, clamp=clamp) for x, c in zip(totals, sums, strict=True)]
+
+
+for _name, _sums, _sad in (
+    ("v_qsad_pk_u16_u8", "u16x4", sum_of_distances),
+    ("v_mqsad_pk_u16_u8", "u16x4", masked_sum_of_distances),
+    ("v_mqsad_u32_u8", "u32x4", masked_sum_of_distances),
+):
+    define(_name, f"{_sums} = u8x8 u8x4 {_sums}", partial(_of_four_windows, _sad))
 
 
 @opcode("v_lerp_u8", "u8x4 = u8x4 u8x4 u8x4")

@@ -6,7 +6,8 @@ After it, `@vcc` names an operand that assembly leaves out, and `@0` the first r
 `?` marks a mask that assembly may leave out: a source is then vcc, and a result is dropped. `!` marks
 the scalar operand of a vector opcode.
 
-A meaning takes the sources and gives the results. Its keywords are the modifiers that it heeds.
+A meaning takes the sources and gives the results. Its keywords are the modifiers that it heeds,
+and `mode` if it needs a `FloatMode`.
 """
 
 from collections.abc import Callable
@@ -28,6 +29,13 @@ class Opcode(NamedTuple):
     high            the result goes to the upper half
     every_lane      it ignores EXEC
     indexes_source, indexes_result    M0 is added to that register's number
+    nearest, unknown_rounding         it ignores MODE's rounding, or refuses a direction
+    flushes         its subnormal results are zeros in any MODE
+    reads_subnormals, writes_subnormals     MODE does not flush its sources, or its result
+    selects, quiets it treats signalling NaNs as MODE's IEEE bit says
+    no_output_modifiers               what clamp and omod do to it is not known
+    e5m3            where clamp selects that format, it stands for fp8
+    halves, splats  op_sel picks its factors' halves; an inline constant fills both
     product         a matrix kernel works it out
     trans, dot, lane, swap, lds           the unit that runs it, for hazards and waits
     """

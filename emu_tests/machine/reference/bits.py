@@ -17,7 +17,7 @@ define("s_movrels_b64", "u64 = u64", same, "moves_source")
 define("s_movreld_b64", "u64 = u64", same, "moves_result")
 define("v_swap_b{n}", "u{n} u{n} = u{n}@0 u{n}@1", lambda a, b: (b, a), n="16 32")
 define("v_cndmask_b{n}", "u{n} = u{n} u{n} mask", lambda a, b, m: b if m else a, n="16 32")
-define("v_pack_b32_f16", "f16x2 = f16 f16", lambda a, b: [a, b])
+define("v_pack_b32_f16", "f16x2 = f16 f16", lambda a, b: [a, b], "writes_all")
 
 
 def pick_words(a, b, line):

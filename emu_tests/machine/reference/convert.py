@@ -44,11 +44,22 @@ def toward_zero(a, b):
     return [FORMATS["f16"].round(x, TOWARD_ZERO) for x in (a, b)]
 
 
-def insert_byte(a, place, old):
-    """The manuals do not say how it rounds. gfx1201 rounds to nearest even."""
-    return [
-        (0 if isnan(a) else round(clip(a, 0, 255))) if n == place % 4 else old[n] for n in range(4)
-    ]
+def insert_byte(a, place, old, line):
+    """The manuals do not say how it rounds. gfx1201 follows MODE."""
+    whole = (round, math.ceil, math.floor, int)[line.setting.float_round_mode_32]
+    byte = 0 if isnan(a) else whole(clip(a, 0, 255))
+    return [byte if n == place % 4 else old[n] for n in range(4)]
+
+
+def stochastic(a, random, line):
+    """As measured on gfx1201: align the 24 bits, add random ones below those kept, and truncate."""
+    if not a or not isfinite(a):
+        return a
+    number_format = line.result_format
+    exponent = max(math.frexp(a)[1] - 1, number_format.min_exponent)
+    spare = 23 - number_format.mantissa
+    kept = (int(math.ldexp(abs(a), 23 - exponent)) + (random >> (32 - spare))) >> spare
+    return math.copysign(math.ldexp(kept, exponent - number_format.mantissa), a)
 
 
 def shifted_pair(a, b, n, line):
@@ -56,7 +67,7 @@ def shifted_pair(a, b, n, line):
 
 
 for results, sources in {
-    "f32": "f16 bf16 f64 fp8 bf8 i32 u32",
+    "f32": "f16 f64 bf8 i32 u32",
     "f16": "f32 fp8 bf8 i16 u16",
     "f64": "f32 i32 u32",
     "i32": "i16",
@@ -65,6 +76,8 @@ for results, sources in {
     define("{u}_cvt_{d}_{s}", "{d} = {s}", same, d=results, s=sources, u="v s")
 for results, sources in {"i32 u32": "f32 f64", "i16 u16": "f16"}.items():
     define("{u}_cvt_{d}_{s}", "{d} = {s}", saturated, d=results, s=sources, u="v s")
+define("v_cvt_f32_bf16", "f32 = bf16", same, "writes_all")
+define("v_cvt_f32_fp8", "f32 = fp8", same, "e5m3")
 define("s_cvt_hi_f32_f16", "f32 = f16x2", lambda a: a[1])
 define("v_cvt_off_f32_i4", "f32 = u32", lambda a: signed(a, 4) / 16)
 for n in range(4):
@@ -74,8 +87,17 @@ define("v_cvt_rpi_i32_f32 v_cvt_nearest_i32_f32", "i32 = f32", floored(Fraction(
 define("v_cvt_norm_{d}_f16", "{d} = f16", normalized, d="i16 u16")
 
 define("v_cvt_pk_{d}_{s}", "{d}x2 = {s}x2", same, d="f16 f32", s=BYTES)
-define("v_cvt_pk_{d}_f16", "{d}x2 = f16x2", same, d=BYTES)
-define("v_cvt_pk_{d}_f32", "{d}x2 = f32 f32", pair, "keeps", d=f"f16 bf16 {BYTES}")
+define("v_cvt_pk_{d}_f16", "{d}x2 = f16x2", same, "e5m3", d=BYTES)
+define("v_cvt_pk_{d}_f32", "{d}x2 = f32 f32", pair, "keeps nearest e5m3", d=f"f16 bf16 {BYTES}")
+define("v_cvt_sr_{d}_{s}", "{d} = {s} u32", stochastic, "keeps e5m3", d=BYTES, s="f16 f32")
+define("v_cvt_sr_{d}_f32", "{d} = f32 u32", stochastic, "keeps nearest", d="f16 bf16")
+define(
+    "v_cvt_sr_pk_bf16_f32",
+    "bf16x2 = f32 f32 u16x2",
+    lambda a, b, random, line: [
+        stochastic(x, r << 16, line) for x, r in zip((a, b), random, strict=True)
+    ],
+)
 define("v_cvt_pk_{s}16_{s}32", "{s}16x2 = {s}32 {s}32", both(saturated), s="i u")
 define("v_cvt_pk_{d}_f32", "{d}x2 = f32 f32", both(saturated), d="i16 u16")
 define(
@@ -111,6 +133,14 @@ def interleave(a, b, scale):
     return narrow([x for two in zip(a, b, strict=True) for x in two], scale)
 
 
+def narrow_stochastically(values, random, scale, line):
+    results = []
+    for value in narrow(values, scale):
+        results.append(stochastic(value, random, line))
+        random = (2 * random) % 2**32 ^ (197 if random >= 2**31 else 0)
+    return results
+
+
 def widen_block(values, scales):
     return scaled(values, scales[0], 1)
 
@@ -142,6 +172,25 @@ for n, narrows in {"8": f"{BYTES} fp4", "16 32": SIXES}.items():
         f"{SCALED}_pk{{n}}_{{d}}_{{s}}", "{d}x{n} = {s}x{n} scale", narrow, n=n, d=narrows, s=WIDE
     )
 define(f"{SCALED}_2xpk16_{{d}}_f32", "{d}x32 = f32x16 f32x16 scale", interleave, d=SIXES)
+define(
+    f"{SCALED}_sr_{{d}}_{{s}}",
+    "{d} = {s} u32 scale",
+    lambda a, random, scale, line: narrow_stochastically([a], random, scale, line)[0],
+    PART,
+    d=BYTES,
+    s=WIDE,
+)
+for pack, narrows in {"pk": "fp4", "pk8": f"{BYTES} fp4", "pk16 pk32": SIXES}.items():
+    for name in pack.split():
+        signature = f"{{d}}x{name[2:] or 2} = {{s}}x{name[2:] or 2} u32 scale"
+        define(
+            f"{SCALED}_sr_{name}_{{d}}_{{s}}",
+            signature,
+            narrow_stochastically,
+            PART,
+            d=narrows,
+            s=WIDE,
+        )
 for n, narrows in {"8": f"{BYTES} fp4", "16": SIXES}.items():
     signature = "{d}x{n} = {s}x{n} e8m0x4"
     define(

@@ -43,5 +43,7 @@ for names, signature in {
     "v_dot2c_f32_{t} v_dot2acc_f32_{t}": "f32 = {t}x2 {t}x2 f32@0",
     "v_dot2_{t}_{t}": "{t} = {t}x2 {t}x2 {t}",
 }.items():
-    define(names, signature, float_dot, "exact", t="f16 bf16")
+    for t in "f16", "bf16":
+        splats = "" if names.format(t=t) == "v_dot2_f32_f16" else "splats"
+        define(names, signature, float_dot, f"exact {splats}", t=t)
 define("v_dot4_f32_{a}_{b}", "f32 = {a}x4 {b}x4 f32", float_dot, "exact", a="fp8 bf8", b="fp8 bf8")

@@ -47,8 +47,8 @@ def ldexp(a, n):
 
 
 def unfused(a, b, c, line):
-    product = F32.encode(mul(a, b), line.setting.rounding(F32))
-    return add(F32.decode([F32.flush(product)])[0], c)
+    product = F32.round(mul(a, b), line.setting.rounding(F32))
+    return add(product * 0 if line.setting.is_tiny(F32, mul(a, b)) else product, c)
 
 
 def dx9_mul(a, b):
@@ -56,7 +56,12 @@ def dx9_mul(a, b):
 
 
 def dx9_fma(a, b, c):
-    return fma(a, b, c) if a and b else c
+    return add(dx9_mul(a, b), c)
+
+
+def mullit(a, b, c):
+    lowest = -F32.decode([F32.max_code])[0]
+    return lowest if b in (lowest, -inf) or isnan(b) or c <= 0 or isnan(c) else dx9_mul(a, b)
 
 
 for name, function in {"add": add, "mul": mul}.items():
@@ -70,7 +75,7 @@ define("{u}_fmac_{t}", "{t} = {t} {t} {t}@0", fma, t=ALL, u="v s")
 define("{u}_fmaak_{t}", "{t} = {t} {t} {t}#", fma, t=ALL, u="v s")
 define("{u}_fmamk_{t}", "{t} = {t} {t}# {t}", fma, t=ALL, u="v s")
 define("v_pk_fma_{t}", TERNARY, fma, "packed", t="f16 bf16 f32")
-define("v_pk_fmac_f16", "f16 = f16 f16 f16@0", fma, "packed")
+define("v_pk_fmac_f16", "f16 = f16 f16 f16@0", fma, "packed splats")
 define("v_fma_mix_f32", "f32 = f32 f32 f32", fma, "mixed_f16")
 define("v_fma_mix_f32_bf16", "f32 = f32 f32 f32", fma, "mixed_bf16")
 define("v_fma_mixlo_{t}", "{t} = f32 f32 f32", fma, "mixed_{t} keeps whole", t="f16 bf16")
@@ -80,8 +85,9 @@ define("v_mac_f32", "f32 = f32 f32 f32@0", unfused, "flushes")
 define("v_madak_f32", "f32 = f32 f32 f32#", unfused, "flushes")
 define("v_madmk_f32", "f32 = f32 f32# f32", unfused, "flushes")
 define("v_mul_{x}_f32", "f32 = f32 f32", dx9_mul, x="legacy dx9_zero")
-define("v_fma_{x}_f32", "f32 = f32 f32 f32", dx9_fma, x="legacy dx9_zero")
-define("v_fmac_{x}_f32", "f32 = f32 f32 f32@0", dx9_fma, x="legacy dx9_zero")
+define("v_fma_{x}_f32", "f32 = f32 f32 f32", dx9_fma, "flushes", x="legacy dx9_zero")
+define("v_fmac_{x}_f32", "f32 = f32 f32 f32@0", dx9_fma, "flushes", x="legacy dx9_zero")
+define("v_mullit_f32", "f32 = f32 f32 f32", mullit)
 
 
 def in_order(a):
@@ -122,12 +128,14 @@ for name, other, suffixes, function, opposite in (
 ):
     for x in suffixes:
         mixed = chained(function, opposite)
-        define(f"{{u}}_{name}{x}_{{t}}", BINARY, function, t=ALL, u="v s")
-        define(f"{{u}}_{name}3{x}_{{t}}", TERNARY, function, "keeps", t="f16 f32", u="v s")
-        define(f"{{u}}_{name}{other}{x}_{{t}}", TERNARY, mixed, t="f16 f32", u="v s")
-        define(f"v_pk_{name}{x}_{{t}}", BINARY, function, "packed", t="f16 bf16")
-        define(f"v_pk_{name}3{x}_{{t}}", TERNARY, function, "packed", t="f16")
-define("v_med3_{t} v_med3_num_{t}", TERNARY, median, "keeps", t="f16 f32")
+        define(f"{{u}}_{name}{x}_{{t}}", BINARY, function, "writes_all", t=ALL, u="v s")
+        define(
+            f"{{u}}_{name}3{x}_{{t}}", TERNARY, function, "keeps writes_all", t="f16 f32", u="v s"
+        )
+        define(f"{{u}}_{name}{other}{x}_{{t}}", TERNARY, mixed, "writes_all", t="f16 f32", u="v s")
+        define(f"v_pk_{name}{x}_{{t}}", BINARY, function, "packed writes_all", t="f16 bf16")
+        define(f"v_pk_{name}3{x}_{{t}}", TERNARY, function, "packed writes_all", t="f16")
+define("v_med3_{t} v_med3_num_{t}", TERNARY, median, "keeps writes_all", t="f16 f32")
 
 
 def integral(function):
@@ -139,7 +147,7 @@ def fract(a, line):
     if not isfinite(a):
         return nan
     below_one = 1 - Fraction(1, 2 * line.result_format.min_normal)
-    return min(Fraction(a) - math.floor(a), below_one)
+    return min(Fraction(a) - math.floor(a), below_one) or 0.0
 
 
 for name, function in {
@@ -157,6 +165,16 @@ define("v_frexp_exp_i32_{t}", "i32 = {t}", lambda a: math.frexp(a)[1], t="f32 f6
 define("v_frexp_exp_i16_f16", "i16 = f16", lambda a: math.frexp(a)[1])
 
 define = family("transcendental")
+
+
+def saturating_poles(function):
+    """Under FP16_OVFL the infinity that a zero gives counts as an overflow."""
+
+    def result(a, line):
+        value = function(a)
+        return clip(value, -1e9, 1e9) if not a and value in (inf, -inf) else value
+
+    return result
 
 
 def rcp(a):
@@ -195,30 +213,31 @@ def cosine(a):
 
 
 for name, function in {"rcp": rcp, "sqrt": sqrt, "rsq": rsq, "exp": exp2, "log": log2}.items():
-    define(f"v_{name}_{{t}} v_s_{name}_{{t}}", UNARY, function, t="f16")
+    define(f"v_{name}_{{t}} v_s_{name}_{{t}}", UNARY, saturating_poles(function), t="f16")
     define(f"v_{name}_{{t}} v_s_{name}_{{t}}", UNARY, function, "flushes", t="f32")
     define(f"v_{name}_{{t}}", UNARY, function, t="bf16" if name in ("exp", "log") else "bf16 f64")
 define("v_rcp_iflag_f32", "f32 = f32", rcp, "flushes")
 for name, function in {"sin": sine, "cos": cosine, "tanh": lambda a: Near(math.tanh(a))}.items():
-    define(f"v_{name}_{{t}}", UNARY, function, t="f16 bf16 f32")
+    define(f"v_{name}_{{t}}", UNARY, function, t="f16 bf16")
+    define(f"v_{name}_{{t}}", UNARY, function, "flushes" if name == "cos" else "", t="f32")
 
 
 @cache
 def two_over_pi():
-    """Its first 1,201 bits, from Machin's formula."""
+    """The 1,184 bits that devices hold, from Machin's formula."""
 
     def arccot(n):
         return sum(
             (-1) ** k * ((1 << 1300) // ((2 * k + 1) * n ** (2 * k + 1))) for k in range(300)
         )
 
-    return (2 << (1300 + 1201)) // (16 * arccot(5) - 4 * arccot(239))
+    return (2 << (1300 + 1184)) // (16 * arccot(5) - 4 * arccot(239))
 
 
 def trig_preop(a, segment):
     exponent = F64.exponent_field(a)
     shift = 53 * (segment % 32) + max(exponent - 1077, 0)
-    digits = ((two_over_pi() << shift) >> (1201 - 53)) & ones(53)
+    digits = ((two_over_pi() << shift) >> (1184 - 53)) & ones(53)
     return F64.round(ldexp(digits, -53 - shift + (128 if exponent >= 1968 else 0)), TOWARD_ZERO)
 
 
@@ -260,6 +279,10 @@ def div_fmas(a, b, c, scales, line):
 
 def div_fixup(quotient, denominator, numerator, line):
     number_format, sign = line.result_format, copysign(1, denominator) * copysign(1, numerator)
+    keeps = line.setting.denormals(number_format)
+    if not keeps & 1:
+        codes = (number_format.flush(number_format.encode(x)) for x in (denominator, numerator))
+        denominator, numerator = number_format.decode(list(codes))
     ends = abs(denominator), abs(numerator)
     if isnan(denominator) or isnan(numerator) or ends in ((0, 0), (inf, inf)):
         return nan
@@ -270,7 +293,7 @@ def div_fixup(quotient, denominator, numerator, line):
     below, above = map(number_format.exponent_field, ends)
     underflow = number_format.min_exponent - number_format.mantissa - 1
     if number_format.bits > 16 and above - below < underflow:
-        return ldexp(sign, -2000)
+        return ldexp(sign, -2000) if keeps & 2 else sign * 0.0
     return copysign(quotient, sign) if isfinite(quotient) else ldexp(sign, 2000)
 
 
@@ -289,6 +312,12 @@ for t in "f32", "f64":
     either = [(a, *pair) for pair in pairs for a in pair]
     addends = [(0.75, 3.0, c, 1) for c in (1.0, -1.5, 2.0, 0.5)]
     define(f"v_div_scale_{t}", f"{t} mask = {t} {t} {t}", div_scale, directed=either)
-    define(f"v_div_fmas_{t}", f"{t} = {t} {t} {t} mask@vcc", div_fmas, directed=addends)
-    define(f"v_div_fixup_{t}", TERNARY, div_fixup, directed=either, t=t)
-define("v_div_fixup_f16", "f16 = f16 f16 f16", div_fixup, "keeps")
+    define(
+        f"v_div_fmas_{t}",
+        f"{t} = {t} {t} {t} mask@vcc",
+        div_fmas,
+        "reads_all rounds_first",
+        directed=addends,
+    )
+    define(f"v_div_fixup_{t}", TERNARY, div_fixup, "reads_all writes_all", directed=either, t=t)
+define("v_div_fixup_f16", "f16 = f16 f16 f16", div_fixup, "keeps reads_all writes_all")

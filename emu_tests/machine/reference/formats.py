@@ -120,6 +120,19 @@ class FloatFormat:
         return (self.encode(value) & ~self.sign) >> self.mantissa
 
 
+class E5M3(FloatFormat):
+    """It has no sign, and 0xff is its NaN."""
+
+    def __init__(self):
+        self.name, self.bits, self.mantissa, self.min_exponent = "e5m3", 8, 3, -14
+        self.sign, self.min_normal, self.max_code, self.infinity, self.nan = 0, 8, 254, 255, 255
+        self.has_nan = self.has_negative_zero = True
+
+    def decode(self, codes):
+        numbers = (math.ldexp(x % 8 + 8 * (x > 7), max(x // 8, 1) - 18) for x in codes)
+        return [math.nan if code == 255 else x for code, x in zip(codes, numbers, strict=True)]
+
+
 _DTYPES = {
     "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64",
     "fp8": "float8_e4m3fn", "bf8": "float8_e5m2", "fp8uz": "float8_e4m3fnuz", "bf8uz": "float8_e5m2fnuz",
@@ -128,6 +141,7 @@ _DTYPES = {
 FORMATS = {name: FloatFormat(name, dtype) for name, dtype in _DTYPES.items()}
 FORMATS |= {f"{s}{n}": IntegerFormat(f"{s}{n}", n) for s in "ui" for n in (4, 8, 16, 24, 32, 64)}
 FORMATS |= {
+    "e5m3": E5M3(),
     "bit": IntegerFormat("bit", 1),
     "mask": IntegerFormat("mask", 1),  # This lane's bit of an SGPR or a pair.
     "scale": IntegerFormat("scale", 32),  # An f32 of which only the exponent counts.

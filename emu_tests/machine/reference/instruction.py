@@ -32,7 +32,7 @@ def constant_bits(text, number_format, setting):
         return number & ones(max(number_format.bits, 32))
     if number_format.is_float:
         return number << 32
-    return (signed(number, 32) if number_format.low else number) & ones(64)
+    return (signed(number, 32) if number_format.low else number & ones(32)) & ones(64)
 
 
 def takes_line(function):
@@ -53,8 +53,16 @@ class Instruction:
         self.semantics = SEMANTICS[self.name]
         self.traits = self.semantics.traits
         self.is_scalar = self.name.startswith(("s_", "v_s_"))
-        results, sources = parameters(self.semantics.signature)
-        self.result_format = results[0].format
+        signature = self.semantics.signature
+        if "e5m3" in self.traits and setting.target == "gfx1250" and "clamp" in self.modifiers:
+            signature = signature.replace("fp8", "e5m3")
+            del self.modifiers["clamp"]
+        if self.semantics.family == "dot" and "f32" in name and not setting.is_gfx9:
+            self.modifiers.pop("clamp", None)
+        if "nearest" in self.traits or self.semantics.family in ("transcendental", "scaled"):
+            self.setting = setting._replace(float_round_mode_32=0, float_round_mode_16_64=0)
+        results, sources = parameters(signature)
+        self.result_format = self._format(results[0])
         self.function = self.semantics.function
         if inspect.isfunction(self.function) and takes_line(self.function):
             self.function = partial(self.function, line=self)
@@ -83,12 +91,20 @@ class Instruction:
     def number(self, name):
         return int(self.modifiers.get(name, "0"), 0)
 
+    def _format(self, parameter):
+        if self.setting.target == "gfx942" and parameter.format.name in ("fp8", "bf8"):
+            return FORMATS[f"{parameter.format.name}uz"]
+        return parameter.format
+
     def _field(self, parameter, text):
-        field = Field(parameter.format, parameter.count)
-        if self.setting.target == "gfx942" and field.format.name in ("fp8", "bf8"):
-            field.format = FORMATS[f"{field.format.name}uz"]
+        field = Field(self._format(parameter), parameter.count)
         if re.match(r"-?\d", text):
-            return replace(field, constant=constant_bits(text, field.format, self.setting))
+            bits = constant_bits(text, field.format, self.setting)
+            is_inline = text in INLINE_FLOATS or -16 <= int(text, 0) <= 64
+            is_factor = field.count == 2 or "packed" in self.traits
+            if "splats" in self.traits and is_inline and is_factor and not self.setting.is_gfx9:
+                bits = (bits & ones(16)) * 0x10001
+            return replace(field, constant=bits)
         sign, bars, core, half = re.fullmatch(r"(-?)(\||sext\(|)(.*?)(\.[lh])?[|)]?", text).groups()
         bits = self.setting.lanes if field.format.name == "mask" else parameter.bits
         return replace(
@@ -113,7 +129,7 @@ class Instruction:
             result.keeps = "keeps" in self.traits and not self.is_scalar
         if "mixed_f16" in self.traits or "mixed_bf16" in self.traits:
             self._select_mixed(result, sources)
-        elif self.semantics.family == "scaled":
+        elif self.semantics.family == "scaled" or self.name.startswith("v_cvt_sr"):
             self._select_scaled(result, sources)
         else:
             for field, high in zip([*sources, result], self.flags("op_sel", 0), strict=False):
@@ -175,7 +191,8 @@ class Instruction:
         for n in range(field.count):
             kept, flipped = ones(bits - field.absolute), sign if n in field.negated else 0
             codes = [((word >> (bits * n)) & kept) ^ flipped for word in words]
-            if number_format.is_float and not self._denormals(number_format) & 1:
+            flushes = number_format.is_float and not self._denormals(number_format) & 1
+            if flushes and "reads_all" not in self.traits:
                 codes = [number_format.flush(code) for code in codes]
             columns.append(number_format.decode(codes))
         return columns[0] if field.count == 1 else [list(x) for x in zip(*columns, strict=True)]
@@ -192,9 +209,13 @@ class Instruction:
         if value is ANY or (value != value and not number_format.has_nan):
             return got
         code = self.setting.encode(number_format, value)
-        if not self._denormals(number_format) & 2:
-            code = number_format.flush(code)
-        if self.omod:
+        flushes = not self._denormals(number_format) & 2
+        scales = self.omod and (self.setting.is_gfx12 or (flushes and not self.setting.ieee_mode))
+        if "rounds_first" in self.traits:
+            code = number_format.flush(code) if flushes else code
+        elif scales or (flushes and "writes_all" not in self.traits):
+            code &= number_format.sign if self.setting.is_tiny(number_format, value) else -1
+        if scales:
             code = output_modified(code, number_format, self.setting, self.omod)
         if "clamp" in self.modifiers:
             code = clamped(code, number_format, self.setting)

@@ -67,7 +67,9 @@ define("v_add3_u32", "u32 = u32 u32 u32", lambda a, b, c: a + b + c)
 define("v_xad_u32", "u32 = u32 u32 u32", lambda a, b, c: (a ^ b) + c)
 define("v_lshl_add_u32", "u32 = u32 u32 u32", lambda a, n, c: (a << (n % 32)) + c)
 define("v_add_lshl_u32", "u32 = u32 u32 u32", lambda a, b, n: (a + b) << (n % 32))
-define("v_lshl_add_u64", "u64 = u64 u32 u64", lambda a, n, c: (a << (n % 8)) + c)
+define(
+    "v_lshl_add_u64", "u64 = u64 u32 u64", lambda a, n, c: (a << (n % 8 if n % 8 < 5 else 0)) + c
+)
 
 
 def saturated_sum(a, b, line):
@@ -108,6 +110,16 @@ define("v_sad_u16", "u32 = u16x2 u16x2 u32", lambda a, b, c: distance(a, b) + c)
 define("v_sad_u8", "u32 = u8x4 u8x4 u32", lambda a, b, c: distance(a, b) + c)
 define("v_sad_hi_u8", "u32 = u8x4 u8x4 u32", lambda a, b, c: (distance(a, b) << 16) + c)
 define("v_msad_u8", "u32 = u8x4 u8x4 u32", masked_distance)
+for name, sums, function in (
+    ("v_qsad_pk_u16_u8", "u16x4", lambda a, b, c: distance(a, b) + c),
+    ("v_mqsad_pk_u16_u8", "u16x4", masked_distance),
+    ("v_mqsad_u32_u8", "u32x4", masked_distance),
+):
+    define(
+        name,
+        f"{sums} = u8x8 u8x4 {sums}",
+        lambda a, b, c, f=function: [f(a[n : n + 4], b, c[n]) for n in range(4)],
+    )
 define("v_lerp_u8", "u8x4 = u8x4 u8x4 u8x4", average)
 
 

@@ -1,5 +1,6 @@
 """MODE, and how it and the output modifiers turn an exact float into a result's bits."""
 
+from math import isinf
 from typing import NamedTuple
 
 from emu_tests.machine.reference.floats import ldexp
@@ -33,7 +34,15 @@ class Setting(NamedTuple):
 
     def encode(self, number_format, value):
         saturates = self.fp16_overflow and number_format.bits <= 16
+        is_infinite = isinstance(value, float) and isinf(value)
+        if saturates and is_infinite and number_format.bits == 8 and self.target != "gfx1201":
+            value = 1e9 if value > 0 else -1e9
         return number_format.encode(value, self.rounding(number_format), saturates)
+
+    def is_tiny(self, number_format, value):
+        """Whether it is below the normal numbers when rounded as if exponents had no limit."""
+        doubled = self.encode(number_format, ldexp(value, 1))
+        return (doubled & ~number_format.sign) < 2 * number_format.min_normal
 
     def denormals(self, number_format):
         """Bit 0 keeps subnormal sources, and bit 1 subnormal results."""
@@ -44,8 +53,6 @@ class Setting(NamedTuple):
 
 def output_modified(code, number_format, setting, omod):
     """As measured on gfx1100 and gfx1201, omod scales the rounded result and leaves no subnormals."""
-    if not setting.is_gfx12 and (setting.ieee_mode or setting.denormals(number_format) & 2):
-        return code
     magnitude = code & ~number_format.sign
     if magnitude < number_format.min_normal:
         return 0

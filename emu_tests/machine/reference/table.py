@@ -22,6 +22,11 @@ class Semantics(NamedTuple):
     packed        the signature and the function are those of each half
     mixed_f16     op_sel_hi says which sources are f16; likewise mixed_bf16
     flushes       subnormals are flushed whatever MODE says
+    reads_all, writes_all    MODE flushes no source, or no result
+    rounds_first  a result is flushed only if it is still subnormal when rounded
+    nearest       MODE's rounding does not apply
+    splats        from gfx11 on, an inline constant fills both halves of a factor
+    e5m3          on gfx1250, clamp puts that format in fp8's place
     keeps         on gfx9 a 16-bit result keeps the register's other half, as it always does later
     high          the result goes to the upper half
     whole         assembly names whole registers, though a type is narrower
