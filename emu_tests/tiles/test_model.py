@@ -194,6 +194,9 @@ def test_every_term_of_a_given_tile(gpu):
     "query",
     [
         (100, 64, 30000, "f16", "h100", "row", "col"),
+        (16, 16, 260 * 128, "f16", "h100", "row", "col"),
+        (9, 65, 4096, "f16", "a100", "row", "col"),
+        (768, 1152, 16384, "f16", "a100", "row", "col"),
         (1, 9, 2000, "i8", "a100", "col", "row"),
         (640, 1281, 1001, "f16", "a100", "row", "row"),
         (32, 129, 100, "f32", "t4", "col", "col"),
@@ -224,6 +227,7 @@ MIDDLING, LARGE = "32x128w4 64x64w4 64x128w4", "64x256w8 128x128w4 128x128w8 128
     [
         ("f16", "a100", ("32s4 64s5 128s3 128s5", "32s3 32s4 64s3 64s5 128s3 128s4 128s5",
                          "32s3 32s4 64s3 64s4 64s5")),
+        ("bf16", "t4", ["16s2 32s2"] * 3),
         ("f32", "h100", ("16s4 32s5", "16s3 16s4 32s3 32s5", "16s3 16s4 32s3 32s4 32s5")),
         ("i8", "t4", ["32s2 64s2 128s2"] * 3),
         ("fp8", "a100", ["32s2"] * 3),
@@ -258,3 +262,10 @@ def test_the_tiles_that_are_proposed(dtype, gpu, pipelines):
 def test_each_limit_is_exact(sizes, tile, fits):
     (score,) = explain(*sizes, gpu="a100", candidates=[tile])
     assert (score.prediction is not None) == fits
+
+
+def test_a_given_tile_keeps_its_split_and_is_calibrated_up_to_the_sweeps_bounds():
+    tile = TileConfig(128, 32, 32)
+    for n, notes in ((72, ()), (71, ("n or k under 72",))):
+        (chosen,) = rank(128, n, 65536, candidates=[tile])
+        assert (chosen, chosen.uncalibrated) == (tile, notes)

@@ -11,7 +11,7 @@ from emu.machine.decoded import Access
 from emu.machine.fields import Place
 from emu.machine.memory.float_atomics import FloatAtomic, float_atomic
 from emu.machine.memory.slots import Slot
-from emu.machine.numbers import decode, element, encode, extend
+from emu.machine.numbers import decode, element, encode
 from emu.machine.operands import SHARED_APERTURE, Context
 from emu.machine.steps import Frame, Handler
 
@@ -82,15 +82,13 @@ def update(
     def changed(old: Vec, given: Sequence[Vec], lane: Vec) -> Vec:
         if not floats:
             return encode(_UPDATES[name](*(decode(x, kind) for x in (old, *given))), kind)
-        new = raw(0)
-        for shift in range(0, raw.bits, kind.bits):
-            held, *own = (extend(x >> shift, kind.bits, signed=False) for x in (old, *given))
-            codes = floats[0].changed(frame, held, own)
-            if len(floats) > 1:
-                in_lds = (slot.addresses.word(lane) >> 32) == SHARED_APERTURE
-                codes = where(in_lds, floats[1].changed(frame, held, own), codes)
-            new |= codes << shift
-        return new
+        part = Type("u", kind.bits)  # A packed word has two, which run side by side.
+        held, *own = (x.view(part).to(raw) for x in (old, *given))
+        codes = floats[0].changed(frame, held, own)
+        if len(floats) > 1:
+            in_lds = (slot.addresses.word(lane) >> 32) == SHARED_APERTURE
+            codes = where(in_lds, floats[1].changed(frame, held, own), codes)
+        return codes.to(part).view(raw)
 
     pointers = slot.pointers.load(Type("u", 64), frame.lanes)
     with when(((slot.lengths != 0) & (pointers & access.size - 1 != 0)).any()):

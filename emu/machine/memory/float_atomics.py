@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from emu.jit.flow import when
+from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, Type, Vec, where
 from emu.machine.fields import mode_bit
 from emu.machine.memory.rules import memory_rules
@@ -52,9 +54,12 @@ class FloatAtomic(NamedTuple):
 
     def _sum(self, old: Vec, x: Vec) -> Vec:
         sign, exponent, quiet = self._masks
-        total = encode(decode(old, self.element) + decode(x, self.element), self.element)
-        nan = where(self._is_nan(x), x, where(self._is_nan(old), old, sign | exponent))
-        return where(self._is_nan(total), nan | quiet, total)
+        total = decode(old, self.element) + decode(x, self.element)
+        code = Variable(encode(total, self.element))
+        with when((total != total).any()):
+            nan = where(self._is_nan(x), x, where(self._is_nan(old), old, sign | exponent))
+            code.value = where(total != total, nan | quiet, code.value)
+        return code.value
 
     def _selected(self, old: Vec, x: Vec, originals: tuple[Vec, Vec]) -> Vec:
         """A number beats a quiet NaN, and -0 is less than +0."""
