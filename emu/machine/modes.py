@@ -82,6 +82,9 @@ def _index(context: Context, decoded: Decoded, index: str | None = None, which: 
         places = {"": 0, "src0": 1, "src1": 2, "src2": 4, "dst": 8}
         bits = sum(places[x] if x in places else integer("gpr_idx", x, 0, 15) for x in names)
         decoded.changes = {"indexed": bits}
+        if index:  # M0 shows the choice in its bits 12 to 15.
+            field = scalar(context, "m0", "u8").having(shift=12, width=4, fill="keep")
+            add_operation(decoded, "s_mov_b32", field, constant(bits))
     if index:
         m0 = scalar(context, "m0", "u8")
         add_operation(decoded, "s_mov_b32", m0.having(fill="keep"), scalar(context, index, "u8"))

@@ -114,6 +114,7 @@ CASES = [
     ("undefined", "gfx942", f"{OWN}\nscratch_store_dword off, ?, off\nscratch_load_dword v5, off, off\ns_waitcnt vmcnt(0)\n{STORE}",
      "a3", "v0", "scratch or LDS bytes.*a value from a3"),
     ("undefined", "gfx1250", f"{OWN}\nds_store_? v1, v0\nglobal_store_async_from_lds_b32 v1, v1, s[2:3]", "b16", "b32", "from LDS that was never written"),
+    ("undefined", "gfx942", f"{OWN}\nds_wrxchg2st64_rtn_b32 v[8:9], v1, v0, ? offset1:2\nds_read_b32 v5, v1 offset:512\ns_waitcnt lgkmcnt(0)\n{STORE}", "v7", "v0", "v5 is stored"),
     ("undefined", "gfx942", "ds_read_b32 v5, ?", "v7", "v0", "v7 is part of its address"),
     ("races", "gfx942", f"{OTHER}\nds_read_b32 v5, v2\ns_waitcnt lgkmcnt(0)\n?\nds_write_b32 v1, v0", "", "s_barrier", "no barrier lies between"),
     ("races", "gfx942", f"{OTHER}\ns_barrier\nds_write_b32 v1, v0\ns_waitcnt lgkmcnt(0)\ns_barrier\nds_write_b32 v1, v1\nds_read_b32 v5, ?", "v2", "v1", "no barrier lies between"),

@@ -106,6 +106,21 @@ def integer_atomics(rng, target):
             )
 
 
+def exchanged_pairs(rng, target):
+    """The results land on the data, crosswise."""
+    forms = {"wrxchg2": 1, "wrxchg2st64": 64, "storexchg_2addr": 1, "storexchg_2addr_stride64": 64}
+    for (form, unit), words in product(forms.items(), (1, 2)):
+        state, steps = State(rng, 64), (2, 1) if unit == 64 else (130, 5)
+        state.v[4], size = 4 * words * rng.permutation(64), 4 * words
+        low, high = (f"v[{n}:{n + words - 1}]" for n in (8, 8 + words))
+        operands = f"v[8:{7 + 2 * words}], v4, {high}, {low} offset0:{steps[0]} offset1:{steps[1]}"
+        yield (case := Case(state, f"ds_{form}_rtn_b{8 * size} {operands}"))
+        for lane, n in product(state.lanes, range(2)):
+            place = case.after.lds[state.v[4, lane] + steps[n] * unit * size :][:size].view("u4")
+            case.after.v[8 + n * words :][:words, lane] = place
+            place[:] = state.v[8 + (1 - n) * words :][:words, lane]
+
+
 class Floats:
     """One format's codes, as Python's integers."""
 
@@ -216,6 +231,7 @@ def subnormals(rng, target):
 
 
 EACH = [
+    (exchanged_pairs, "gfx942"),
     *((integer_atomics, target) for target in ("gfx942", "gfx1201")),
     *((float_atomics, target) for target in ("gfx1100", "gfx1201")),
     *((subnormals, target) for target in RETURNS),

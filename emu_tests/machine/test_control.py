@@ -119,6 +119,9 @@ def indexed_registers(rng, target, lanes):
         state = State(rng, lanes, full=True)
         yield (case := Case(state, lines, "v_sub_u32 v8, v4, v5\ns_set_gpr_idx_off"))
         case.name, case.after.v[result] = name, state.v[a] - state.v[b]
+    lines = "s_mov_b32 m0, 0x12345678\ns_set_gpr_idx_on 0xab, 9\ns_set_gpr_idx_off"
+    yield (case := Case(State(rng, lanes), lines, "s_mov_b32 s8, m0"))
+    case.after.s[8] = 0x123496AB
 
 
 EACH = [

@@ -16,6 +16,7 @@ from emu.machine.steps import Word
 
 _SCALAR = re.compile(r"s_(buffer_)?load_(\w+)")
 _LDS = re.compile(r"ds_(read|load|write|store)(2st64|_2addr_stride64|2|_2addr|_addtid)?_(\w+)")
+_EXCHANGE = re.compile(r"ds_(?:wr|store)xchg(2st64|_2addr_stride64|2|_2addr)_rtn_b(32|64)")
 _VECTOR = re.compile(
     r"(global|flat|scratch|buffer)_(load|store|atomic)_(lds_|async_to_lds_|async_from_lds_)?(\w+)"
 )
@@ -29,6 +30,8 @@ def decode(context: Context, statement: Statement) -> Decoded | None:
         _scalar_load(line, data, in_buffer=bool(match[1]))
     elif (match := _LDS.fullmatch(name)) and (data := find_data(name, match[3], lanes)):
         _lds(line, match[1] in ("read", "load"), match[2] or "", data)
+    elif match := _EXCHANGE.fullmatch(name):
+        _exchange_pair(line, match[1], int(match[2]) // 8)
     elif name.startswith("ds_") and (atomic := atomics.find_atomic(name[3:])):
         _lds_atomic(line, *atomic)
     elif name in _TENSOR:
@@ -67,19 +70,12 @@ def _lds(line: MemoryLine, loads: bool, variant: str, data: Data) -> None:
     line.decoded.unit = line.decoded.event = "lds"
     count, by_lane = 2 if "2" in variant else 1, variant == "_addtid"
     require_operands(line.statement, (2 if loads else 1 + count) - by_lane)
-    if count == 2 and data.size not in (4, 8):
-        raise EmuError("Only 32-bit and 64-bit accesses have two addresses.")
     at = "m0" if by_lane else line.texts[loads]
     base = (line.scalar_address if by_lane else line.vector_address)(at, "u32")
-    unit = data.size * (64 if variant.endswith("64") else 1)
+    may_be_equal = loads or len(set(line.texts[-count:])) == 1
     offsets = (
-        [unit * line.offset(f"offset{n}") for n in range(2)] if count == 2 else [line.offset()]
+        _two_offsets(line, variant, data.size, may_be_equal) if count == 2 else [line.offset()]
     )
-    if not loads and len(set(offsets)) < len(set(line.texts[-count:])):
-        raise EmuError(
-            "It stores two values at one address, and AMD's manuals disagree on which stays. "
-            "Give it two different offsets."
-        )
     for slot, offset in enumerate(offsets):
         access = _access(line, "lds", loads, data)._replace(slot=slot)
         if by_lane:
@@ -93,6 +89,34 @@ def _lds(line: MemoryLine, loads: bool, variant: str, data: Data) -> None:
         else:
             both, words = line.target(Data(f"b{16 * data.size}"), line.texts[0]), data.words.length
             line.load(access, data, both.part(line.context.target, slot * words, words))
+
+
+def _two_offsets(line: MemoryLine, variant: str, size: int, may_be_equal: bool) -> list[int]:
+    if size not in (4, 8):
+        raise EmuError("Only 32-bit and 64-bit accesses have two addresses.")
+    unit = size * (64 if variant.endswith("64") else 1)
+    offsets = [unit * line.offset(f"offset{slot}") for slot in range(2)]
+    if offsets[0] == offsets[1] and not may_be_equal:
+        raise EmuError(
+            "It stores two values at one address, and AMD's manuals disagree on which stays. "
+            "Give it two different offsets."
+        )
+    return offsets
+
+
+def _exchange_pair(line: MemoryLine, variant: str, size: int) -> None:
+    line.decoded.unit = line.decoded.event = "lds"
+    require_operands(line.statement, 4)
+    target, words, type = line.context.target, size // 4, f"u{8 * size}"
+    raw, both = kind(target, type), line.target(Data(f"b{16 * size}"), line.texts[0])
+    base = line.vector_address(line.texts[1], "u32")
+    data = [line.data(text, raw, 1 + slot) for slot, text in enumerate(line.texts[2:])]
+    data[1] = line.staged(data[1])  # The first result may overwrite it.
+    for slot, offset in enumerate(_two_offsets(line, variant, size, may_be_equal=False)):
+        access = Access("lds", "atomic", size, slot)
+        result = both.part(target, slot * words, words).having(element=raw.element, length=1)
+        line.in_lds(access, base, offset)
+        line.update(access, "swap", type, [data[slot]], result)
 
 
 def _lds_atomic(line: MemoryLine, update: str, type: str, count: int) -> None:

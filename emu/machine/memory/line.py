@@ -3,12 +3,14 @@
 from emu.errors import EmuError
 from emu.isa.syntax import Statement, integer, take_flag
 from emu.machine import operands
+from emu.machine.alu.operation import Operation
 from emu.machine.decoded import Access, Decoded
 from emu.machine.fields import Field
 from emu.machine.memory import addresses, atomics, buffers, transfers
 from emu.machine.memory.data import Data
 from emu.machine.memory.rules import memory_rules
 from emu.machine.memory.slots import checked, resolve
+from emu.machine.opcodes import OPCODES
 from emu.machine.operands import Context, Operand, constant, kind
 from emu.machine.steps import Word
 
@@ -40,6 +42,15 @@ class MemoryLine:
         operand = _in_file(operands.source(self.context, text, form, position), "vector")
         self.decoded.reads.append(operand)
         return operand
+
+    def staged(self, data: Operand) -> Operand:
+        """A copy, which is made before any data moves."""
+        target = self.context.target
+        copy = operands.staging(target, 0, data.form)
+        for word in range(data.form.registers(target.lanes)):
+            new, old = (x.part(target, word) for x in (copy, data))
+            self.decoded.steps.append(Operation(OPCODES["v_mov_b32"], (new,), (old,)).step())
+        return copy
 
     def target(self, data: Data, text: str, file: str = "vector") -> Operand:
         return _in_file(data.target(self.context, text), file)
