@@ -13,6 +13,7 @@ from emu_tests.machine.reference.instruction import M0, Instruction
 from emu_tests.machine.reference.mode import Setting
 from emu_tests.machine.reference.registers import Waves, register_after
 
+SAMPLES_OF_LISTS = 128  # Where each has 8 elements or more.
 PARTLY_ACTIVE = 64  # So many of the last samples run under a random EXEC.
 # EXEC and SCC pass through SGPRs on their way in and out.
 STAGED = {"exec_lo": "s92", "exec_hi": "s93", "scc": "s90"}
@@ -38,6 +39,8 @@ class Case:
         self.text, self.setting = text, setting
         self.instructions = [Instruction(half, setting) for half in text.split(" :: ")]
         self.is_scalar = self.instructions[0].is_scalar
+        results, _ = self.instructions[0].parts[0]
+        self.samples = SAMPLES if results[0].count < 8 else SAMPLES_OF_LISTS
         names = {"vcc_lo", "vcc_hi", "m0", "scc", "exec_lo"}
         if setting.lanes == 64:
             names.add("exec_hi")
@@ -51,11 +54,11 @@ class Case:
 
     def inputs(self):
         rng, lanes = np.random.default_rng(0), 1 if self.is_scalar else self.setting.lanes
-        count = SAMPLES // lanes
+        count = self.samples // lanes
         words = {name: rng.integers(0, 2**32, count).tolist() for name in self.scalars}
-        words |= {name: rng.integers(0, 2**32, SAMPLES).tolist() for name in self.vectors}
+        words |= {name: rng.integers(0, 2**32, self.samples).tolist() for name in self.vectors}
         words["scc"], words["m0"] = [word & 1 for word in words["scc"]], [M0] * count
-        full = (SAMPLES - PARTLY_ACTIVE) // lanes
+        full = (self.samples - PARTLY_ACTIVE) // lanes
         for name in {"exec_lo", "exec_hi"} & words.keys():
             words[name][:full] = [2**32 - 1] * full
         waves = Waves(words, lanes)
@@ -65,7 +68,7 @@ class Case:
                 exact, directed = "exact" in instruction.traits, instruction.semantics.directed
                 columns = source_words(types, results[0].format, exact, directed)
                 for field, column in zip(sources, columns, strict=True):
-                    waves.write(field, column[::-1] if n else column)
+                    waves.write(field, (column[::-1] if n else column)[: self.samples])
         return waves
 
     def assembly(self):
@@ -165,9 +168,9 @@ def assert_agree(lines, at_run_time=False):
     batches, failures = defaultdict(list), []
     for setting, text in lines:
         case = Case(text, setting)
-        batches[setting, case.is_scalar].append(case)
+        batches[setting, case.is_scalar, case.samples].append(case)
     assert batches
-    for (setting, _), cases in batches.items():
+    for (setting, *_), cases in batches.items():
         body = [line for case in cases for line in case.assembly()]
         kernel = emu.load_kernel(kernel_text(setting, body, at_run_time))
         inputs = [case.inputs() for case in cases]

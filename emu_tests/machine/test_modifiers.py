@@ -72,6 +72,8 @@ LINES = {
         gfx950: v_cvt_scalef32_pk_bf8_f16 v2, v4, v6 op_sel:[0,0,1]
         gfx950: v_cvt_scalef32_pk_fp4_f32 v2, v4, v6, v8 op_sel:[0,0,1,0]
         gfx950: v_cvt_scalef32_pk_fp4_bf16 v2, v4, v6 op_sel:[0,0,0,1]
+        gfx1250: v_cvt_scale_pk8_bf16_fp4 v[2:5], v8, v10 scale_sel:2
+        gfx1250: v_cvt_scale_pk16_f16_fp6 v[2:9], v[12:14], v16 scale_sel:2
     """,
     "true16": """
         gfx1100: v_add_nc_u16 v2.h, v4.l, v6.h
@@ -358,3 +360,11 @@ def test_mode_rounds_in_each_direction(single, other, denormals):
 def test_the_descriptor_sets_the_rounding():
     where = setting("gfx90a", float_round_mode_32=2, float_round_mode_16_64=1)
     assert_agree(examples(["v_mad_f32", "v_add_f16"], where))
+
+
+@pytest.mark.parametrize("ieee", [0, 1])
+def test_ieee_mode_makes_signalling_nans_win_before_gfx12(ieee):
+    names = (
+        "v_min_f32 v_max_f16 v_max_f64 v_min3_f16 v_max3_f32 v_med3_f32 v_minmax_f32 v_pk_max_f16"
+    )
+    assert_agree(examples(names.split(), setting("gfx1100", ieee_mode=ieee)))

@@ -12,6 +12,7 @@ from emu.machine.opcodes import OPCODES
 from emu_tests.kernels.snippets import source
 from emu_tests.machine.comparison import assert_agree, setting
 from emu_tests.machine.reference.table import SEMANTICS, parameters
+from emu_tests.machine.test_lanes import EACH, cases_of
 
 # An opcode runs on the first target whose pattern it fits.
 HOMES = {
@@ -20,7 +21,7 @@ HOMES = {
     r"|v_(add|sub)[bc].*_co_u32|v_mul_lo_i32|.*_legacy_.16|v_dot2_[iu].*|v_dot.c_.*|v_dot._i32_i\d"
     r"|v_cvt_scalef32_(?!(sr_)?pk(8|16)).*|v_cvt_sr_b?f16_f32",
     "gfx1100": r"s_cmpk.*|v_cmpx?_(f|t|tru)_.*|v_fmac_(legacy|dx9).*|v_dot2acc.*",
-    "gfx1201": r"v_dot2_.*|v_dot4_f32.*|s_.*exec_b64",
+    "gfx1201": r"v_mullit_f32|v_dot2_.*|v_dot4_f32.*|s_.*exec_b64",
     "gfx1250": ".*",
 }
 LITERALS = {
@@ -75,8 +76,8 @@ def examples(names, where=None):
 
 
 def test_every_opcode_has_a_reference():
-    lanes = r"v_(read|write|readfirst)lane_b32|v_mbcnt.*|v_permlane.*|ds_.*"
-    assert [x for x in OPCODES if x not in SEMANTICS and not re.fullmatch(lanes, x)] == []
+    across_lanes = {case.name for each in EACH for case in cases_of(*each)}
+    assert [name for name in OPCODES if name not in SEMANTICS and name not in across_lanes] == []
 
 
 @pytest.mark.parametrize("family", FAMILIES)

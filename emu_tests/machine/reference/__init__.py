@@ -4,6 +4,15 @@ It follows the pseudocode of AMD's ISA manuals. Where devices were seen to diffe
 the devices, and a comment says so.
 """
 
-from emu_tests.machine.reference import bits, compare, convert, dot, floats, integer, scalar
+from emu_tests.machine.reference import (
+    bits,
+    compare,
+    convert,
+    dot,
+    floats,
+    integer,
+    scalar,
+    stochastic,
+)
 
-__all__ = ["bits", "compare", "convert", "dot", "floats", "integer", "scalar"]
+__all__ = ["bits", "compare", "convert", "dot", "floats", "integer", "scalar", "stochastic"]

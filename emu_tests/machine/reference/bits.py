@@ -79,6 +79,10 @@ def permute(a, b, selectors):
     return [[*data, *signs, 0, 255][min(selector, 13)] for selector in selectors]
 
 
+def next_random(a):
+    return ((a << 1) & ones(32)) ^ (197 if a >> 31 else 0)
+
+
 def signed_field(a, first, n):
     return signed(a >> (first % 32), n % 32) if n % 32 else 0
 
@@ -88,7 +92,7 @@ define("v_bfe_i32", "i32 = i32 u32 u32", signed_field)
 define("v_bfm_b32 s_bfm_b32", "u32 = u32 u32", lambda n, first: ones(n % 32) << (first % 32))
 define("s_bfm_b64", "u64 = u32 u32", lambda n, first: ones(n % 64) << (first % 64))
 define("v_bcnt_u32_b32", "u32 = u32 u32", lambda a, b: a.bit_count() + b)
-define("v_prng_b32", "u32 = u32", lambda a: (a << 1) ^ (197 if a >> 31 else 0))
+define("v_prng_b32", "u32 = u32", next_random)
 
 
 def on_digits(function, bits):

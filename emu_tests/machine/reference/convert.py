@@ -51,17 +51,6 @@ def insert_byte(a, place, old, line):
     return [byte if n == place % 4 else old[n] for n in range(4)]
 
 
-def stochastic(a, random, line):
-    """As measured on gfx1201: align the 24 bits, add random ones below those kept, and truncate."""
-    if not a or not isfinite(a):
-        return a
-    number_format = line.result_format
-    exponent = max(math.frexp(a)[1] - 1, number_format.min_exponent)
-    spare = 23 - number_format.mantissa
-    kept = (int(math.ldexp(abs(a), 23 - exponent)) + (random >> (32 - spare))) >> spare
-    return math.copysign(math.ldexp(kept, exponent - number_format.mantissa), a)
-
-
 def shifted_pair(a, b, n, line):
     return [saturated(x >> (n % 32), line) for x in (a, b)]
 
@@ -89,15 +78,6 @@ define("v_cvt_norm_{d}_f16", "{d} = f16", normalized, d="i16 u16")
 define("v_cvt_pk_{d}_{s}", "{d}x2 = {s}x2", same, d="f16 f32", s=BYTES)
 define("v_cvt_pk_{d}_f16", "{d}x2 = f16x2", same, "e5m3", d=BYTES)
 define("v_cvt_pk_{d}_f32", "{d}x2 = f32 f32", pair, "keeps nearest e5m3", d=f"f16 bf16 {BYTES}")
-define("v_cvt_sr_{d}_{s}", "{d} = {s} u32", stochastic, "keeps e5m3", d=BYTES, s="f16 f32")
-define("v_cvt_sr_{d}_f32", "{d} = f32 u32", stochastic, "keeps nearest", d="f16 bf16")
-define(
-    "v_cvt_sr_pk_bf16_f32",
-    "bf16x2 = f32 f32 u16x2",
-    lambda a, b, random, line: [
-        stochastic(x, r << 16, line) for x, r in zip((a, b), random, strict=True)
-    ],
-)
 define("v_cvt_pk_{s}16_{s}32", "{s}16x2 = {s}32 {s}32", both(saturated), s="i u")
 define("v_cvt_pk_{d}_f32", "{d}x2 = f32 f32", both(saturated), d="i16 u16")
 define(
@@ -133,14 +113,6 @@ def interleave(a, b, scale):
     return narrow([x for two in zip(a, b, strict=True) for x in two], scale)
 
 
-def narrow_stochastically(values, random, scale, line):
-    results = []
-    for value in narrow(values, scale):
-        results.append(stochastic(value, random, line))
-        random = (2 * random) % 2**32 ^ (197 if random >= 2**31 else 0)
-    return results
-
-
 def widen_block(values, scales):
     return scaled(values, scales[0], 1)
 
@@ -172,25 +144,6 @@ for n, narrows in {"8": f"{BYTES} fp4", "16 32": SIXES}.items():
         f"{SCALED}_pk{{n}}_{{d}}_{{s}}", "{d}x{n} = {s}x{n} scale", narrow, n=n, d=narrows, s=WIDE
     )
 define(f"{SCALED}_2xpk16_{{d}}_f32", "{d}x32 = f32x16 f32x16 scale", interleave, d=SIXES)
-define(
-    f"{SCALED}_sr_{{d}}_{{s}}",
-    "{d} = {s} u32 scale",
-    lambda a, random, scale, line: narrow_stochastically([a], random, scale, line)[0],
-    PART,
-    d=BYTES,
-    s=WIDE,
-)
-for pack, narrows in {"pk": "fp4", "pk8": f"{BYTES} fp4", "pk16 pk32": SIXES}.items():
-    for name in pack.split():
-        signature = f"{{d}}x{name[2:] or 2} = {{s}}x{name[2:] or 2} u32 scale"
-        define(
-            f"{SCALED}_sr_{name}_{{d}}_{{s}}",
-            signature,
-            narrow_stochastically,
-            PART,
-            d=narrows,
-            s=WIDE,
-        )
 for n, narrows in {"8": f"{BYTES} fp4", "16": SIXES}.items():
     signature = "{d}x{n} = {s}x{n} e8m0x4"
     define(

@@ -10,6 +10,7 @@ from emu_tests.machine.reference.formats import (
     FORMATS,
     TOWARD_ZERO,
     Near,
+    Signalling,
     clip,
     is_negative,
     ones,
@@ -56,12 +57,14 @@ def dx9_mul(a, b):
 
 
 def dx9_fma(a, b, c):
+    """Devices add a product of +0, where the manuals give `c` itself."""
     return add(dx9_mul(a, b), c)
 
 
 def mullit(a, b, c):
+    """Its product follows DX9's rule for zeros."""
     lowest = -F32.decode([F32.max_code])[0]
-    return lowest if b in (lowest, -inf) or isnan(b) or c <= 0 or isnan(c) else dx9_mul(a, b)
+    return dx9_mul(a, b) if b > lowest and c > 0 else lowest
 
 
 for name, function in {"add": add, "mul": mul}.items():
@@ -96,11 +99,18 @@ def in_order(a):
 
 
 def extreme(pick, drops_nan):
-    def function(*values):
-        numbers = [x for x in values if not isnan(x)]
-        if not numbers or (len(numbers) < len(values) and not drops_nan):
-            return nan
-        return pick(numbers, key=in_order)
+    """It takes two sources at a time. Before gfx12, MODE.IEEE makes a signalling NaN give a NaN."""
+
+    def function(a, *others, line):
+        signals = line.setting.ieee_mode and not line.setting.is_gfx12
+        for b in others:
+            if not isnan(a) and not isnan(b):
+                a = pick(a, b, key=in_order)
+            elif not drops_nan or (signals and Signalling in (type(a), type(b))):
+                a = nan
+            elif isnan(a):
+                a = b
+        return a
 
     return function
 
@@ -109,15 +119,15 @@ minnum, maxnum = extreme(min, True), extreme(max, True)
 minimum, maximum = extreme(min, False), extreme(max, False)
 
 
-def median(a, b, c):
+def median(a, b, c, line):
     """Devices put -0 below +0 here too, which the manuals do not."""
     if isnan(a) or isnan(b) or isnan(c):
-        return minnum(a, b, c)
+        return minnum(a, b, c, line=line)
     return sorted([a, b, c], key=in_order)[1]
 
 
 def chained(first, second):
-    return lambda a, b, c: second(first(a, b), c)
+    return lambda a, b, c, line: second(first(a, b, line=line), c, line=line)
 
 
 for name, other, suffixes, function, opposite in (
@@ -143,7 +153,7 @@ def integral(function):
 
 
 def fract(a, line):
-    """It stays below 1."""
+    """It stays below 1. On gfx1201 its zeros are positive in every rounding mode."""
     if not isfinite(a):
         return nan
     below_one = 1 - Fraction(1, 2 * line.result_format.min_normal)
@@ -170,7 +180,7 @@ define = family("transcendental")
 def saturating_poles(function):
     """Under FP16_OVFL the infinity that a zero gives counts as an overflow."""
 
-    def result(a, line):
+    def result(a):
         value = function(a)
         return clip(value, -1e9, 1e9) if not a and value in (inf, -inf) else value
 

@@ -11,6 +11,10 @@ NEAREST_EVEN, UPWARD, DOWNWARD, TOWARD_ZERO = range(4)  # As MODE numbers them.
 ANY = object()  # A result that no source specifies.
 
 
+class Signalling(float):
+    """The type of a signalling NaN."""
+
+
 class Near(NamedTuple):
     """A result that may be off by an ulp, or by `absolute`."""
 
@@ -75,9 +79,11 @@ class FloatFormat:
 
     def decode(self, codes):
         with np.errstate(all="ignore"):
-            return (
-                np.array(codes, f"u{self.dtype.itemsize}").view(self.dtype).astype(float).tolist()
-            )
+            values = np.array(codes, f"u{self.dtype.itemsize}").view(self.dtype).astype(float)
+        return [
+            Signalling(value) if self.infinity < (code & ~self.sign) < self.nan else value
+            for code, value in zip(codes, values.tolist(), strict=True)
+        ]
 
     def is_nan(self, code):
         magnitude = code & ~self.sign
@@ -145,5 +151,6 @@ FORMATS |= {
     "bit": IntegerFormat("bit", 1),
     "mask": IntegerFormat("mask", 1),  # This lane's bit of an SGPR or a pair.
     "scale": IntegerFormat("scale", 32),  # An f32 of which only the exponent counts.
+    "seed": IntegerFormat("seed", 32),
     "e8m0": IntegerFormat("e8m0", 8),
 }

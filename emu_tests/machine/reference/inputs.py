@@ -20,7 +20,8 @@ def corners(number_format):
         codes = [0, 1, 2, top - 1, top, top + 1, -2, -1]
         return list(dict.fromkeys(code & ones(number_format.bits) for code in codes))
     codes = 0, 1, number_format.encode(1), number_format.max_code, number_format.infinity
-    return [*(x | sign for x in codes for sign in (0, number_format.sign)), number_format.nan]
+    nans = number_format.nan, number_format.infinity + 1 if number_format.bits > 8 else 1
+    return [*(x | sign for x in codes for sign in (0, number_format.sign)), *nans]
 
 
 @cache
@@ -82,6 +83,8 @@ def random_code(rng, number_format, result_format, exact):
         special = rng.random() < 0.02
         value = rng.choice([math.inf, -math.inf, math.nan]) if special else rng.randint(-8, 8) / 2
         return number_format.encode(value)
+    if number_format.name == "seed":
+        return rng.choice([0, 1 << 31, ones(32)]) if rng.random() < 0.3 else rng.getrandbits(32)
     if number_format.name in ("scale", "e8m0"):
         field = rng.choice([127, 127 + rng.randint(-3, 3), 127 + rng.randint(-20, 20)])
         field = rng.choice([0, 1, 254, 255]) if rng.random() < 0.05 else field
@@ -123,7 +126,7 @@ def source_words(sources, result_format, exact, directed):
     rng = random.Random(str([x.name for x in formats]))
     fixed = [[x.encode(value) for x, value in zip(formats, row, strict=True)] for row in directed]
     if not exact:
-        paired = [x for x in formats[:2] if x.name not in ("scale", "e8m0")]
+        paired = [x for x in formats[:2] if x.name not in ("seed", "scale", "e8m0")]
         fixed += product(*map(corners, paired))
         if len(paired) == 1:
             every = range(1 << paired[0].bits) if paired[0].bits <= 8 else edges(paired[0])

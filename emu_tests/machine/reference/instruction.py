@@ -14,6 +14,8 @@ M0 = 2  # What relative moves find there.
 INLINE_FLOATS = {"0.5", "1.0", "2.0", "4.0", "-0.5", "-1.0", "-2.0", "-4.0", "0.15915494"}
 SDWA = {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
 SDWA |= {"WORD_0": (0, 16), "WORD_1": (16, 16), "DWORD": (0, 32)}
+NEAREST_FAMILIES = "transcendental", "scaled", "stochastic"
+SCALE_BYTES = {4: {0: (0, 1), 2: (2, 3)}, 6: {0: (0, 1), 2: (2, 3)}, 8: {0: (0, 0)}}
 OMOD = {"mul:2": 1, "mul:4": 2, "div:2": -1}
 
 
@@ -59,7 +61,7 @@ class Instruction:
             del self.modifiers["clamp"]
         if self.semantics.family == "dot" and "f32" in name and not setting.is_gfx9:
             self.modifiers.pop("clamp", None)
-        if "nearest" in self.traits or self.semantics.family in ("transcendental", "scaled"):
+        if "nearest" in self.traits or self.semantics.family in NEAREST_FAMILIES:
             self.setting = setting._replace(float_round_mode_32=0, float_round_mode_16_64=0)
         results, sources = parameters(signature)
         self.result_format = self._format(results[0])
@@ -129,7 +131,7 @@ class Instruction:
             result.keeps = "keeps" in self.traits and not self.is_scalar
         if "mixed_f16" in self.traits or "mixed_bf16" in self.traits:
             self._select_mixed(result, sources)
-        elif self.semantics.family == "scaled" or self.name.startswith("v_cvt_sr"):
+        elif self.semantics.family in ("scaled", "stochastic"):
             self._select_scaled(result, sources)
         else:
             for field, high in zip([*sources, result], self.flags("op_sel", 0), strict=False):
@@ -198,9 +200,10 @@ class Instruction:
         return columns[0] if field.count == 1 else [list(x) for x in zip(*columns, strict=True)]
 
     def _block_scales(self, words):
-        """With scale_sel:0, lanes 0 to 15 hold the scales. Below 8 bits, each half-wave has its byte."""
-        step = 8 if self.parts[0][1][0].format.bits < 8 else 0
-        return [words[n & ~16] >> (step if n & 16 else 0) for n in range(len(words))]
+        """Lanes 0 to 15 hold the scales, and scale_sel says which byte each half-wave takes."""
+        choices = SCALE_BYTES[self.parts[0][1][0].format.bits]
+        chosen = choices[self.number("scale_sel")]
+        return [words[n & ~16] >> (8 * chosen[n // 16 % 2]) for n in range(len(words))]
 
     def _float_code(self, number_format, value, got):
         """The result's bits, which are `got` if that is among the right ones."""
