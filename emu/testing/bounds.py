@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.isa.form import Form
 from emu.isa.formats import Format, codes_of
-
-Array = NDArray[Any]
+from emu.testing.partial_sums import Array as Array
+from emu.testing.partial_sums import PartialSums
 
 _PLUS_INFINITY, _MINUS_INFINITY, _NAN = 1, 2, 4
 _FLUSHING_RULES = ("cdna2", "rdna3")
+_FINE_BITS = 20  # A cut that keeps more is counted in full, whatever the signs.
 
 
 class Terms(NamedTuple):
@@ -35,6 +35,14 @@ class Terms(NamedTuple):
         *batch, k, n = self.b.shape
         starts = np.arange(0, k * math.prod(batch), k).reshape(*batch, 1, 1)
         return self.b.reshape(-1, n).take(self.rows + starts, axis=0)
+
+    def dense(self) -> "Terms":
+        if self.rows is None:
+            return self
+        a, rows = np.broadcast_arrays(self.a, self.rows)
+        full = np.zeros((*a.shape[:-1], self.b.shape[-2]))
+        np.add.at(full, (*np.indices(a.shape, sparse=True)[:-1], rows), a)
+        return Terms(full, self.b, self.c)
 
     def each(self, change: Callable[[Array], Array]) -> "Terms":
         return Terms(change(self.a), change(self.b), change(self.c), self.rows)
@@ -68,12 +76,16 @@ class Expectation(NamedTuple):
 
 
 class Summation(NamedTuple):
-    """How a form adds up. `stored` is a narrower type that the result is cast to afterwards."""
+    """How a form adds up. `stored` is a narrower type that the result is cast to afterwards.
+
+    A `typical` sum is of many random terms, in an order that is not chosen by their values.
+    """
 
     form: Form
     arithmetic: str
     saturates: bool = False
     stored: Format | None = None
+    typical: bool = False
 
     def __str__(self) -> str:
         return f"{self.form}, {self.form.arithmetic_name(self.arithmetic)} arithmetic"
@@ -82,14 +94,23 @@ class Summation(NamedTuple):
     def flushes(self) -> bool:
         return self.form.model(self.arithmetic).rule in _FLUSHING_RULES
 
-    def expect(self, terms: Terms) -> Expectation:
+    def expect(self, terms: Terms, scales: tuple[Array, Array] | None = None) -> Expectation:
+        """`scales` are those that the elements of A and B have been multiplied by."""
         if self.form.integer:
             return self._of_integers(terms)
         rates, value = error_rates(self, terms.a.shape[-1]), terms.total()
+        if self.form.scaled:
+            pairs = zip(rates.least_factors, scales or (), strict=False)
+            rates = rates._replace(least_factors=tuple(x * np.nan_to_num(y) for x, y in pairs))
         size, bound = rates.size_and_bound(terms, value)
-        if size.max(initial=0) + bound.max(initial=0) < rates.largest:
-            return Expectation(value, bound)
-        return self._near_infinity(terms, rates)
+        worst = Expectation(value, bound)
+        if not size.max(initial=0) + bound.max(initial=0) < rates.largest:
+            worst = self._near_infinity(terms, rates)
+        if not self.typical:
+            return worst
+        dense = terms.dense()
+        bound = rates.typical_bound(dense.c, value, PartialSums.of(dense.a, dense.b))
+        return Expectation(value, np.minimum(bound, worst.bound)).where(np.isfinite(bound), worst)
 
     def _near_infinity(self, terms: Terms, rates: "Rates") -> Expectation:
         """Whether a partial sum overflows can depend on the order, so both outcomes are right."""
@@ -128,53 +149,90 @@ class Summation(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """The error for each unit of the terms' size and of the result's, and what underflow adds."""
+    """Errors for each unit of the partial sums, of the terms' sizes and of the result.
 
-    of_size: float
+    Those of the partial sums are `biased`, or `symmetric` if terms of opposite signs cancel them.
+    """
+
+    biased: float
+    symmetric: float
+    of_products: float
     of_result: float
-    floor: float
+    floor: float  # What underflow adds.
+    grain: float  # Half of the last bit that a partial sum keeps, relative to it.
+    depth: int
+    least: float
     largest: float
-    least_factors: tuple[float, ...]
+    least_factors: tuple[float | Array, ...]
+
+    @property
+    def memory(self) -> float:
+        """The share of the first terms that survives if every later step cuts the sum."""
+        return math.exp(-self.biased / 2)
 
     def size_and_bound(self, terms: Terms, value: Array) -> tuple[Array, Array]:
+        """The worst case. No partial sum exceeds the sum of the terms of one sign."""
         sizes = terms.each(np.abs)
         for factor, least in zip(sizes[:2], self.least_factors, strict=False):
             assert factor is not None
             np.maximum(factor, least * np.sign(factor), out=factor)
-        size = sizes.total()
-        return size, size * self.of_size + np.abs(value) * self.of_result + self.floor
+        size, of_partial = sizes.total(), self.biased + self.symmetric
+        growth = math.exp(min(of_partial + self.of_result, 1))  # Errors are rounded again.
+        of_size = min((of_partial / 2 + self.of_products) * growth, 2)
+        of_result = min(of_partial / 2 + self.of_result, 1) * growth
+        return size, size * of_size + np.abs(value) * of_result + self.floor
+
+    def typical_bound(self, c: Array, value: Array, sums: PartialSums) -> Array:
+        """Symmetric errors add up as a random walk does. It is infinite where a sum can overflow."""
+        walk, imbalance = 3 * math.sqrt(self.depth), sums.imbalance
+        symmetric = self.symmetric * imbalance + 2 * self.grain * walk * bool(self.symmetric)
+        of_partial, reach = self.biased + symmetric, sums.reach + np.abs(c)
+        bound = reach * of_partial + np.abs(value) * self.of_result + self.floor
+        bound += sums.size * self.of_products * np.minimum(imbalance + walk / self.depth, 1)
+        highest = 2 * reach + np.minimum(bound, sums.size)
+        return np.where(highest < self.largest, bound, np.inf)
 
 
 @cache
 def error_rates(summation: Summation, depth: int) -> Rates:
-    form, arithmetic, _, stored = summation
-    model, output = form.model(arithmetic), form.operands["d"].format
+    form, stored = summation.form, summation.stored
+    model, output = form.model(summation.arithmetic), form.operands["d"].format
     own = form.operands["a"].shape[-1]
     step = min(model.products or own, own)
     steps = -(-depth // own) * 3 if model.through_f16 else max(-(-depth // step), 1)
-    is_wide = output.bits == 64
+    is_wide, is_coarse = output.bits == 64, 0 < model.product_bits < _FINE_BITS
 
     # One unit in the last place for a rounding that may cut, and half of one for f16's, to nearest.
-    rounding = 2.0 ** -min(output.fraction_bits, 52 if is_wide else model.result_bits)
-    rounding /= 2 if output.name == "f16" else 1
-    of_partial, of_products = (steps - 1) * rounding, 0.0
-    if model.product_bits:  # Aligning cuts a unit off each term, or off C and each group's sum.
-        cuts = 3 if model.accumulator_bits else step + 1
-        of_partial += steps * cuts * 2.0 ** -(model.accumulator_bits or model.product_bits)
-        of_products = (step + 3) * 2.0**-model.product_bits * bool(model.accumulator_bits)
+    unit = 2.0 ** -min(output.fraction_bits, 52 if is_wide else model.result_bits)
+    rounding = unit / 2 if output.name == "f16" else unit
+    roundings, cuts, of_products = (steps - 1) * rounding, 0.0, 0.0
+    if model.accumulator_bits:  # Aligning cuts a unit off C and off each group's sum.
+        cuts = steps * 3 * 2.0**-model.accumulator_bits
+        of_products = ((model.group if is_coarse else step) + 3) * 2.0**-model.product_bits
+    elif model.product_bits:  # Or off each term.
+        cuts = steps * (step + 1) * 2.0**-model.product_bits
+    # A coarse cut is toward zero, and takes nothing from a partial sum that is already on its grid.
+    cuts_terms = is_coarse and not model.accumulator_bits
+    symmetric = cuts if cuts_terms else 0
+    if cuts_terms or output.name == "f16":
+        symmetric += roundings
+    biased = roundings + cuts - symmetric
     # A chain of f32 additions is always allowed. In f64 the reference itself rounds as much.
     chain = (depth + 1) * (2.0**-51 if is_wide else 2.0**-24 if form.hardware else 2.0**-23)
-    of_partial = max(of_partial, chain) if model.product_bits else of_partial + chain
+    biased = max(biased, chain) if model.product_bits else biased + chain
 
     last = rounding + (2.0**-stored.fraction_bits if stored else 0)
-    growth = math.exp(min(of_partial + last, 1))  # Earlier errors are rounded again.
     formats = [output, *filter(None, [stored])]
-    tiny = max(x.least_normal for x in formats)
+    least = max(x.least_normal for x in formats)
     return Rates(
-        # No partial sum exceeds (size + |value|) / 2, the sum of the terms of one sign.
-        of_size=(of_partial / 2 + of_products) * growth,
-        of_result=(of_partial / 2 + last) * growth,
-        floor=tiny * 2 * (of_partial + last) + 2.0**-125 * (depth + 1) * summation.flushes,
+        biased,
+        symmetric,
+        of_products,
+        of_result=last,
+        floor=least * 2 * (biased + symmetric + last) + 2.0**-125 * (depth + 1) * summation.flushes,
+        grain=unit / 2,
+        depth=max(depth, 1),
+        least=least,
         largest=min(x.largest_value for x in formats),
         # A subnormal factor is aligned as if it were the least normal number.
         least_factors=tuple(

@@ -17,7 +17,7 @@ from emu.testing.bounds import Array, Expectation, Summation, Terms
 
 @dataclass(frozen=True)
 class Case:
-    """In a `chained` case, A and B have an axis of K steps before their rows.
+    """In a `chained` case, A, B and the indices have an axis of K steps before their rows.
 
     An `ideal` one keeps what the instruction drops of its inputs: subnormals, and tf32's low bits.
     """
@@ -50,19 +50,34 @@ class Case:
     def summed(self, **changes: Any) -> "Case":
         return replace(self, summation=self.summation._replace(**changes))
 
+    def only(self, row: int, column: int) -> "Case":
+        """One element of a chained case, which has no modifier that moves lanes."""
+        rows, columns = slice(row, row + 1), slice(column, column + 1)
+        parts = {"b": (slice(None), columns), "c": (rows, columns)}
+        arrays = {x: y[..., *parts.get(x, (rows, slice(None)))] for x, y in self.arrays.items()}
+        return replace(self, arrays=arrays)
+
     def run(self) -> Array:
         """The instruction's own bits."""
         op, arrays = instruction_of(self.form), dict[str, Any](self.arrays)
         if not self.chained:
             return op(**arrays, arithmetic=self.summation.arithmetic, **self.keywords)
-        d: Array = arrays["c"]
-        for a, b in zip(*(np.moveaxis(arrays[role], -3, 0) for role in "ab"), strict=True):
-            d = op(a, b, d, arithmetic=self.summation.arithmetic)
+        d: Array = arrays.pop("c")
+        for step in range(arrays["a"].shape[-3]):
+            inputs = {role: x[..., step, :, :] for role, x in arrays.items()}
+            d = op(**inputs, c=d, arithmetic=self.summation.arithmetic)
         return d.astype((self.summation.stored or op.d).dtype)
 
     @cached_property
     def expectation(self) -> Expectation:
-        return self.summation.expect(self.terms)
+        return self.summation.expect(self.terms, self._scales if self.form.scaled else None)
+
+    @cached_property
+    def _scales(self) -> tuple[Array, Array]:
+        """The scale of each element of A and of B."""
+        a, b = (self.arrays[role].astype(np.float64) for role in ("scale_a", "scale_b"))
+        block = self.form.k // a.shape[-1]
+        return a.repeat(block, axis=-1), b.repeat(block, axis=-2)
 
     @cached_property
     def terms(self) -> Terms:
@@ -76,15 +91,14 @@ class Case:
             a = a * np.resize(np.where(tile.negate_products, -1, 1), a.shape[-1])
             c = (np.abs(c) if tile.absolute_c else c) * (-1 if tile.negate_c else 1)
         if form.scaled:
-            block = form.k // arrays["scale_a"].shape[-1]
-            a = a * arrays["scale_a"].astype(np.float64).repeat(block, axis=-1)
-            b = b * arrays["scale_b"].astype(np.float64).repeat(block, axis=-2)
+            a, b = a * self._scales[0], b * self._scales[1]
+        index = arrays.get("index")
         if self.chained:
-            a = a.swapaxes(-3, -2).reshape(*a.shape[:-3], form.m, -1)
-            b = b.reshape(*b.shape[:-3], -1, form.n)
+            a, b = _joined(a), b.reshape(*b.shape[:-3], -1, b.shape[-1])
+            index = None if index is None else _joined(index)
         if form.hardware and form.hardware.xor:
             a, b = np.concatenate([a, 1 - a], axis=-1), np.concatenate([1 - b, b], axis=-2)
-        return Terms(a, b, c, rows_met(form, arrays["index"]) if "index" in arrays else None)
+        return Terms(a, b, c, None if index is None else rows_met(form, index))
 
     def _values(self, role: str, array: Array) -> Array:
         format = self.form.operands[role].format
@@ -101,6 +115,11 @@ class Case:
     @property
     def _flushes_f16(self) -> bool:
         return self.form.model(self.summation.arithmetic).rule == "cdna2"
+
+
+def _joined(steps: Array) -> Array:
+    """[..., steps, m, k] as [..., m, steps * k]."""
+    return steps.swapaxes(-3, -2).reshape(*steps.shape[:-3], steps.shape[-2], -1)
 
 
 def flushed(values: Array, format: Format) -> Array:

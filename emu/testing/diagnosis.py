@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from emu.api.instruction import instruction_of
-from emu.testing import fitting, places, precision, values
+from emu.testing import fitting, mnemonics, places, precision, sparse, values
 from emu.testing.bounds import Array
 from emu.testing.case import Case
 from emu.testing.suspects import Suspect
@@ -15,6 +15,8 @@ from emu.testing.suspects import Suspect
 _MOST_NAMED = 3
 # These say no more than the result itself shows, or are the kind that any rival would have.
 _SELF_EVIDENT = ("precision", "output map", "input map")
+# The wrong mnemonic is one way to make these.
+_BY_MNEMONIC = ("packing", "fp8 dialect", "signedness")
 
 Verdict = Callable[[Suspect], bool]
 
@@ -22,7 +24,17 @@ Verdict = Callable[[Suspect], bool]
 def reproduces(case: Case, got: Array, known: Array | bool = True) -> Verdict:
     """Whether a suspect gives `got`, wherever that is `known`."""
 
+    # Over a long K, each mistake is first tried on one wrong element.
+    is_long = case.chained and got.ndim == 2
+    probe = np.argwhere(case.expectation.wrong(got) & known)[:1].tolist() if is_long else []
+
     def verdict(suspect: Suspect) -> bool:
+        if suspect.fits:
+            return suspect.fits(case, got, known)
+        if probe and suspect.changed:
+            other = suspect.changed(case)
+            if not other or other.only(*probe[0]).expectation.wrong(got[*probe[0]]).any():
+                return False
         predicted = suspect.predict(case)
         return predicted is not None and not (predicted.wrong(got) & known).any()
 
@@ -35,6 +47,10 @@ def diagnose(
     """The suspects of the first rank in which any fits."""
     for rank in _ranks(case, got, registers):
         if fitting_ones := list(filter(verdict, rank)):
+            kind = fitting_ones[0].kind
+            if kind in _BY_MNEMONIC:
+                others = filter(verdict, mnemonics.other_instructions(case))
+                fitting_ones[1:1] = [x._replace(kind=kind) for x in others][:1]
             return fitting_ones + _rivals(case, fitting_ones, verdict)
     return []
 
@@ -47,7 +63,8 @@ def _rivals(case: Case, suspects: list[Suspect], verdict: Verdict) -> list[Suspe
     if suspects[0].kind in _SELF_EVIDENT:
         return []
     op, rng = instruction_of(case.form), np.random.default_rng(0)
-    arrays = {x: getattr(op, x).random(rng).view(case.arrays[x].dtype) for x in "abc"}
+    roles = [*"abc", "index"] if case.chained and case.form.sparse else "abc"
+    arrays = {x: getattr(op, x).random(rng).view(case.arrays[x].dtype) for x in roles}
     dense = replace(case.having(**arrays), chained=False)
     known = [x for suspect in suspects if (x := suspect.predict(dense))]
     slips = chain(places.k_slips(case), *(places.index_slips(case, x, "input map") for x in "ab"))
@@ -71,18 +88,22 @@ def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable
             values.formats(case),
             values.integers(case),
             values.lane_modifiers(case),
-            values.indices(case),
+            sparse.indices(case),
+            sparse.stored_twice(case),
             values.block_scales(case),
         )
         yield chain(places.input_maps(case), places.missing_c(case))
         # Every family has a member that loses all the products.
         if got.any() and (got != case.terms.c).any():
             yield from _families(case, got)
-        yield precision.running_sums(case)
+        yield precision.running_sums(case, got)
     yield from ([suspect] for suspect in precision.arithmetics(case, got))
 
 
 def _families(case: Case, got: Array) -> Iterator[Iterable[Suspect]]:
+    yield sparse.other_widths(case)
+    if len(np.unique(got)) > 1:
+        yield mnemonics.other_instructions(case)
     yield fitting.rearranged_result(case, got)
     yield chain(fitting.rearranged_lines(case, got), fitting.dropped_products(case, got))
     yield places.k_slips(case)

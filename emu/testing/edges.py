@@ -6,14 +6,15 @@ from itertools import chain
 
 import numpy as np
 
+from emu.testing import values
 from emu.testing.bounds import Array, Expectation, Terms
 from emu.testing.case import Case
 from emu.testing.diagnosis import reproduces
-from emu.testing.fitting import describe_weights, step_weights
+from emu.testing.fitting import describe_weights, kind_of_weights, step_weights
 from emu.testing.report import element, runs
 from emu.testing.suspects import Suspect, Suspects
 
-_SAMPLE, _MOST_WEIGHTS = 48, 2048
+_SAMPLE, _MOST_WEIGHTS, _FEWEST_VALUES = 48, 2048, 3
 _TILE_SIZES = (16, 32, 64, 128, 256)
 
 
@@ -25,10 +26,13 @@ def of_whole(case: Case, got: Array, wrong: Array) -> list[Suspect]:
     c = np.broadcast_to(c, got.shape)
 
     # A mistake may spare whole tiles, such as those that take a kernel's fast branch.
-    touched = wrong
-    for axis, size in enumerate((case.form.m, case.form.n)):
-        merged = np.logical_or.reduceat(touched, np.arange(0, got.shape[axis], size), axis)
-        touched = merged.take(np.arange(got.shape[axis]) // size, axis)
+    touched = _whole_tiles(wrong, case.form.m, case.form.n)
+
+    # The wrong dialect scales every product alike, which would also pass for a count of them.
+    part = case.having(a=case.arrays["a"][rows], b=case.arrays["b"][:, columns], c=c[corner])
+    formats = filter(reproduces(part, got[corner]), values.formats(case))
+    if fitting := list(filter(reproduces(case, got), formats)):
+        return fitting
 
     sample = Terms(a[rows], b[:, columns], c[corner])
     for kind, text, x, y in _products(case, sample, got[corner]):
@@ -37,7 +41,8 @@ def of_whole(case: Case, got: Array, wrong: Array) -> list[Suspect]:
         suspect = Suspect(kind, text, partial(_expect, Terms(x, y, c)))
         if reproduces(case, got, touched)(suspect):
             return [suspect]
-    return list(filter(reproduces(case, got), chain(_border(case, got), _transposed(case, got))))
+    fitting = list(filter(reproduces(case, got), chain(_border(case, got), _transposed(case, got))))
+    return fitting or _unwritten_tiles(case, got, wrong)
 
 
 def _expect(terms: Terms, case: Case) -> Expectation:
@@ -60,11 +65,8 @@ def _products(case: Case, sample: Terms, got: Array) -> Iterator[tuple[str, str,
         if 0 < depth // size <= min(_MOST_WEIGHTS, excess.size // 2) or 0 < depth < size:
             weights = step_weights(sample.a, sample.b, excess, size)
             if weights.min() >= 0 and weights.any() and (weights != 1).any():
-                changes = np.flatnonzero(np.diff(weights)) + 1
-                at_edge = (changes % min(step, 8) == 0).all() or len(changes) == 1
-                kind = "tile edge" if at_edge else "input map"
                 text = f"{describe_weights(weights)} K is {depth}, and an instruction takes {step}."
-                yield kind, text, a * weights, b
+                yield kind_of_weights(weights, step), text, a * weights, b
     text = "{} was read transposed, as if it were column-major."
     yield "input map", text.format("A"), a.reshape(a.shape[::-1]).T, b
     yield "input map", text.format("B"), a, b.reshape(b.shape[::-1]).T
@@ -97,6 +99,37 @@ def _border(case: Case, got: Array) -> Suspects:
         text = f"Only {' and '.join(parts)}, past the last whole tile, {fate}. Check their masks."
         stale = Expectation.exactly(got).where(border, case.expectation)
         yield Suspect("tile edge", text, lambda _: stale)
+
+
+def _unwritten_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:
+    """Every tile that is wrong holds one and the same number, or C."""
+    m, n = min(case.form.m, _TILE_SIZES[0]), min(case.form.n, _TILE_SIZES[0])
+    tiles = _whole_tiles(wrong, m, n)
+    held = np.unique(got[tiles])
+    # Where the right results are all alike, so are those of most mistakes.
+    is_varied = len(np.unique(case.expectation.value[tiles])) > _FEWEST_VALUES
+    if len(held) == 1 and (is_varied or not (held[0] and np.isfinite(held[0]))):
+        fate = f"all hold {held[0]:g}"
+    elif (got == case.terms.c)[tiles].all():
+        fate = "they still hold C"
+    else:
+        return []
+    rows, columns = (runs(x) for x in np.nonzero(tiles))
+    text = (
+        f"{tiles[::m, ::n].sum()} of {tiles[::m, ::n].size} tiles of {m} x {n}, in rows {rows} and "
+        f"columns {columns}, were never written: {fate}. Check the grid, and how a program finds "
+        "its tile."
+    )
+    stale = Expectation.exactly(got).where(tiles, case.expectation)
+    return [Suspect("tile edge", text, lambda _: stale)] if tiles.sum() > 1 else []
+
+
+def _whole_tiles(marked: Array, height: int, width: int) -> Array:
+    """Spreads each mark over its tile."""
+    for axis, size in enumerate((height, width)):
+        index = np.arange(marked.shape[axis])
+        marked = np.logical_or.reduceat(marked, index[::size], axis).take(index // size, axis)
+    return marked
 
 
 def exchanged_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:

@@ -113,6 +113,12 @@ def describe_weights(weights: Array) -> str:
     )
 
 
+def kind_of_weights(weights: Array, step: int) -> str:
+    """A loop loses or repeats whole runs of k, and an index map single ones."""
+    changes = np.flatnonzero(np.diff(weights)) + 1
+    return "tile edge" if (changes % min(step, 8) == 0).all() or len(changes) == 1 else "input map"
+
+
 def dropped_products(case: Case, got: Array) -> Suspects:
     if case.chained or case.form.sparse or not _is_plain(case, got):
         return
@@ -216,7 +222,7 @@ def _constant(array: Array, case: Case, role: str) -> Array:
 
 def any_indices(case: Case, got: Array) -> Suspects:
     """In each row, mends the group whose other indices help most, until none does."""
-    if "index" not in case.arrays or not _is_plain(case, got):
+    if case.chained or "index" not in case.arrays or not _is_plain(case, got):
         return
     chunk, kept, unit = SPARSITIES[case.form.sparsity]
     (a, b, c, _), own = case.terms, case.arrays["index"]

@@ -1,6 +1,7 @@
 """`assert_gemm`: a whole product."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from emu.api.casts import as_array, convert
 from emu.api.instruction import Instruction, instruction_of
 from emu.api.like import form_like
 from emu.api.matmul import matmul
+from emu.api.sparsity import compress
 from emu.errors import EmuError
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
@@ -25,10 +27,13 @@ from emu.testing.report import (
     element,
     failure,
     first_mismatch,
+    misread_dialect,
 )
+from emu.testing.ruling import Ruling, cannot_tell, rule, step_of
 from emu.testing.suspects import Suspect
+from emu.testing.values import in_other_dialect
 
-_MOST_TILES = 64
+_MOST_TILES, _LEAST_CHANGED = 64, 16
 
 
 @in_default_mode
@@ -46,23 +51,74 @@ def assert_gemm(
 
     `exact` asks for the bits of `emu.matmul(a, b, like=like)`, in `k_order` if that is given, and
     otherwise in ascending order or a known compiler's. A narrower `d` may be rounded once more.
+    If rounding could hide a lost K step on these inputs, that is an `EmuError`.
     """
     __tracebackhide__ = True
     if k_order is not None and not exact:
         raise EmuError("k_order matters only to the last bits. Add exact=True, or leave it out.")
     got = as_array("D", d)
     with np.errstate(all="ignore"):
-        case, shape = _whole_case(got, as_array("A", a), as_array("B", b), c, like)
+        factors = as_array("A", a), as_array("B", b)
+        try:
+            case, shape = _whole_case(got, *factors, c, like)
+        except EmuError:
+            _check_dialect(got, factors, c, like)
+            raise
         if got.shape != shape:
             text = f"D has shape {got.shape}, but A @ B has shape {shape}."
             is_transposed = got.shape == (*shape[:-2], *shape[:-3:-1])
             raise failure(f"output map: {text} It is transposed." if is_transposed else text)
         if exact:
             expected, wrong = _closest_bits(case, got, k_order)
-        else:
-            expected, wrong = case.expectation.value, case.expectation.wrong(got.astype(np.float64))
-        if wrong.any():
-            raise _explained(case, got, expected, wrong, exact)
+            if wrong.any():
+                raise _explained(rule(case, got.astype(np.float64)), got, (expected, wrong))
+            return
+        ruling = rule(case, got.astype(np.float64))
+        if not ruling.fails and not ruling.is_open:
+            return
+        if _has_own_bits(case, got):
+            if not _loses_steps(case, got):
+                return
+        elif ruling.fails:
+            raise _explained(ruling, got)
+        raise cannot_tell(case)
+
+
+def _has_own_bits(case: Case, got: Array) -> bool:
+    if case.expectation.wrong(got.astype(np.float64)).any():
+        return False
+    try:
+        return not _closest_bits(case, got, None)[1].any()
+    except EmuError:  # The form has no chain, or A is not sparse.
+        return False
+
+
+def _loses_steps(case: Case, got: Array) -> bool:
+    """Whether the device's result hardly changes without its first or its last K step."""
+    a, step = case.arrays["a"], step_of(case)
+    if len(np.unique(np.abs(case.terms.a))) <= 2:  # Constant inputs are there to show just that.
+        return False
+    for ks in (slice(step), slice(-step, None)):
+        short = a.copy()
+        short[..., ks] = 0
+        changed = _closest_bits(case.having(a=short), got, None)[1].sum()
+        if case.terms.a[..., ks].any() and changed < min(_LEAST_CHANGED, got.size / 2):
+            return True
+    return False
+
+
+def _check_dialect(
+    got: Array, factors: tuple[Array, Array], c: ArrayLike | None, like: object
+) -> None:
+    """Factors in the other 8-bit dialect are refused, unless D shows that their bits were used."""
+    __tracebackhide__ = True
+    viewed = [in_other_dialect(x) for x in factors]
+    for a, b in ((viewed[0], viewed[1]), (viewed[0], factors[1]), (factors[0], viewed[1])):
+        with suppress(EmuError):
+            case, shape = _whole_case(got, a, b, c, like)
+            if got.shape == shape and not rule(case, got.astype(np.float64)).fails:
+                role, given = ("a", factors[0]) if a is not factors[0] else ("b", factors[1])
+                raise misread_dialect(case.form, role, given) from None
 
 
 def _whole_case(
@@ -111,13 +167,19 @@ def _closest_bits(
 
 
 def _explained(
-    case: Case, got: Array, expected: Array, wrong: Array, exact: bool
+    ruling: Ruling, got: Array, bits: tuple[Array, Array] | None = None
 ) -> AssertionError:
-    if not exact:
-        expected = expected.astype(case.form.operands["d"].format.dtype)
-    bound = None if exact else case.expectation.bound
-    lines = [f"Like {case.summation}:", first_mismatch(got, expected, wrong, bound)]
-    if exact and np.array_equal(got.astype(float), expected.astype(float), equal_nan=True):
+    """`bits` are the result that `exact` asked for, and where D differs from it."""
+    case, finding = ruling.case, ruling.finding
+    lines = [f"Like {case.summation}:"]
+    expected, wrong = bits or (
+        case.expectation.value.astype(case.form.operands["d"].format.dtype),
+        ruling.wrong,
+    )
+    if not wrong.any():
+        return failure(*lines, *ruling.of_the_whole)
+    lines.append(first_mismatch(got, expected, wrong, None if bits else case.expectation.bound))
+    if bits and np.array_equal(got.astype(float), expected.astype(float), equal_nan=True):
         return failure(*lines, SAME_VALUES)
     if batch := wrong.shape[:-2]:
         at = np.unravel_index(wrong.sum(axis=(-2, -1)).argmax(), batch)
@@ -125,17 +187,21 @@ def _explained(
         shapes = {x: batch + case.arrays[x].shape[-2:] for x in "ab"} | {"c": wrong.shape}
         arrays = {x: np.broadcast_to(case.arrays[x], shape)[at] for x, shape in shapes.items()}
         case, got, wrong = replace(case, arrays=arrays), got[at], wrong[at]
+        finding = finding if at == ruling.at else None
 
     values = got.astype(np.float64)
-    is_close = not case.expectation.wrong(values).any()
-    if is_close:
+    if not ruling.fails:
         lines.append(WITHIN_ROUNDING)
-    suspects = [] if is_close else edges.of_whole(case, values, wrong)
+    suspects = edges.of_whole(case, values, wrong) if ruling.fails else []
+    if not suspects and finding and finding.kind:
+        return failure(*lines, str(finding))
     if not suspects:
         suspects, scope = _of_tiles(case, values, wrong)
         lines += [scope] * is_settled(suspects)
-    if not suspects and not is_close:
+    if not suspects and ruling.fails:
         suspects = edges.exchanged_tiles(case, values, wrong)
+    if not suspects and finding:
+        lines.append(str(finding))
     return failure(*lines, *conclusion(suspects), "" if is_settled(suspects) else drawing(wrong))
 
 
@@ -143,18 +209,24 @@ def _of_tiles(case: Case, got: Array, wrong: Array) -> tuple[list[Suspect], str]
     """Diagnoses the worst tile, and keeps what holds for the other wrong ones too."""
     form = case.form
     m, n, k = form.m, form.n, form.k
-    if form.sparse or form.blocks > 1 or not case.arrays["a"].size:
+    if form.blocks > 1 or not case.arrays["a"].size:
         return [], ""
     counts = _as_tiles(wrong, m, n).sum(axis=(-2, -1))
     places = np.argwhere(counts)
     chosen = places[np.unique(np.linspace(0, len(places) - 1, _MOST_TILES).astype(int))]
     a, b = _as_tiles(case.arrays["a"], m, k), _as_tiles(case.arrays["b"], k, n).swapaxes(0, 1)
+    of_a = {"a": a}
+    if form.sparse:
+        try:
+            of_a["a"], of_a["index"] = compress(a, form.sparsity)
+        except EmuError:  # A kernel may order k so that a crowded A fits.
+            return [], ""
     c, d, known = (
         _as_tiles(np.broadcast_to(x, got.shape), m, n) for x in (case.arrays["c"], got, np.True_)
     )
 
     def at(i: Array | np.intp, j: Array | np.intp) -> tuple[Case, Array, Array]:
-        arrays = {"a": a[i], "b": b[j], "c": c[i, j]}
+        arrays = {role: x[i] for role, x in of_a.items()} | {"b": b[j], "c": c[i, j]}
         return replace(case, arrays=arrays, chained=True), d[i, j], known[i, j]
 
     worst, others = at(*np.unravel_index(counts.argmax(), counts.shape)), at(*chosen.T)

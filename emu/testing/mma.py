@@ -23,8 +23,9 @@ from emu.testing.report import (
     element,
     failure,
     first_mismatch,
+    misread_dialect,
 )
-from emu.testing.screening import surely_passes
+from emu.testing.ruling import Ruling, cannot_tell, rule
 
 
 @in_default_mode
@@ -65,18 +66,24 @@ def assert_mma(
             raise failure(f"D has shape {got.shape}, but these batches give {expected.shape}.")
         if got.dtype == expected.dtype and got.tobytes() == expected.tobytes():
             return
-        if not exact and surely_passes(case, got):
-            return
-        values = got.astype(np.float64)
-        wrong = differing_bits(got, expected) if exact else case.expectation.wrong(values)
+        ruling = rule(case, got.astype(np.float64))
+        wrong = differing_bits(got, expected) if exact else ruling.wrong
         if wrong.any():
             is_packed = result.dtype == np.uint32 and result.shape[-1] == op.lanes
-            raise _explained(case, got, expected, wrong, exact, result if is_packed else None)
+            raise _explained(ruling, got, expected, wrong, exact, result if is_packed else None)
+        if exact or not differing_bits(got, expected).any():
+            return
+        if ruling.finding:
+            raise failure(f"{case.summation}:", *ruling.of_the_whole)
+        if ruling.is_open:
+            raise cannot_tell(case)
 
 
 def _input(op: Instruction, role: str, value: Any) -> Any:
     """Registers are unpacked. An array of the matrix's own shape is never taken for them."""
     __tracebackhide__ = True
+    if not isinstance(value, list | tuple | int | float | None):
+        value = as_array(label(role), value)
     if type(value) is not np.ndarray or value.dtype != np.uint32:
         return value
     operand = getattr(op, role)
@@ -136,16 +143,13 @@ def _check_dialect(
     viewed = {role: array.view(own[role]) for role, array in foreign.items()}
     expectation = Case.of(form, given | viewed, arithmetic, modifiers).expectation
     if expectation.value.shape == got.shape and not expectation.wrong(got.astype(float)).any():
-        role, array = next(iter(foreign.items()))
-        raise failure(
-            f"fp8 dialect: {label(role)} is {array.dtype}, but {form} read its bits as {own[role]}, "
-            "which has another bias. Convert the values, not the bits."
-        ) from None
+        raise misread_dialect(form, *next(iter(foreign.items()))) from None
 
 
 def _explained(
-    case: Case, got: Array, expected: Array, wrong: Array, exact: bool, registers: Array | None
+    ruling: Ruling, got: Array, expected: Array, wrong: Array, exact: bool, registers: Array | None
 ) -> AssertionError:
+    case = ruling.case
     form, tile_axes = case.form, len(case.form.operands["d"].shape)
     bound = None if exact else case.expectation.bound
     lines = [f"{case.summation}:", first_mismatch(got, expected, wrong, bound)]
@@ -164,7 +168,7 @@ def _explained(
         return failure(*lines, SAME_VALUES)
     words = None if registers is None else registers[at]
     suspects = diagnose(case, values, reproduces(case, values), words)
-    if exact and not case.expectation.wrong(values).any():
+    if not ruling.fails:
         lines.append(WITHIN_ROUNDING)
     picture = "" if is_settled(suspects) else drawing(wrong[at], form)
     return failure(*lines, *conclusion(suspects), picture)

@@ -113,6 +113,30 @@ def _selected_half(case: Case, registers: Array | None) -> Suspects:
     yield Suspect(kind, f"{text} still hold C.", partial(_stale_but, np.zeros(d.shape, bool)))
     in_pairs = _sources(d.layout, elements(d.layout))
     yield Suspect(kind, f"{rule} You read two from each.", partial(moved_result, in_pairs))
+    yield from _all_halves_live(d.layout, f"{rule} The result fits")
+
+
+def _all_halves_live(layout: Layout, lead: str) -> Suspects:
+    """Every half of a lane's registers is taken for a row of its column, as A's elements are."""
+    slots, (rows, columns) = 2 * layout.registers, np.indices(layout.shape)
+    in_slot = (layout.slot[0] + slots * (layout.lane[0] // 16)) % 16 * 16 + columns
+    lead += f" {slots} live halves in each lane,"
+    yield changing("half select", f"{lead} as C was loaded.", ["c"], moving(in_slot))
+    table = np.full((layout.lanes, slots), -1)
+    table[layout.lane, layout.slot] = flat_indices(layout.shape)
+    for first in range(0, layout.lanes, layout.lanes // 2):
+        sources = table[first + columns + 16 * (rows // slots), rows % slots]
+        text = f"{lead} as D was read from lanes {first}-{first + layout.lanes // 2 - 1}"
+        yield Suspect("half select", f"{text}.", partial(moved_result, sources))
+        for keeps_c in (True, False):
+            predict = partial(_with_live_halves, in_slot, sources, keeps_c)
+            yield Suspect("half select", f"{text} and C was loaded.", predict)
+
+
+def _with_live_halves(of_c: Array, of_d: Array, keeps_c: bool, case: Case) -> Expectation:
+    c = case.arrays["c"]
+    moved = moved_result(of_d, case.having(c=gather(c, of_c)))
+    return moved.where(of_d >= 0, Expectation.exactly(c)) if keeps_c else moved
 
 
 def _stale_but(kept: Array, case: Case) -> Expectation:
@@ -143,7 +167,7 @@ def _factors(case: Case) -> list[str]:
     return [role for role in "ab" if case.form.operands[role].make_layout]
 
 
-def _repacked(written: dict[str, Layout], case: Case, role: str) -> Array:
+def repacked(written: dict[str, Layout], case: Case, role: str) -> Array:
     """What the instruction reads from registers that were filled by another layout."""
     operand, array = case.form.operands[role], case.arrays[role]
     layout, codes = operand.layout, operand.format.code_dtype
@@ -159,7 +183,7 @@ def packing(case: Case) -> Suspects:
 
     def rewritten(text: str, written: dict[str, Layout]) -> Suspects:
         text = f"The result fits {{}} with {text}."
-        return either_or_both("packing", text, list(written), partial(_repacked, written))
+        return either_or_both("packing", text, list(written), partial(repacked, written))
 
     for text, pitch, mask in SWAPS:
         suited = {role: x for role, x in layouts.items() if x.pitch == pitch}
@@ -196,7 +220,7 @@ def input_maps(case: Case) -> Suspects:
     for name, layouts in written.items():
         kind = "input map" if name.startswith(("mma", "v_")) else "wrong target"
         text = f"The result fits {{}} laid out for {name}, not for {case.form.target}."
-        yield from either_or_both(kind, text, list(layouts), partial(_repacked, layouts))
+        yield from either_or_both(kind, text, list(layouts), partial(repacked, layouts))
 
 
 def missing_c(case: Case) -> Suspects:

@@ -81,9 +81,11 @@ def _flushed_result(format: Format, case: Case) -> Expectation:
     return case.expectation._replace(value=flushed(case.expectation.value, format))
 
 
-def running_sums(case: Case) -> Suspects:
+def running_sums(case: Case, got: Array) -> Suspects:
     own = case.form.operands["a"].shape[-1]
     for format in _narrower(case.form.operands["d"].format):
+        if not np.array_equal(got.astype(format.dtype).astype(float), got, equal_nan=True):
+            continue
         text = f"Not a layout fault: the sum was kept in {format.name} from step to step."
         for step in (own >> shift for shift in range(own.bit_length())):
             yield Suspect(_KIND, text, partial(_accumulated, format, step))

@@ -110,6 +110,37 @@ def other_models(form: Form) -> list[tuple[str, Model]]:
     return [(one_of(names), model) for names, model in found.values()]
 
 
+@cache
+def index_widths(form: Form) -> dict[int, str]:
+    """The other numbers of indices that a lane holds in sparse forms, with targets that have them."""
+    found: dict[int, dict[str, None]] = {}
+    for other in _forms_like(form):
+        if other.sparse:
+            width = int(elements(other.operands["index"].layout).max()) + 1
+            name = other.name if other.target == form.target else str(other.target)
+            found.setdefault(width, {}).setdefault(name)
+    found.pop(int(elements(form.operands["index"].layout).max()) + 1, None)
+    return {width: one_of(sorted(names, key=len)[:3]) for width, names in found.items()}
+
+
+@cache
+def forms_with_same_registers(form: Form) -> list[Form]:
+    """The target's other instructions that would assemble with this one's operands."""
+
+    def registers(x: Form) -> dict[str, int]:
+        return {role: operand.registers for role, operand in x.operands.items()}
+
+    if not all(operand.make_layout for operand in form.operands.values()):
+        return []
+    names = (name for name in rows_of(form.target) if not name.startswith(("wgmma", "wmma")))
+    return [
+        other
+        for other in (find_form(form.target, name) for name in names if name != form.name)
+        if (other.lanes, other.sparsity, registers(other))
+        == (form.lanes, form.sparsity, registers(form))
+    ]
+
+
 def narrower_forms(form: Form) -> list[Form]:
     """The same instruction with a 16-bit accumulator."""
     return [

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from emu.isa.decode import label
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
 from emu.isa.layout import Layout
@@ -24,6 +25,13 @@ def failure(*paragraphs: str) -> AssertionError:
         if text
     )
     return AssertionError("\n".join(lines))
+
+
+def misread_dialect(form: Form, role: str, given: Array) -> AssertionError:
+    return failure(
+        f"fp8 dialect: {label(role)} is {given.dtype}, but {form} read its bits as "
+        f"{form.operands[role].format.dtype}, which has another bias. Convert the values, not the bits."
+    )
 
 
 def runs(numbers: Iterable[int]) -> str:

@@ -15,11 +15,17 @@ Change = Callable[[Case, str], Array]
 
 
 class Suspect(NamedTuple):
-    """`predict` says what a case would give under this mistake, or None if it changes nothing."""
+    """`predict` says what a case would give under this mistake, or None if it changes nothing.
+
+    Where no bound on the elements can say that, `fits` judges a result, wherever that is known.
+    A mistake in the inputs also gives the `changed` case, of which one element is cheap to try.
+    """
 
     kind: str
     text: str | Callable[[], str]
     predict: Callable[[Case], Expectation | None]
+    fits: Callable[[Case, Array, Array | bool], bool] | None = None
+    changed: Callable[[Case], Case | None] | None = None
 
     @property
     def description(self) -> str:
@@ -32,7 +38,7 @@ Suspects = Iterator[Suspect]
 def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Suspect:
     """The instruction saw `change(case, role)` for these operands. They fill the braces of `text`."""
 
-    def predict(case: Case) -> Expectation | None:
+    def changed(case: Case) -> Case | None:
         arrays = {role: change(case, role) for role in roles}
         for role, array in arrays.items():
             before = case.arrays[role]
@@ -40,9 +46,13 @@ def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Susp
                 return None
             if array.dtype != before.dtype and (array.astype(float) == before.astype(float)).all():
                 return None
-        return case.having(**arrays).expectation
+        return case.having(**arrays)
 
-    return Suspect(kind, text.format(" and ".join(map(label, roles))), predict)
+    def predict(case: Case) -> Expectation | None:
+        other = changed(case)
+        return other.expectation if other else None
+
+    return Suspect(kind, text.format(" and ".join(map(label, roles))), predict, changed=changed)
 
 
 def either_or_both(kind: str, text: str, roles: Sequence[str], change: Change) -> Suspects:

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 
 from emu.api.casts import is_unsigned
 from emu.errors import EmuError
 from emu.isa.decode import label
-from emu.isa.form import SPARSITIES, Modifiers
+from emu.isa.form import Modifiers
 from emu.isa.formats import number_format
 from emu.testing.bounds import Array, Expectation
 from emu.testing.case import Case
@@ -45,6 +45,14 @@ def formats(case: Case) -> Suspects:
             text = "The values of {} were encoded in the other dialect, OCP for FNUZ or the "
             text += f"reverse. {case.form.target.name} reads {own['a'].dtype_name} for A."
             yield from either_or_both(kind, text, list(read), partial(_encoded, read))
+
+
+def in_other_dialect(array: Array) -> Array:
+    """The same bits as FNUZ if they are OCP, or the reverse. Other types stay as they are."""
+    for own, other in _DIALECTS.items():
+        if array.dtype == number_format(own).dtype:
+            return array.view(number_format(other).dtype)
+    return array
 
 
 def _encoded(formats: dict[str, str], case: Case, role: str) -> Array:
@@ -104,41 +112,6 @@ def _spelled(modifiers: Modifiers) -> str:
 
 def _modified(modifiers: Modifiers, case: Case) -> Expectation:
     return replace(case, modifiers=modifiers).expectation
-
-
-def indices(case: Case) -> Suspects:
-    if "index" not in case.arrays:
-        return
-    form, index = case.form, case.arrays["index"]
-    chunk, kept, unit = SPARSITIES[form.sparsity]
-
-    def suspect(text: str, **arrays: Array) -> Suspect:
-        return changing("sparse index", text, list(arrays), lambda _, role: arrays[role])
-
-    text = "Every index was read as 0."
-    if len(form.option_choices.get("index_key", ())) > 1:
-        text += (
-            " The selector points at an empty set of indices. "
-            f"This op packs for index_key={form.options['index_key']}."
-        )
-    yield suspect(text, index=np.zeros_like(index))
-    for pattern in combinations(range(chunk // unit), kept // unit):
-        if any(pattern):
-            fixed = np.resize(np.repeat(pattern, unit), index.shape).astype(index.dtype)
-            yield suspect(f"Every group used the indices {pattern}, not its own.", index=fixed)
-    if kept == 1:
-        yield suspect("Each index chose the other column.", index=1 - index)
-        return
-    partner = np.arange(index.shape[-1]) ^ unit
-    yield suspect("The two indices of each group are swapped.", index=index[..., partner])
-    yield suspect("The two bits of each index are swapped.", index=index >> 1 | index << 1 & 2)
-    yield suspect("The indices count from the end of their group.", index=3 - index)
-    a = case.arrays["a"]
-    lone = (a.astype(float) == 0) & (a[..., partner].astype(float) != 0)
-    text = "A group with one non-zero picks its column twice. Pair it with a stored zero."
-    yield suspect(
-        text, a=np.where(lone, a[..., partner], a), index=np.where(lone, index[..., partner], index)
-    )
 
 
 def block_scales(case: Case) -> Suspects:

@@ -9,7 +9,7 @@ import emu
 KINDS = [
     *("output map", "input map", "replication", "half select", "wrong target", "packing"),
     *("signedness", "overflow", "fp8 dialect", "sparse index", "block scale", "lane modifier"),
-    *("tile edge", "precision"),
+    *("tile edge", "precision", "wrong instruction"),
 ]
 
 
@@ -23,6 +23,7 @@ RDNA3 = emu.instruction("gfx1100", "v_wmma_f32_16x16x16_f16")
 RDNA3_HALF = emu.instruction("gfx1100", "v_wmma_f16_16x16x16_f16")
 RDNA4 = emu.instruction("gfx1201", "v_wmma_f32_16x16x16_f16")
 RDNA4_HALF = emu.instruction("gfx1201", "v_wmma_f16_16x16x16_f16")
+RDNA4_BF16 = emu.instruction("gfx1201", "v_wmma_bf16_16x16x16_bf16")
 RDNA4_FP8 = emu.instruction("gfx1201", "v_wmma_f32_16x16x16_fp8_fp8")
 RDNA4_INT8 = emu.instruction("gfx1201", "v_wmma_i32_16x16x16_iu8")
 RDNA4_INT4 = emu.instruction("gfx1201", "v_wmma_i32_16x16x32_iu4")

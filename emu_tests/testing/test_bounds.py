@@ -6,11 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
-from emu.api.instruction import form_of
-from emu.isa.form import INPUTS
 from emu.testing import assert_mma, exact_operands, operands, scales
-from emu.testing.case import Case
-from emu.testing.screening import surely_passes
 from emu_tests.helpers import assert_same_bits, random_inputs
 from emu_tests.testing import forms
 from emu_tests.testing.forms import on
@@ -95,24 +91,3 @@ def test_exact_operands_give_the_integer_sum_in_any_order(op):
 def test_a_sum_too_long_to_be_exact_is_refused():
     with pytest.raises(emu.EmuError, match="K = 1024 or less"):
         exact_operands(forms.RDNA4_HALF, shape=(16, 16, 2048))
-
-
-@on(forms.RDNA4, forms.CDNA3_FP8, forms.CDNA5_SCALED)
-def test_the_quick_screen_passes_what_is_inside_the_bound_and_nothing_else(op):
-    case = Case.of(form_of(op), dict.fromkeys(INPUTS) | random_inputs(op), "auto", {})
-    value, bound, _ = case.expectation
-    for share in 0.5, -0.5, 1.5, -1.5, np.inf, np.nan:
-        got = value.astype(np.float32)
-        got[-1, -2] += share * bound[-1, -2]
-        assert surely_passes(case, got) == (abs(share) < 1)
-
-
-@on(forms.RDNA4, forms.RDNA4_HALF)
-def test_the_quick_screen_looks_at_every_output(op):
-    case = Case.of(form_of(op), dict.fromkeys(INPUTS) | random_inputs(op), "auto", {})
-    right = case.expectation.value.astype(op.d.dtype)
-    assert surely_passes(case, right)
-    for at in np.ndindex(right.shape):
-        got = right.copy()
-        got[at] += 1
-        assert not surely_passes(case, got)

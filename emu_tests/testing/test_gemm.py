@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -110,6 +111,61 @@ def test_a_cause_must_hold_for_the_other_wrong_tiles():
     assert "1 of 12 tiles" in message("output map", assert_gemm, d, a, b)
     d[40, 50] += 1
     assert "columns   0-15, 50" in message(None, assert_gemm, d, a, b)
+
+
+@pytest.mark.parametrize("like", ["gfx942", "gfx950", "gfx1201", "sm_89"])
+def test_the_other_fp8_dialect(like):
+    own, other = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz
+    if like == "gfx942":
+        own, other = other, own
+    a, b = (x.astype(own) for x in factors())
+    x, y = (z.astype(np.float32).astype(other) for z in (a, b))
+    d = product(x.view(own), y.view(own))
+    assert "values of A and B" in message("fp8 dialect", assert_gemm, d, a, b, like)
+    assert "values of B" in message("fp8 dialect", assert_gemm, product(a, y.view(own)), a, b, like)
+    assert "read its bits" in message("fp8 dialect", assert_gemm, d, x, y, like)
+    with pytest.raises(emu.EmuError, match="no dense instruction"):
+        assert_gemm(-d, x, y, like)
+
+
+@TARGETS
+@pytest.mark.parametrize("held", [0, np.nan, -7, "C"])
+def test_tiles_that_were_never_written(like, held):
+    (a, b), c = factors(), np.random.default_rng(1).standard_normal((48, 64), np.float32)
+    d, before = product(a, b) + c, c if held == "C" else np.full_like(c, held)
+    d[16:32, 32:], d[:16, :16] = before[16:32, 32:], before[:16, :16]
+    text = message("tile edge", assert_gemm, d, a, b, like, c=c)
+    assert "never written" in text and f"hold {held}" in text
+    d[1, 1] = 3
+    message(None, assert_gemm, d, a, b, like, c=c)
+
+
+def test_a_constant_result_of_constant_inputs_is_not_called_unwritten():
+    ones = np.ones((32, 32), np.float16)
+    with pytest.raises(AssertionError) as caught:
+        assert_gemm(np.full((32, 32), 31.5, np.float32), ones, ones)
+    assert "written" not in str(caught.value)
+
+
+def test_the_mistakes_of_a_sparse_instruction():
+    op, (stored, b) = forms.RDNA4_SPARSE, factors(k=128)
+    stored = stored[:, :64] * (np.random.default_rng(1).random((48, 64)) < 0.7)
+    a = emu.expand(stored, np.tile(op.index.random(0), (3, 4)))
+    groups = a.reshape(48, -1, 4).copy()
+    groups[..., 3] *= 1 + (np.count_nonzero(groups, axis=-1) == 1)
+    d = product(groups.reshape(a.shape), b)
+    assert "at place 3, is stored twice" in message("sparse index", assert_gemm, d, a, b, op)
+
+
+def test_tensors_and_masked_arrays():
+    torch = pytest.importorskip("torch")
+    for dtype in (torch.bfloat16, torch.float8_e4m3fn):
+        a, b = (torch.from_numpy(x).to(dtype) for x in factors())
+        d = a.float() @ b.float()
+        assert_gemm((d + 1).bfloat16(), a, b, c=torch.ones(64))
+        message("output map", assert_gemm, d[np.arange(48) ^ 2], a, b)
+    with pytest.raises(emu.EmuError, match="masked"):
+        assert_gemm(np.ma.masked_greater(d.numpy(), 0), a, b)
 
 
 def test_bad_input():

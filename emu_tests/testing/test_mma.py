@@ -241,6 +241,76 @@ def test_wrong_indices(op):
     assert "Row 3, k 8-11" in planted("sparse index", op, index=one_group)
 
 
+@on(forms.RDNA4_SPARSE, forms.AMPERE_SPARSE, emu.instruction("gfx942", "v_smfmac_f32_16x16x32_f16"))
+@pytest.mark.parametrize("defaults", [(2, 3), (0, 1)])
+def test_a_compressor_that_stores_a_value_twice(op, defaults):
+    rng, b = np.random.default_rng(0), op.b.random(2)
+    full = emu.expand(op.a.random(0), op.index.random(1)) * (rng.random((16, 32)) < 0.7)
+    counted = full.reshape(-1, 4).astype(float)
+    for group in counted:
+        places = [*np.flatnonzero(group), *defaults[np.count_nonzero(group) :]]
+        group[places[0]] *= places.count(places[0])
+    text = named("sparse index", op, counted.reshape(16, 32) @ b, {"a": full, "b": b})
+    assert f"at place {defaults[1]}, is stored twice" in text
+
+
+@pytest.mark.parametrize(
+    ("op", "bits"),
+    [(forms.RDNA4_SPARSE, 8), (emu.instruction("gfx1250", "v_swmmac_f32_16x16x64_f16"), 16)],
+)
+def test_indices_of_another_targets_width(op, bits):
+    cut = in_registers(op.index, lambda x: x & (2**bits - 1))
+    assert f"width of {bits} bits" in planted("sparse index", op, index=cut)
+
+
+@pytest.mark.parametrize(
+    ("op", "name", "kind"),
+    [
+        (forms.RDNA3, "v_wmma_f16_16x16x16_f16", "wrong instruction"),
+        (forms.RDNA4_INT8, "v_wmma_i32_16x16x32_iu4", "wrong instruction"),
+        (forms.RDNA4_FP8, "v_wmma_i32_16x16x16_iu8", "wrong instruction"),
+        (forms.CDNA3_BLOCKS, "v_mfma_f32_32x32x8_f16", "wrong instruction"),
+        (forms.AMPERE, forms.AMPERE_TF32.name, "wrong instruction"),
+        (forms.RDNA4, "v_wmma_f32_16x16x16_bf16", "packing"),
+    ],
+    ids=lambda x: getattr(x, "name", ""),
+)
+def test_another_instruction_on_the_same_registers(op, name, kind):
+    other, inputs = emu.instruction(op.target, name), random_inputs(op)
+    seen = {x: getattr(other, x).unpack(getattr(op, x).pack(inputs[x])) for x in "abc"}
+    assert name in named(kind, op, other.d.pack(other(**seen)), inputs)
+
+
+@pytest.mark.parametrize("select", [0, 1])
+def test_an_accumulator_taken_for_16_live_halves(select):
+    op = emu.instruction("gfx1100", forms.RDNA3_HALF.name, op_sel=select)
+    inputs = random_inputs(op)
+    wave, registers = loaded_wave(op, inputs), op.example_registers
+    columns = np.ascontiguousarray(np.tile(inputs["c"].T, (2, 1))).view(np.uint32).T
+    wave[registers["c"]] = wave[registers["d"]] = columns
+    wave.execute(op.example)
+    d = wave[registers["d"]]
+    assert "16 live halves" in named("half select", op, d, inputs)
+    halves = np.ascontiguousarray(d.T).view(np.float16)
+    assert "lanes 16-31" in named("half select", op, halves[16:].T, inputs)
+    # With op_sel=0, zeros in the upper lanes of A give the very same matrix.
+    text = named("half select" if select else None, op, halves[:16].T, inputs)
+    assert "16 live halves" in " ".join(text.split())
+
+
+def test_tensors_and_registers_of_either_byte_order():
+    torch = pytest.importorskip("torch")
+    op = forms.RDNA4_FP8
+    inputs = random_inputs(op)
+    d = op.d.pack(np.nextafter(op(**inputs), np.float32(0)))
+    a = torch.from_numpy(inputs["a"].view(np.uint8)).view(torch.float8_e4m3fn)
+    b, c = torch.from_numpy(op.b.pack(inputs["b"])), op.c.pack(inputs["c"]).astype(">u4")
+    for result in (torch.from_numpy(d), d.astype(">u4")):
+        assert_mma(op, result, a, b, c)
+    with pytest.raises(emu.EmuError, match="masked"):
+        assert_mma(op, d, a, b, np.ma.masked_greater(inputs["c"], 0))
+
+
 @SCALED
 def test_wrong_scales(op):
     assert "0x00" in planted("block scale", op, scale_a=lambda x: (0 * x.view("u1")).view(x.dtype))
