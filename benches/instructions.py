@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import emu
-from emu.api.bench import BatchArm, WaveArm, random_batch, random_registers
+from emu.bench.instructions import BatchArm, WaveArm, random_batch, random_registers
 from emu.cli.output import print_table
 from emu.isa.formats import number_format
 from emu.measure import compare, yardstick

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import emu
-from emu.api.bench import WaveArm, random_registers
+from emu.bench.instructions import WaveArm, random_registers
 from emu.cli.output import print_table
 from emu.measure import compare, yardstick
 

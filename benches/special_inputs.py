@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 import emu
-from emu.api.bench import BatchArm, WaveArm, random_batch
+from emu.bench.instructions import BatchArm, WaveArm, random_batch
 from emu.cli.output import print_table
 from emu.isa.formats import codes_of, number_format
 from emu.isa.targets import find_target

@@ -16,20 +16,20 @@ from .api.matmul import matmul as matmul
 from .api.matmul import pack as pack
 from .api.matmul import syrk as syrk
 from .api.operand import Operand as Operand
-from .api.scaling import dequantize as dequantize
-from .api.scaling import quantize as quantize
-from .api.sparsity import compress as compress
-from .api.sparsity import expand as expand
 from .api.wave import Program as Program
 from .api.wave import Wave as Wave
 from .api.wave import assemble as assemble
-from .cuda.emulated import emulate as emulate
 from .errors import EmuError as EmuError
 from .errors import EmuWarning as EmuWarning
 from .isa.evidence import ArithmeticEvidence as ArithmeticEvidence
 from .isa.evidence import LayoutEvidence as LayoutEvidence
 from .kernels.checks import CHECKS as CHECKS
 from .matrix.path import force_scalar as force_scalar
+from .matrix.scaling import dequantize as dequantize
+from .matrix.scaling import quantize as quantize
+from .matrix.sparsity import compress as compress
+from .matrix.sparsity import expand as expand
+from .triton.emulated import emulate as emulate
 from .views.explorer import explorer_page as explorer_page
 
 __version__: str

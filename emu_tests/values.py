@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies
 
-from emu.api import probing
+from emu.testing import probing
 from emu_tests.helpers import NVIDIA
 
 seeds = strategies.integers(0, 2**32 - 1)

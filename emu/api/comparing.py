@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.api.casts import as_array
-from emu.api.like import multiply_like
 from emu.errors import EmuError, one_of, shorten
+from emu.gemm.like import multiply_like
 from emu.isa.catalogue import dense_form, find_form
 from emu.isa.form import Form
 from emu.isa.rows import rows_of
 from emu.isa.targets import Target, families, find_target
 from emu.jit.mode import in_default_mode
+from emu.matrix.casts import as_array
 from emu.views.comparison import Comparison
 
 FORMATS = ("f16", "bf16", "fp8", "bf8", "tf32", "f32", "f64")

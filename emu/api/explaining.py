@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.api.call import Keywords, MatrixCall, array_tile, checked_keywords, with_lanes_moved
-from emu.api.casts import as_array, convert
 from emu.api.operand import Operand
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form, check_arithmetic
 from emu.jit.mode import in_default_mode
+from emu.matrix.call import Keywords, MatrixCall, array_tile, checked_keywords, with_lanes_moved
+from emu.matrix.casts import as_array, convert
 from emu.views.explanation import Explanation
 from emu.views.places import Places
 

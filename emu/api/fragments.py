@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.api.casts import as_array, as_registers
 from emu.arrays import as_numpy
 from emu.errors import EmuError, shorten
 from emu.isa import specs
 from emu.isa.layout import Layout
+from emu.matrix.casts import as_array, as_registers
 
 _LANES, _ROWS, _ROW_BYTES = 32, 8, 16
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from emu.api.call import MatrixCall
 from emu.api.operand import Operand
 from emu.errors import EmuError
 from emu.isa import decode, ptx
@@ -15,6 +14,7 @@ from emu.isa.evidence import Evidence
 from emu.isa.form import ROLES, Form, Option
 from emu.isa.modifiers import modifier_names
 from emu.isa.targets import find_target
+from emu.matrix.call import MatrixCall
 from emu.views.places import Entry, Places
 
 if TYPE_CHECKING:

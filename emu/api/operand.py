@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.api.casts import as_matrices, as_registers, place
 from emu.arrays import within_memory
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
 from emu.isa.layout import Layout, Place
 from emu.jit.mode import in_default_mode
+from emu.matrix.casts import as_matrices, as_registers, place
 from emu.views.places import Entry, Places
 
 

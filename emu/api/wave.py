@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.api.casts import as_registers
 from emu.errors import EmuError, EmuWarning, shorten
 from emu.isa.form import check_arithmetic
 from emu.isa.listing import read_listing
@@ -17,6 +16,7 @@ from emu.isa.targets import find_target
 from emu.jit.mode import in_default_mode
 from emu.machine.executable import Executable
 from emu.machine.state import WaveState
+from emu.matrix.casts import as_registers
 from emu.matrix.path import scalar_forced
 
 _MOST_LINES_SEEN = 4096

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
-from emu.api.bench import time_paths
 from emu.api.instruction import Instruction, form_of
+from emu.bench.instructions import time_paths
 from emu.cli.arguments import add_arithmetic, add_plot, add_selection, check_plot
 from emu.cli.output import figure_cells, plot_rows, print_json, print_table, with_progress
 from emu.cli.selection import select

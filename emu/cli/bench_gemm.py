@@ -7,11 +7,11 @@ from statistics import geometric_mean
 from typing import Any
 
 from emu import checks
-from emu.api.bench_gemm import SEVEN_BITS, Case, Row, Settings, matching, time_cases
+from emu.bench import peers
+from emu.bench.gemm import SEVEN_BITS, Case, Row, Settings, matching, time_cases
 from emu.cli.arguments import add_plot, check_plot, refuse_options
 from emu.cli.output import figure_cells, plot_rows, print_json, print_table, with_progress
 from emu.errors import EmuError, one_of, shorten
-from emu.gemm import peers
 from emu.jit.cpu import chosen_cpu
 
 _TYPES = ("f32", "bf16", "f16", "e4m3", "int8")

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from emu.api.bench import time_paths
 from emu.api.instruction import instruction
 from emu.api.wave import Wave
+from emu.bench.instructions import time_paths
 from emu.cli.output import print_json
 from emu.matrix.path import force_scalar
 

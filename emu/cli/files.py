@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.api.casts import as_array, convert
 from emu.errors import EmuError, shorten
 from emu.files import write_files
 from emu.isa.formats import Format
 from emu.isa.syntax import MAX_TEXT_LENGTH
+from emu.matrix.casts import as_array, convert
 
 
 def read_text(file: str | int) -> str:

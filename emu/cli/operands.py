@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.api.casts import as_matrices
 from emu.api.instruction import instruction_of
 from emu.api.wave import Wave
 from emu.cli.files import from_stored, load_array
@@ -16,6 +15,7 @@ from emu.isa.decode import MatrixInstruction, label
 from emu.isa.form import INPUTS
 from emu.isa.listing import Line
 from emu.isa.syntax import Registers, parse_registers
+from emu.matrix.casts import as_matrices
 
 
 def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Registers, Path]:

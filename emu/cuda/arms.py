@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.cuda.compiling import Binary
 from emu.cuda.driver import Device, Function
-from emu.cuda.launch import Launch
 from emu.measure import Arm
 from emu.measure.arms import Arguments
+from emu.triton.compiler import Binary
+from emu.triton.launch import Launch
 
 
 def place(array: NDArray[Any]) -> tuple[int, int]:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
-from emu.cuda.extra import require
-from emu.cuda.launch import Launch, require_32_bit_offsets
 from emu.cuda.results import Sweep
 from emu.cuda.runner import Case
 from emu.cuda.sweeps import run
 from emu.errors import EmuError, shorten
+from emu.extras import require
+from emu.triton.launch import Launch, require_32_bit_offsets
 
 SINK_TOKENS, RECENT_TOKENS, BLOCK = 4, 128, 32
 
@@ -104,7 +104,7 @@ class _Attention:
 
     def launches(self, tile: int, splits: int, kv_tile: int, stages: int) -> list[Launch]:
         require("triton")
-        from emu.cuda.kernels.attention import attention, combine
+        from emu.triton.kernels.attention import attention, combine
 
         heads, queries, size = self.q.shape
         first = Launch(

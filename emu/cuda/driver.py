@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
-from emu.cuda.extra import require
 from emu.errors import EmuError
+from emu.extras import require
 
 
 class DriverError(EmuError):

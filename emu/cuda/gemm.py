@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
-from emu.cuda.extra import require
-from emu.cuda.launch import Launch, require_32_bit_offsets
 from emu.cuda.results import Sweep
 from emu.cuda.runner import Case
 from emu.cuda.sweeps import run
+from emu.extras import require
 from emu.tiles import Gpu, TileConfig, explain
 from emu.tiles.gpus import find_element
 from emu.tiles.selector import require_a_fit
+from emu.triton.launch import Launch, require_32_bit_offsets
 
 _GROUP_M = 8
 _SUM_BLOCK = 1024
@@ -81,7 +81,7 @@ class _Product:
 
     def launches(self, tile: TileConfig) -> list[Launch]:
         language = require("triton.language")
-        from emu.cuda.kernels.gemm import gemm, sum_parts
+        from emu.triton.kernels.gemm import gemm, sum_parts
 
         (m, k), n = self.a.shape, self.b.shape[1]
         first = Launch(

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.api.instruction import Instruction, instruction_of
-from emu.api.probing import KINDS, probing_inputs
 from emu.cuda.driver import Device, Function
 from emu.cuda.probe_kernels import LANES, compile_probes, kernel_name, parameters
 from emu.files import write_files
@@ -19,6 +18,7 @@ from emu.isa.catalogue import find_form, forms_of
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
 from emu.isa.targets import Target
+from emu.testing.probing import KINDS, probing_inputs
 
 FILE_VERSION = 1
 _MOST_SAVED = 64

@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from emu.cuda.extra import require
 from emu.errors import EmuError
+from emu.extras import require
 from emu.isa import ptx
 from emu.isa.form import Form
 

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from emu.arrays import as_ndarray
 from emu.cuda.arms import Buffers, DeviceArm, Loaded
-from emu.cuda.compiling import Binary, compile_launch
 from emu.cuda.driver import Device, DriverError, Function
-from emu.cuda.launch import Launch
 from emu.cuda.results import ArmResult, Footprint, Status, Sweep
 from emu.cuda.temperature import TemperatureGate
 from emu.errors import EmuError
 from emu.measure import compare
 from emu.measure.results import mismatch
 from emu.tiles import Gpu, occupancy
+from emu.triton.compiler import Binary, compile_launch
+from emu.triton.launch import Launch
 
 INTERRUPTED = "It was interrupted."
 _TENSOR_MEMORY_COLUMNS = 512

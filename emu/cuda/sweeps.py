@@ -17,7 +17,6 @@ from emu import checks
 from emu.arrays import as_ndarray, as_numpy
 from emu.cuda.arms import place
 from emu.cuda.driver import Device, why_no_gpu
-from emu.cuda.launch import Launch
 from emu.cuda.local import describe
 from emu.cuda.results import Sweep
 from emu.cuda.runner import Case, Runner
@@ -25,6 +24,7 @@ from emu.cuda.temperature import TemperatureGate
 from emu.errors import EmuError, nearest, shorten
 from emu.measure.method import check_tolerance
 from emu.tiles import Gpu, find_gpu
+from emu.triton.launch import Launch
 
 DEFAULT_GPU = "h100"
 

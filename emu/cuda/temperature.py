@@ -4,8 +4,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from emu.cuda.extra import require
 from emu.errors import EmuError
+from emu.extras import require
 
 _MARGIN = 3
 _POLL_SECONDS = 0.25

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from emu.api.call import MatrixCall, array_tile, checked_keywords, with_lanes_moved
-from emu.api.casts import widened
 from emu.api.instruction import instruction_of
 from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
+from emu.matrix.call import MatrixCall, array_tile, checked_keywords, with_lanes_moved
+from emu.matrix.casts import widened
 from emu.testing.bounds import Array, Expectation, Summation, Terms
 
 

@@ -7,15 +7,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emu.api.casts import as_array, convert
 from emu.api.instruction import Instruction, instruction_of
-from emu.api.like import form_like
-from emu.api.matmul import matmul
-from emu.api.sparsity import compress
+from emu.api.matmul import form_like, matmul
 from emu.errors import EmuError
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
 from emu.jit.mode import in_default_mode
+from emu.matrix.casts import as_array, convert
+from emu.matrix.sparsity import compress
 from emu.testing import edges
 from emu.testing.bounds import Array, Summation, differing_bits
 from emu.testing.case import Case

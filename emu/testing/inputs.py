@@ -8,10 +8,10 @@ import numpy as np
 
 from emu import checks
 from emu.api.instruction import Instruction, form_of
-from emu.api.sparsity import expand
 from emu.errors import EmuError, shorten
 from emu.isa.formats import Format
 from emu.jit.mode import in_default_mode
+from emu.matrix.sparsity import expand
 from emu.testing.bounds import Array
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def operands(op: Instruction, finite: bool = True) -> "SearchStrategy[Operands]"
     They shrink to a few small integers among zeros.
     """
     form, st = form_of(op), _strategies()
-    from emu.api.probing import KINDS, probing_inputs  # It imports ml_dtypes, which is slow.
+    from emu.testing.probing import KINDS, probing_inputs  # It imports ml_dtypes, which is slow.
 
     @in_default_mode
     @np.errstate(all="ignore")

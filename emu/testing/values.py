@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from emu.api.casts import is_unsigned
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import Modifiers
 from emu.isa.formats import number_format
+from emu.matrix.casts import is_unsigned
 from emu.testing.bounds import Array, Expectation
 from emu.testing.case import Case
 from emu.testing.report import element

@@ -1,4 +1,8 @@
-"""Chooses the tile of a GEMM for an NVIDIA GPU from a physical model, with no GPU."""
+"""Chooses the tile of a GEMM for an NVIDIA GPU from a physical model, with no GPU.
+
+`selector.py` has what users call. The model is `resources.py`, for what a tile takes from an SM, and
+`model.py`, for its time. `scorer.py` runs it over the candidates.
+"""
 
 from emu.tiles import oxicuda
 from emu.tiles.config import TileConfig

@@ -7,7 +7,7 @@ import pytest
 
 import emu
 from emu.cuda import Launch
-from emu.cuda.compiling import _source
+from emu.triton.compiler import _source
 
 triton = pytest.importorskip("triton")
 

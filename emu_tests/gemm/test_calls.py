@@ -63,7 +63,7 @@ def test_a_repeated_call_skips_the_checks_and_reads_its_own_arrays(monkeypatch):
     emu.matmul(A, B), emu.syrk(A), emu.matmul(A, emu.pack(B))
     a, b = factors("f32", 9, 3, 203, seed=5)
     packed = emu.pack(b)
-    monkeypatch.setattr("emu.api.matmul.Product", None)
+    monkeypatch.setattr("emu.gemm.dispatch.Product", None)
     assert_product(emu.matmul(a, b), a, b)
     assert_product(emu.syrk(a), a, a.T)
     assert_product(emu.matmul(a, packed), a, b)
@@ -75,7 +75,7 @@ def test_a_repeated_call_starts_from_its_own_c(monkeypatch):
     (a, b), rows = factors("int8", 9, 3, 203), random("int16", (3, 9, 3)).astype(np.int32)
     product, total = emu.matmul(a, b), rows[0].copy()
     emu.matmul(a, b, c=rows[0, 0]), emu.matmul(a, b, total, c=total)
-    monkeypatch.setattr("emu.api.matmul.Product", None)
+    monkeypatch.setattr("emu.gemm.dispatch.Product", None)
     assert_same_bits(emu.matmul(a, b, c=rows[1, 2]), product + rows[1, 2])
     assert_same_bits(emu.matmul(a, b, total, c=total), 2 * product + rows[0])
 
@@ -118,7 +118,7 @@ def test_out_may_be_an_input_even_in_a_repeated_call(which):
     [((1003, 600), (600, 125)), ((13, 4500), (4500, 1085)), ((5, 301, 600), (5, 600, 125))],
 )
 def test_threads_change_no_bit(a_shape, b_shape, monkeypatch):
-    monkeypatch.setattr("emu.api.matmul.prefers_blas", lambda *_: False)  # It does on some CPUs.
+    monkeypatch.setattr("emu.gemm.dispatch.prefers_blas", lambda *_: False)  # It does on some CPUs.
     a, b = random("f32", a_shape), random("f32", b_shape)
     one = emu.matmul(a, b, threads=1)
     for threads in 2, 3, None:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from emu.api.kernel import Kernel, load_kernel
 from emu.arrays import as_numpy
-from emu.cuda.compiling import compile_for
-from emu.cuda.extra import require
-from emu.cuda.launch import Launch, map_members
 from emu.errors import EmuError, one_of
+from emu.extras import require
 from emu.kernels.loading.program import settle_target
 from emu.kernels.placement import place_arrays
+from emu.triton.compiler import compile_for
+from emu.triton.launch import Launch, map_members
 
 _OPTIONS = [
     name

@@ -81,7 +81,9 @@ def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
         return array
     _check_convertible(name, array.dtype, format)
     if array.size >= _WORTH_COMPILING:
-        from emu.api.narrowing import narrowed_exactly  # The catalogue works without loading LLVM.
+        from emu.matrix.narrowing import (
+            narrowed_exactly,  # The catalogue works without loading LLVM.
+        )
 
         if (result := narrowed_exactly(array, format)) is not None:
             return result
@@ -117,18 +119,12 @@ def check_index(index: NDArray[Any], pattern: str, pairs: str = "any") -> None:
         )
     if pairs != "any" and kept > 1:
         chunks = np.ascontiguousarray(index, np.uint8).view(f"<u{kept}")  # Faster than slices.
-        if (wrong := undefined_pairs(chunks, unit, pairs)).any():
-            first, second = chunks[wrong][:1].view(np.uint8)[::unit]
+        first, second = chunks & 3, (chunks >> (8 * unit)) & 3
+        if (wrong := first >= second if pairs == "rising" else first == second).any():
             raise EmuError(
                 f"The chunk at {place('index', wrong.repeat(kept, axis=-1))} has indices "
-                f"{first} and {second}, which is undefined. Make them {pairs}."
+                f"{first[wrong][0]} and {second[wrong][0]}, which is undefined. Make them {pairs}."
             )
-
-
-def undefined_pairs(chunks: Any, unit: int, pairs: str) -> Any:
-    """`chunks` is an array or a `Vec` of words, with a byte for each of a chunk's indices."""
-    first, second = chunks & 3, chunks >> 8 * unit & 3
-    return first >= second if pairs == "rising" else first == second
 
 
 @cache

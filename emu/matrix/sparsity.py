@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.api.casts import as_array, check_index, convert, place
 from emu.arrays import within_memory
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.form import SPARSITIES, TOO_MANY, Sparsity, indices_by_flags
 from emu.isa.formats import codes_of, magnitude_bits, number_format
 from emu.jit.mode import in_default_mode
+from emu.matrix.casts import as_array, check_index, convert, place
 
 
 @in_default_mode

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.api.casts import as_array
 from emu.arrays import allocate
 from emu.errors import EmuError
 from emu.gemm.packed import Packed
@@ -13,6 +12,7 @@ from emu.gemm.plan import Plan
 from emu.gemm.problem import Problem
 from emu.gemm.shortcut import Outcome
 from emu.isa.formats import spell_dtype
+from emu.matrix.casts import as_array
 
 Array = NDArray[Any]
 

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from emu.api.matmul import matmul, pack, syrk
-from emu.api.product import Array
+from emu.bench import peers
+from emu.bench.peers import Way
 from emu.errors import EmuError, EmuWarning
-from emu.gemm import kernels, peers, wasm
+from emu.gemm import kernels, wasm
 from emu.gemm.elements import Element, check_pair, find_element
 from emu.gemm.listing import default_kernel
-from emu.gemm.peers import Way
+from emu.gemm.product import Array
 from emu.measure import Arm, compare
 from emu.measure.arms import Arguments
 from emu.measure.yardstick import blas_environment

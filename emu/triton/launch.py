@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from emu import checks
 from emu.arrays import as_numpy
-from emu.cuda.extra import require
 from emu.errors import EmuError, nearest, one_of, shorten
+from emu.extras import require
 from emu.isa import specs
 from emu.isa.formats import dtype_named
 

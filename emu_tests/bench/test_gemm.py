@@ -1,8 +1,8 @@
 import pytest
 
-from emu.api.bench_gemm import Case, Settings, time_case
+from emu.bench.gemm import Case, Settings, time_case
+from emu.bench.peers import Way
 from emu.gemm import wasm
-from emu.gemm.peers import Way
 from emu_tests.cli.conftest import emu_command as emu_command
 
 
@@ -29,8 +29,8 @@ def test_cold_inputs_rotate_and_a_wrong_peer_is_not_timed(monkeypatch):
         return a @ b
 
     ways = [Way("right", product, lambda *x: x), Way("wrong", lambda a, b: -a @ b, lambda *x: x)]
-    monkeypatch.setattr("emu.gemm.peers.ways", lambda *_: ways)
-    monkeypatch.setattr("emu.api.bench_gemm._more_than_cached", lambda: 5 * 4 * (9 + 3) * 203)
+    monkeypatch.setattr("emu.bench.peers.ways", lambda *_: ways)
+    monkeypatch.setattr("emu.bench.gemm._more_than_cached", lambda: 5 * 4 * (9 + 3) * 203)
     _, right, wrong = time_case(Case("f32", 9, 3, 203), Settings([], ["any"], 1, 3, True, True))
     assert len(seen) == 5
     assert right["ns"] > 0

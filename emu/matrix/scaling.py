@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.api.casts import as_array, place, widened
 from emu.arrays import within_memory
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.formats import Format, codes_of, number_format
 from emu.jit.mode import in_default_mode
+from emu.matrix.casts import as_array, place, widened
 
 _ELEMENTS = ("fp8", "bf8", "fp6", "bf6", "fp4")
 _SCALES = ("e8m0", "e4m3", "e5m3")

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from emu.cuda.extra import require
-from emu.cuda.launch import Launch
 from emu.errors import EmuError, shorten
+from emu.extras import require
+from emu.triton.launch import Launch
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 # Options that ask for another kind of launch than emu makes, each with its value in a plain one.

@@ -1,21 +1,21 @@
 """`op(a, b, c)`: checks the arrays, and runs the form's kernel over them."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import fields
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
-from emu.api.casts import as_array, as_matrices, check_index, convert, is_unsigned
-from emu.api.sparsity import compress
 from emu.arrays import allocate, as_numpy, is_tensor, within_memory
 from emu.errors import EmuError, nearest, shorten
 from emu.isa.decode import label
 from emu.isa.form import INPUTS, Form, Modifiers, OperandForm, check_arithmetic
+from emu.matrix.casts import as_array, as_matrices, check_index, convert, is_unsigned
 from emu.matrix.path import scalar_forced
+from emu.matrix.sparsity import compress
 from emu.matrix.tile import Storage, Tile
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class MatrixCall:
             c = self._c(c)
         is_plain = not keywords and type(arithmetic) is str
         latest = is_plain and self._latest.get((arithmetic, scalar_forced.get()))
-        if latest and (index is None or (self._form.sparse and self._index_screen(index))):
+        if latest and index is None:
             # Most calls are like the last, and native code sees that in a tenth of Python's time.
             d = np.empty(latest.shape, latest.dtype)
             if not latest.batch.attempt((a, b, c, d, index, scale_a, scale_b)):
@@ -82,7 +82,7 @@ class MatrixCall:
                 for role, x in zip(INPUTS, inputs, strict=True)
             )
         a, b, c, index, scale_a, scale_b = inputs
-        if index is not None and not self._index_screen(index):
+        if index is not None:
             check_index(index, self._form.sparsity, self._form.indices)
         d = np.empty(prepared.shape, prepared.dtype)
         prepared.batch.run((a, b, c, d, index, scale_a, scale_b), threads)
@@ -94,12 +94,6 @@ class MatrixCall:
         """One number fills it, and the default is 0."""
         c = as_array("C", 0 if given is None else given)
         return c if c.ndim else _filled_c(self._form, c.dtype, c.tobytes())
-
-    @cached_property
-    def _index_screen(self) -> Callable[[object], bool]:
-        from emu.api.index_screen import index_screen  # The catalogue works without loading LLVM.
-
-        return index_screen(self._form.sparsity, self._form.indices)
 
     @within_memory
     def _prepare(

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emu.api.casts import as_array, convert, is_unsigned
-from emu.api.instruction import Instruction, form_of
-from emu.api.product import Array, Product
-from emu.api.sparsity import compress
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm.chained import plan_chain
+from emu.gemm.product import Array, Product
 from emu.gemm.reading import CROWDED
 from emu.isa.catalogue import dense_form, forms_of
 from emu.isa.form import Form
 from emu.isa.targets import find_target
+from emu.matrix.casts import as_array, convert, is_unsigned
 from emu.matrix.path import scalar_forced
+from emu.matrix.sparsity import compress
 
 _COMPILERS = ("triton", "iree")
 _CHECKED_AT_ONCE = 1 << 15
@@ -51,16 +50,8 @@ def multiply_like(
     return product
 
 
-def form_like(like: object, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
-    if isinstance(like, Instruction):
-        return form_of(like)
-    if not isinstance(like, str):
-        raise EmuError(f"like is {type(like).__name__}. Pass a target's name or an Instruction.")
-    return _dense_form(like, a, b)
-
-
 @cache
-def _dense_form(name: str, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
+def dense_form_for(name: str, a: np.dtype[Any], b: np.dtype[Any]) -> Form:
     target = find_target(name)
     forms = [form for form in forms_of(target) if not form.scaled]
 

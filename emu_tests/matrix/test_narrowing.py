@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import emu
-from emu.api.casts import convert
-from emu.api.narrowing import narrowed_exactly
 from emu.isa import specs
 from emu.isa.formats import codes_of, number_format
+from emu.matrix.casts import convert
+from emu.matrix.narrowing import narrowed_exactly
 from emu_tests.helpers import assert_same_bits
 
 FORMATS = [name for name in specs.read("formats") if name != "f64" and "index" not in name]
