@@ -7,20 +7,21 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from emu.jit.builder import Builder
 from emu.jit.cpu import Cpu, chosen_cpu
 
 
-class Context(NamedTuple):
-    builder: ir.IRBuilder
+class _Generation(NamedTuple):
+    builder: Builder
     cpu: Cpu
 
 
-_current: ContextVar[Context] = ContextVar("generating")
+_current: ContextVar[_Generation] = ContextVar("generating")
 
 
 @contextmanager
-def generating(emitter: ir.IRBuilder, target: Cpu) -> Iterator[None]:
-    token = _current.set(Context(emitter, target))
+def generating(emitter: Builder, target: Cpu) -> Iterator[None]:
+    token = _current.set(_Generation(emitter, target))
     try:
         yield
     finally:
@@ -29,10 +30,10 @@ def generating(emitter: ir.IRBuilder, target: Cpu) -> Iterator[None]:
 
 def on_host() -> AbstractContextManager[None]:
     """Lets Python ask `emu.jit.host` about the CPU while no code is being generated."""
-    return generating(ir.IRBuilder(), chosen_cpu())
+    return generating(Builder(), chosen_cpu())
 
 
-def builder() -> ir.IRBuilder:
+def builder() -> Builder:
     return _current.get().builder
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from emu.jit.builder import Builder
 from emu.jit.context import builder, generating
 from emu.jit.cpu import Cpu
 from emu.jit.engine import Generator, symbol
@@ -34,7 +35,8 @@ def functions(bodies: Sequence[Body], arguments: int) -> Generator:
             entry.attributes.add("nounwind")
             if cpu.is_wasm:  # llvmlite's own `add` knows no attributes with values.
                 set.add(entry.attributes, f'"wasm-export-name"="{entry.name}"')
-            emitter = ir.IRBuilder(entry.append_basic_block("allocations"))
+            emitter = Builder()
+            emitter.position_at_end(entry.append_basic_block("allocations"))
             start = entry.append_basic_block()
             emitter.branch(start)
             emitter.position_at_end(start)

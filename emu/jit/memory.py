@@ -33,7 +33,7 @@ class Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
         count = offset.to(I64) if isinstance(offset, Vec) else I64(offset)
-        return Pointer(builder().gep(self.value, [count.value], source_etype=U8.llvm()))
+        return Pointer(builder().offset(self.value, count.value))
 
     def disguised(self) -> "Pointer":
         """The same address, though LLVM cannot tell, and so shares no work between the two."""
@@ -41,10 +41,10 @@ class Pointer:
         return Pointer(builder().asm(signature, "", "=r,0", [self.value], side_effect=True))
 
     def load(self, type: Type, lanes: int = 1) -> Vec:
-        return Vec(builder().load(self.value, typ=type.llvm(lanes), align=1), type, lanes)
+        return Vec(builder().load_unaligned(self.value, type.llvm(lanes)), type, lanes)
 
     def store(self, vector: Vec) -> None:
-        builder().store(vector.value, self.value, align=1)
+        builder().store_unaligned(vector.value, self.value)
 
     def follow(self) -> "Pointer":
         """The pointer that is stored here."""

@@ -41,14 +41,25 @@ def _llvm_type(is_float: bool, bits: int, lanes: int) -> ir.Type:
 @lru_cache(4096)
 def _uniform(type: Type, value: int | str, lanes: int) -> "Vec":
     element = ir.Constant(type.llvm(), float.fromhex(value) if isinstance(value, str) else value)
-    return Vec(_Splat(type.llvm(lanes), element) if lanes > 1 else element, type, lanes)
+    constant = _Literal(type.llvm(lanes), f"splat ({element})") if lanes > 1 else element
+    return Vec(constant, type, lanes)
 
 
-class _Splat(ir.Constant):  # type: ignore[misc]
-    """llvmlite would spell out each lane."""
+@lru_cache(4096)
+def _integers(type: Type, values: tuple[int, ...]) -> "Vec":
+    prefix = f"i{type.bits} "
+    text = "<" + prefix + f", {prefix}".join(map(str, values)) + ">"
+    return Vec(_Literal(type.llvm(len(values)), text), type, len(values))
 
-    def _get_reference(self) -> str:
-        return f"splat ({self.constant[0]})"
+
+class _Literal(ir.Constant):  # type: ignore[misc]
+    """A vector constant as text. llvmlite would make an object of each lane."""
+
+    def __init__(self, type: ir.Type, text: str) -> None:
+        self.type, self._text = type, text
+
+    def get_reference(self) -> str:
+        return self._text
 
 
 BOOL = Type("u", 1)
@@ -69,7 +80,11 @@ def _arithmetic(signed: str, unsigned: str = "", real: str = "", swap: bool = Fa
     def operator(self: "Vec", other: Operand) -> "Vec":
         if type(other) is int and other == identity and self.type.kind != "f":
             return self
-        left, right = unify(other, self) if swap else unify(self, other)
+        left, right = self, other if isinstance(other, Vec) else self.type(other, self.lanes)
+        if right.type is not left.type or right.lanes != left.lanes:
+            left, right = unify(left, right)
+        if swap:
+            left, right = right, left
         name = {"i": signed, "u": unsigned or signed, "f": real}[left.type.kind]
         return left.like(getattr(builder(), name)(left.value, right.value))
 
@@ -150,15 +165,15 @@ class Vec:
         return Vec(getattr(builder(), name)(self.value, type.llvm(self.lanes)), type, self.lanes)
 
     def shuffle(self, lanes: Iterable[int]) -> "Vec":
-        return _shuffle(self, self, [int(lane) for lane in lanes])
+        return _shuffle(self, self, list(map(int, lanes)))
 
     def broadcast(self, lanes: int) -> "Vec":
         if self.lanes == lanes:
             return self
         assert self.lanes == 1, f"{self.lanes} lanes meet {lanes}"
-        blank = ir.Constant(self.type.llvm(lanes), ir.Undefined)
+        blank = _Literal(self.type.llvm(lanes), "undef")
         first = builder().insert_element(blank, self.value, I32(0).value)
-        zeros = ir.Constant(I32.llvm(lanes), None)
+        zeros = constants(I32, [0] * lanes).value
         return Vec(builder().shuffle_vector(first, blank, zeros), self.type, lanes)
 
     @property
@@ -179,9 +194,8 @@ def unify(*operands: Operand) -> list[Vec]:
 
 
 def constants(type: Type, values: Iterable[int]) -> Vec:
-    """A constant with its own value in each lane."""
-    lanes = [int(value) for value in values]
-    return Vec(ir.Constant(type.llvm(len(lanes)), lanes), type, len(lanes))
+    """An integer constant with its own value in each lane."""
+    return _integers(type, tuple(map(int, values)))
 
 
 def intrinsic(name: str, *operands: Operand, flags: Sequence[bool] = ()) -> Vec:
@@ -285,5 +299,7 @@ def _shuffle(low: Vec, high: Vec, lanes: list[int]) -> Vec:
     if len(lanes) == 1:
         source, lane = (low, high)[lanes[0] // low.lanes], I32(lanes[0] % low.lanes)
         return Vec(builder().extract_element(source.value, lane.value), low.type)
-    mask = ir.Constant(I32.llvm(len(lanes)), lanes)
+    if lanes == list(range(low.lanes)):
+        return low
+    mask = _integers(I32, tuple(lanes)).value
     return Vec(builder().shuffle_vector(low.value, high.value, mask), low.type, len(lanes))

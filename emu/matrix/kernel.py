@@ -12,7 +12,7 @@ import numpy as np
 
 from emu.isa.form import ROLES
 from emu.jit.cpu import Cpu
-from emu.jit.engine import native
+from emu.jit.engine import compile_module, find, native
 from emu.matrix.parts import Parts
 from emu.matrix.scalar.plan import Plan
 from emu.matrix.tile import Tile
@@ -33,24 +33,23 @@ class Kernel(NamedTuple):
 
 
 # Each with the plan that it points to, which must stay alive.
-_kernels: dict[tuple[str, bool], tuple[Kernel, object]] = {}
+_kernels: dict[tuple[str, bool, bool], tuple[Kernel, object]] = {}
 
 
-def compile_tile(tile: Tile, scalar: bool) -> Kernel:
-    if (tile.key, scalar) not in _kernels:
+def compile_tile(tile: Tile, scalar: bool, quick: bool = False) -> Kernel:
+    """If `quick`, a SIMD kernel that is not in the cache yet is compiled without optimisation."""
+    if (key := (tile.key, scalar, quick)) not in _kernels:
         whole = tile.has_small_blocks and not scalar
         part, moves = (tile, _UNMOVED) if whole else tile.split()
         plan: Plan | Parts | None = Plan(part) if scalar else None
-        function = _scalar_function(part.model.rule) if scalar else _simd_function(part)
+        function = _scalar_function(part.model.rule) if scalar else _simd_function(part, quick)
         if len(moves) > 1 or tile.model.rounding != "nearest":
             plan = Parts(function, plan, moves, tile.model.rounding)
             function = plan.function
         work = tile.operands["d"].offsets.size * tile.depth
         calls = max((_SCALAR_SLICE if scalar else _SIMD_SLICE) // work, 1)
-        _kernels.setdefault(
-            (tile.key, scalar), (Kernel(function, plan.address if plan else 0, calls), plan)
-        )
-    return _kernels[tile.key, scalar][0]
+        _kernels.setdefault(key, (Kernel(function, plan.address if plan else 0, calls), plan))
+    return _kernels[key][0]
 
 
 def compile_traced(tile: Tile) -> tuple[Kernel, Plan, object]:
@@ -61,13 +60,17 @@ def compile_traced(tile: Tile) -> tuple[Kernel, Plan, object]:
     return Kernel(whole.function, whole.address, 1), plan, whole
 
 
-def _simd_function(tile: Tile) -> int:
+def _simd_function(tile: Tile, quick: bool) -> int:
     def generate(cpu: Cpu) -> llvm.ModuleRef:
         from emu.matrix.simd.generate import generator
 
         return generator(tile)(cpu)
 
-    return native(f"simd {tile.key}", generate)
+    optimised = f"simd {tile.key}"
+    if not quick:
+        return native(optimised, generate)
+    key = f"{optimised} quick"
+    return find(optimised, key) or compile_module([key], generate, quick=True)[0]
 
 
 @cache

@@ -1,11 +1,17 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import emu
+from emu.isa.form import ROLES, Modifiers
+from emu.matrix import kernel
+from emu.matrix.batch import Batch
 from emu.matrix.path import scalar_forced
+from emu.matrix.tile import Storage, Tile
 from emu_tests.helpers import assert_same_bits, python, random_inputs
+from emu_tests.values import kinds, probing_inputs
 
 WHICH_PATHS_COMPILED = """
 import sys, emu
@@ -65,3 +71,17 @@ def test_threads_share_an_instruction(path):
     with ThreadPoolExecutor(4) as pool:
         for matrices, d in zip(inputs, pool.map(run, inputs), strict=True):
             assert_same_bits(d, op(**matrices))
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100", "gfx1201", "gfx1250", "sm_90"])
+def test_an_unoptimised_kernel_gives_the_same_bits(target, monkeypatch):
+    monkeypatch.setattr(kernel, "find", lambda *keys: None)  # Or an optimised one would serve.
+    op = next(op for op in emu.instructions(target) if (op.a.format, op.blocks) == ("bf16", 1))
+    storage = {role: Storage.in_array(operand) for role, operand in op._form.operands.items()}
+    quick = kernel.compile_tile(Tile.of(op._form, storage, Modifiers(), "auto"), False, quick=True)
+    for seed in range(4):
+        for kind in kinds(seed):
+            inputs = probing_inputs(op, kind, seed)
+            arrays = inputs | {"d": np.zeros(op.d.shape, op.d.dtype)}
+            Batch(quick, arrays).run(tuple(map(arrays.get, ROLES)))
+            assert_same_bits(arrays["d"], op(**inputs))

@@ -28,12 +28,13 @@ from emu.jit.vector import (
     where,
 )
 from emu.matrix.simd.numbers import to_float
-from emu.matrix.simd.operands import Factors, Pair, Scales, rows_in_vector
+from emu.matrix.simd.operands import Factors, Scales, rows_in_vector
 from emu.matrix.simd.powers import Power, format_of
 from emu.matrix.simd.steps import Steps
 
 _FINEST_IN_F32 = -124
 _CHAINS = 2  # Of fused multiply-adds, side by side.
+_VALUES, _EXPONENTS = range(2)  # The panels of a factor.
 
 
 class Group(NamedTuple):
@@ -123,14 +124,19 @@ class Aligned(Steps):
         return value, where(magnitude == 0, -1 << lane.bits - 2, share)
 
     def step(self, first: Vec) -> None:
-        def pairs(row: Vec) -> list[list[Pair]]:
-            return [[self.pair(row, first, k) for k in group] for group in self.grouping()]
+        def pairs(row: Vec, panel: int) -> list[list[tuple[Vec, Vec]]]:
+            def pair(k: int) -> tuple[Vec, Vec]:
+                only = slice(panel, panel + 1)
+                [a], [b] = self.factors.pair(row, first, k, self.rows_at_once, only)
+                return a, b
+
+            return [list(map(pair, group)) for group in self.grouping()]
 
         def find_grids(row: Vec) -> list[Vec]:
-            return [self._grid([a + b for [_, a], [_, b] in group]) for group in pairs(row)]
+            return [self._grid([a + b for a, b in group]) for group in pairs(row, _EXPONENTS)]
 
         def add_terms(row: Vec) -> Sequence[Vec]:
-            factors = ([(a, b) for [a, _], [b, _] in group] for group in pairs(row))
+            factors = pairs(row, _VALUES)
             spare = self.grid_bits - self.model.product_bits
             groups = [Group(x, Power(y), spare) for x, y in zip(factors, grids(row), strict=True)]
             scale = add(*self._scales.pair(row, first, self.rows_at_once)) if self._scales else None

@@ -18,6 +18,8 @@ from emu.matrix.tile import COPIES_DIFFER, Tile
 Addresses = Mapping[str, Pointer]
 Pair = tuple[list[Vec], list[Vec]]
 
+_ALL = slice(None)
+
 
 class Factors:
     """A and B, each decoded into panels, and the index that pairs them if A is sparse.
@@ -71,7 +73,9 @@ class Factors:
         if self._lazy:
             self._b.fill([self._b.lines.chunk(first // self.stride)])
 
-    def pair(self, row: Index, first: Index, offset: int, count: int = 0) -> Pair:
+    def pair(
+        self, row: Index, first: Index, offset: int, count: int = 0, panels: slice = _ALL
+    ) -> Pair:
         """A's stored element `first + offset`, and the row of B that it meets, for a vector of sums
         or else for `count` rows of them.
 
@@ -84,7 +88,8 @@ class Factors:
             return concatenate([vector(panel, row + start, first, offset) for start in starts])
 
         of_b = self._selected if self._tile.sparse else self._of_b
-        return [joined(x, self._of_a) for x in self._a], [joined(x, of_b) for x in self._b.panels]
+        a, b = self._a[panels], self._b.panels[panels]
+        return [joined(x, self._of_a) for x in a], [joined(x, of_b) for x in b]
 
     def _of_a(self, panel: Panel, row: Index, first: Index, offset: int) -> Vec:
         k = first + offset
