@@ -8,7 +8,7 @@ from typing import NamedTuple
 from emu.isa.formats import Format
 from emu.jit.vector import BOOL, F64, U32, Vec, minimum, where
 from emu.machine.fields import Field, flush_bit, mode_bit
-from emu.machine.numbers import Element, decode, element, encode, flushed
+from emu.machine.numbers import decode, element, encode, flushed
 from emu.machine.rounding import Rounding, Unrounded, overflow_code, rounded_codes
 from emu.machine.state import DX10_CLAMP, IEEE, MODE, ROUNDING, SATURATES
 from emu.machine.steps import Frame
@@ -100,7 +100,7 @@ class FloatMode:
         return self._clamped(codes) if self.rules.clamp else codes
 
     def _rounded_codes(self, value: Value) -> Vec:
-        type: Element = self.result.element
+        type = self.result.element
         rounding, flush, saturate = self.rounding, self.flush, self.saturate
         if isinstance(value, Vec):
             if rounding is None or value.type.bits <= type.bits:

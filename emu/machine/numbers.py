@@ -75,7 +75,7 @@ def encode(values: Vec, element: Element, saturate: Vec | None = None) -> Vec:
     if format.bits >= 32:
         return values.to(element.type).view(wide)
     if values.type == F64:
-        values = _to_f32_rounding_to_odd(values)
+        values = to_f32_rounding_to_odd(values)
     sign = (values.view(U32) >> 31) * format.sign_mask
     if format.bits == 16:
         magnitude = from_float(abs(values), format)
@@ -132,7 +132,7 @@ def _narrow_magnitude(magnitudes: Vec, format: Format) -> Vec:
     return where(magnitudes < 2.0**format.least_exponent, subnormal, normal)
 
 
-def _to_f32_rounding_to_odd(values: Vec) -> Vec:
+def to_f32_rounding_to_odd(values: Vec) -> Vec:
     """Keeps a sticky last bit, so that rounding further rounds only once."""
     nearest = values.to(F32)
     error = abs(nearest.to(F64)) - abs(values)

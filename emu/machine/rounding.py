@@ -5,6 +5,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from emu.isa.formats import Format
+from emu.jit.flow import when
+from emu.jit.memory import Variable
 from emu.jit.vector import (
     F32,
     F64,
@@ -19,7 +21,14 @@ from emu.jit.vector import (
     minimum,
     where,
 )
-from emu.machine.numbers import code_type, element, encode, frexp, power_of_two
+from emu.machine.numbers import (
+    code_type,
+    element,
+    encode,
+    frexp,
+    power_of_two,
+    to_f32_rounding_to_odd,
+)
 from emu.matrix.simd.numbers import with_sticky_bit
 
 _FAR = 200  # A term that is this many binades below another counts only by its sign.
@@ -63,10 +72,19 @@ def unrounded_fma(a: Vec, b: Vec, c: Vec, rounding: Vec) -> Unrounded:
     return Unrounded(where(is_signed_zero, zero, nearest), rest, exponent)
 
 
-def fma_rounded_to_odd(a: Vec, b: Vec, c: Vec) -> Vec:
-    """Of f32 values, as an f64 that narrows with a single rounding."""
-    nearest, rest = _two_sum(a.to(F64) * b.to(F64), c.to(F64))
-    return with_sticky_bit(nearest, where(rest == rest, rest, 0.0))
+def fma_for_narrowing(a: Vec, b: Vec, c: Vec, format: Format) -> Vec:
+    """Of f32 values, as an f32 that goes to the format's nearest number as the exact result would."""
+    nearest = fma(a, b, c)
+    result, size, half = Variable(nearest), abs(nearest), 1 << (22 - format.fraction_bits)
+    # Only a tie can round wrongly a second time, and only an overflow can miss being saturated.
+    is_tie = (nearest.view(U32) & (2 * half - 1)) == half
+    is_extreme = ((size < format.least_normal) & (size != 0)) | (size == math.inf)
+    with when((is_tie | is_extreme).any()):
+        total, rest = _two_sum(a.to(F64) * b.to(F64), c.to(F64))
+        result.value = to_f32_rounding_to_odd(
+            with_sticky_bit(total, where(rest == rest, rest, 0.0))
+        )
+    return result.value
 
 
 def _two_sum(a: Vec, b: Vec) -> tuple[Vec, Vec]:

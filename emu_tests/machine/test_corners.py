@@ -48,6 +48,8 @@ CASES = [
     # (2, 3) and (5, 7) give 3 * 5 + 3 * 7.
     ("gfx1201", 0, "v_dot2_f32_f16 v4, v1, v2, 0 op_sel:[1,0,0]", (0x4200_4000, 0x4700_4500), 0x42100000),
     ("gfx1201", 0, "v_dot2_f32_f16 v4, v1, 1.0, 0 op_sel_hi:[1,0,1]", (0x4200_4000,), 0x40A00000),
+    ("gfx1201", 0, "v_dot4_u32_u8 v4, v1, v2, 0 op_sel:[1,0,0] op_sel_hi:[0,1,1]",
+        (0x04030201, 0x40100401), 3 + 4 * 4 + 16 + 2 * 64),
 ]  # fmt: skip
 
 
@@ -66,6 +68,11 @@ def test_corner_cases_give_their_bits():
         assert got == [(case[:3], hex(case[3])) for case in cases]
 
 
+def test_on_gfx11_row_bcast_reads_the_first_lane_of_its_own_row():
+    wave = after("gfx1100", "v_mov_b32_dpp v1, v0 row_bcast:15", [np.uint32(0)]).wave
+    assert_array_equal(wave.v[1], np.arange(32) & 16)
+
+
 @pytest.mark.parametrize(("target", "mode"), [("gfx942", 0x3F0), ("gfx1201", 0x0F0)])
 def test_a_wave_can_read_its_mode(target, mode):
     lines = "s_getreg_b32 s4, hwreg(HW_REG_MODE)\nv_mov_b32 v1, s4"
@@ -78,6 +85,7 @@ def test_a_wave_can_read_its_mode(target, mode):
         ("gfx950", "v_cvt_f32_fp8_e64 v1, v0 clamp", "no modifier 'clamp'"),
         ("gfx1250", "v_cvt_pk_f16_f32 v1, v0, v0 mul:2", "no modifier 'mul'"),
         ("gfx1250", "v_cvt_sr_pk_f16_f32 v1, v0, v0, v0", "does not know the instruction"),
+        ("gfx1201", "v_mov_b32_dpp v1, v0 row_bcast:15", "has no row_bcast"),
         ("gfx942", "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 12, 1), 1", "turns on exceptions"),
     ],
 )

@@ -248,7 +248,7 @@ def test_clamp_saturates_integers():
         v_add_nc_u64 v_sub_nc_u64 v_add_co_u32 v_sub_co_ci_u32 v_mul_u32_u24 v_mul_i32_i24 v_mad_u16 v_mad_i16
         v_mad_u32_u16 v_mad_i32_i16 v_mad_u32_u24 v_mad_i32_i24 v_pk_add_u16
         v_pk_sub_i16 v_pk_mad_i16 v_sad_u8 v_sad_u16 v_sad_u32 v_msad_u8 v_dot2_u32_u16
-        v_sad_hi_u8 v_qsad_pk_u16_u8 v_mqsad_u32_u8 v_mad_u64_u32 v_mad_i64_i32 v_mad_nc_i64_i32
+        v_pk_mul_lo_u16 v_sad_hi_u8 v_qsad_pk_u16_u8 v_mqsad_u32_u8 v_mad_u64_u32 v_mad_i64_i32 v_mad_nc_i64_i32
         v_dot2_i32_i16 v_dot4_u32_u8 v_dot8_i32_i4
     """
     assert_agree((where, f"{line} clamp") for where, line in examples(names.split()))

@@ -38,6 +38,11 @@ def take_dpp(modifiers: dict[str, str | None], target: Target, opcode: str) -> D
     if name is None:
         return None
     text = modifiers.pop(name)
+    if name == "row_bcast" and target.machine.major > 9:
+        # No assembler takes it there. Its encoding has only been tried as row_bcast:15 on gfx11.
+        if target.machine.major != 11 or text != "15":
+            raise EmuError(f"{target.name} has no row_bcast. Use row_share or v_permlanex16_b32.")
+        name, text = "row_share", "0"
     if name in controls:
         row = controls[name]
         values = range(row.get("least", 0), row.get("most", 0) + 1, row.get("step", 1))

@@ -49,12 +49,14 @@ def take_factor(written: Written) -> float:
 
 
 def take_halves(written: Written, sources: Sequence[Operand]) -> list[Operand]:
-    """A dot product's op_sel and op_sel_hi pick the halves for its first term and its second."""
-    orders = zip(take_bits(written, "op_sel"), take_bits(written, "op_sel_hi", 1), strict=True)
-    return [
-        source.having(order=order) if source.form.length == 2 and order != (0, 1) else source
-        for source, order in zip(sources, orders, strict=False)
-    ]
+    """A dot product's op_sel picks the half of a factor that is read first, and op_sel_hi the next."""
+    picks = zip(take_bits(written, "op_sel"), take_bits(written, "op_sel_hi", 1), strict=True)
+    chosen = []
+    for source, halves in zip(sources, picks, strict=False):
+        if (size := source.form.length // 2) and halves != (0, 1):
+            source = source.having(order=tuple(x * size + n for x in halves for n in range(size)))
+        chosen.append(source)
+    return chosen
 
 
 def take_selections(

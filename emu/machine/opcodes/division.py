@@ -6,15 +6,14 @@ gfx1201 behave, and differs from the manuals' pseudocode.
 
 import math
 
-from emu.jit.flow import when
-from emu.jit.memory import Variable
+from emu.jit.flow import loop, when
+from emu.jit.memory import stack
 from emu.jit.vector import F32, I32, U32, Type, Vec, fma, where
 from emu.machine.float_mode import FloatMode
-from emu.machine.numbers import decode, flushed, power_of_two
+from emu.machine.numbers import decode, flushed
 from emu.machine.opcodes.table import opcode
 from emu.machine.rounding import (
     Rounding,
-    fma_rounded_to_odd,
     overflow_code,
     rounded_codes,
     rounds_away,
@@ -59,21 +58,22 @@ def div_fmas(a: Vec, b: Vec, quotient: Vec, scaled: Vec, *, mode: FloatMode) -> 
     step, rounding = I32(_SCALE[a.type.bits]), mode.rounding
     exponent = where(scaled, where(abs(quotient) >= 2, step, -step), 0)
 
-    def rounded(rounding: Vec) -> Vec:
-        total = unrounded_fma(a, b, quotient, rounding)
+    def rounded(a: Vec, b: Vec, c: Vec, exponent: Vec, rounding: Vec) -> Vec:
+        total = unrounded_fma(a, b, c, rounding)
         total = total._replace(exponent=total.exponent + exponent)
         return decode(rounded_codes(total, mode.format, rounding), mode.result.element)
 
     if rounding is not None:
-        return rounded(rounding)
-    plain = fma(a, b, quotient)
-    result = Variable(plain)
+        return rounded(a, b, quotient, exponent, rounding)
+    # Few quotients are scaled, and code for one lane compiles much faster than for all.
+    plain, results = fma(a, b, quotient), stack(a.type.size * a.lanes)
+    results.store(plain)
     with when(scaled.any()):
-        if a.type == F32:
-            result.value = (fma_rounded_to_odd(a, b, quotient) * power_of_two(exponent)).to(F32)
-        else:
-            result.value = rounded(U32(Rounding.NEAREST))
-    return where(scaled, result.value, plain)
+        for lane in loop(a.lanes):
+            with when(scaled.at(lane)):
+                own = (x.at(lane) for x in (a, b, quotient, exponent))
+                (results + lane * a.type.size).store(rounded(*own, U32(Rounding.NEAREST)))
+    return where(scaled, results.load(a.type, a.lanes), plain)
 
 
 @opcode(

@@ -32,9 +32,9 @@ for _count, _bits in ((2, 16), (4, 8), (8, 4)):
         f"v_dot{_count}_{{s}}32_{{s}}{_bits}",
         f"{{s}}32 = {_pair} {{s}}32",
         integer_dot,
-        "dot",
+        "dot halves",
         s="i u",
     )
     define(f"v_dot{_count}c_i32_i{_bits}", f"i32 = {_pair} i32@0", integer_dot, "dot", s="i")
-define("v_dot4_i32_iu8", "i32 = u8x4 u8x4 i32", integer_dot, "dot signs")
-define("v_dot8_i32_iu4", "i32 = u4x8 u4x8 i32", integer_dot, "dot signs")
+define("v_dot4_i32_iu8", "i32 = u8x4 u8x4 i32", integer_dot, "dot halves signs")
+define("v_dot8_i32_iu4", "i32 = u4x8 u4x8 i32", integer_dot, "dot halves signs")

@@ -26,7 +26,7 @@ from emu.machine.float_mode import FloatMode, Value
 from emu.machine.numbers import element, flushed, frexp, power_of_two
 from emu.machine.opcodes import elementary
 from emu.machine.opcodes.table import define, opcode, packed
-from emu.machine.rounding import Unrounded, fma_rounded_to_odd, unrounded_fma
+from emu.machine.rounding import Unrounded, fma_for_narrowing, unrounded_fma
 
 _ALL = "f16 bf16 f32 f64"
 _TWO, _THREE = "{t} = {t} {t}", "{t} = {t} {t} {t}"
@@ -65,7 +65,7 @@ def multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Value:
     if (rounding := mode.rounding) is not None:
         return unrounded_fma(a, b, c, rounding)
     if mode.format.bits == 16:
-        return fma_rounded_to_odd(a, b, c)
+        return fma_for_narrowing(a, b, c, mode.format)
     return mode.unless_tiny(fma(a, b, c), lambda: fma(a + a, b, c + c))
 
 

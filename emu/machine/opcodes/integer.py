@@ -79,12 +79,14 @@ def reversed_with_borrow(
     return subtract_with_borrow(b, a, borrow, clamp=clamp)
 
 
-@opcode("v_mul_lo_u16", "u16 = u16 u16")
-@opcode("v_mul_lo_u32 v_mul_lo_i32 s_mul_i32", "u32 = u32 u32")
-@opcode("v_mul_u64 s_mul_u64", "u64 = u64 u64")
+define("v_mul_lo_u32 v_mul_lo_i32 s_mul_i32", "u32 = u32 u32", lambda a, b: a * b)
+define("v_mul_u64 s_mul_u64", "u64 = u64 u64", lambda a, b: a * b)
+define("v_mul_lo_u16", "u16 = u16 u16", lambda a, b, *, clamp=False: a * b)  # It never saturates.
+
+
 @opcode("v_mul_{s}32_{s}24", "{s}32 = {s}24 {s}24", s="u i")
 def multiply(a: Vec, b: Vec, *, clamp: bool = False) -> Vec:
-    return saturated(widened(a) * widened(b), a.type) if clamp and a.type.bits < 64 else a * b
+    return saturated(widened(a) * widened(b), a.type) if clamp else a * b
 
 
 @opcode("v_mul_hi_{s}32 s_mul_hi_{s}32", "{s}32 = {s}32 {s}32", s="u i")
@@ -118,10 +120,10 @@ def multiply_add_wide_without_carry(a: Vec, b: Vec, c: Vec, *, clamp: bool = Fal
     return add(widened(a) * widened(b), c, clamp=clamp)
 
 
-@opcode("v_lshl_add_u64", "u64 = u64 u3 u64")
+@opcode("v_lshl_add_u64", "u64 = u64 u32 u64")
 def shift_and_add(a: Vec, count: Vec, c: Vec) -> Vec:
-    """A count from 5 to 7 acts as 0."""
-    return (a << where(count > 4, 0, count).to(U64)) + c
+    """Three bits count, and 5 to 7 act as 0. A table in a word is cheapest for a constant count."""
+    return (a << ((U32(0o43210) >> (3 * (count & 7))) & 7).to(U64)) + c
 
 
 define("v_add3_u32", "u32 = u32 u32 u32", lambda a, b, c: a + b + c)

@@ -50,7 +50,7 @@ define("v_mul_hi_{t} s_mul_hi_{t}", "{t} = {t} {t}", lambda a, b: a * b >> 32, t
 define("v_mul_lo_{t}", "{t} = {t} {t}", mul, t="u16 u32 i32")
 define("s_mul_i32", "i32 = i32 i32", mul)
 define("v_mul_u64 s_mul_u64", "u64 = u64 u64", mul)
-define("v_pk_mul_lo_u16", "u16 = u16 u16", mul, "packed")
+define("v_pk_mul_lo_u16", "u16 = u16 u16", lambda a, b: a * b % 2**16, "packed")  # Even with clamp.
 define("v_mad_{t}", "{t} = {t} {t} {t}", mad, "keeps", t="u16 i16 u32")
 define("v_mad_legacy_{t}", "{t} = {t} {t} {t}", mad, t="u16 i16")
 define("v_pk_mad_{t}", "{t} = {t} {t} {t}", mad, "packed", t="u16 i16")
