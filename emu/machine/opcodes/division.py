@@ -71,8 +71,8 @@ def div_fmas(a: Vec, b: Vec, quotient: Vec, scaled: Vec, *, mode: FloatMode) -> 
     with when(scaled.any()):
         for lane in loop(a.lanes):
             with when(scaled.at(lane)):
-                own = (x.at(lane) for x in (a, b, quotient, exponent))
-                (results + lane * a.type.size).store(rounded(*own, U32(Rounding.NEAREST)))
+                x, y, z, shift = (value.at(lane) for value in (a, b, quotient, exponent))
+                (results + lane * a.type.size).store(rounded(x, y, z, shift, U32(Rounding.NEAREST)))
     return where(scaled, results.load(a.type, a.lanes), plain)
 
 
