@@ -86,9 +86,10 @@ def test_opcodes_give_the_references_results(family):
 
 
 def test_llvm_takes_each_example_unless_no_target_has_the_name():
+    """The reference has more names than any target. Those that LLVM takes, emu must have too."""
     if not shutil.which("llvm-mc-22"):
         pytest.skip("llvm-mc-22 is not installed")
-    lines = examples(NAMES)
+    lines = examples(SEMANTICS)
     for where in {where for where, _ in lines}:
         features = "" if where.is_gfx9 else f"+real-true16,+wavefrontsize{where.lanes}"
         command = ["llvm-mc-22", "-triple=amdgcn", f"-mcpu={where.target}", f"-mattr={features}"]
@@ -96,7 +97,9 @@ def test_llvm_takes_each_example_unless_no_target_has_the_name():
         run = subprocess.run(command, input=text, text=True, capture_output=True)
         refused = re.findall(r"error: (.*)\n(.*)", run.stderr)
         assert [x for x in refused if not x[0].startswith("invalid instruction")] == []
-        assert len(run.stdout.splitlines()) > len(refused)
+        taken = {line.split()[0] for line in set(text.splitlines()) - {x[1] for x in refused}}
+        assert taken
+        assert sorted(taken - OPCODES.keys()) == []
 
 
 @pytest.mark.parametrize("target", ["gfx950", "gfx1250"])

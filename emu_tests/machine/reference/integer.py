@@ -59,7 +59,8 @@ define("v_mad_nc_{s}64_{s}32", "{s}64 = {s}32 {s}32 {s}64", mad, s="u i")
 define(
     "v_mad_{s}64_{s}32 v_mad_co_{s}64_{s}32",
     "{s}64 mask = {s}32 {s}32 {s}64",
-    lambda a, b, c: (a * b + c, (a * b + c) >> 64 & 1),
+    lambda a, b, c: (a * b + c, ((a * b + c) >> 64) & 1),
+    directed=[(a, b, sign * a * b) for a in (0, 3, -3) for b in (5, -5) for sign in (1, -1)],
     s="u i",
 )
 
