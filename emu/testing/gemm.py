@@ -76,7 +76,7 @@ def assert_gemm(
         if not ruling.fails and not ruling.is_open:
             return
         if _has_own_bits(case, got):
-            if not _loses_steps(case, got):
+            if not (ruling.is_random and _loses_steps(case, got)):
                 return
         elif ruling.fails:
             raise _explained(ruling, got)
@@ -95,8 +95,6 @@ def _has_own_bits(case: Case, got: Array) -> bool:
 def _loses_steps(case: Case, got: Array) -> bool:
     """Whether the device's result hardly changes without its first or its last K step."""
     a, step = case.arrays["a"], step_of(case)
-    if len(np.unique(np.abs(case.terms.a))) <= 2:  # Constant inputs are there to show just that.
-        return False
     for ks in (slice(step), slice(-step, None)):
         short = a.copy()
         short[..., ks] = 0

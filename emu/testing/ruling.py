@@ -11,7 +11,7 @@ from emu.testing.case import Case
 from emu.testing.fitting import describe_weights, kind_of_weights
 from emu.testing.partial_sums import PartialSums, drift_when_sorted
 from emu.testing.report import element, runs
-from emu.testing.shares import share_of_whole, shares_of_steps, step_norms
+from emu.testing.shares import are_independent, share_of_whole, shares_of_steps, step_norms
 
 _LONGEST_STEP, _LEAST_TERMS, _TILE = 32, 5, 16
 _SLACK = 0.25  # By this much a step's share may always differ from 1.
@@ -31,7 +31,8 @@ class Finding(NamedTuple):
 class Ruling(NamedTuple):
     """`wrong` marks the elements beyond the bound of `case`, which may be a typical one.
 
-    `finding` is about the matrix `at` that index of the batch.
+    `finding` is about the matrix `at` that index of the batch. An open ruling neither
+    passes nor fails, and `is_random` says whether statistics applied.
     """
 
     case: Case
@@ -39,6 +40,7 @@ class Ruling(NamedTuple):
     finding: Finding | None = None
     at: tuple[int, ...] = ()
     is_open: bool = False
+    is_random: bool = False
 
     @property
     def fails(self) -> bool:
@@ -55,7 +57,7 @@ def rule(case: Case, got: Array) -> Ruling:
     wrong = case.expectation.wrong(got)
     if case.form.integer or not got.size or not case.terms.a.size:
         return Ruling(case, wrong)
-    doubtful = ~_is_close(case, got)
+    doubtful = ~_is_clear(case, got)
     if not doubtful.any():
         return Ruling(case, wrong)
     ruling, batch = Ruling(case, wrong), got.shape[:-2]
@@ -63,14 +65,17 @@ def rule(case: Case, got: Array) -> Ruling:
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
     for at in map(tuple, np.argwhere(doubtful)):
         trial = _Trial(case, Terms(a[at], b[at], np.broadcast_to(c, got.shape)[at]), got[at])
-        if not trial.is_ordinary:
+        if 2 * trial.has_many_terms.sum() <= trial.has_many_terms.size:
+            continue
+        if not trial.is_random:
+            ruling = ruling._replace(is_open=ruling.is_open or not trial.is_close())
             continue
         wrong[at][trial.kept] |= trial.wrong
         finding = trial.finding()
         if finding or trial.wrong.any():
-            return Ruling(case.summed(typical=True), wrong, finding, at)
-        if not trial.shows_every_step():
-            ruling = ruling._replace(is_open=True)
+            return Ruling(case.summed(typical=True), wrong, finding, at, is_random=True)
+        if not (trial.is_close() or trial.shows_every_step()):
+            ruling = ruling._replace(is_open=True, is_random=True)
     return ruling
 
 
@@ -83,21 +88,21 @@ def cannot_tell(case: Case) -> EmuError:
     return EmuError(
         f"These inputs cannot tell whether D is right. Over K = {case.terms.b.shape[-2]}, the rounding of "
         f"{case.summation}, could hide {step_of(case)} lost products. Use a shorter K, a larger M "
-        "and N, values of both signs, or a wider type for the sum and for D. "
+        "and N, random values of both signs, or a wider type for the sum and for D. "
         "emu.testing.exact_operands gives inputs that never round, and exact=True compares the bits "
         "of one order of k."
     )
 
 
-def _is_close(case: Case, got: Array) -> Array:
-    """For each matrix, whether every error is far below the products of one step."""
-    a, b, *_ = case.terms
+def _is_clear(case: Case, got: Array) -> Array:
+    """For each matrix, whether all errors, or most bounds, are far below the products of one step."""
+    (a, b, *_), (value, bound, _) = case.terms, case.expectation
     rows, columns = np.einsum("...k,...k", a, a), np.einsum("...kj,...kj->...j", b, b)
     share = min(got.shape[-2] * got.shape[-1] / 64, 0.25)  # Few elements can be small by chance.
-    allowed = rows[..., None] * columns[..., None, :] * (share**2 * step_of(case))
-    errors = np.square((got - case.expectation.value) * b.shape[-2])
-    close: Array = (errors <= allowed).all(axis=(-2, -1))
-    return close
+    rows = np.sqrt(rows * step_of(case)) * (share / b.shape[-2])
+    allowed = rows[..., None] * np.sqrt(columns)[..., None, :]
+    is_clear: Array = (np.abs(got - value) <= allowed).all(axis=(-2, -1))
+    return is_clear | ((bound < allowed).mean(axis=(-2, -1)) > 0.5)
 
 
 class _Trial:
@@ -114,14 +119,25 @@ class _Trial:
         self._exact = self._a @ self._b + self._c
         self._sums = PartialSums.of(self._a, self._b)
 
-    @property
-    def is_ordinary(self) -> bool:
+    @cached_property
+    def has_many_terms(self) -> Array:
         """Statistics need many terms of like size, well inside the range of the sum's type."""
         sums, c = self._sums, np.abs(self._c)
-        has_many = (sums.size + c) ** 2 > _LEAST_TERMS * (sums.norm**2 + c**2)
-        is_normal = sums.size > len(self._b) * max(self._rates.least, self._rates.floor)
-        is_finite = 4 * (sums.reach + c) < self._rates.largest
-        return bool(2 * (has_many & is_normal & is_finite).sum() > c.size)
+        has_many: Array = (sums.size + c) ** 2 > _LEAST_TERMS * (sums.norm**2 + c**2)
+        has_many &= sums.size > len(self._b) * max(self._rates.least, self._rates.floor)
+        return has_many & (4 * (sums.reach + c) < self._rates.largest)
+
+    @property
+    def is_random(self) -> bool:
+        """Rounding errors that repeat with a pattern in the inputs add up as no statistics allow."""
+        return are_independent(*self._factors)
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """With rows of A and columns of B of unit norm, so that all elements weigh alike."""
+        return self._a / np.linalg.norm(self._a, axis=1)[:, None], self._b / np.linalg.norm(
+            self._b, axis=0
+        )
 
     @cached_property
     def _sorted(self) -> PartialSums:
@@ -137,32 +153,39 @@ class _Trial:
 
     @cached_property
     def wrong(self) -> Array:
-        return Expectation(self._exact, self._bound).wrong(self._got) & np.isfinite(self._bound)
+        return (
+            Expectation(self._exact, self._bound).wrong(self._got)
+            & np.isfinite(self._bound)
+            & self.has_many_terms
+        )
+
+    @cached_property
+    def _is_usual(self) -> Array:
+        """Leaves out a few elements that may have been sorted or overflowed, and would drown the rest."""
+        is_odd = (self._sorted.drift > 2 * self._sums.reach) | ~np.isfinite(self._got)
+        usual: Array = self.has_many_terms & (~is_odd | (4 * is_odd.sum() > is_odd.size))
+        return usual
 
     @cached_property
     def _scaled(self) -> tuple[Array, Array, Array, Array]:
-        """A, B, C and D with rows and columns of unit norm, so that all weigh alike."""
-        rows, columns = np.linalg.norm(self._a, axis=1)[:, None], np.linalg.norm(self._b, axis=0)
+        """A, B, C and D on the scale of `_factors`."""
         got, exact = self._got / self._scale, self._exact / self._scale
-        # A few elements that may have been sorted, or have overflowed, would drown the others.
-        is_sorted = self._sorted.drift > 2 * self._sums.reach
-        is_kept = np.isfinite(got) & ~(is_sorted & (4 * is_sorted.sum() <= got.size))
-        got = np.where(is_kept, got, exact * share_of_whole(got[is_kept], exact[is_kept]).value)
-        return self._a / rows, self._b / columns, self._c / self._scale, got
+        usual = self._is_usual
+        got = np.where(usual, got, exact * share_of_whole(got[usual], exact[usual]).value)
+        return *self._factors, self._c / self._scale, got
 
     @cached_property
     def _scale(self) -> Array:
         return np.outer(np.linalg.norm(self._a, axis=1), np.linalg.norm(self._b, axis=0))
 
-    def _norm(self, matrix: Array) -> float:
-        return float(np.linalg.norm(matrix / self._scale))
-
     def finding(self) -> Finding | None:
-        if not np.isfinite(self._got).all():
-            return None
         exact, got = self._exact / self._scale, self._scaled[-1]
+        if not np.isfinite(got).all():
+            return None
         # What is left of much larger partial sums can round to anything.
-        if self._norm(self._sums.drift + np.abs(self._c)) < 3 * np.linalg.norm(exact):
+        size, norm = np.abs(self._exact), self._sums.norm
+        cancelled = self._sorted.drift + np.abs(self._c) - size
+        if np.median(cancelled - 2 * norm) < 0 < np.median(size - norm / 4):
             shares = share_of_whole(got, exact)
             if shares.value + shares.margin(_FALSE_ALARM) <= 0:
                 text = (
@@ -219,21 +242,23 @@ class _Trial:
             "", f"D holds the products of k {ks} about {share[is_off].mean():.2f} times."
         )
 
-    def shows_every_step(self) -> bool:
-        """Whether D is much closer to the right result than a lost step is, or holds each for sure."""
-        if not np.isfinite(self._got).any():
-            return False
-        a, b, c, got = self._scaled
-        norms = step_norms(a, b, self._step)
-        counts = norms > np.median(norms[norms > 0]) / 4
+    @cached_property
+    def _step_norms(self) -> Array:
+        """NaN for a step that adds so much less than the others that nothing is asked of it."""
+        norms = step_norms(*self._factors, self._step)
+        return np.where(norms > np.median(norms[norms > 0]) / 4, norms, np.nan)
+
+    def is_close(self) -> bool:
+        """Whether D is on average much closer to the right result than a lost step leaves it."""
         # Rounding both alike leaves their mean distance as it was, however coarse D's type is.
         summation = self._case.summation
         format = summation.stored or summation.form.operands["d"].format
-        rounded = self._exact.astype(format.dtype).astype(np.float64) / self._scale
-        distance = np.where(got == self._got / self._scale, np.abs(got - rounded), 0).mean()
-        if 4 * distance * np.sqrt(got.size) < np.quantile(norms[counts], 0.1):
-            return True
-        shares = shares_of_steps(a, b, c, got, self._step)
+        distances = np.abs(self._got - self._exact.astype(format.dtype).astype(float)) / self._scale
+        total = distances[self._is_usual].sum() / np.sqrt(max(self._is_usual.sum(), 1))
+        return bool(4 * total < np.nanquantile(self._step_norms, 0.1))
+
+    def shows_every_step(self) -> bool:
+        shares, counts = shares_of_steps(*self._scaled, self._step), ~np.isnan(self._step_norms)
         # A lost step's estimate keeps a little of its neighbours' shares.
         least = shares.margin(_MISS) + abs(np.median(shares.value[counts])) / 5
         return bool((shares.value > least)[counts].all())

@@ -12,6 +12,7 @@ import numpy as np
 from emu.testing.bounds import Array
 
 _LEAST_CENTRED, _MOST_STRETCHES = 4, 16
+_MOST_ALIKE = 1.6
 
 
 class Shares(NamedTuple):
@@ -49,14 +50,7 @@ def shares_of_steps(a: Array, b: Array, c: Array, d: Array, step: int) -> Shares
 
     Stretches get shares of their own because a sum that is cut again and again forgets its start.
     """
-    # Terms of one sign are all cut the same way. That bias goes with the rows' and columns' means.
-    rows, columns = d.shape
-    if rows >= _LEAST_CENTRED:
-        a, c, d = (x - x.mean(axis=0) for x in (a, c, d))
-        rows -= 1
-    if columns >= _LEAST_CENTRED:
-        b, c, d = (x - x.mean(axis=1, keepdims=True) for x in (b, c, d))
-        columns -= 1
+    a, b, c, d = _centred(a, 0), _centred(b, 1), _centred(c, 0, 1), _centred(d, 0, 1)
     steps = -(-len(b) // step)
     count = max(min(steps // 4, d.size // 64, _MOST_STRETCHES), 1)
     stretches = [
@@ -65,7 +59,8 @@ def shares_of_steps(a: Array, b: Array, c: Array, d: Array, step: int) -> Shares
     parts = np.stack([*(a[:, ks] @ b[ks] for ks in stretches), c])
     flat = parts.reshape(len(parts), -1)
     gram = flat @ flat.T
-    fitted = np.linalg.lstsq(gram, flat @ d.ravel())[0]
+    inverse = np.linalg.inv(gram + np.diag(np.diag(gram) * 1e-12 + 1e-100))
+    fitted = inverse @ (flat @ d.ravel())
     rest = d - np.tensordot(fitted, parts, 1)
 
     def against_steps(ks: slice, matrix: Array) -> Array:
@@ -78,10 +73,37 @@ def shares_of_steps(a: Array, b: Array, c: Array, d: Array, step: int) -> Shares
     along = overlap / gram[stretch, stretch]
     apart = powers - along * overlap  # Of each step, the part that its stretch does not explain.
     apart = np.where(apart > 1e-6 * powers, apart, np.nan)
-    extra, freedom = against_steps(slice(None), rest) / apart, rows * columns - len(parts) - 1
+    extra, freedom = against_steps(slice(None), rest) / apart, _freedom(d) - len(parts) - 1
     noise = np.abs(np.vdot(rest, rest) - extra**2 * apart) / freedom
     value = fitted[stretch] + extra * (1 - along)
-    return Shares(value, np.sqrt(noise / apart), freedom)
+    return Shares(value, np.sqrt(noise * (1 / apart + inverse[stretch, stretch])), freedom)
+
+
+def are_independent(a: Array, b: Array) -> bool:
+    """Whether the products of different k are no more alike than random ones of this shape.
+
+    A random mix of them is projected back on each. Repeated k, rows or columns make that longer.
+    """
+    x, y = _centred(a, 0), _centred(b, 1)
+    norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=1)
+    is_varied = norms > 1e-9 * np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=1)
+    x, y = x[:, is_varied] / norms[is_varied], y[is_varied]
+    mix = (x * np.random.default_rng(0).choice([-1, 1], len(y))) @ y
+    projections = ((x.T @ mix) * y).sum(axis=1)
+    expected = (1 + len(y) / _freedom(mix)) * np.vdot(mix, mix)
+    return bool(np.vdot(projections, projections) < _MOST_ALIKE * expected)
+
+
+def _centred(matrix: Array, *axes: int) -> Array:
+    """Terms of one sign are all cut the same way. That bias goes with the rows' and columns' means."""
+    for axis in axes:
+        if matrix.shape[axis] >= _LEAST_CENTRED:
+            matrix = matrix - matrix.mean(axis=axis, keepdims=True)
+    return matrix
+
+
+def _freedom(matrix: Array) -> int:
+    return math.prod(length - (length >= _LEAST_CENTRED) for length in matrix.shape)
 
 
 def _in_steps(rows: Array, step: int) -> Array:
