@@ -49,7 +49,7 @@ def diagnose(
         if fitting_ones := list(filter(verdict, rank)):
             kind = fitting_ones[0].kind
             if kind in _BY_MNEMONIC:
-                others = filter(verdict, mnemonics.other_instructions(case))
+                others = filter(verdict, mnemonics.other_instructions(case, registers))
                 fitting_ones[1:1] = [x._replace(kind=kind) for x in others][:1]
             return fitting_ones + _rivals(case, fitting_ones, verdict)
     return []
@@ -95,15 +95,15 @@ def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable
         yield chain(places.input_maps(case), places.missing_c(case))
         # Every family has a member that loses all the products.
         if got.any() and (got != case.terms.c).any():
-            yield from _families(case, got)
+            yield from _families(case, got, registers)
         yield precision.running_sums(case, got)
     yield from ([suspect] for suspect in precision.arithmetics(case, got))
 
 
-def _families(case: Case, got: Array) -> Iterator[Iterable[Suspect]]:
+def _families(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable[Suspect]]:
     yield sparse.other_widths(case)
     if len(np.unique(got)) > 1:
-        yield mnemonics.other_instructions(case)
+        yield mnemonics.other_instructions(case, registers)
     yield fitting.rearranged_result(case, got)
     yield chain(fitting.rearranged_lines(case, got), fitting.dropped_products(case, got))
     yield places.k_slips(case)

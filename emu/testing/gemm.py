@@ -73,7 +73,7 @@ def assert_gemm(
                 raise _explained(rule(case, got.astype(np.float64)), got, (expected, wrong))
             return
         ruling = rule(case, got.astype(np.float64))
-        if not ruling.fails and not ruling.is_open:
+        if ruling.passes:
             return
         if _has_own_bits(case, got):
             if not (ruling.is_random and _loses_steps(case, got)):
@@ -113,7 +113,7 @@ def _check_dialect(
     for a, b in ((viewed[0], viewed[1]), (viewed[0], factors[1]), (factors[0], viewed[1])):
         with suppress(EmuError):
             case, shape = _whole_case(got, a, b, c, like)
-            if got.shape == shape and not rule(case, got.astype(np.float64)).fails:
+            if got.shape == shape and rule(case, got.astype(np.float64)).passes:
                 role, given = ("a", factors[0]) if a is not factors[0] else ("b", factors[1])
                 raise misread_dialect(case.form, role, given) from None
 

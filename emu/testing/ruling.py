@@ -47,6 +47,10 @@ class Ruling(NamedTuple):
         return bool(self.finding or self.wrong.any())
 
     @property
+    def passes(self) -> bool:
+        return not (self.fails or self.is_open)
+
+    @property
     def of_the_whole(self) -> list[str]:
         """Paragraphs for a failure in which no single element is wrong."""
         lead = "Rounding could explain each element of D, but not all of them together."

@@ -157,6 +157,13 @@ def test_the_mistakes_of_a_sparse_instruction():
     assert "at place 3, is stored twice" in message("sparse index", assert_gemm, d, a, b, op)
 
 
+def test_another_instruction_in_every_step():
+    rng, other = np.random.default_rng(0), forms.RDNA4_INT4
+    a, b = (rng.integers(-128, 128, shape, np.int8) for shape in ((20, 64), (64, 24)))
+    d = sum((a << x >> 4).astype(np.int32) @ (b << x >> 4) for x in (0, 4))
+    assert other.name in message("wrong instruction", assert_gemm, d, a, b, forms.RDNA4_INT8)
+
+
 def test_tensors_and_masked_arrays():
     torch = pytest.importorskip("torch")
     for dtype in (torch.bfloat16, torch.float8_e4m3fn):

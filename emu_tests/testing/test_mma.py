@@ -267,6 +267,7 @@ def test_indices_of_another_targets_width(op, bits):
     ("op", "name", "kind"),
     [
         (forms.RDNA3, "v_wmma_f16_16x16x16_f16", "wrong instruction"),
+        (forms.RDNA3_HALF, "v_wmma_f32_16x16x16_f16", "wrong instruction"),
         (forms.RDNA4_INT8, "v_wmma_i32_16x16x32_iu4", "wrong instruction"),
         (forms.RDNA4_FP8, "v_wmma_i32_16x16x16_iu8", "wrong instruction"),
         (forms.CDNA3_BLOCKS, "v_mfma_f32_32x32x8_f16", "wrong instruction"),
