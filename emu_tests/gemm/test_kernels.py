@@ -3,6 +3,7 @@
 import platform
 import re
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -53,6 +54,40 @@ def test_the_default_follows_the_shape():
     tiles = native("f32")
     assert tiles[emu.gemm.default_kernel("f32", 1, 512)][1] == 1
     assert tiles[emu.gemm.default_kernel("f32", 1024, 512)][1] >= 8
+
+
+# By type and k, the default tiles for 1, 3, 4, 8, 9, 12, 16, 24, 32 and 64 columns.
+DEFAULTS = {
+    "haswell": """
+        f64 16: 8x1 8x4 8x4 6x8 4x12 4x12 6x8 4x12 4x12 6x8
+        f32 16: 8x1 3x4 8x8 8x8 6x16 6x16 6x16 4x24 6x16 4x24
+        f32 1024: 8x1 3x4 3x4 3x4 8x1 3x4 6x16 4x24 6x16 4x24
+        int8 16: 8x1 8x1 4x2 8x8 6x16 6x16 6x16 8x8 6x16 6x16
+        int8 1024: 8x1 8x1 4x2 4x2 8x1 4x2 4x2 8x8 6x16 6x16""",
+    "znver4": """
+        f64 1024: 8x1 6x4 6x4 3x8 6x4 3x8 12x16 8x24 6x32 6x32
+        f32 16: 8x1 6x4 12x16 12x16 12x16 12x16 12x16 12x32 12x32 6x64
+        f32 1024: 8x1 6x4 6x4 3x8 6x4 3x8 3x8 6x4 12x32 6x64
+        f16 16: 8x1 6x4 6x4 12x16 12x16 12x16 12x16 12x32 12x32 6x64
+        f16 1024: 8x1 6x4 6x4 3x8 3x8 3x8 3x8 6x4 12x32 6x64
+        e4m3 1024: 8x1 8x2 2x8 2x8 6x4 2x8 2x8 6x4 12x32 6x64
+        int16 16: 8x1 6x4 6x4 12x16 12x16 12x16 12x16 12x32 12x32 6x64""",
+}
+
+
+@pytest.mark.parametrize(("cpu", "feature"), [("haswell", "avx2"), ("znver4", "avx512bf16")])
+def test_the_defaults_stay_as_they_were_tuned(cpu, feature):
+    """A record, not a reference: the kernel decides a sum's last bits, so a change should be meant."""
+    if not llvm.get_host_cpu_features().get(feature):
+        pytest.skip(f"this CPU has no {feature}")
+    rows = [row.strip() for row in DEFAULTS[cpu].strip().splitlines()]
+    code = f"""
+import emu
+for name, k in {[row.partition(":")[0].split() for row in rows]}:
+    names = (emu.gemm.default_kernel(name, n, int(k)) for n in (1, 3, 4, 8, 9, 12, 16, 24, 32, 64))
+    print(name, k + ":", *(name.partition("-")[0] for name in names))
+"""
+    assert python("-c", code, EMU_CPU=cpu).stdout.splitlines() == rows
 
 
 @pytest.mark.parametrize("types", ["f64", "f32", "f16", "bf16", "e4m3,e5m2", "uint8,int8", "int16"])

@@ -86,6 +86,28 @@ def test_the_dispatch_packet_and_the_hidden_arguments_describe_the_launch():
     assert registers[16:24].tolist() == [*GRID, *BLOCK, 3, 100]
 
 
+def test_local_pointers_get_aligned_room_after_the_fixed_lds():
+    rows = "".join(
+        f"      - {{.offset: {8 + 4 * n}, .size: 4, .value_kind: dynamic_shared_pointer{align}}}\n"
+        for n, align in enumerate(["", "", ", .pointee_align: 16"])
+    )
+    body = "s_load_dwordx4 s[8:11], s[0:1], 4"
+    kernel = kernel_of(
+        "gfx942", body=body, edit=lambda x: x.replace(".end_amdgpu", f"{rows}.end_amdgpu")
+    )
+    (visit,) = kernel.trace(1, 1, [None, 5, 3, 8], "s_endpgm", checks=False)
+    assert visit.wave.s[9:12].tolist() == [4096, 4101, 4112]
+
+
+def test_gfx90a_starts_with_a_descriptor_of_its_scratch():
+    body = (
+        "buffer_store_dword v0, off, s[0:3], 0 offset:8\nscratch_load_dword v1, off, off offset:8"
+    )
+    wave = at_the_end(kernel_of("gfx90a", "user_sgpr_private_segment_buffer 1", body)).wave
+    assert wave.v[1].tolist() == wave.v[0].tolist()
+    assert wave.s[[1, 3]].tolist() == [1 << 31, 1 << 23]  # SWIZZLE_ENABLE and ADD_TID_ENABLE.
+
+
 def test_preloading_may_start_past_the_first_argument():
     directives = "user_sgpr_kernarg_preload_offset 1, user_sgpr_kernarg_preload_length 1"
     kernel = kernel_of("gfx942", directives, edit=lambda x: x.replace("global_buffer", "by_value"))

@@ -2,6 +2,8 @@
 # ruff: noqa: E501
 """Each check, on a faulty kernel and on the correct one that is nearest to it."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,8 @@ CASES = [
      "a3", "v0", "scratch or LDS bytes.*a value from a3"),
     ("undefined", "gfx1250", f"{OWN}\nds_store_? v1, v0\nglobal_store_async_from_lds_b32 v1, v1, s[2:3]", "b16", "b32", "from LDS that was never written"),
     ("undefined", "gfx942", f"{OWN}\nds_wrxchg2st64_rtn_b32 v[8:9], v1, v0, ? offset1:2\nds_read_b32 v5, v1 offset:512\ns_waitcnt lgkmcnt(0)\n{STORE}", "v7", "v0", "v5 is stored"),
+    ("undefined", "gfx942", f"{OWN}\nv_and_b32 v6, ?, v7\nv_alignbit_b32 v5, v0, v1, v6\n{STORE}", "16", "32", "v7"),
+    ("undefined", "gfx942", f"{OWN}\nv_alignbit_b32 v5, v7, v1, 8\nv_and_b32 v5, ?, v5\n{STORE}", "0x1000000", "0xffffff", "v7"),
     ("undefined", "gfx942", "ds_read_b32 v5, ?", "v7", "v0", "v7 is part of its address"),
     ("races", "gfx942", f"{OTHER}\nds_read_b32 v5, v2\ns_waitcnt lgkmcnt(0)\n?\nds_write_b32 v1, v0", "", "s_barrier", "no barrier lies between"),
     ("races", "gfx942", f"{OTHER}\ns_barrier\nds_write_b32 v1, v0\ns_waitcnt lgkmcnt(0)\ns_barrier\nds_write_b32 v1, v1\nds_read_b32 v5, ?", "v2", "v1", "no barrier lies between"),
@@ -162,3 +166,55 @@ def test_mutants_of_a_compiled_kernel_are_caught(gemm):
         except emu.EmuError as error:
             assert "To turn this check off" in str(error)
     assert set(survivors) == {106}  # A fence's wait for loads, of which none is in flight.
+
+
+@pytest.mark.parametrize("waves", [2, 3, 16])
+def test_any_two_waves_race_and_the_latest_access_is_named(waves):
+    """Wave `first` writes a word twice, and the last wave reads it."""
+    lines = """v_readfirstlane_b32 s8, v0
+        v_mov_b32 v1, 8
+        s_cmp_lg_u32 s8, {}
+        s_cbranch_scc1 .Lon
+        ds_write_b32 v1, v0
+        ds_write_b16 v1, v0
+        ds_write_b16 v1, v0 offset:2
+    .Lon: s_cmp_lg_u32 s8, {}
+        s_cbranch_scc1 .Lend
+        ds_read_b32 v5, v1
+    .Lend:"""
+    for first in range(waves - 1):
+        with pytest.raises(
+            emu.EmuError, match=f"wave {first} writes here:\n  line 8: ds_write_b16"
+        ):
+            launch(
+                "gfx942", lines.format(64 * first, 64 * waves - 64), None, waves, checks={"races"}
+            )
+
+
+def test_waves_that_store_the_same_value_may_each_read_it_but_not_change_it():
+    lines = "v_mov_b32 v1, 8\nds_write_b32 v1, v1\nds_read_b32 v5, v1"
+    launch("gfx942", lines, None, 16, checks={"races"})
+    last = "v_readfirstlane_b32 s8, v0\ns_cmp_lg_u32 s8, 64\ns_cbranch_scc1 .Lend\nds_write_b32 v1, v0\n.Lend:"
+    with pytest.raises(emu.EmuError, match="race"):
+        launch("gfx942", f"{lines}\n{last}", None, 2, checks={"races"})
+
+
+@pytest.mark.parametrize(
+    ("register", "bit", "spoilt"),
+    [
+        (17, 0, {(3, 0), (3, 3), (3, 4)}),
+        (21, 31, {(0, 3), (3, 3), (3, 19), (0, 19)}),
+        (11, 15, {(3, 3)}),
+    ],
+    ids=["a", "b", "c"],
+)
+def test_one_undefined_bit_spoils_its_row_its_column_or_its_own_output(register, bit, spoilt):
+    """The bit is in lane 3. Outputs are named by their register of D and their lane."""
+    spoil = f"v_and_b32 v6, {1 << bit}, v50\nv_cmp_eq_u32 vcc_lo, 3, v0\nv_cndmask_b32 v{register}, 0, v6, vcc_lo"
+    for number, lane in (0, 0), (0, 3), (3, 0), (3, 3), (3, 4), (0, 19), (3, 19):
+        keep = f"v_cmp_eq_u32 vcc_lo, {lane}, v0\nv_cndmask_b32 v5, 0, v{8 + number}, vcc_lo"
+        lines = f"{OWN}\n{FILL}\n{spoil}\n{WMMA}\n{keep}\n{STORE}"
+        with (
+            pytest.raises(emu.EmuError, match="v50") if (number, lane) in spoilt else nullcontext()
+        ):
+            launch("gfx1201", lines, np.zeros(32, "i4"), checks={"undefined"})

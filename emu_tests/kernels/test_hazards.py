@@ -1,10 +1,12 @@
 """Each hazard needs exactly the wait states of AMD's tables."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 import emu
-from emu_tests.kernels.snippets import launch
+from emu_tests.kernels.snippets import launch, source
 
 
 def mfma(d="v[8:11]", a="v[12:13]", c="v[8:11]", name="v_mfma_f32_16x16x16_f16"):
@@ -86,3 +88,25 @@ def test_a_hazard_may_span_a_loops_back_edge():
     run("gfx942", "s_mov_b32 s8, 1", f".Lagain: {READ}", *loop)
     with pytest.raises(emu.EmuError, match=r"not 1. Put s_nop 5 there"):
         run("gfx942", "s_mov_b32 s8, 2", f".Lagain: {READ}", *loop)
+
+
+@pytest.mark.parametrize(("detour", "passes"), [(5, False), (6, True), (18, True), (19, False)])
+def test_a_short_path_passes_beside_a_detour_that_llvm_may_have_measured(detour, passes):
+    """The detour must be long enough itself, and shorter than the 19 wait states that LLVM sees."""
+    lines = (
+        "s_cmp_eq_u32 0, 0",
+        mfma(),
+        "s_cbranch_scc1 .Lon",
+        *["s_nop 0"] * detour,
+        f".Lon: {READ}",
+    )
+    with nullcontext() if passes else pytest.raises(emu.EmuError, match="not 1"):
+        run("gfx942", *lines)
+
+
+@pytest.mark.parametrize(("triple", "passes"), [("amdgcn", True), ("amdgpu12.50", False)])
+def test_only_llvm_22s_code_for_gfx1250_is_excused_where_paths_join(triple, passes):
+    text = source("gfx1250", "v_rcp_f32 v9, v0\ns_cbranch_scc1 .Lon\ns_nop 0\n.Lon: " + READ)
+    kernel = emu.load_kernel(text.replace("amdgcn-amd", f"{triple}-amd"))
+    with nullcontext() if passes else pytest.raises(emu.EmuError, match="transcendental"):
+        kernel.launch(1, 32, [None], checks={"hazards"})

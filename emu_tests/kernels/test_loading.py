@@ -66,6 +66,12 @@ def test_each_relocation_finds_its_symbol(lines):
     assert data_at(lines, directives, 5) == b"found"
 
 
+def test_org_moves_the_code_on():
+    lines = "s_getpc_b64 s[4:5]\n.org 0x100\ns_getpc_b64 s[6:7]\ns_sub_u32 s8, s6, s4"
+    kernel = emu.load_kernel(source("gfx942", lines))
+    assert kernel.trace(1, 1, [None], "s_endpgm", checks=False)[0].wave.s[8] == 0x100
+
+
 def test_a_common_symbol_has_aligned_room_of_its_own():
     directives = ".byte 1\n.comm shared, 3, 4\n.byte 7\n"
     assert data_at(address("shared"), directives, 4) == b"\0\0\0\7"
