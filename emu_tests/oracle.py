@@ -268,7 +268,7 @@ def cdna3(a, b, c, generation=3, scales=None, saturate=False):
     return _in_steps(step, size, a, b, c, 0xFFC00000, 2.0**128, scales, saturate)
 
 
-def nvidia(sm, name, a, b, c):
+def nvidia(sm, name, a, b, c, scales=None):
     output, nan, warp_group = c.dtype, 2 ** (8 * c.itemsize - 1) - 1, name.startswith("wgmma")
     if a.itemsize == 1 and sm in (90, 100) and not warp_group:
         total = output.type(0)
@@ -301,7 +301,7 @@ def nvidia(sm, name, a, b, c):
             return nearest_even(cut, F32) if cut else 0.0
         return nearest_even(exact, F16) or 0.0
 
-    return _in_steps(step, size, a, b, c, nan)
+    return _in_steps(step, size, a, b, c, nan, scales=scales)
 
 
 def element(op, matrices, place, arithmetic, clamp=False):
@@ -344,12 +344,12 @@ def element(op, matrices, place, arithmetic, clamp=False):
 
 
 def _on_device(op, a, b, c, scales, saturate):
+    each = [float(x) * float(y) for x, y in scales for _ in range(len(a) // len(scales))]
     if op.target.startswith("sm_"):
-        return nvidia(int(op.target[3:]), op.name, a, b, c)
+        return nvidia(int(op.target[3:]), op.name, a, b, c, each)
     if op.target in ("gfx908", "gfx90a"):
         size = 2 if op.name.endswith("bf16") else 4
         return (cdna1 if op.target == "gfx908" else cdna2)(a, b, c, size)
     if op.target in ("gfx942", "gfx950"):
-        each = [float(x) * float(y) for x, y in scales for _ in range(32)]
         return cdna3(a, b, c, 3 if op.target == "gfx942" else 4, each, saturate)
     return rdna(3 if op.target == "gfx1100" else 4, a, b, c, saturate)

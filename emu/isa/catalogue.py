@@ -1,5 +1,6 @@
 """Builds forms from the rows of the family files."""
 
+import copyreg
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any
@@ -8,19 +9,19 @@ import numpy as np
 
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.evidence import ArithmeticEvidence, Evidence, LayoutEvidence
-from emu.isa.form import SPARSITIES, Form, Modifiers, OperandForm, Option, arithmetic_model
+from emu.isa.form import SPARSITIES, Form, Model, Modifiers, OperandForm, Option, arithmetic_model
 from emu.isa.layout import Layout
 from emu.isa.names import find_name
-from emu.isa.rows import Row, rows_of
-from emu.isa.targets import Target
+from emu.isa.rows import SpecRow, check_row, rows_of
+from emu.isa.targets import Target, find_target
 
 # The option that moves each operand within its registers: `select` in the layout formulas.
 _SELECTED_BY = {
-    "c": ["op_sel"],
-    "d": ["op_sel"],
-    "index": ["index_key"],
-    "scale_a": ["scale_a_row", "scale_a_byte"],
-    "scale_b": ["scale_b_row", "scale_b_byte"],
+    "c": "op_sel",
+    "d": "op_sel",
+    "index": "index_key",
+    "scale_a": "scale_a_row",
+    "scale_b": "scale_b_row",
 }
 
 
@@ -36,11 +37,11 @@ def dense_form(target: Target, a_format: str, b_format: str) -> Form:
         whole_group = form.name.startswith(("wmma", "wgmma"))
         return formats == (a_format, b_format) and not (form.sparse or form.scaled or whole_group)
 
-    def merit(form: Form) -> tuple[int, ...]:
+    def rank(form: Form) -> tuple[int, ...]:
         return form.k, *(form.operands[role].format.bits for role in "dc"), -form.blocks
 
     if forms := [form for form in forms_of(target) if suits(form)]:
-        return max(forms, key=merit)
+        return max(forms, key=rank)
     raise EmuError(
         f"{target.name} has no dense instruction for {a_format} times {b_format}. "
         f"`emu list {target.name}` shows the types that it takes."
@@ -50,7 +51,7 @@ def dense_form(target: Target, a_format: str, b_format: str) -> Form:
 def option_choices(target: Target, name: str) -> dict[str, list[Option]]:
     """The options that an instruction takes, each with its default value first."""
     row = rows_of(target)[name]
-    scales = target.spec["scales"]["options"] if "scale_block" in row else {}
+    scales = row.get("scale_options", {}) if "scale_block" in row else {}
     own = row.get("options", {})
     return {**own, **scales, **own}  # The row's own come first, and win.
 
@@ -78,6 +79,7 @@ def find_form(target: Target, spelling: str, options: Mapping[str, object] | Non
 @cache
 def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> Form:
     row, options = rows_of(target)[name], dict(chosen)
+    check_row(target, row)
     m, n, k = row["shape"]
     datapaths = target.spec.get("datapaths", {}).get(target.family, {})
     model = row.get("arithmetic") or datapaths.get(row.get("datapath"))
@@ -107,17 +109,59 @@ def _form(target: Target, name: str, chosen: tuple[tuple[str, Option], ...]) -> 
         follows_denorm_mode=row.get("follows_denorm_mode", False),
     )
     if form.scaled:
-        _check_scale_formats(form)
+        _check_scale_formats(form, row.get("restricted_scales", {}))
+    if form.hardware and (reason := _beyond_model(form, form.hardware)):
+        raise EmuError(
+            f"{form} cannot have the arithmetic {model}, which {reason}. Give its row another, or "
+            "no arithmetic and no datapath, so that it runs as fused multiply-adds."
+        )
     return form
 
 
-def _operands(target: Target, row: Row, options: Mapping[str, Any]) -> dict[str, OperandForm]:
+def _unpickle(target: str, lanes: int, name: str, options: Mapping[str, Option]) -> Form:
+    return find_form(find_target(target, lanes), name, options)
+
+
+copyreg.pickle(Form, lambda x: (_unpickle, (x.target.name, x.target.lanes, x.name, x.options)))
+
+
+def _beyond_model(form: Form, model: Model) -> str | None:
+    """What a new row asks of a model that the model's rule does not define."""
+    a, b, c, d = (form.operands[role].format for role in "abcd")
+    depth = form.operands["a"].shape[-1]
+    step = min(model.products or depth, depth)
+    if form.integer != (model.rule == "integer"):
+        return f"is not for {d.name} outputs"
+    if model.rule == "fma":
+        return None
+    if c != d:
+        return "needs C and D of one format"
+    if depth % step:
+        return f"sums {step} products in each step"
+    if not form.integer and d.name not in model.nan:
+        return f"is not for {d.name} outputs"
+    widths = {"rdna3": {16}, "rdna4": {32 // max(model.group, 1)}}.get(model.rule, {a.bits, b.bits})
+    if widths != {a.bits, b.bits} or (d.name == "f16" and 8 in (a.exponent_bits, b.exponent_bits)):
+        return f"is not for {a.name} times {b.name} into {d.name}"
+    if not form.scaled:
+        return None
+    scales = [form.operands[role] for role in ("scale_a", "scale_b")]
+    if model.rule not in ("cdna3", "nvidia") or model.through_f16:
+        return "has no block scales"
+    if any(x.format.fraction_bits for x in scales) or max(a.bits, b.bits) > 8 or d.bits != 32:
+        return "scales only by powers of two, from factors of up to 8 bits into f32"
+    if (depth // scales[0].shape[-1]) % step:
+        return f"has one scale for each step of {step} products"
+    return None
+
+
+def _operands(target: Target, row: SpecRow, options: Mapping[str, Any]) -> dict[str, OperandForm]:
     (m, n, k), blocks = row["shape"], row.get("blocks", 1)
     stored = k // 2 if "index_layout" in row else k
     kept = SPARSITIES[row.get("sparsity", "2:4")].kept
     types = dict(zip("abcd", row["types"].split(), strict=True))
     types["index"] = "index" if kept > 1 else "index_of_two"
-    types["scale_a"] = types["scale_b"] = "e8m0"
+    types["scale_a"] = types["scale_b"] = row.get("scale_format", "e8m0")
 
     def operand(role: str, layout: str, rows: int, cols: int) -> OperandForm:
         element = target.number_format(options.get(f"{role}_format") or types[role])
@@ -142,7 +186,8 @@ def _operands(target: Target, row: Row, options: Mapping[str, Any]) -> dict[str,
             pitch=by_format("pitch") or element.bits,
             shift=by_format("shift"),
             run=by_format("run") * (stored if role == "a" else k) // k,
-            select=sum(options.get(keyword, 0) for keyword in _SELECTED_BY.get(role, ())),
+            select=options.get(_SELECTED_BY.get(role, ""), 0),
+            byte=options.get(f"{role}_byte", 0),
         )
         return OperandForm(element, shape, make_layout)
 
@@ -155,7 +200,7 @@ def _operands(target: Target, row: Row, options: Mapping[str, Any]) -> dict[str,
     if "index_layout" in row:
         operands["index"] = operand("index", row["index_layout"], m, stored)
     if "scale_block" in row:
-        layout, count = target.spec["scales"]["layout"], k // row["scale_block"]
+        layout, count = row["scale_layout"], k // row["scale_block"]
         operands["scale_a"] = operand("scale_a", layout, m, count)
         operands["scale_b"] = operand("scale_b", layout, count, n)
     return operands
@@ -169,7 +214,7 @@ def _layout(
     return Layout.from_formulas(dict(formulas), shape, **parameters)
 
 
-def _evidence(target: Target, row: Row, modelled: bool) -> Evidence:
+def _evidence(target: Target, row: SpecRow, modelled: bool) -> Evidence:
     layout, arithmetic, note = row["layout_evidence"], "unknown", row.get("note", "")
     if modelled:
         captured = row["types"] in row.get("captured_types", [row["types"]])
@@ -182,8 +227,7 @@ def _evidence(target: Target, row: Row, modelled: bool) -> Evidence:
     return Evidence(LayoutEvidence(layout), ArithmeticEvidence(arithmetic), note)
 
 
-def _check_scale_formats(form: Form) -> None:
-    restricted = form.target.spec["scales"].get("restricted", {})
+def _check_scale_formats(form: Form, restricted: Mapping[str, list[str]]) -> None:
     data = {role: form.operands[role].format.name for role in "ab"}
     scale = {role: form.operands[f"scale_{role}"].format.name for role in "ab"}
     for role, other in ("ab", "ba"):

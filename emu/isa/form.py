@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from emu.isa import specs
 from emu.isa.evidence import Evidence
 from emu.isa.formats import Format
 from emu.isa.layout import Layout
-from emu.isa.targets import Target, find_target
+from emu.isa.targets import Target
 
 ARITHMETICS = ("auto", "hardware", "fma")
 ROLES = ("a", "b", "c", "d", "index", "scale_a", "scale_b")
@@ -154,9 +154,6 @@ class Form:
     def __str__(self) -> str:
         return f"{self.name} on {self.target}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.target.name, self.target.lanes, self.name, dict(self.options))
-
     @property
     def sparse(self) -> bool:
         return "index" in self.operands
@@ -233,9 +230,3 @@ class Form:
             formula = specs.read("amd_assembly")["lane_controls"]["blgp"][modifiers.blgp]
             sources["b"] = specs.evaluate(formula, {"l": lane})
         return {role: tuple(lanes.tolist()) for role, lanes in sources.items()}
-
-
-def _restore(target: str, lanes: int, name: str, options: Mapping[str, Option]) -> Form:
-    from emu.isa.catalogue import find_form  # It imports this module.
-
-    return find_form(find_target(target, lanes), name, options)

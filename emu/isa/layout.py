@@ -57,7 +57,9 @@ class Layout:
         names |= {"K": shape[k_axis], "X": shape[-3 - k_axis]}
         for name, formula in formulas.items():
             names[name] = specs.evaluate(formula, names)
-        lane, slot = (np.broadcast_to(names[name], copy.shape) for name in ("lane", "slot"))
+        lane, slot = (
+            np.broadcast_to(specs.evaluate(x, names), copy.shape) for x in ("lane", "slot")
+        )
         return cls(lane, slot, *(names[name] for name in ("bits", "lanes", "pitch", "shift")))
 
     @property

@@ -9,7 +9,7 @@ from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa.rows import rows_of
 from emu.isa.targets import Target, families, find_target
 
-_PTX_TYPE = re.compile(r"[sufb][0-9]+|bf16|tf32|e[0-9]m[0-9]")
+_PTX_TYPE = re.compile(r"[sufb][0-9]+|bf16|tf32|u?e[0-9]m[0-9]")
 
 
 def find_name(target: Target, spelling: str) -> str:
@@ -38,7 +38,7 @@ def _key(name: str) -> Hashable:
 
     `.rn` is the default, and the layouts of wmma say only how its matrices were loaded.
     """
-    head, *qualifiers = name.split(".")
+    head, *qualifiers = name.lower().split(".")
     types = tuple(word for word in qualifiers if _PTX_TYPE.fullmatch(word))
     layouts = tuple(word for word in qualifiers if word in ("row", "col"))
     others = sorted(word for word in qualifiers if word not in (*types, *layouts))

@@ -2,14 +2,14 @@
 
 from emu.isa.form import Form
 
-# A PTX register holds one f64, which is two of ours.
-_PREFIXES = {"d": "d", "a": "a", "b": "b", "c": "c", "index": "e"}
+_PREFIXES = {"index": "e", "scale_a": "sa", "scale_b": "sb"}
 
 
 def register_names(form: Form, role: str) -> list[str]:
     operand = form.operands[role]
+    # A PTX register holds one f64, which is two of ours.
     count = operand.registers // 2 if operand.format.bits == 64 else operand.registers
-    return [f"{_PREFIXES[role]}{number}" for number in range(count)]
+    return [f"{_PREFIXES.get(role, role)}{number}" for number in range(count)]
 
 
 def example(form: Form) -> str:
@@ -24,5 +24,10 @@ def example(form: Form) -> str:
         scales = "" if form.integer else ", 1, 1"
         transposed = ", 0" if form.operands["b"].format.bits == 16 else ""
         return f"{form.name} {fragment('d')}, {fragment('a')}, descriptor, 1{scales}{transposed};"
-    metadata = f", e0, {form.options['index_key']}" if form.sparse else ""
-    return f"{form.name} {', '.join(map(fragment, 'dabc'))}{metadata};"
+    operands = list(map(fragment, "dabc"))
+    if form.sparse:
+        operands += ["e0", str(form.options.get("index_key", 0))]
+    for role in ("scale_a", "scale_b") if form.scaled else ():
+        byte, thread = (form.options.get(f"{role}_{name}", 0) for name in ("byte", "row"))
+        operands += [*register_names(form, role), f"{{{byte}, {thread}}}"]
+    return f"{form.name} {', '.join(operands)};"

@@ -8,6 +8,7 @@ from types import CodeType
 from typing import Any
 
 import isa_specs
+from emu.errors import EmuError
 
 FOLDER = Path(isa_specs.__file__).parent
 
@@ -19,7 +20,10 @@ def read(name: str) -> dict[str, Any]:
 
 def evaluate(formula: str, names: Mapping[str, object]) -> Any:
     """A formula of these files, which are the package's own, as a Python expression."""
-    return eval(_compiled(formula), {"__builtins__": {}}, names)
+    try:
+        return eval(_compiled(formula), {"__builtins__": {}}, names)
+    except (NameError, SyntaxError) as error:
+        raise EmuError(f"Cannot evaluate {formula!r} in isa_specs: {error}. Correct it.") from None
 
 
 @cache

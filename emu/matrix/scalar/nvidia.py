@@ -10,7 +10,7 @@ from emu.matrix.scalar.noted import (
     encoded_without_negative_zero,
     note,
 )
-from emu.matrix.scalar.numbers import decode, exponent_of
+from emu.matrix.scalar.numbers import decode, exponent_of, lead
 from emu.matrix.scalar.plan import Record
 from emu.matrix.scalar.steps import in_steps, is_half, product_grid
 from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW_STEP, PRODUCT, PRODUCTS, SUM
@@ -20,12 +20,13 @@ from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW_STEP, PRODUCT, PR
 def step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     output = plan.d.format
     c = decode(code, output)
-    grid = max(product_grid(plan, a, b, 0, 1), plan.least_exponent - plan.product_bits)
+    grid = product_grid(plan, a, b, 0, 1) + lead(scale)
+    grid = max(grid, plan.least_exponent - plan.product_bits)
     if c != 0:
         grid = max(grid, exponent_of(c, output) - plan.product_bits)
     total = chopped(plan, ACCUMULATOR, c, grid)
     for k in range(len(a)):
-        total += chopped(plan, PRODUCT + k, a[k] * b[k], grid)
+        total += chopped(plan, PRODUCT + k, a[k] * b[k] * scale, grid)
     if total == 0:
         return 0
     if not is_half(output):

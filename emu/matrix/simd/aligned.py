@@ -92,6 +92,12 @@ class Aligned(Steps):
         """Where all terms are zero, any grid serves whose unit and its inverse are numbers."""
         return -400 if self.wide else _FINEST_IN_F32
 
+    def scaled(self, grid: Power, scale: Vec | None) -> Power:
+        """Products that are all zero set no grid, whatever their block scales."""
+        if scale is None:
+            return grid
+        return Power(where(grid.exceeds(self.finest_grid()), grid.bits + scale, grid.bits))
+
     def narrowest_lane(self) -> Type:
         return I32 if self.tile.sparse else I16  # Each sparse row meets its own rows of B.
 

@@ -32,11 +32,7 @@ class Cdna3(Aligned):
             products = groups[0].exact_sum()
         else:
             products = reduce(add, (group.cut_sum(products_grid) for group in groups))
-        if scale is not None:  # Products that are all zero set no grid, whatever their scales.
-            bits = products_grid.bits
-            products_grid = Power(
-                where(products_grid.exceeds(self.finest_grid()), bits + scale, bits)
-            )
+        products_grid = self.scaled(products_grid, scale)
         lead = Power.of(c).at_least(least) if self.wide else Power.of(c)
         # Only a grid that the products set can cut c, so a finer one than the device's does no harm.
         grid = greatest(products_grid, lead >> self._bits_in_lane)
@@ -97,12 +93,17 @@ class Nvidia(Aligned):
         [(factors, products_grid, _)], lead = groups, Power.of(c)
         if self.half or self.wide:
             lead = Power(where(c == 0, 0, lead.at_least(self.output.least_exponent).bits))
-        grid = greatest(products_grid, lead >> self.model.product_bits)
+        scaled = self.scaled(products_grid, scale)
+        grid = cut = greatest(scaled, lead >> self.model.product_bits)
+        if scale is not None:
+            grid = grid.at_least(self.finest_grid())
+            # The products are cut before they are scaled. Nothing of them is left 32 binades up.
+            cut = Power(products_grid.bits + minimum(grid.bits, (scaled << 32).bits) - scaled.bits)
         units = (c * grid.inverse).to(I32)
         # Each product is below 4 * 2**product_bits units, and this many leave room for c in an i32.
         if len(factors) <= 2 ** (28 - self.model.product_bits):
-            return Group(factors, grid).cut_sum(grid) + units, grid.value
-        x, y = (Group(factors[half::2], grid).cut_sum(grid) for half in range(2))
+            return Group(factors, cut).cut_sum(cut) + units, grid.value
+        x, y = (Group(factors[half::2], cut).cut_sum(cut) for half in range(2))
         total, halved = _sum_or_half(x + units, y)
         return total, where(halved, grid.value * 2, grid.value)
 

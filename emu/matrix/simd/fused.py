@@ -107,10 +107,11 @@ def chain(
 def _add_scaled_blocks(
     tile: Tile, factors: Factors, rows: list[Vec], totals: Panel, scales: Scales
 ) -> None:
-    size = tile.depth // tile.scale_blocks
+    size, fold = tile.depth // tile.scale_blocks, rows_in_vector(tile)
     for first in loop(tile.depth, step=size):
-        sums = chain(factors, rows, [F32(0, tile.columns)] * len(rows), first, size)
+        sums = chain(factors, rows, [F32(0, fold * tile.columns)] * len(rows), first, size)
         for row, total in zip(rows, sums, strict=True):
             # Both products are exact in f64, so fusing the second changes nothing.
-            of_a, of_b = scales.pair(row, first)
-            totals.store(row, fma(total.to(F64) * of_a, of_b, totals.load(row).to(F64)).to(F32))
+            of_a, of_b = scales.pair(row, first, fold)
+            before = totals.load(row, fold).to(F64)
+            totals.store(row, fma(total.to(F64) * of_a, of_b, before).to(F32))

@@ -123,7 +123,7 @@ class Factors:
 
 
 class Scales:
-    """The block scales of A and B, each decoded into a panel. Their rows are never folded."""
+    """The block scales of A and B, each decoded into a panel."""
 
     def __init__(self, tile: Tile, at: Addresses, decode: Callable[[str, Vec], Vec]) -> None:
         def panel(role: str) -> Panel:
@@ -131,14 +131,16 @@ class Scales:
             return unpack(lines_of(tile, at, role), lambda x: [decode(role, x.read(type))])[0]
 
         self._a, self._b = panel("scale_a"), panel("scale_b")
+        self._fold = rows_in_vector(tile)
         self._size = tile.depth // tile.scale_blocks
 
-    def pair(self, row: Index, k: Vec, count: int = 1) -> tuple[Vec, Vec]:
+    def pair(self, row: Index, k: Vec, count: int) -> tuple[Vec, Vec]:
         """Those that product `k` has in `count` rows of sums."""
         block = (k.view(U64) // self._size).view(I64)
         of_b = self._b.load(block)
         of_a = [self._a.at(row + n, block).broadcast(of_b.lanes) for n in range(count)]
-        return concatenate(of_a), concatenate([of_b] * count)
+        a, b = (folded(concatenate(x), of_b.lanes, self._fold) for x in (of_a, [of_b] * count))
+        return a, b
 
 
 def disguised(at: Addresses) -> Addresses:

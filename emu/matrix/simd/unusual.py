@@ -91,7 +91,7 @@ class Unusual:
                 pairs = [self._factors.pair(row, first, k) for k in self._suspect_products]
                 c = before.load(row, count)
                 if tile.scale_blocks:
-                    c += add(*self._scales.pair(row, first))
+                    c += add(*self._scales.pair(row, first, count))
                 outcomes.store(row, self._outcome(pairs, c))
         yield
         with when(self._non_finite.value):
