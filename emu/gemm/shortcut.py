@@ -1,36 +1,33 @@
 """Repeats a short product with no Python in between.
 
-Checking arguments takes a hundred times as long as a small product, and even calling a Python
-function takes longer. So `matmul` and `syrk` are built-in functions, generated like the rest. They
-know a call by its arrays' types, shapes and strides and by the identity of its other arguments, and
-leave any other call to the Python function that they wrap.
+Even calling a Python function takes longer than a small product. So `matmul` and `syrk` are
+built-in functions, generated like the rest. They run the plan of a call that they know, and leave
+any other call to the Python function that they wrap.
 """
 
-import ctypes
 import inspect
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from emu.gemm.driver import drive
+from emu.gemm.driver import Arguments, drive
 from emu.gemm.packed import Packed, unwrap
 from emu.gemm.plan import Plan
-from emu.gemm.repeat import Entry, State, key_bytes, repeat
-from emu.jit.memory import aligned_bytes
-from emu.jit.routines import Body, routine
+from emu.gemm.reading import DONE
+from emu.jit.flow import branches, leave, loop, when
+from emu.jit.memory import Pointer, Variable, aligned_bytes, stack
+from emu.jit.objects import array_constructor, data_of, item_of, slot_of, type_of
+from emu.jit.repeats import CallKey, FastCall, KnownCalls, call_python, has_gil, own_words, value_of
+from emu.jit.routines import routine
+from emu.jit.struct import Address, Array, Integer, Struct
+from emu.jit.vector import I32, I64, Vec
 from emu.matrix.path import scalar_forced
 
 Parameters = ParamSpec("Parameters")
 
-_PYARRAY_NEW = 93  # Its place in numpy's table of C functions.
-_FASTCALL_WITH_KEYWORDS = 0x82
-
-_MOST_KNOWN = 512
 _SCRATCH_BYTES = 1 << 20
 _KEEP_GIL_NANOSECONDS = 5000
 
@@ -43,103 +40,165 @@ class Outcome(NamedTuple):
     run_by: tuple[Plan, int] | None
 
 
-class _Owner(ModuleType):
-    """A built-in function's `__self__`. With a module there, it prints and pickles as usual."""
+class _Environment(Struct):
+    """The scratch space is `busy` while a call that has let go of the GIL uses it."""
 
-    __slots__ = ("state",)
-    state: tuple[Any, ...]
+    busy = Integer()
+    scratch = Address()
+    new_array = Address()
+    fallback = Address()  # From here on they are Python objects.
+    scalar_forced = Address()
+    ndarray = Address()
+    packed = Integer()
+    ellipsis = Address()
+
+
+class _KnownProduct(Struct):
+    driver = Address()
+    job = Address()
+    bounds = Address()
+    is_long = Integer()
+    positions = Array(4)  # Of a, b, out and c among the arguments, or -1.
+    extents = Array(6)  # The offsets between which each of a, b and out lies.
+    type_number = Integer()  # From here on they describe the result.
+    ndim = Integer()
+    shape = Array()
 
 
 def with_shortcut(function: Callable[Parameters, Outcome]) -> Callable[Parameters, Any]:
     """The function's arrays are called a and out, and b and c if it has them."""
-    signature, known = inspect.signature(function), dict[bytes, tuple[Any, ...]]()
+    signature = inspect.signature(function)
 
     def fallback(*arguments: Any, **keywords: Any) -> Any:
         outcome = function(*arguments, **keywords)
         names = [*list(signature.parameters)[: len(arguments)], *keywords]
         given = dict(zip(names, (*arguments, *keywords.values()), strict=True))
-        if _can_repeat(outcome, given):
-            if len(known) >= _MOST_KNOWN:
-                known.clear()
-            key = key_of(*arguments, **keywords)
-            known[key] = _entry(key, outcome, given)
+        if value := _known_product(outcome, given):
+            held = [*names, *(part for x in given.values() for part in unwrap(x))]
+            known.remember(key_of(*arguments, **keywords), value, held)
         return outcome.result
 
+    scratch = aligned_bytes((_SCRATCH_BYTES,))
+    environment = _Environment.pack(
+        scratch=scratch.ctypes.data,
+        new_array=array_constructor(),
+        fallback=id(fallback),
+        scalar_forced=id(scalar_forced),
+        ndarray=id(np.ndarray),
+        packed=id(Packed),
+        ellipsis=id(Ellipsis),
+    )
+    known = KnownCalls(function.__module__, environment, held=(scratch, fallback))
+    key_of = known.built_in(_key_of)
     bare = [x.replace(annotation=x.empty) for x in signature.parameters.values()]
     doc = f"{function.__name__}{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(function)}"
-    texts = [ctypes.create_string_buffer(text.encode()) for text in (function.__name__, doc)]
-    owner, scratch = _Owner(function.__module__), aligned_bytes((_SCRATCH_BYTES,))
-    objects = known, fallback, scalar_forced, np.ndarray, Packed, Ellipsis
-    words = np.array([0, 0, *map(id, objects), scratch.ctypes.data, *_c_functions()], np.int64)
-    owner.state = words, objects, scratch, texts
-    key_of = _built_in(key_bytes, owner, texts)
-    return _built_in(repeat, owner, texts)
+    return known.built_in(_repeat, function.__name__, doc)
 
 
-def _can_repeat(outcome: Outcome, given: dict[str, Any]) -> bool:
-    """Only one short task, on the very arrays that were given."""
-    if not outcome.run_by or not getattr(sys, "_is_gil_enabled", lambda: True)():
-        return False
-    plan, workers = outcome.run_by
-    arrays = _given_arrays(outcome, given)
-    pairs = ((arrays[name], used) for name, used in outcome.arrays.items())
-    return (
-        len(plan.tasks(workers)) == 1
-        and not plan.is_sliced(workers)
-        and plan.scratch_bytes <= _SCRATCH_BYTES
-        and all(type(x) is np.ndarray and np.may_share_memory(x, used) for x, used in pairs)
-    )
-
-
-def _given_arrays(outcome: Outcome, given: dict[str, Any]) -> dict[str, Any]:
-    b = unwrap(given.get("b", given["a"]))[0]
-    return {"a": given["a"], "b": b, "out": outcome.result, "c": given.get("c")}
-
-
-def _entry(key: bytes, outcome: Outcome, given: dict[str, Any]) -> tuple[Any, ...]:
-    assert outcome.run_by
+def _known_product(outcome: Outcome, given: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Its words, and what they point to. It must be one short task, on the very arrays given."""
+    if not outcome.run_by or not has_gil():
+        return None
     (plan, workers), names, result = outcome.run_by, list(given), outcome.result
-    tasks, arrays = plan.tasks(workers), _given_arrays(outcome, given)
-    a, b = arrays["a"], arrays["b"]
-    entry = Entry(
-        len(key),
-        routine(drive),
-        plan.job.ctypes.data,
-        tasks.ctypes.data,
-        plan.nanoseconds > _KEEP_GIL_NANOSECONDS,
-        result.dtype.num,
-        result.ndim,
-        names.index("a"),
-        names.index("b" if "b" in given else "a"),
-        *(-1 if given.get(name) is None else names.index(name) for name in ("out", "c")),
-        *(end - x.ctypes.data for x in (a, b, result) for end in byte_bounds(x)),
+    tasks, b = plan.tasks(workers), "b" if "b" in given else "a"
+    arrays = {"a": given["a"], "b": unwrap(given[b])[0], "out": result, "c": given.get("c")}
+    pairs = ((arrays[name], used) for name, used in outcome.arrays.items())
+    is_short = len(tasks) == 1 and not plan.is_sliced(workers)
+    is_direct = all(type(x) is np.ndarray and np.may_share_memory(x, used) for x, used in pairs)
+    if not (is_short and is_direct) or plan.scratch_bytes > _SCRATCH_BYTES:
+        return None
+    matrices = arrays["a"], arrays["b"], result
+    words = _KnownProduct.pack(
+        driver=routine(drive),
+        job=plan.job.ctypes.data,
+        bounds=tasks.ctypes.data,
+        is_long=plan.nanoseconds > _KEEP_GIL_NANOSECONDS,
+        positions=[-1 if given.get(x) is None else names.index(x) for x in ("a", b, "out", "c")],
+        extents=[end - x.ctypes.data for x in matrices for end in byte_bounds(x)],
+        type_number=result.dtype.num,
+        ndim=result.ndim,
+        shape=result.shape,
     )
-    words = np.array([*entry, *np.frombuffer(key, np.int64), *result.shape], np.int64)
-    # Holding the objects whose addresses are in the key keeps others from taking their place.
-    settings = [value for name, value in given.items() if name not in arrays]
-    held = names, settings, [arrays[x].dtype for x in outcome.arrays], unwrap(given.get("b"))[1]
-    return words, plan, tasks, held
+    return np.array(words, np.int64), plan, tasks
 
 
-def _built_in(body: Body, owner: _Owner, texts: Sequence[Any]) -> Callable[..., Any]:
-    name, doc = map(ctypes.addressof, texts)
-    code = routine(body, ModuleType.__basicsize__)
-    definition = np.array([name, code, _FASTCALL_WITH_KEYWORDS, doc], np.int64)
-    owner.state += (definition,)
-    make = _python_api(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2
-    )
-    function: Callable[..., Any] = make(definition.ctypes.data, owner, owner.__name__)
-    return function
+def _key_of(call: FastCall) -> Vec:
+    return _key(_Environment(own_words(call)), call).as_bytes()
 
 
-def _c_functions() -> list[int | None]:
-    words = ctypes.POINTER(ctypes.c_int64)
-    open_capsule = _python_api("PyCapsule_GetPointer", words, ctypes.py_object, ctypes.c_char_p)
-    table = open_capsule(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
-    pythons = (getattr(ctypes.pythonapi, name) for name in State._fields if name.startswith("Py"))
-    return [table[_PYARRAY_NEW], *(ctypes.cast(x, ctypes.c_void_p).value for x in pythons)]
+def _repeat(call: FastCall) -> Vec:
+    """It returns 0 only where Python has set an exception."""
+    environment = _Environment(own_words(call))
+
+    def fall_back_if(condition: Vec) -> None:
+        with when(condition):
+            leave(call_python("PyObject_Vectorcall", environment.fallback, *call[1:]))
+
+    fall_back_if(environment.busy != 0)
+    entry = _key(environment, call).find()
+    fall_back_if(entry.address == 0)
+    known = _KnownProduct(data_of(item_of(value_of(entry), 0)))
+    a_at, b_at, out_at, c_at = map(known.positions.word, range(4))
+    a, b = (data_of(_unwrap(environment, call, at)[0]) for at in (a_at, b_at))
+
+    result = Variable(I64(0))
+    for allocates in branches(out_at < 0):
+        if allocates:
+            array = environment.ndarray, known.ndim, known.shape, known.type_number
+            result.value = environment.new_array.call([*array, *[I64(0)] * 5])
+            with when(result.value == 0):
+                leave(0)
+        else:
+            result.value = call.arguments.word(out_at)
+            a_low, a_high, b_low, b_high, out_low, out_high = map(known.extents.word, range(6))
+            for factor, low, high in (a, a_low, a_high), (b, b_low, b_high):
+                distance = factor.address - data_of(Pointer.from_address(result.value)).address
+                fall_back_if((distance + low < out_high) & (out_low < distance + high))
+            call_python("Py_IncRef", result.value)
+
+    d, status = data_of(Pointer.from_address(result.value)), Variable(I64(DONE))
+    arguments = Arguments(known.job, known.bounds, a, b, d, environment.scratch)
+    for lets_go in branches((known.is_long != 0) | (c_at >= 0)):
+        if not lets_go:
+            status.value = known.driver.call(arguments)
+            continue
+        environment.busy = 1
+        call_python("Py_IncRef", entry)
+        with when(c_at >= 0):  # numpy may let go of the GIL as it copies.
+            assignment = result.value, environment.ellipsis, call.arguments.word(c_at)
+            status.value = call_python("PyObject_SetItem", *assignment).to(I32).to(I64)
+        with when(status.value == DONE):
+            thread = call_python("PyEval_SaveThread")
+            status.value = known.driver.call(arguments)
+            call_python("PyEval_RestoreThread", thread)
+        environment.busy = 0
+        call_python("Py_DecRef", entry)
+    with when(status.value != DONE):
+        call_python("Py_DecRef", result.value)
+    with when(status.value < 0):
+        leave(0)
+    fall_back_if(status.value != DONE)
+    return result.value
 
 
-def _python_api(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+def _key(environment: _Environment, call: FastCall) -> CallKey:
+    key, scalar = CallKey(call), stack(8)
+    call_python("PyContextVar_Get", environment.scalar_forced, I64(0), scalar)
+    key.add(scalar.word(0))
+    call_python("Py_DecRef", scalar.word(0))
+    for position in loop(key.count):
+        argument, panels = _unwrap(environment, call, position)
+        key.add(panels)
+        key.add_argument(argument)
+    return key
+
+
+def _unwrap(environment: _Environment, call: FastCall, position: Vec) -> tuple[Pointer, Vec]:
+    """An argument and 0, or a packed matrix's array and the address of its layout."""
+    argument = call.arguments.pointer(position)
+    array, panels = Variable(argument.address), Variable(I64(0))
+    with when(type_of(argument) == environment.packed):
+        parts = slot_of(argument, object)
+        with when(parts.address != 0):
+            array.value, panels.value = (item_of(parts, index).address for index in range(2))
+    return Pointer.from_address(array.value), panels.value

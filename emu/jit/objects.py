@@ -1,19 +1,21 @@
 """Python's objects as generated code sees them. Like an extension module, it relies on their layout."""
 
-from collections.abc import Iterable
+import ctypes
+import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from emu.jit.flow import leave, loop, when
-from emu.jit.memory import Pointer, Variable
+from emu.errors import EmuError
+from emu.jit.memory import Pointer
 from emu.jit.vector import I32, I64, Vec
 
 _HEADER = object.__basicsize__
 _TYPE = _HEADER - 8
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 7 * 8, 8)
 _WRITEABLE = 0x400
+_NUMPY_ABI, _PYARRAY_NEW = 0x2000000, 93
 
 
 def type_of(value: Pointer) -> Vec:
@@ -54,34 +56,57 @@ def is_writeable(array: Pointer) -> Vec:
     return (array + _FLAGS).load(I32) & _WRITEABLE != 0
 
 
-class Likeness:
-    """The types, dtypes, shapes and strides of some arrays, of which any may be None."""
-
-    def __init__(self, arrays: Iterable[NDArray[Any] | None]) -> None:
-        words, self._dtypes = [], []  # No other dtype can get the id of one that is held.
-        for array in arrays:
-            words.append(id(type(array)))
-            if array is not None:
-                self._dtypes.append(array.dtype)
-                axes = zip(array.shape, array.strides, strict=True)
-                words += [id(array.dtype), array.ndim, *(word for axis in axes for word in axis)]
-        self._words = np.array([id(type(None)), *words], np.int64)
-        self.address: int = self._words.ctypes.data
+def slot_of(value: Pointer, base: type) -> Pointer:
+    """The one slot that the object's class adds to `base`. It is null until it is set."""
+    return (value + base.__basicsize__).follow()
 
 
-def leave_unless_like(likeness: Pointer, items: Pointer, result: int) -> None:
-    """Returns from the function if a tuple's items differ. It has as many as the `Likeness`."""
-    place = Variable(I64(1))
+def python_api(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
-    def expect(*words: Vec) -> None:
-        for word in words:
-            with when(word != likeness.word(place.value)):
-                leave(result)
-            place.value += 1
 
-    for item in (item_of(items, index) for index in loop(length_of(items))):
-        expect(type_of(item))
-        with when(type_of(item) != likeness.word(0)):
-            expect(dtype_of(item), ndim_of(item))
-            for axis in loop(ndim_of(item)):
-                expect(*axis_of(item, axis))
+def array_constructor() -> int:
+    """The address of PyArray_New, from numpy's table of C functions."""
+    words = ctypes.POINTER(ctypes.c_int64)
+    open_capsule = python_api("PyCapsule_GetPointer", words, ctypes.py_object, ctypes.c_char_p)
+    table = open_capsule(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
+    abi = ctypes.CFUNCTYPE(ctypes.c_uint)(table[0])()
+    _require(abi == _NUMPY_ABI and table[2] == id(np.ndarray), "numpy's C functions")
+    return int(table[_PYARRAY_NEW])
+
+
+def check_layouts() -> None:
+    """Reads sample objects as the functions above do. No pointer is followed until the rest fits."""
+
+    def word(address: int, kind: Any = ctypes.c_int64) -> int:
+        return int(kind.from_address(address).value)
+
+    items = object(), object(), object()
+    found = [word(id(items) + at) for at in (_TYPE, _HEADER, tuple.__basicsize__ + 8)]
+    _require(found == [id(tuple), len(items), id(items[1])], "Python's tuples")
+    for base, arguments in (object, ()), (ModuleType, ("sample",)):
+        holder = type("Sample", (base,), {"__slots__": ("slot",)})(*arguments)
+        holder.slot = items
+        _require(word(id(holder) + base.__basicsize__) == id(items), "Python's slots")
+    _require(np.ndarray.__basicsize__ >= _FLAGS + 4, "numpy's arrays")
+    array = np.zeros((6, 5), np.int16)[::2, 1:]
+    for writeable in True, False:
+        array.flags.writeable, at = writeable, id(array)
+        found = [word(at + field) for field in (_DATA, _BASE, _DTYPE)]
+        found += [word(at + _NDIM, ctypes.c_int), word(at + _FLAGS, ctypes.c_int) & _WRITEABLE]
+        pointers = [array.ctypes.data, id(array.base), id(array.dtype)]
+        _require(found == [*pointers, 2, _WRITEABLE if writeable else 0], "numpy's arrays")
+    axes = [word(word(at + field) + 8 * axis) for field in (_SHAPE, _STRIDES) for axis in range(2)]
+    _require(axes == [*array.shape, *array.strides], "numpy's arrays")
+
+
+def _require(is_as_expected: bool, what: str) -> None:
+    if not is_as_expected:
+        raise EmuError(
+            f"emu's generated code reads {what}, which are laid out in a way that it does not know "
+            f"in Python {sys.version.split()[0]} with numpy {np.__version__}. Update emu, or use "
+            "older versions of those."
+        )
+
+
+check_layouts()  # On import, so that it comes before any code that relies on them, cached or new.

@@ -11,20 +11,19 @@ from numpy.typing import NDArray
 
 from emu.isa.form import ROLES
 from emu.jit.engine import native
-from emu.jit.flow import function, loop, when
+from emu.jit.flow import function, loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
-from emu.jit.objects import Likeness, data_of, item_of, leave_unless_like
+from emu.jit.objects import data_of, item_of
 from emu.jit.vector import I64, minimum, where
 from emu.matrix.kernel import Kernel
 from emu.threads import cores, run_all
 
 # A job is int64 words: this header, then for each axis, innermost first, its length and a stride
 # in bytes for each role.
-_FUNCTION, _PLAN, _START, _STOP, _LIKENESS, _NONE, _AXES, _HEADER = range(8)
+_FUNCTION, _PLAN, _START, _STOP, _NONE, _AXES, _HEADER = range(7)
 _AXIS_WORDS = 1 + len(ROLES)
 
-_UNLIKE = 1
 _JOBS_IN_SLICE = 16  # Each is still long enough to be worth waking a thread for.
 
 
@@ -50,16 +49,12 @@ class Batch:
         count, size = math.prod(shape), max(kernel.calls_per_slice // _JOBS_IN_SLICE, 1)
         tail = [id(None), len(axes), *(word for axis in axes for word in axis)]
 
-        def job(start: int, likeness: int = 0) -> NDArray[np.int64]:
+        def job(start: int) -> NDArray[np.int64]:
             bounds = start, min(start + size, count)
-            return np.array([kernel.function, kernel.plan, *bounds, likeness, *tail], np.int64)
+            return np.array([kernel.function, kernel.plan, *bounds, *tail], np.int64)
 
-        self._run, self._likeness = _native_loop(), Likeness(map(arrays.get, ROLES))
+        self._run = _native_loop()
         self._jobs = [job(start) for start in range(0, count, size)]
-        # For a short batch: it takes any objects, and gives 0 if they are like the arrays and so ran.
-        self.attempt = None
-        if len(self._jobs) == 1:
-            self.attempt = partial(self._run, job(0, self._likeness.address))
 
     def run(self, arrays: tuple[NDArray[Any] | None, ...], threads: int | None = None) -> None:
         """`arrays` are in the order of `ROLES`, with None for an absent operand."""
@@ -81,8 +76,6 @@ def _native_loop() -> Callable[..., int]:
 
 def _run_job(job_array: Pointer, arrays: Pointer) -> int:
     job = data_of(job_array)
-    with when(job.word(_LIKENESS) != 0):
-        leave_unless_like(job.pointer(_LIKENESS), arrays, _UNLIKE)
     kernel, plan = job.pointer(_FUNCTION), job.pointer(_PLAN)
     start, stop, innermost = job.word(_START), job.word(_STOP), job + 8 * _HEADER
     length, strides = innermost.word(0), [innermost.word(1 + n) for n in range(len(ROLES))]

@@ -1,9 +1,9 @@
 """`op(a, b, c)`: checks the arrays, and runs the form's kernel over them."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,17 +19,18 @@ from emu.matrix.sparsity import compress
 from emu.matrix.tile import Storage, Tile
 
 if TYPE_CHECKING:
+    from emu.jit.repeats import KnownCalls
     from emu.matrix.batch import Batch
 
 _BITS = {"neg", "neg_lo", "neg_hi"}
-_MOST_PREPARED = 256
 _LABELS = tuple(map(label, INPUTS))
 
 Inputs = tuple[Any, ...]  # In the order of INPUTS, with None for what is absent.
 Keywords = Mapping[str, Any]
 
 
-class _Prepared(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Prepared:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     batch: "Batch"
@@ -37,57 +38,41 @@ class _Prepared(NamedTuple):
 
 
 class MatrixCall:
-    """Remembers the types, shapes and strides that passed its checks, so a repeat skips them."""
+    """Remembers the calls that passed its checks, so that a repeat skips them."""
 
     def __init__(self, form: Form) -> None:
         self._form, self._tile_axes = form, len(form.operands["d"].shape)
-        self._has_single_bits = form.operands["a"].format.bits == 1  # Their values need a check.
-        self._prepared: dict[Hashable, _Prepared] = {}
-        self._latest: dict[Hashable, Any] = {}  # For each arithmetic and path, a _Prepared.
+        self._known: KnownCalls | None = None
+        self._find: Callable[..., _Prepared | None] = lambda *_, **__: None
 
     def run(
         self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
     ) -> NDArray[Any]:
-        threads = checks.thread_limit(threads)
+        if threads is not None:
+            threads = checks.thread_limit(threads)
         a, b, c, index, scale_a, scale_b = inputs
         if type(c) is not np.ndarray:
             c = self._c(c)
-        is_plain = not keywords and type(arithmetic) is str
-        latest = is_plain and self._latest.get((arithmetic, scalar_forced.get()))
-        if latest and index is None:
-            # Most calls are like the last, and native code sees that in a tenth of Python's time.
-            d = np.empty(latest.shape, latest.dtype)
-            if not latest.batch.attempt((a, b, c, d, index, scale_a, scale_b)):
-                return d
-        return self._run_any((a, b, c, index, scale_a, scale_b), arithmetic, keywords, threads)
-
-    def _run_any(
-        self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
-    ) -> NDArray[Any]:
         scalar = scalar_forced.get()
-        try:
-            prepared = self._prepared.get(
-                _signature(inputs, (arithmetic, scalar, *keywords.items()))
-            )
-        except TypeError:  # A keyword's value is a list.
-            prepared = None
-        if prepared is None and any(map(is_tensor, inputs)):  # As arrays they may be known.
-            arrays = tuple(map(as_numpy, _LABELS, inputs))
-            return self._run_any(arrays, arithmetic, keywords, threads)
-        if prepared is None:
-            inputs, prepared = self._prepare(inputs, arithmetic, scalar, checked_keywords(keywords))
-        elif prepared.converted:
-            inputs = tuple(
-                self._matrices(role, x) if role in prepared.converted else x
-                for role, x in zip(INPUTS, inputs, strict=True)
-            )
-        a, b, c, index, scale_a, scale_b = inputs
+        if keywords:
+            prepared = self._find(a, b, c, index, scale_a, scale_b, arithmetic, scalar, **keywords)
+        else:
+            prepared = self._find(a, b, c, index, scale_a, scale_b, arithmetic, scalar)
+        if prepared is None or prepared.converted:
+            inputs = a, b, c, index, scale_a, scale_b
+            if prepared:
+                inputs = self._converted(inputs, prepared.converted)
+            elif any(map(is_tensor, inputs)):  # As arrays they may be known.
+                return self.run(
+                    tuple(map(as_numpy, _LABELS, inputs)), arithmetic, keywords, threads
+                )
+            else:
+                inputs, prepared = self._prepare(inputs, arithmetic, scalar, keywords)
+            a, b, c, index, scale_a, scale_b = inputs
         if index is not None:
             check_index(index, self._form.sparsity, self._form.indices)
         d = np.empty(prepared.shape, prepared.dtype)
         prepared.batch.run((a, b, c, d, index, scale_a, scale_b), threads)
-        if prepared.batch.attempt and not (keywords or self._has_single_bits):
-            self._latest[arithmetic, scalar] = prepared
         return d
 
     def _c(self, given: Any) -> NDArray[Any]:
@@ -99,40 +84,44 @@ class MatrixCall:
     def _prepare(
         self, inputs: Inputs, arithmetic: str, scalar: bool, keywords: Keywords
     ) -> tuple[Inputs, _Prepared]:
-        from emu.matrix.batch import Batch  # The catalogue works without loading LLVM.
+        from emu.jit.repeats import KnownCalls  # The catalogue works without loading LLVM.
+        from emu.matrix.batch import Batch
         from emu.matrix.kernel import compile_tile
 
-        form = self._form
+        if self._known is None:
+            known = KnownCalls(__name__)
+            self._known, self._key_of, self._find = known, *known.finder()
+        form, checked = self._form, checked_keywords(keywords)
         check_arithmetic(arithmetic)
         given = dict(zip(INPUTS, inputs, strict=True))
         arrays = self.arrays(given)
-        modifiers = self.modifiers(arrays, keywords)
+        modifiers = self.modifiers(arrays, checked)
         moved = form.lane_sources(modifiers)
         for role, lanes in moved.items():
             arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
-        ready = tuple(arrays.get(role) for role in INPUTS)
-        settings = arithmetic, scalar, *keywords.items()
-        signature = _signature(ready, settings)
-        # Where the values are checked or moved first, no later call may skip that.
-        is_repeatable = not (moved or self._has_single_bits)
-        if not is_repeatable:
-            signature = "never found by run", signature
-        prepared = self._prepared.get(signature)
-        if prepared is None:
-            tile = array_tile(form, modifiers, arithmetic)
+        ready, tile = tuple(map(arrays.get, INPUTS)), array_tile(form, modifiers, arithmetic)
+        if (prepared := self._find(*ready, tile, scalar)) is None:
             d = allocate(self._result_shape(arrays), form.operands["d"].format.dtype)
             batch = Batch(compile_tile(tile, scalar), {**arrays, "d": d}, self._tile_axes)
             prepared = _Prepared(d.shape, d.dtype, batch)
-            self._remember(signature, prepared)
+            self._remember(prepared, *ready, tile, scalar)
         converted = tuple(role for role in arrays if arrays[role] is not given[role])
-        if is_repeatable and converted and all(_is_matrix(given[role]) for role in converted):
-            self._remember(_signature(inputs, settings), prepared._replace(converted=converted))
+        # No later call may skip a check or a move of values, or trust a setting that can change.
+        is_fixed = all(isinstance(x, int | tuple) for x in keywords.values())
+        has_values_to_check = moved or form.operands["a"].format.bits == 1
+        if is_fixed and not has_values_to_check and all(_is_matrix(given[x]) for x in converted):
+            repeat = replace(prepared, converted=converted)
+            self._remember(repeat, *inputs, arithmetic, scalar, **keywords)
         return ready, prepared
 
-    def _remember(self, signature: Hashable, prepared: _Prepared) -> None:
-        if len(self._prepared) >= _MOST_PREPARED:
-            self._prepared.clear()
-        self._prepared[signature] = prepared
+    def _remember(self, prepared: _Prepared, /, *arguments: Any, **keywords: Any) -> None:
+        assert self._known is not None
+        held = (*arguments, *keywords, *keywords.values())
+        self._known.remember(self._key_of(*arguments, **keywords), prepared, held)
+
+    def _converted(self, inputs: Inputs, roles: tuple[str, ...]) -> Inputs:
+        pairs = zip(INPUTS, inputs, strict=True)
+        return tuple(self._matrices(role, x) if role in roles else x for role, x in pairs)
 
     def arrays(self, given: dict[str, Any]) -> dict[str, NDArray[Any]]:
         form = self._form
@@ -180,7 +169,7 @@ class MatrixCall:
             ) from None
 
 
-@lru_cache(_MOST_PREPARED)
+@lru_cache(256)
 def _filled_c(form: Form, dtype: np.dtype[Any], number: bytes) -> NDArray[Any]:
     """The number comes as bytes, which tell -0 from 0."""
     accumulator, value = form.operands["c"], np.frombuffer(number, dtype).reshape(())
@@ -191,12 +180,6 @@ def _filled_c(form: Form, dtype: np.dtype[Any], number: bytes) -> NDArray[Any]:
 
 def _is_matrix(value: object) -> bool:
     return type(value) is np.ndarray and value.ndim > 0
-
-
-def _signature(inputs: Inputs, settings: Hashable) -> Hashable:
-    """Only true arrays match, since compiled code reads their data pointers."""
-    arrays = [(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else x is None for x in inputs]
-    return (*arrays, settings)
 
 
 @cache
