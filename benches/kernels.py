@@ -14,7 +14,7 @@ import numpy as np
 
 import emu
 from emu.cli.output import print_table
-from emu.cuda.gemm import _Product
+from emu.cuda.gemm import _SweptGemm
 from emu.measure import yardstick
 from emu.tiles import TileConfig
 from emu_tests.kernels.cases import Case
@@ -51,7 +51,7 @@ def row(name: str, launch: Callable[..., object], operations: int | None, rate: 
 
 
 def triton_gemm(target: str, dtype: str, sides: tuple[int, int, int]) -> Callable[..., object]:
-    product = _Product(*sides, dtype, "row", "col", 1)
+    product = _SweptGemm(*sides, dtype, "row", "col", 1)
     expected = product.prepare()
     (launch,) = product.launches(TileConfig(128, 128, 64, 2, 4))
     emulated = emu.emulate(launch.kernel, target)

@@ -30,7 +30,7 @@ ROUNDS = 30
 
 def subnormals(values, format, rng):
     fractions = rng.integers(1, 1 << format.fraction_bits, values.shape, format.code_dtype)
-    return (codes_of(values) & format.sign_mask | fractions).view(values.dtype)
+    return ((codes_of(values) & format.sign_mask) | fractions).view(values.dtype)
 
 
 def nans(values, format, rng):

@@ -1,9 +1,10 @@
-"""Checks of plain arguments, shared by every room."""
+"""Checks of plain arguments, shared by every package."""
 
 import operator
+from collections.abc import Collection
 from typing import Any
 
-from emu.errors import EmuError, shorten
+from emu.errors import EmuError, one_of, shorten
 
 
 def whole_number(name: str, value: Any, low: int, high: int | None = None) -> int:
@@ -34,3 +35,10 @@ def text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise EmuError(f"{name} must be a string, not {type(value).__name__}.")
     return value
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    """One of some names, which are in lower case. `value` may be in either."""
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise EmuError(f"{name} is {shorten(repr(value))}. Use {one_of(choices)}.")
+    return value.lower()

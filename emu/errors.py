@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class EmuError(Exception):
-    """A refusal. Its message names the cause, the place and the mend."""
+    """Something that emu cannot or will not do. Its message names the cause, the place and the fix."""
 
 
 class EmuWarning(UserWarning):

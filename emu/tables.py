@@ -1,4 +1,4 @@
-"""Plain text tables, the same in every room."""
+"""Plain text tables, the same in every package."""
 
 from collections.abc import Iterable, Sequence
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.errors import EmuError, one_of, shorten
+from emu import checks
+from emu.errors import EmuError
 from emu.gemm.like import multiply_like
 from emu.isa.catalogue import dense_form, find_form
 from emu.isa.form import Form
@@ -21,7 +22,7 @@ _MOST_PRODUCTS = 64**3  # The exact answer takes some microseconds for each.
 
 # Two large products cancel, so what is left shows which bits of the small ones a device kept.
 # Every format holds these values.
-_TELLING = (
+_EXAMPLE = (
     [128, 1.25, -1 / 16, 3 / 128, -128, 1 / 16, 3 / 64, 7 / 256],
     [128, 1 / 64, 7 / 128, 3 / 128, 128, 1, 1.25, 3 / 128],
     1,
@@ -43,10 +44,9 @@ def compare(
     Each target runs its dense instruction of largest K, padded with zeros and chained over k.
     Hopper also runs `wgmma`, which is listed if its result differs.
     """
-    if format not in FORMATS:
-        raise EmuError(f"format is {shorten(repr(format))}. Use {one_of(FORMATS)}.")
+    format = checks.choice("format", format, FORMATS)
     if a is None and b is None:
-        a, b, c = *_TELLING[:2], _TELLING[2] if c is None else c
+        a, b, c = *_EXAMPLE[:2], _EXAMPLE[2] if c is None else c
     if a is None or b is None:
         raise EmuError("A product needs both A and B. Give both, or neither for an example.")
     inputs = _matrices(as_array("A", a), as_array("B", b), as_array("C", 0 if c is None else c))

@@ -58,8 +58,8 @@ def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
             continue
         if role == "a" and inputs["index"] is None:
             shape = (*shape[:-1], form.k)
-        across = role in ("b", "scale_b")
-        length = shape[-2 if across else -1]
+        is_column = role in ("b", "scale_b")
+        length = shape[-2 if is_column else -1]
         if line.size > length:
             raise EmuError(
                 f"{label(role)} has {line.size} numbers, but {form} takes at most {length} along k. "
@@ -72,7 +72,7 @@ def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
         elif role.startswith("scale") and line.size:
             padded[:] = line.flat[-1]
         padded[: line.size] = line
-        inputs[role] = np.broadcast_to(padded[:, None] if across else padded, shape)
+        inputs[role] = np.broadcast_to(padded[:, None] if is_column else padded, shape)
     return inputs
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from emu import checks
 from emu.api.operand import Operand
 from emu.errors import EmuError
 from emu.isa import decode, ptx
@@ -39,6 +40,7 @@ def instruction(
 
 
 def form_named(target: str, name: str, lanes: int | None, options: Mapping[str, Option]) -> Form:
+    lanes = None if lanes is None else checks.whole_number("lanes", lanes, 1)
     whole_group = lanes == 128 and str(name).lower().startswith("wgmma")  # Its `op.lanes`.
     return find_form(find_target(target, None if whole_group else lanes), name, options)
 
@@ -165,7 +167,7 @@ def instruction_of(form: Form) -> Instruction:
 
 
 def form_of(op: object) -> Form:
-    """The record behind an instruction, for emu's own rooms."""
+    """The record behind an instruction, for emu's own packages."""
     if not isinstance(op, Instruction):
         raise EmuError(
             f"op must be an Instruction, not {type(op).__name__}. Get one from emu.instruction."

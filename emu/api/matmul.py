@@ -15,7 +15,7 @@ from emu.gemm.elements import find_element
 from emu.gemm.like import chainable, dense_form_for, multiply_like
 from emu.gemm.packed import Packed, matrix_shape, unwrap
 from emu.gemm.product import Array, as_factor
-from emu.gemm.shortcut import Outcome, with_shortcut
+from emu.gemm.shortcut import GemmOutcome, with_shortcut
 from emu.isa.form import Form
 from emu.jit.mode import in_default_mode
 
@@ -33,7 +33,7 @@ def matmul(
     like: Instruction | str | None = None,
     k_order: ArrayLike | None = None,
     c: ArrayLike | None = None,
-) -> Outcome:
+) -> GemmOutcome:
     """c + a @ b, with numpy's rules for shapes. Narrow floats give f32, and integers i32.
 
     `threads` is an upper limit, by default every core. `kernel` is a name from `emu.gemm.kernels`.
@@ -55,7 +55,7 @@ def matmul(
     if k_order is not None:
         raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
     if multiply_in_strips(factors, panels, c, out, threads, kernel):
-        return Outcome(given_out, {}, None)
+        return GemmOutcome(given_out, {}, None)
     return multiply_on_cpu(factors, panels, c, out, threads, kernel).outcome(given_out)
 
 
@@ -64,7 +64,7 @@ def matmul(
 @within_memory
 def syrk(
     a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
-) -> Outcome:
+) -> GemmOutcome:
     """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
     rows, threads = as_factor("A", a), checks.thread_limit(threads)
     factors = rows, rows.mT if rows.ndim > 1 else rows

@@ -17,10 +17,10 @@ import numpy as np
 
 from emu.api.matmul import matmul, pack, syrk
 from emu.bench import peers
-from emu.bench.peers import Way
+from emu.bench.peers import Implementation
 from emu.errors import EmuError, EmuWarning
 from emu.gemm import kernels, wasm
-from emu.gemm.elements import Element, check_pair, find_element
+from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.listing import default_kernel
 from emu.gemm.product import Array
 from emu.measure import Arm, compare
@@ -33,7 +33,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Case:
+class GemmCase:
     """`types` is one short name, or A's and B's with a comma between. SYRK has m equal to n."""
 
     types: str
@@ -63,7 +63,7 @@ class Settings:
     cold: bool
 
 
-def elements_of(types: str) -> tuple[Element, Element]:
+def elements_of(types: str) -> tuple[FactorType, FactorType]:
     a, _, b = types.replace(SEVEN_BITS, "int8").partition(",")
     pair = find_element(f"The type {a}", a), find_element(f"The type {b}", b or a)
     check_pair(*pair)
@@ -75,7 +75,7 @@ def matching(types: str, patterns: Sequence[str]) -> list[str]:
     return list({name: 0 for pattern in patterns for name in known if fnmatchcase(name, pattern)})
 
 
-def time_cases(cases: Sequence[Case], settings: Settings) -> Iterator[list[Row]]:
+def time_cases(cases: Sequence[GemmCase], settings: Settings) -> Iterator[list[Row]]:
     """The rows of each case, from a child process, since BLAS reads its settings only once."""
     environment = blas_environment(settings.threads)
     request = json.dumps([list(map(asdict, cases)), asdict(settings)])
@@ -104,7 +104,7 @@ def serve() -> None:
     for case in cases:
         reply: list[Row] | str
         try:
-            reply = time_case(Case(**case), Settings(**settings))
+            reply = time_case(GemmCase(**case), Settings(**settings))
         except (EmuError, ImportError, MemoryError, OSError, ValueError) as error:
             reply = str(error)
         except KeyboardInterrupt:
@@ -112,12 +112,12 @@ def serve() -> None:
         print(json.dumps(reply), file=replies, flush=True)
 
 
-def time_case(case: Case, settings: Settings) -> list[Row]:
+def time_case(case: GemmCase, settings: Settings) -> list[Row]:
     rng, (first, _, second) = np.random.default_rng(0), case.types.partition(",")
     a = _random(rng, first, (case.m, case.k))
     b = a.T if case.symmetric else _random(rng, second or first, (case.k, case.n))
     copies = (
-        -(-_more_than_cached() // (a.nbytes + b.nbytes * (not case.symmetric)))
+        -(-_more_than_cached() // (a.nbytes + (0 if case.symmetric else b.nbytes)))
         if settings.cold
         else 1
     )
@@ -130,10 +130,10 @@ def time_case(case: Case, settings: Settings) -> list[Row]:
         if kernel and kernel.startswith("wasm"):
             arms[label] = _WasmArm(kernel, a, b, copies)
         else:
-            arms[label] = _RotatingArm(_own_way(kernel, case, settings), a, b, copies)
+            arms[label] = _RotatingArm(_own_implementation(kernel, case, settings), a, b, copies)
     for peer in settings.peers:
-        for way in peers.ways(peer, a, b, case.symmetric, settings.threads):
-            arms[way.name] = _RotatingArm(way, a, b, copies)
+        for implementation in peers.implementations(peer, a, b, case.symmetric, settings.threads):
+            arms[implementation.name] = _RotatingArm(implementation, a, b, copies)
 
     exact = a.astype(np.float64) @ b.astype(np.float64)
     expected = exact.astype(np.int64).astype(np.int32) if a.dtype.kind in "iu" else exact
@@ -163,7 +163,7 @@ def time_case(case: Case, settings: Settings) -> list[Row]:
     return rows
 
 
-def _tiles(case: Case, rows: int, columns: int) -> float:
+def _tiles(case: GemmCase, rows: int, columns: int) -> float:
     """For SYRK, the share of them that its triangle covers."""
     share = case.operations / (2 * case.m * case.n * case.k)
     return -(-case.m // rows) * -(-case.n // columns) * share
@@ -183,27 +183,35 @@ def _more_than_cached() -> int:
     return 3 * 1024 * max((int(file.read_text().strip("K\n")) for file in files), default=65536)
 
 
-def _own_way(kernel: str | None, case: Case, settings: Settings) -> Way:
+def _own_implementation(kernel: str | None, case: GemmCase, settings: Settings) -> Implementation:
     threads = settings.threads
     if case.symmetric:
-        return Way("emu", lambda a: syrk(a, None, threads, kernel=kernel), lambda a, b: (a,))
+        return Implementation(
+            "emu", lambda a: syrk(a, None, threads, kernel=kernel), lambda a, b: (a,)
+        )
     if settings.packed and kernel not in ("blas", "scalar"):
-        return Way("emu", matmul, lambda a, b: (a, pack(b, kernel=kernel), None, threads))
-    return Way("emu", lambda a, b: matmul(a, b, None, threads, kernel=kernel), lambda a, b: (a, b))
+        return Implementation(
+            "emu", matmul, lambda a, b: (a, pack(b, kernel=kernel), None, threads)
+        )
+    return Implementation(
+        "emu", lambda a, b: matmul(a, b, None, threads, kernel=kernel), lambda a, b: (a, b)
+    )
 
 
 class _RotatingArm(Arm):
     """It has its own copies of the operands, in its own form, and takes the next for each call."""
 
-    def __init__(self, way: Way, a: Array, b: Array, copies: int) -> None:
-        self._way = way
-        self._turns = itertools.cycle([way.prepare(a.copy(), b.copy()) for _ in range(copies)])
+    def __init__(self, implementation: Implementation, a: Array, b: Array, copies: int) -> None:
+        self._implementation = implementation
+        self._turns = itertools.cycle(
+            [implementation.prepare(a.copy(), b.copy()) for _ in range(copies)]
+        )
 
     def __call__(self, *arguments: Any) -> Array:
-        return self._way.as_array(self._way.function(*next(self._turns)))
+        return self._implementation.as_array(self._implementation.function(*next(self._turns)))
 
     def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
-        function, calls = self._way.function, list(itertools.islice(self._turns, passes))
+        function, calls = self._implementation.function, list(itertools.islice(self._turns, passes))
         start = time.perf_counter()
         for arguments in calls:
             function(*arguments)

@@ -35,8 +35,9 @@ class WaveArm(Arm):
     def __init__(self, op: Instruction, arithmetic: str = "auto", scalar: bool = False) -> None:
         self._wave, self._scalar = Wave(op.target, op.lanes, arithmetic), scalar
         self._places = [self._wave[registers] for registers in op.example_registers.values()]
-        # Calls on matrices of `op.a.dtype` are signed, so the line is too.
-        self.line = op.example + " neg_lo:[1,1,0]" * op.a.format.startswith("iu")
+        self.line = op.example
+        if op.a.format.startswith("iu"):  # Calls on `op.a.dtype` are signed, so the line is too.
+            self.line += " neg_lo:[1,1,0]"
         self._program = assemble(self.line, op.target, op.lanes)
 
     def __call__(self, *arguments: NDArray[np.uint32]) -> NDArray[np.uint32]:

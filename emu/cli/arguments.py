@@ -56,7 +56,7 @@ def modified_form(arguments: Namespace) -> tuple[Form, Modifiers]:
 
 
 def _means_an_option(form: Form, word: str) -> bool:
-    """A misspelt one does too, so that its refusal lists the options."""
+    """A misspelt one does too, so that its error lists the options."""
     keyword, equals, _ = word.lower().partition("=")
     misspelt = keyword not in modifier_names(form) and nearest(keyword, form.option_choices)
     return bool(equals and (keyword in form.option_choices or misspelt))
@@ -93,7 +93,7 @@ def add_numbers(parser: ArgumentParser, *names: str) -> None:
 
 def add_styles(parser: ArgumentParser, csv: bool = True) -> None:
     styles = parser.add_mutually_exclusive_group()
-    for style in ["Markdown", "AsciiDoc", "SVG"] + ["CSV"] * csv:
+    for style in ["Markdown", "AsciiDoc", "SVG"] + (["CSV"] if csv else []):
         name = style.lower()
         styles.add_argument(
             f"--{name}", action="store_const", dest="style", const=name, help=f"print {style}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from emu import checks
 from emu.bench import peers
-from emu.bench.gemm import SEVEN_BITS, Case, Row, Settings, matching, time_cases
+from emu.bench.gemm import SEVEN_BITS, GemmCase, Row, Settings, matching, time_cases
 from emu.cli.arguments import add_plot, check_plot, refuse_options
 from emu.cli.output import figure_cells, plot_rows, print_json, print_table, with_progress
 from emu.errors import EmuError, one_of, shorten
@@ -92,10 +92,10 @@ def main(arguments: Namespace) -> int:
 def _select_kernels(types: Sequence[str], patterns: Sequence[str]) -> dict[str, list[str]]:
     for pattern in patterns:
         if not any(matching(name, [pattern]) for name in types):
-            mend = "`emu bench gemm --list` shows them"
+            fix = "`emu bench gemm --list` shows them"
             if pattern.startswith("wasm"):
-                mend += ". Those in wasm need: pip install 'matrix-emu[wasm]'"
-            raise EmuError(f"No kernel for {one_of(types)} matches {shorten(pattern)!r}. {mend}.")
+                fix += ". Those in wasm need: pip install 'matrix-emu[wasm]'"
+            raise EmuError(f"No kernel for {one_of(types)} matches {shorten(pattern)!r}. {fix}.")
     return {name: matching(name, patterns) for name in types}
 
 
@@ -111,11 +111,11 @@ def _select_peers(names: Sequence[str] | None) -> list[str]:
     return [name for name in installed if names is None or name in names]
 
 
-def _case(types: str, shape: str) -> Case:
+def _case(types: str, shape: str) -> GemmCase:
     length = "([1-9][0-9]{0,8})"
     if match := re.fullmatch(f"(?:{length}x|syrk:){length}x{length}", shape):
         m, n, k = match.groups()
-        return Case(types, int(m or n), int(n), int(k), symmetric=not m)
+        return GemmCase(types, int(m or n), int(n), int(k), symmetric=not m)
     raise EmuError(f"{shorten(shape)!r} is not a shape. Write MxNxK as in 64x8x64, or syrk:NxK.")
 
 

@@ -100,8 +100,8 @@ def _question(
         raise EmuError(f"Only D has inputs, and {label(roles[0])} is one. Use -D.")
     if in_registers:
         entries = [x for role in roles for x in places.held(role, register, lane)]
-        where = [f"register {register}"] * (register is not None)
-        title = f"In {', '.join(where + [f'lane {lane}'] * (lane is not None))}"
+        named = {"register": register, "lane": lane}
+        title = "In " + ", ".join(f"{name} {x}" for name, x in named.items() if x is not None)
     else:
         element = coordinates(
             "--element", "0,0" if arguments.element is None else arguments.element
@@ -110,7 +110,7 @@ def _question(
         title = f"Where {places.name(*entries[0][:4])} is"
     if arguments.inputs and entries:
         title = f"The inputs of {', '.join(places.name(*x[:4]) for x in entries[:4])}"
-        title += ", and so on" * (len(entries) > 4)
+        title += ", and so on" if len(entries) > 4 else ""
         entries = [y for x in entries for y in (x, *places.inputs(x.row, x.col, x.block))]
     return title, entries
 

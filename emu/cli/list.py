@@ -30,11 +30,11 @@ def main(arguments: Namespace) -> int:
     for target, group in groupby(selected, lambda op: find_target(op.target, arguments.lanes)):
         family = [name for name, base in family_by_target().items() if base == target.family]
         siblings = ", ".join(name for name in family if name != target.name)
-        print(f"{target} ({target.generation})" + f"; siblings: {siblings}" * bool(siblings))
+        print(f"{target} ({target.generation})" + (f"; siblings: {siblings}" if siblings else ""))
         rows = (
             (
                 op.name,
-                f"{op.m}x{op.n}x{op.k}" + f", {op.blocks} blocks" * (op.blocks > 1),
+                f"{op.m}x{op.n}x{op.k}" + (f", {op.blocks} blocks" if op.blocks > 1 else ""),
                 " ".join(operand.format for operand in (op.a, op.b, op.c, op.d)),
                 op.arithmetic,
                 f"{op.evidence.layout}, {op.evidence.arithmetic}",

@@ -12,7 +12,7 @@ from emu.errors import EmuError, one_of
 from emu.isa.targets import find_target
 
 if TYPE_CHECKING:
-    from emu.cuda.probe import Finding
+    from emu.cuda.probe import ProbeResult
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -59,6 +59,6 @@ def main(arguments: Namespace) -> int:
     return int(any(finding.op.arithmetic == "hardware" for finding in differing))
 
 
-def _cells(finding: "Finding") -> tuple[object, ...]:
+def _cells(finding: "ProbeResult") -> tuple[object, ...]:
     counts = ", ".join(f"{count} {kind}" for kind, count in finding.mismatches.items())
     return finding.op.name, finding.op.evidence.arithmetic, counts, finding.file

@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> int:
         print_json(facts)
         return 0
     kind = f"{op.sparsity} sparse" if op.sparse else "block-scaled" if op.scaled else "dense"
-    kind += f", in {op.blocks} blocks" * (op.blocks > 1)
+    kind += f", in {op.blocks} blocks" if op.blocks > 1 else ""
     print(f"{form}: {op.m}x{op.n}x{op.k}, {kind}\n\n  {op.example}\n")
     rows = (
         (

@@ -7,7 +7,7 @@ from typing import Any
 from emu import checks
 from emu.cli.output import figure_cells, print_json, print_table
 from emu.tiles import Gpu, Score, TileConfig, explain, find_gpu, oxicuda
-from emu.tiles.gpus import find_element
+from emu.tiles.gpus import find_data_type
 from emu.tiles.selector import require_a_fit
 
 _TERMS = {
@@ -69,7 +69,7 @@ def main(arguments: Namespace) -> int:
         return 0
 
     print(
-        f"{best} for {'x'.join(map(str, sizes))} {find_element(arguments.dtype).name} on {gpu.name}"
+        f"{best} for {'x'.join(map(str, sizes))} {find_data_type(arguments.dtype).factor.name} on {gpu.name}"
     )
     print(
         f"Block {best.m}x{best.n}x{best.k}, warp {best.warp_tile[0]}x{best.warp_tile[1]}, "

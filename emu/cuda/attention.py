@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from emu import checks
 from emu.cuda.results import Sweep
-from emu.cuda.runner import Case
+from emu.cuda.runner import SweepCase
 from emu.cuda.sweeps import run
-from emu.errors import EmuError, shorten
+from emu.errors import EmuError
 from emu.extras import require
 from emu.triton.launch import Launch, require_32_bit_offsets
 
@@ -40,8 +40,7 @@ def sweep_attention(
     heads = checks.whole_number("heads", heads, 1)
     if heads % (kv_heads := checks.whole_number("kv_heads", kv_heads, 1)):
         raise EmuError(f"{heads} heads do not share {kv_heads} KV heads evenly. Use a multiple.")
-    if checks.text("kv", kv) not in ("f16", "q4"):
-        raise EmuError(f"kv is {shorten(kv)!r}. Use f16 or q4.")
+    kv = checks.choice("kv", kv, ("f16", "q4"))
     head_size = _power_of_two("head_size", head_size, BLOCK if kv == "q4" else 16)
     kv_tile = _power_of_two("kv_tile", kv_tile, 16)
     stages = checks.whole_number("stages", stages, 1)
@@ -52,13 +51,13 @@ def sweep_attention(
             f"A depth of {min(all_depths)} cannot hold the {queries} queries' own tokens. Raise it."
         )
 
-    def case(depth: int) -> Case:
+    def case(depth: int) -> SweepCase:
         job = _Attention(queries, heads, kv_heads, head_size, depth, kv == "q4", max(parts))
         arms = {
             f"tile {tile} split {split}": job.launches(tile, split, kv_tile, stages)
             for tile, split in product(tiles, parts)
         }
-        return Case(f"depth {depth} {kv}", arms, job.out, job.prepare)
+        return SweepCase(f"depth {depth} {kv}", arms, job.out, job.prepare)
 
     return run(lambda gpu: [case(depth) for depth in all_depths], options)
 
@@ -70,7 +69,7 @@ def quantize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[
     levels = np.clip(np.rint(blocks / np.where(scales, scales, 1)), -8, 7)
     codes = (levels + 8).astype(np.uint8).reshape(values.shape)
     meant = (levels.astype(np.float16) * scales).reshape(values.shape)
-    return codes[..., 0::2] | codes[..., 1::2] << 4, scales[..., 0], meant
+    return codes[..., 0::2] | (codes[..., 1::2] << 4), scales[..., 0], meant
 
 
 def reference(q: NDArray[Any], cache: NDArray[Any]) -> NDArray[Any]:

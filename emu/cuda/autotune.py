@@ -8,7 +8,7 @@ from emu import checks
 from emu.cuda.local import local_gpu
 from emu.errors import EmuError, one_of
 from emu.tiles import Gpu, TileConfig, find_gpu, rank
-from emu.tiles.gpus import find_element
+from emu.tiles.gpus import find_data_type
 
 _local_gpu = cache(local_gpu)
 
@@ -52,7 +52,7 @@ def pruner(
             tile = TileConfig(block_m, block_n, block_k, stages, config.num_warps, split_k)
             by_tile.setdefault(tile, []).append(config)
         a, b = factors
-        element = find_element(dtype or a.dtype).name
+        element = find_data_type(dtype or a.dtype).factor.name
         if element == "f32" and dtype is None:
             element = "tf32"  # As tl.dot takes it by default.
         target = named_gpu or _local_gpu(getattr(getattr(a, "device", None), "index", None) or 0)

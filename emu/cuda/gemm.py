@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from emu import checks
 from emu.cuda.results import Sweep
-from emu.cuda.runner import Case
+from emu.cuda.runner import SweepCase
 from emu.cuda.sweeps import run
 from emu.extras import require
 from emu.tiles import Gpu, TileConfig, explain
-from emu.tiles.gpus import find_element
+from emu.tiles.gpus import find_data_type
 from emu.tiles.selector import require_a_fit
 from emu.triton.launch import Launch, require_32_bit_offsets
 
@@ -41,20 +41,22 @@ def sweep_gemm(
     given = list(candidates) if isinstance(candidates, Iterable) else candidates
     count = checks.whole_number("top", top, 1) if top is not None else None if given else 8
 
-    def build(gpu: Gpu) -> list[Case]:
+    def build(gpu: Gpu) -> list[SweepCase]:
         tensor_cores = None if gpu.sm >= 80 else False  # Triton uses none before sm_80.
         scores = explain(m, n, k, dtype, gpu, a_layout, b_layout, given, tensor_cores=tensor_cores)
         require_a_fit(scores, gpu)
         shortlist = [(x.tile, x.prediction) for x in scores if x.prediction][:count]
-        product = _Product(m, n, k, dtype, a_layout, b_layout, max(x.split_k for x, _ in shortlist))
-        doubts = dict.fromkeys(reason for tile, _ in shortlist for reason in tile.uncalibrated)
-        notes = [f"The predictions are uncalibrated: {', '.join(doubts)}."] if doubts else []
-        case = Case(
-            f"{m}x{n}x{k} {product.element.name}",
+        product = _SweptGemm(
+            m, n, k, dtype, a_layout, b_layout, max(x.split_k for x, _ in shortlist)
+        )
+        reasons = dict.fromkeys(reason for tile, _ in shortlist for reason in tile.uncalibrated)
+        notes = [f"The predictions are uncalibrated: {', '.join(reasons)}."] if reasons else []
+        case = SweepCase(
+            f"{m}x{n}x{k} {product.element.factor.name}",
             {str(tile): product.launches(tile) for tile, _ in shortlist},
             product.c,
             product.prepare,
-            _TOLERANCES.get(product.element.name),
+            _TOLERANCES.get(product.element.factor.name),
             {str(tile): prediction.predicted_us for tile, prediction in shortlist},
             {str(x.tile): f"{x.ruled_out}." for x in scores if given and x.ruled_out},
             notes,
@@ -64,20 +66,20 @@ def sweep_gemm(
     return run(build, options)
 
 
-class _Product:
+class _SweptGemm:
     """The arrays of a GEMM. They stay untouched, and so take no memory, until `prepare`."""
 
     def __init__(
         self, m: int, n: int, k: int, dtype: object, a_layout: str, b_layout: str, most_parts: int
     ) -> None:
-        import ml_dtypes  # noqa: F401  It gives numpy the names of the narrow types.
-
-        self.element = element = find_element(dtype)
+        self.element = element = find_data_type(dtype)
         require_32_bit_offsets(m * k, k * n, m * n * most_parts)
-        self.a = np.empty((m, k), element.dtype, "C" if a_layout.lower() == "row" else "F")
-        self.b = np.empty((k, n), element.dtype, "C" if b_layout.lower() == "row" else "F")
-        self.c = np.empty((m, n), element.output_dtype)
-        self.parts = np.empty((most_parts * (most_parts > 1), m, n), element.accumulator_dtype)
+        self.a = np.empty((m, k), element.factor.dtype, "C" if a_layout.lower() == "row" else "F")
+        self.b = np.empty((k, n), element.factor.dtype, "C" if b_layout.lower() == "row" else "F")
+        self.c = np.empty((m, n), element.output.dtype)
+        self.parts = np.empty(
+            (most_parts if most_parts > 1 else 0, m, n), element.accumulator.dtype
+        )
 
     def launches(self, tile: TileConfig) -> list[Launch]:
         language = require("triton.language")
@@ -100,8 +102,8 @@ class _Product:
             BLOCK_K=tile.k,
             SPLIT_K=tile.split_k,
             GROUP_M=_GROUP_M,
-            ACCUMULATOR=getattr(language, self.element.accumulator_dtype),
-            PRECISION="tf32" if self.element.name == "tf32" else "ieee",
+            ACCUMULATOR=getattr(language, self.element.accumulator.dtype_name),
+            PRECISION="tf32" if self.element.factor.name == "tf32" else "ieee",
             num_warps=tile.warps,
             num_stages=tile.stages,
         )
@@ -111,12 +113,12 @@ class _Product:
         return [first, Launch(sum_parts, grid, self.parts, self.c, m * n, tile.split_k, _SUM_BLOCK)]
 
     def prepare(self) -> NDArray[Any]:
-        rng, integers = np.random.default_rng(0), self.element.accumulator == "i32"
+        rng, integers = np.random.default_rng(0), self.element.accumulator.is_integer
         for factor in (self.a, self.b):
             shape = factor.shape
             factor[...] = rng.integers(-128, 128, shape) if integers else rng.standard_normal(shape)
         for written in (self.c, self.parts):
             written[...] = -(2**31) if integers else np.nan
-        wide = np.float32 if self.element.output_bytes == 2 else np.float64
+        wide = np.float32 if self.element.output.itemsize == 2 else np.float64
         exact: NDArray[Any] = self.a.astype(wide) @ self.b.astype(wide)
         return exact.astype(np.int64 if integers else wide).astype(self.c.dtype)

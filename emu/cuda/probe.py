@@ -27,7 +27,7 @@ Matrices = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProbeResult:
     """`mismatches` counts outputs by kind of input, and `file` holds some of them."""
 
     op: Instruction
@@ -57,7 +57,7 @@ def probe_forms(target: Target) -> list[Form]:
     ]
 
 
-def probe(device: Device, forms: Sequence[Form], folder: Path, tiles: int) -> Iterator[Finding]:
+def probe(device: Device, forms: Sequence[Form], folder: Path, tiles: int) -> Iterator[ProbeResult]:
     """Runs `tiles` tiles of each kind of input through each form."""
     kinds = np.repeat(list(KINDS), tiles)
     largest = max(form.operands[role].registers for form in forms for role in parameters(form))
@@ -70,7 +70,7 @@ def probe(device: Device, forms: Sequence[Form], folder: Path, tiles: int) -> It
         wrong = codes_of(got) != codes_of(expected)
         counts = {kind: int(wrong[kinds == kind].sum()) for kind in KINDS}
         file = _save(folder, device, op, kinds, inputs, got, expected) if wrong.any() else None
-        yield Finding(
+        yield ProbeResult(
             op, wrong.size, {kind: count for kind, count in counts.items() if count}, file
         )
 
@@ -104,7 +104,9 @@ def _save(
     arrays: dict[str, Any] = {name: codes_of(x)[*tile, i, j] for name, x in outputs.items()}
     arrays |= rows | {"b": codes_of(inputs["b"]).swapaxes(-1, -2)[*tile, j], "kind": kinds[tile[0]]}
     selector = op.options.get("index_key", 0)
-    stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}") + f"_selector{selector}" * op.sparse
+    stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}") + (
+        f"_selector{selector}" if op.sparse else ""
+    )
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}.npz"
     facts: dict[str, Any] = {

@@ -67,15 +67,12 @@ def _transfer(form: Form, role: str) -> list[str]:
     is_pair = operand.format.bits == 64
     for number, register in enumerate(ptx.register_names(form, role)):
         words = ["low", "high"] if is_pair else [register]
-        places = [f"[address+{4 * LANES * (number * len(words) + n)}]" for n in range(len(words))]
-        if role == "d":
-            lines += [f"mov.b64 {{low, high}}, {register};"] * is_pair
-            lines += [
-                f"st.global.b32 {at}, {word};" for word, at in zip(words, places, strict=True)
-            ]
-        else:
-            lines += [
-                f"ld.global.b32 {word}, {at};" for word, at in zip(words, places, strict=True)
-            ]
-            lines += [f"mov.b64 {register}, {{low, high}};"] * is_pair
+        if is_pair and role == "d":
+            lines.append(f"mov.b64 {{low, high}}, {register};")
+        for index, word in enumerate(words, number * len(words)):
+            at = f"[address+{4 * LANES * index}]"
+            move = f"st.global.b32 {at}, {word};" if role == "d" else f"ld.global.b32 {word}, {at};"
+            lines.append(move)
+        if is_pair and role != "d":
+            lines.append(f"mov.b64 {register}, {{low, high}};")
     return lines

@@ -25,7 +25,7 @@ _TENSOR_MEMORY_COLUMNS = 512
 
 
 @dataclass(frozen=True)
-class Case:
+class SweepCase:
     """Arms that do one job. `prepare` runs only before a device does, and gives the right output."""
 
     name: str
@@ -39,7 +39,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _CompiledArm:
     """An arm that compiled, and its row of the results."""
 
     row: ArmResult
@@ -63,7 +63,7 @@ class Runner:
     rounds: int
     report: Callable[[str], None]
 
-    def run(self, cases: Sequence[Case]) -> None:
+    def run(self, cases: Sequence[SweepCase]) -> None:
         try:
             for case in cases:
                 self.result.notes += case.notes
@@ -81,17 +81,19 @@ class Runner:
         notes = [*self.result.notes, *([str(self.gate)] if self.gate else [])]
         self.result.notes = list(dict.fromkeys(notes))
 
-    def _compile(self, case: Case) -> list[_Entry]:
+    def _compile(self, case: SweepCase) -> list[_CompiledArm]:
         entries = []
         for name, launches in case.arms.items():
             self.report(f"compiling {name}")
             row = ArmResult(case.name, name, predicted_us=case.predicted_us.get(name))
             self.result.arms.append(row)
             try:
-                entry = _Entry(row, launches, [compile_launch(x, self.result.sm) for x in launches])
+                entry = _CompiledArm(
+                    row, launches, [compile_launch(x, self.result.sm) for x in launches]
+                )
                 row.footprint = self._footprint(entry)
                 for binary in entry.binaries:
-                    self._require_room(binary)
+                    self._require_fit(binary)
                 entries.append(entry)
             except EmuError as error:
                 row.status, row.reason = Status.CANNOT_LAUNCH, str(error)
@@ -99,7 +101,7 @@ class Runner:
             self.result.arms.append(ArmResult(case.name, name, Status.CANNOT_LAUNCH, reason))
         return entries
 
-    def _require_room(self, binary: Binary) -> None:
+    def _require_fit(self, binary: Binary) -> None:
         most = self.gpu.limits.shared - self.gpu.limits.reserved
         if binary.shared_bytes > most:
             raise EmuError(
@@ -114,7 +116,7 @@ class Runner:
         if not fit.blocks_per_sm:
             raise EmuError(f"A block of {binary.threads} threads is over the limit of {fit.limit}.")
 
-    def _footprint(self, entry: _Entry, function: Function | None = None) -> Footprint:
+    def _footprint(self, entry: _CompiledArm, function: Function | None = None) -> Footprint:
         binary = entry.binaries[0]
         shared = binary.shared_bytes
         if self.device and function:
@@ -127,7 +129,7 @@ class Runner:
         waves = prod(entry.launches[0].grid) / (blocks * self.gpu.sms) if blocks else None
         return Footprint(registers, local, shared, blocks, waves, function is not None)
 
-    def _dialled(self, entries: Sequence[_Entry]) -> list[_Entry]:
+    def _dialled(self, entries: Sequence[_CompiledArm]) -> list[_CompiledArm]:
         """The chosen arm again, with just enough shared memory to lose each further block."""
         chosen = next((x for x in entries if self.dial in (True, x.row.name)), None)
         if chosen is None:
@@ -144,21 +146,21 @@ class Runner:
             )
             binaries = [replace(chosen.binaries[0], shared_bytes=padded), *chosen.binaries[1:]]
             row = ArmResult(chosen.row.case, f"{chosen.row.name} at {crowd - 1}/SM")
-            entry = _Entry(row, chosen.launches, binaries)
+            entry = _CompiledArm(row, chosen.launches, binaries)
             row.footprint = self._footprint(entry)
             if row.footprint.blocks_per_sm == crowd - 1:  # The granule can skip a count.
                 dialled.append(entry)
         self.result.arms += [entry.row for entry in dialled]
         return dialled
 
-    def _measure(self, device: Device, case: Case, entries: Sequence[_Entry]) -> None:
+    def _measure(self, device: Device, case: SweepCase, entries: Sequence[_CompiledArm]) -> None:
         self.report("working out the right result")
         expected, buffers = as_ndarray("expected", case.prepare()), Buffers(device)
         control: dict[str, DeviceArm] = {}
         for entry in entries:
             row = entry.row
             self.report(f"timing {row.name}")
-            with _listing_refusals(device, row):
+            with _recording_errors(device, row):
                 kernels = [
                     Loaded(
                         launch, binary, device.load(binary.cubin, binary.name, binary.shared_bytes)
@@ -205,8 +207,8 @@ class Runner:
 
 
 @contextmanager
-def _listing_refusals(device: Device, row: ArmResult) -> Iterator[None]:
-    """A refusal ends one arm. A fault in a kernel ends the sweep, as CUDA then refuses everything."""
+def _recording_errors(device: Device, row: ArmResult) -> Iterator[None]:
+    """An error ends one arm. A fault in a kernel ends the sweep, as CUDA then refuses everything."""
     try:
         yield
     except DriverError as error:

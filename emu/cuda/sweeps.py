@@ -19,7 +19,7 @@ from emu.cuda.arms import place
 from emu.cuda.driver import Device, why_no_gpu
 from emu.cuda.local import describe
 from emu.cuda.results import Sweep
-from emu.cuda.runner import Case, Runner
+from emu.cuda.runner import Runner, SweepCase
 from emu.cuda.temperature import TemperatureGate
 from emu.errors import EmuError, nearest, shorten
 from emu.measure.method import check_tolerance
@@ -86,10 +86,10 @@ def sweep(
     if not callable(expected) and np.shape(expected) != output.shape:
         raise EmuError(f"expected has shape {np.shape(expected)}, but output has {output.shape}.")
     reference = expected if callable(expected) else lambda: expected
-    return run(lambda gpu: [Case("", listed, output, reference, tolerance)], options)
+    return run(lambda gpu: [SweepCase("", listed, output, reference, tolerance)], options)
 
 
-def run(build: Callable[[Gpu], list[Case]], keywords: Mapping[str, Any]) -> Sweep:
+def run(build: Callable[[Gpu], list[SweepCase]], keywords: Mapping[str, Any]) -> Sweep:
     """Sweeps the cases that `build` makes for the GPU."""
     for name in keywords.keys() - (known := Options.__annotations__.keys()):
         raise EmuError(f"A sweep has no option {shorten(name)!r}.{nearest(name, known)}")

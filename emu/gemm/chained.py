@@ -8,10 +8,10 @@ import numpy as np
 
 from emu.gemm.driver import Side
 from emu.gemm.microkernel import Call
-from emu.gemm.packing import Lines
-from emu.gemm.plan import Plan, unpacked_side
-from emu.gemm.problem import Operand, Problem
-from emu.gemm.reading import CROWDED, DONE
+from emu.gemm.packing import PackerCall
+from emu.gemm.plan import GemmPlan, unpacked_side
+from emu.gemm.problem import FactorLayout, GemmProblem
+from emu.gemm.reading import DONE, TOO_DENSE
 from emu.isa.form import SPARSITIES, TOO_MANY, Form, Modifiers, Sparsity, indices_by_flags
 from emu.isa.formats import magnitude_bits
 from emu.jit.flow import loop, when
@@ -21,32 +21,32 @@ from emu.jit.vector import I64, U8, Type, Vec, minimum, where
 from emu.matrix.kernel import compile_tile
 from emu.matrix.tile import Storage, Tile
 
-_BLOCK_DEPTH = 512
+_KC = 512
 _BLOCK_BYTES = 512 * 1024
 
 
 @lru_cache(maxsize=256)
 def plan_chain(
-    problem: Problem, form: Form, signed: str, order: tuple[int, ...], scalar: bool
-) -> Plan:
+    problem: GemmProblem, form: Form, signed: str, order: tuple[int, ...], scalar: bool
+) -> GemmPlan:
     """`signed` has the letters of signed integer factors. `order` covers whole instructions.
 
-    A sparse form takes the full A, and its plan gives `CROWDED` if that has too many non-zeros.
+    A sparse form takes the full A, and its plan gives `TOO_DENSE` if that has too many non-zeros.
     """
     kernel = compile_tile(_tile(form, signed), scalar)
     a, b, d = (Type("u", 8 * form.operands[role].format.itemsize) for role in "abd")
-    depth = round_up(min(problem.k, _BLOCK_DEPTH), len(order))
+    kc = round_up(min(problem.k, _KC), len(order))
 
     def side(
-        operand: Operand, code: Type, tile: int, gaps: tuple[int, int], word: int
+        operand: FactorLayout, code: Type, tile: int, gaps: tuple[int, int], word: int
     ) -> Side[int]:
-        packer, pitch = routine(_pack, code, tile, form.k, gaps, order), depth * code.size
+        packer, pitch = routine(_pack, code, tile, form.k, gaps, order), kc * code.size
         block = round_up(min(operand.lines, _BLOCK_BYTES // pitch or 1), tile)
-        lying = unpacked_side(operand, tile, depth, word)
-        return lying._replace(packer=packer, block=block, pitch=pitch)
+        in_place = unpacked_side(operand, tile, kc, word)
+        return in_place._replace(packer=packer, mc_nc=block, pitch=pitch)
 
     # Tiles need no strides, so those arguments carry the instruction's kernel instead.
-    side_a = side(problem.a, a, form.m, (form.k, 1), kernel.function)._replace(block=form.m)
+    side_a = side(problem.a, a, form.m, (form.k, 1), kernel.function)._replace(mc_nc=form.m)
     if form.sparse:
         sparse = SPARSITIES[form.sparsity], magnitude_bits(form.operands["a"].format.dtype)
         side_a = side_a._replace(packer=routine(_pack_sparse, a, form.m, form.k, order, *sparse))
@@ -55,7 +55,7 @@ def plan_chain(
     lengths = (problem.a.lines, form.m), (problem.b.lines, form.n), (problem.k, len(order))
     multiply_adds = problem.items * math.prod(round_up(*length) for length in lengths)
     time = multiply_adds * (5 if scalar else 0.01 if form.integer else 0.05)
-    return Plan(problem, (side_a, side_b), depth, lambda rows, columns: chain, time)
+    return GemmPlan(problem, (side_a, side_b), kc, lambda rows, columns: chain, time)
 
 
 @cache
@@ -75,7 +75,7 @@ def _tile(form: Form, signed: str) -> Tile:
 
 
 def _pack(
-    code: Type, lines: int, k: int, gaps: tuple[int, int], order: tuple[int, ...], call: Lines
+    code: Type, lines: int, k: int, gaps: tuple[int, int], order: tuple[int, ...], call: PackerCall
 ) -> int:
     """Row-major tiles, in which `gaps` elements lie between lines and between places along k."""
     line_gap, k_gap = (gap * code.size for gap in gaps)
@@ -106,7 +106,7 @@ def _pack_sparse(
     order: tuple[int, ...],
     sparsity: Sparsity,
     magnitude: int,
-    call: Lines,
+    call: PackerCall,
 ) -> Vec:
     """One row of tiles. Each K elements become the K/2 stored ones, and then their indices."""
     _pack(code, lines, k, (k, 1), order, call)
@@ -117,7 +117,7 @@ def _pack_sparse(
         target = call.target + row * (k * size)
         full.store(target.load(code, k))
         for first in loop(k, step=8):
-            flags = ((full + first * size).load(code, 8) & magnitude != 0).view(U8)
+            flags = (((full + first * size).load(code, 8) & magnitude) != 0).view(U8)
             indices = (table + flags.to(I64) * 4).load(U8, 4)
             seen.value |= indices
             (target + (first + k) // 2 * size).store(indices.to(code))
@@ -125,7 +125,7 @@ def _pack_sparse(
                 within = (indices[place : place + 1] & 3).to(I64) * unit + place % unit
                 column = first + place // kept * chunk + within
                 (target + (first // 2 + place) * size).store((full + column * size).load(code))
-    return where((seen.value & TOO_MANY).any(), I64(CROWDED), DONE)
+    return where((seen.value & TOO_MANY).any(), I64(TOO_DENSE), DONE)
 
 
 def _chain(
@@ -152,7 +152,7 @@ def _chain(
         copy(inwards=True)
     for first in loop((call.depth + (period - 1)) // period * period, step=k):
         a_tile, b_tile = call.a + first * (m * a.size), call.b + first * (n * b.size)
-        index = a_tile + k // 2 * a.size * sparse
+        index = a_tile + k // 2 * a.size if sparse else a_tile
         kernel.call([a_tile, b_tile, tile, tile, index, I64(0), I64(0), plan])
     copy(inwards=False)
     return DONE

@@ -8,10 +8,10 @@ from emu.errors import EmuError
 from emu.gemm import wasm
 from emu.gemm.catalogue import Microkernel, find_microkernel
 from emu.gemm.choices import prefers_blas
-from emu.gemm.elements import Element, check_pair, find_element
+from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.panels import Panels
 from emu.gemm.plain import plan_product
-from emu.gemm.product import Array, Product, strips
+from emu.gemm.product import Array, GemmArrays, strips
 from emu.gemm.reading import DONE
 from emu.isa.formats import number_format
 from emu.matrix.casts import convert
@@ -33,7 +33,7 @@ def multiply_in_strips(
     return bool(parts)
 
 
-def named_microkernel(element: Element, kernel: str | None) -> Microkernel | None:
+def named_microkernel(element: FactorType, kernel: str | None) -> Microkernel | None:
     """The scalar reference works on the default's panels."""
     return None if kernel in (None, "scalar") else find_microkernel(element, str(kernel))
 
@@ -51,7 +51,7 @@ def multiply_on_cpu(
     threads: int | None,
     kernel: str | None,
     symmetric: bool = False,
-) -> Product:
+) -> GemmArrays:
     a, b = factors
     elements = find_element("A", a.dtype), panels.element if panels else find_element("B", b.dtype)
     check_pair(*elements)
@@ -62,7 +62,7 @@ def multiply_on_cpu(
         )
     total = elements[0].total
     start = None if c is None else convert("C", c, number_format(f"{total.kind}{total.bits}"))
-    product = Product(a, b, elements[0].total_dtype, out, start, symmetric, _keeps_c(a, kernel))
+    product = GemmArrays(a, b, elements[0].total_dtype, out, start, symmetric, _keeps_c(a, kernel))
     scalar = scalar_forced.get() or name == "scalar"
     if name == "blas" and elements[0].code.kind != "f":
         raise EmuError(f"BLAS takes float32 and float64, not {a.dtype}. Leave kernel= out.")

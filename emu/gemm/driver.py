@@ -1,7 +1,7 @@
 """The native loops around packers and microkernels, the same for every type and kernel.
 
-A block of B is packed to stay in the second-level cache. A few rows of A, in the first, then meet
-each of its panels in turn.
+A KC x NC block of B is packed to stay in the second-level cache. MC rows of A, few enough for the
+first, then meet each of its panels in turn.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.gemm.microkernel import Call
-from emu.gemm.packing import Lines, Rows
+from emu.gemm.packing import PackerCall, SymmetrizeCall
 from emu.gemm.reading import DONE
 from emu.jit.flow import loop, when
 from emu.jit.host import ieee_mode
@@ -22,12 +22,12 @@ Word = TypeVar("Word", int, Vec)
 
 
 class Side(NamedTuple, Generic[Word]):
-    """How A or B reaches the microkernel. With no `packer`, it is read where it lies."""
+    """How A or B reaches the microkernel. With no `packer`, it is read in place."""
 
     packer: Word
-    tile: Word  # Lines in a microkernel's tile,
-    span: Word  # in one call of it,
-    block: Word  # and in what is packed at one time.
+    tile: Word  # MR or NR: lines in a microkernel's tile.
+    span: Word  # Lines in one call of the microkernel.
+    mc_nc: Word  # MC or NC: lines that are packed at one time.
     line_stride: Word
     k_stride: Word
     block_stride: Word  # From one block of k to the next.
@@ -38,12 +38,12 @@ class Side(NamedTuple, Generic[Word]):
 
 class Job(NamedTuple, Generic[Word]):
     k: Word
-    block_depth: Word
+    kc: Word  # The length of a block of k.
     c_row_stride: Word
     c_column_stride: Word
     accumulate: Word
     swapped: Word  # The sides read each other's arrays.
-    mirror: Word  # If not 0, only squares of `square` on and below the diagonal are computed.
+    symmetrize: Word  # If not 0, only squares of `square` on and below the diagonal are computed.
     square: Word
     axes: Word
 
@@ -61,7 +61,7 @@ class Bounds(NamedTuple, Generic[Word]):
     stop_k: Word
 
 
-class Arguments(NamedTuple):
+class DriverCall(NamedTuple):
     job: Pointer
     bounds: Pointer
     a: Pointer
@@ -84,14 +84,14 @@ def read_words(at: Pointer, count: int, first: int = 0) -> list[Vec]:
     return [at.word(first + index) for index in range(count)]
 
 
-def drive(call: Arguments) -> Vec:
+def drive(call: DriverCall) -> Vec:
     """Returns the first status other than `DONE`, and C is then unfinished."""
     header, side = len(Job._fields), len(Side._fields)
     job = Job(*read_words(call.job, header))
     a, b = (Side(*read_words(call.job, side, header + n * side)) for n in range(2))
     bounds = Bounds(*read_words(call.bounds, len(Bounds._fields)))
     axes = call.job + 8 * (header + 2 * side)
-    product = _Product(job, a, b, bounds, axes + job.axes * 32, call.scratch)
+    product = _BlockLoops(job, a, b, bounds, axes + job.axes * 32, call.scratch)
     first, second = call.a.address, call.b.address
     bases = where(job.swapped != 0, second, first), where(job.swapped != 0, first, second)
     with ieee_mode():
@@ -106,7 +106,7 @@ def drive(call: Arguments) -> Vec:
     return product.status.value
 
 
-class _Product:
+class _BlockLoops:
     def __init__(
         self,
         job: Job[Vec],
@@ -124,23 +124,23 @@ class _Product:
         return self.status.value != DONE
 
     def run(self, a: Pointer, b: Pointer, c: Pointer) -> None:
-        job, bounds = self._job, self._bounds
-        for column in loop(bounds.stop_column, bounds.first_column, self._b.block, self.failed):
-            columns = minimum(bounds.stop_column - column, self._b.block)
+        job, bounds, mc, nc = self._job, self._bounds, self._a.mc_nc, self._b.mc_nc
+        for column in loop(bounds.stop_column, bounds.first_column, nc, self.failed):
+            columns = minimum(bounds.stop_column - column, nc)
             block = Variable(bounds.first_block)
-            first_k = bounds.first_block * job.block_depth
-            for k in loop(bounds.stop_k, first_k, job.block_depth, self.failed):
-                depth = minimum(job.k - k, job.block_depth)
+            first_k = bounds.first_block * job.kc
+            for k in loop(bounds.stop_k, first_k, job.kc, self.failed):
+                depth = minimum(job.k - k, job.kc)
                 panels = self._packed(self._b, b, column, columns, block.value, depth)
-                for row in loop(bounds.stop_row, bounds.first_row, self._a.block, self.failed):
-                    rows = minimum(bounds.stop_row - row, self._a.block)
+                for row in loop(bounds.stop_row, bounds.first_row, mc, self.failed):
+                    rows = minimum(bounds.stop_row - row, mc)
                     with when(self._limit(row + rows, column + columns) > column):
                         lines = self._packed(self._a, a, row, rows, block.value, depth)
                         self._tiles(lines, panels, c, (row, rows), (column, columns), k, depth)
                 block.value += 1
-        with when((job.mirror != 0) & (bounds.stop_k == job.k)):
-            rows_done = Rows(c, job.c_row_stride, bounds.first_row, bounds.stop_row)
-            Pointer.from_address(job.mirror).call(rows_done)
+        with when((job.symmetrize != 0) & (bounds.stop_k == job.k)):
+            rows_done = SymmetrizeCall(c, job.c_row_stride, bounds.first_row, bounds.stop_row)
+            Pointer.from_address(job.symmetrize).call(rows_done)
 
     def _packed(
         self, side: Side[Vec], matrix: Pointer, first: Vec, lines: Vec, block: Vec, depth: Vec
@@ -148,15 +148,17 @@ class _Product:
         source = matrix + first * side.line_stride + block * side.block_stride
         target = self._scratch + side.start
         with when(side.packer != 0):
-            call = Lines(source, target, side.line_stride, side.k_stride, lines, depth, side.pitch)
+            call = PackerCall(
+                source, target, side.line_stride, side.k_stride, lines, depth, side.pitch
+            )
             self.status.value |= Pointer.from_address(side.packer).call(call)
         return Pointer.from_address(
             where(side.packer != 0, target.address, (source + side.start).address)
         )
 
     def _limit(self, stop_row: Vec, stop_column: Vec) -> Vec:
-        diagonal = stop_row + self._job.square - 1 & -self._job.square
-        return where(self._job.mirror != 0, minimum(diagonal, stop_column), stop_column)
+        diagonal = (stop_row + self._job.square - 1) & -self._job.square
+        return where(self._job.symmetrize != 0, minimum(diagonal, stop_column), stop_column)
 
     def _tiles(
         self,

@@ -13,18 +13,21 @@ from emu.jit.vector import F32, F64, I8, I16, I32, U8, U16, Type
 
 
 @dataclass(frozen=True)
-class Element:
+class FactorType:
     """The type of A's or B's elements. Those of one `family` can be multiplied together.
 
     A narrow float is loaded as its code, and `format` names it in `isa_specs/formats.toml`.
     """
 
     name: str
-    dtype_name: str
     family: str
     code: Type
     total: Type
     format: str = ""
+
+    @property
+    def dtype_name(self) -> str:
+        return number_format(self.format).dtype_name if self.format else dtype_of(self.code).name
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,17 +45,17 @@ class Element:
 ELEMENTS = {
     element.name: element
     for element in (
-        Element("f64", "float64", "f64", F64, F64),
-        Element("f32", "float32", "f32", F32, F32),
-        Element("f16", "float16", "f16", U16, F32, "f16"),
-        Element("bf16", "bfloat16", "bf16", U16, F32, "bf16"),
-        Element("e4m3", "float8_e4m3fn", "fp8", U8, F32, "fp8"),
-        Element("e5m2", "float8_e5m2", "fp8", U8, F32, "bf8"),
-        Element("e4m3fnuz", "float8_e4m3fnuz", "fnuz", U8, F32, "fp8_fnuz"),
-        Element("e5m2fnuz", "float8_e5m2fnuz", "fnuz", U8, F32, "bf8_fnuz"),
-        Element("int8", "int8", "int8", I8, I32),
-        Element("uint8", "uint8", "int8", U8, I32),
-        Element("int16", "int16", "int16", I16, I32),
+        FactorType("f64", "f64", F64, F64),
+        FactorType("f32", "f32", F32, F32),
+        FactorType("f16", "f16", U16, F32, "f16"),
+        FactorType("bf16", "bf16", U16, F32, "bf16"),
+        FactorType("e4m3", "fp8", U8, F32, "fp8"),
+        FactorType("e5m2", "fp8", U8, F32, "bf8"),
+        FactorType("e4m3fnuz", "fnuz", U8, F32, "fp8_fnuz"),
+        FactorType("e5m2fnuz", "fnuz", U8, F32, "bf8_fnuz"),
+        FactorType("int8", "int8", I8, I32),
+        FactorType("uint8", "int8", U8, I32),
+        FactorType("int16", "int16", I16, I32),
     )
 }
 
@@ -61,7 +64,7 @@ def dtype_of(type: Type) -> np.dtype[Any]:
     return np.dtype(f"{type.kind}{type.size}")
 
 
-def find_element(name: str, type: DTypeLike) -> Element:
+def find_element(name: str, type: DTypeLike) -> FactorType:
     """`type` is a dtype, or a short name such as "bf16"."""
     if isinstance(type, str) and type in ELEMENTS:
         return ELEMENTS[type]
@@ -76,11 +79,11 @@ def find_element(name: str, type: DTypeLike) -> Element:
 
 
 @cache
-def _element_of(dtype: np.dtype[Any]) -> Element | None:
+def _element_of(dtype: np.dtype[Any]) -> FactorType | None:
     return next((x for x in ELEMENTS.values() if x.dtype_name == dtype.name), None)
 
 
-def check_pair(a: Element, b: Element) -> None:
+def check_pair(a: FactorType, b: FactorType) -> None:
     if a.family != b.family:
         partners = one_of(x.dtype_name for x in ELEMENTS.values() if x.family == a.family)
         raise EmuError(

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm.chained import plan_chain
-from emu.gemm.product import Array, Product
-from emu.gemm.reading import CROWDED
+from emu.gemm.product import Array, GemmArrays
+from emu.gemm.reading import TOO_DENSE
 from emu.isa.catalogue import dense_form, forms_of
 from emu.isa.form import Form
 from emu.isa.targets import find_target
@@ -30,20 +30,20 @@ def multiply_like(
     c: ArrayLike | None,
     out: Array | None,
     threads: int | None,
-) -> Product:
+) -> GemmArrays:
     formats = {role: operand.format for role, operand in form.operands.items()}
     order = _order(form, k_order)
     a, b = (convert(role.upper(), x, formats[role]) for role, x in zip("ab", factors, strict=True))
     start = None if c is None else convert("C", c, formats["c"])
-    product = Product(a, b, formats["d"].dtype, out, start)
+    product = GemmArrays(a, b, formats["d"].dtype, out, start)
     if not product.is_trivial():
-        if form.sparse and out is not None:  # A refusal must leave it as it was.
+        if form.sparse and out is not None:  # An error must leave it as it was.
             _check_sparse(form, product.a, order)
             product.repeatable = False
         roles = zip("ab", (a, b), strict=True)
         signed = "".join(r for r, x in roles if formats[r].unsigned_dtype and not is_unsigned(x))
         plan = plan_chain(product.problem(), form, signed, order, scalar_forced.get())
-        if product.run(plan, threads) == CROWDED:
+        if product.run(plan, threads) == TOO_DENSE:
             _check_sparse(form, product.a, order)
     # The values of b1, and of an order that can change, must be checked in every call.
     product.repeatable &= formats["a"].bits > 1 and isinstance(k_order, str | tuple | range | None)

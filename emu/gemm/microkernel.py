@@ -3,9 +3,9 @@
 A microkernel sets or adds to a column of tiles of C. A word is as wide as a sum, and holds
 as many factors as fit. A's rows are lines of words, and B's panel is one of:
 
-- **across**, for lanes that hold columns: a word of every column, then the next word of each.
-- **along k**, for lanes that hold consecutive words: a line for each column, like A's. Each sum is
-  then spread over a vector, whose halves are added at the end until one lane is left.
+- For an **outer-product** kernel, whose lanes hold columns: a word of every column, then the next.
+- For a **dot-product** kernel, whose lanes run along k: a line for each column, like A's. Each sum
+  is then spread over a vector, whose halves are added at the end until one lane is left.
 """
 
 import itertools
@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
-from emu.gemm.reading import DONE, Reader, Source
-from emu.gemm.steps import Step
+from emu.gemm.multiply_add import MultiplyAdd
+from emu.gemm.reading import DONE, Reader, StoredFactor
 from emu.jit.context import cpu
 from emu.jit.flow import chunks, loop, when
 from emu.jit.host import TOP_BITS
@@ -30,7 +30,7 @@ _QUICK_WORDS = 32  # So short a tile ends before its own C could arrive, and fet
 class Call(NamedTuple):
     """A microkernel's arguments. Strides are in bytes, and `depth` counts elements.
 
-    `b_stride` leads to the next column along k, and to the next word or element across.
+    `b_stride` leads to the next column in a dot-product kernel, and otherwise one step along k.
     """
 
     a: Pointer
@@ -48,40 +48,40 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
-    """`vectors` of sums for each row. Across, only the last may be partly filled.
+    """`vectors` of sums for each row. In an outer product, only the last may be partly filled.
 
-    With `unpacked`, it reads that operand where it lies: A along k, or B across. It
+    With `unpacked`, it reads one operand in place: A in a dot-product kernel, or else B. It
     `prefetches` that operand's next tile, or else C. If `scattered`, C's columns are not adjacent.
     If it spans several packed panels, each has `panel` columns, and `b_stride` leads to the next.
     """
 
-    step: Step
+    madd: MultiplyAdd
     rows: int
     vectors: int
     lanes: int
-    along_k: bool
-    unpacked: Source | None = None
+    is_dot: bool
+    unpacked: StoredFactor | None = None
     scattered: bool = False
     prefetches: bool = False
     panel: int = 0
 
 
 def multiply(shape: Shape, call: Call) -> Vec | int:
-    step, lanes = shape.step, shape.lanes
-    reader = Reader(shape.unpacked, step, may_scale=True) if shape.unpacked else None
+    madd, lanes = shape.madd, shape.lanes
+    reader = Reader(shape.unpacked, madd, may_scale=True) if shape.unpacked else None
     for row in loop(call.rows, step=shape.rows):
         tile = call._replace(a=call.a + row * call.a_stride, c=call.c + row * call.c_row_stride)
-        zero = step.total(0, lanes)
+        zero = madd.total(0, lanes)
         sums = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.rows)]
-        (_along_k if shape.along_k else _across)(shape, tile, sums, reader)
+        (_dot_product_kernel if shape.is_dot else _outer_product_kernel)(shape, tile, sums, reader)
     return reader.status() if reader else DONE
 
 
 Sums = Sequence[Sequence[Variable]]
 
 
-def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
-    step, word, lanes = shape.step, shape.step.total, shape.lanes
+def _outer_product_kernel(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
+    madd, word, lanes = shape.madd, shape.madd.total, shape.lanes
 
     def a(index: Vec, row: int) -> Vec:
         return (call.a + call.a_stride * row + index * word.size).load(word)
@@ -94,31 +94,31 @@ def _across(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None
         return (call.b + stride + column * word.size).load(word, lanes)
 
     if reader:
-        for k, count in chunks(call.depth, step.width):
-            a_words = partial(a, k // step.width)
-            _add_products(step, sums, a_words, _unpacked_words(shape, call, reader, k, count))
-        row_excesses = _row_excesses(shape, call) if reader.flips else [0] * shape.rows
-        for totals, row_excess in zip(sums, row_excesses, strict=True):
+        for k, count in chunks(call.depth, madd.width):
+            a_words = partial(a, k // madd.width)
+            _add_products(madd, sums, a_words, _unpacked_words(shape, call, reader, k, count))
+        row_compensations = _row_compensations(shape, call) if reader.flips else [0] * shape.rows
+        for totals, row_compensation in zip(sums, row_compensations, strict=True):
             for total in totals:
-                total.value = total.value * reader.scale - row_excess
+                total.value = total.value * reader.scale - row_compensation
     else:
         lines = range(0, shape.vectors * lanes * word.size, CACHE_LINE)
         if shape.prefetches:
-            is_quick = _words(step, call.depth) <= _QUICK_WORDS
+            is_quick = _words(madd, call.depth) <= _QUICK_WORDS
             c = call.c + where(is_quick, I64(_STEPS_AHEAD * CACHE_LINE), 0)
             for row, offset in itertools.product(range(shape.rows), lines):
                 (c + call.c_row_stride * row + offset).prefetch()
-        for index in loop(_words(step, call.depth)):
+        for index in loop(_words(madd, call.depth)):
             # With fewer rows, loading B is the bottleneck already.
             if shape.rows > 2 and not shape.panel:
                 for offset in lines:
                     (call.b + call.b_stride * (index + _STEPS_AHEAD) + offset).prefetch()
-            _add_products(step, sums, partial(a, index), partial(packed, index))
-    excesses = [packed(-1, vector) if step.flip else 0 for vector in range(shape.vectors)]
+            _add_products(madd, sums, partial(a, index), partial(packed, index))
+    compensations = [packed(-1, vector) if madd.flip else 0 for vector in range(shape.vectors)]
     pieces_of_c = [
-        (row, vector * lanes, sums[row][vector].value - excess, _columns(shape, call, vector))
+        (row, vector * lanes, sums[row][vector].value - compensation, _columns(shape, call, vector))
         for row in range(shape.rows)
-        for vector, excess in enumerate(excesses)
+        for vector, compensation in enumerate(compensations)
     ]
     _write(call, pieces_of_c, shape.scattered)
 
@@ -130,7 +130,7 @@ def _unpacked_words(
     lanes, start = shape.lanes, call.b + k * call.b_stride
     size = shape.vectors * lanes * reader.element_size
     if shape.prefetches:  # A narrow tile shares a line or two with the next, so it skips those.
-        for row, offset in itertools.product(range(shape.step.width), range(0, size, CACHE_LINE)):
+        for row, offset in itertools.product(range(shape.madd.width), range(0, size, CACHE_LINE)):
             (start + call.b_stride * row + (size + offset + 2 * CACHE_LINE)).prefetch()
 
     @cache
@@ -138,7 +138,7 @@ def _unpacked_words(
         runs = min(reader.runs, shape.vectors - first)
         columns = _columns(shape, call, first, runs)
         at = start + first * lanes * reader.element_size
-        return reader.across(at, columns, call.b_stride, count, runs)
+        return reader.adjacent_lines(at, columns, call.b_stride, count, runs)
 
     def words(vector: int) -> Vec:
         within = vector % reader.runs
@@ -149,14 +149,14 @@ def _unpacked_words(
     return words
 
 
-def _row_excesses(shape: Shape, call: Call) -> Sequence[Vec | int]:
+def _row_compensations(shape: Shape, call: Call) -> Sequence[Vec | int]:
     """What flipping B's top bits adds to the sums of each row."""
-    step, word, lanes = shape.step, shape.step.total, shape.lanes
+    madd, word, lanes = shape.madd, shape.madd.total, shape.lanes
     sums = [Variable(word(0, lanes)) for _ in range(shape.rows)]
-    for first, count in chunks(_words(step, call.depth), lanes):
+    for first, count in chunks(_words(madd, call.depth), lanes):
         for row, total in enumerate(sums):
             words = load_first(call.a + call.a_stride * row + first * word.size, word, lanes, count)
-            total.value = step.apply(total.value, words, word(TOP_BITS))
+            total.value = madd.apply(total.value, words, word(TOP_BITS))
     return _add_lanes([total.value for total in sums], 1)
 
 
@@ -166,14 +166,14 @@ def _columns(shape: Shape, call: Call, first: int, vectors: int = 1) -> Vec | No
     return call.columns - first * shape.lanes if is_last and shape.lanes > 1 else None
 
 
-def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
-    step, word, lanes = shape.step, shape.step.total, shape.lanes
+def _dot_product_kernel(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> None:
+    madd, word, lanes = shape.madd, shape.madd.total, shape.lanes
     rows = [call.a + call.a_stride * row for row in range(shape.rows)]
     columns = [call.b + call.b_stride * column for column in range(shape.vectors)]
-    run = lanes * step.width
+    run = lanes * madd.width
 
     def packed(lines: Sequence[Pointer], k: Vec) -> Callable[[int], Vec]:
-        return lambda line: (lines[line] + k * step.factor.size).load(word, lanes)
+        return lambda line: (lines[line] + k * madd.factor.size).load(word, lanes)
 
     def unpacked(reader: Reader, k: Vec, count: Vec | None, row: int, runs: int = 1) -> Vec:
         at = rows[row] + k * reader.element_size
@@ -182,12 +182,12 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
             (call.a + call.a_stride * shape.rows + place).prefetch()
         elif shape.vectors <= 2:  # So little arithmetic cannot hide the wait for A.
             (at + _STEPS_AHEAD * CACHE_LINE).prefetch()
-        return reader.along(at, count, runs=runs)
+        return reader.one_line(at, count, runs=runs)
 
     def add_two_runs(reader: Reader, k: Vec, row: int) -> None:
         both = unpacked(reader, k, None, row, runs=2)
-        _add_products(step, [sums[row]], lambda _: both[:lanes], packed(columns, k))
-        _add_products(step, [sums[row]], lambda _: both[lanes:], packed(columns, k + run))
+        _add_products(madd, [sums[row]], lambda _: both[:lanes], packed(columns, k))
+        _add_products(madd, [sums[row]], lambda _: both[lanes:], packed(columns, k + run))
 
     if reader:
         paired = I64(0)
@@ -198,10 +198,10 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
                     add_two_runs(reader, k, row)
         for start, count in chunks(call.depth - paired, run):
             k = paired + start
-            _add_products(step, sums, partial(unpacked, reader, k, count), packed(columns, k))
+            _add_products(madd, sums, partial(unpacked, reader, k, count), packed(columns, k))
     else:
         for k in loop(call.depth, step=run):
-            _add_products(step, sums, packed(rows, k), packed(columns, k))
+            _add_products(madd, sums, packed(rows, k), packed(columns, k))
 
     group = 1 << (shape.vectors - 1).bit_length()
     count = None if group == shape.vectors else I64(shape.vectors)
@@ -209,27 +209,29 @@ def _along_k(shape: Shape, call: Call, sums: Sums, reader: Reader | None) -> Non
     totals = _add_lanes([x for row in sums for x in (*(x.value for x in row), *padding)], group)
     if reader:
         totals = [total * reader.scale for total in totals]
-    if step.flip:
-        excess = _join([(column + -word.size).load(word) for column in columns], group)
-        totals = [total - excess for total in totals]
+    if madd.flip:
+        compensation = _join([(column + -word.size).load(word) for column in columns], group)
+        totals = [total - compensation for total in totals]
     _write(call, [(row, 0, total, count) for row, total in enumerate(totals)], shape.scattered)
 
 
-def multiply_lines(step: Step, sources: tuple[Source, Source], call: Call) -> Vec:
-    """A dot product of lines where they lie, in the order of `_along_k` on blocks of `b_stride`.
+def multiply_lines(
+    madd: MultiplyAdd, sources: tuple[StoredFactor, StoredFactor], call: Call
+) -> Vec:
+    """A dot product of lines in place, in a dot-product kernel's order, with `b_stride` as KC.
 
     A lone sum would wait for each multiply-add, so two blocks run side by side.
     """
-    a, b = (Reader(source, step) for source in sources)
+    a, b = (Reader(source, madd) for source in sources)
     block = call.b_stride
 
     def add_blocks(starts: Sequence[Vec], depth: Vec) -> None:
-        sums = [Variable(step.total(0, a.lanes)) for _ in starts]
-        for k, count in chunks(depth, a.lanes * step.width):
+        sums = [Variable(madd.total(0, a.lanes)) for _ in starts]
+        for k, count in chunks(depth, a.lanes * madd.width):
             for start, total in zip(starts, sums, strict=True):
                 at = (start + k) * a.element_size
-                factors = a.along(call.a + at, count), b.along(call.b + at, count)
-                total.value = step.apply(total.value, *factors)
+                factors = a.one_line(call.a + at, count), b.one_line(call.b + at, count)
+                total.value = madd.apply(total.value, *factors)
         for start, result in zip(starts, _add_lanes([x.value for x in sums], 1), strict=True):
             _write(call._replace(accumulate=call.accumulate | start), [(0, 0, result, None)], False)
 
@@ -241,7 +243,9 @@ def multiply_lines(step: Step, sources: tuple[Source, Source], call: Call) -> Ve
     return a.status() | b.status()
 
 
-def _add_products(step: Step, sums: Sums, a: Callable[[int], Vec], b: Callable[[int], Vec]) -> None:
+def _add_products(
+    madd: MultiplyAdd, sums: Sums, a: Callable[[int], Vec], b: Callable[[int], Vec]
+) -> None:
     """Whichever operand has fewer vectors stays in registers while the other passes by."""
     rows, vectors = range(len(sums)), range(len(sums[0]))
     if len(rows) < len(vectors):
@@ -249,13 +253,13 @@ def _add_products(step: Step, sums: Sums, a: Callable[[int], Vec], b: Callable[[
         for vector in vectors:
             passing = b(vector)
             for row in rows:
-                sums[row][vector].value = step.apply(sums[row][vector].value, held[row], passing)
+                sums[row][vector].value = madd.apply(sums[row][vector].value, held[row], passing)
     else:
         held = [b(vector) for vector in vectors]
         for row in rows:
             passing = a(row)
             for vector in vectors:
-                sums[row][vector].value = step.apply(sums[row][vector].value, passing, held[vector])
+                sums[row][vector].value = madd.apply(sums[row][vector].value, passing, held[vector])
 
 
 def _add_lanes(vectors: list[Vec], group: int) -> list[Vec]:
@@ -293,29 +297,29 @@ def _write(
         store_first(place, result.value, count, stride)
 
 
-def multiply_scalars(step: Step, along_k: bool, call: Call) -> int:
+def multiply_scalars(madd: MultiplyAdd, is_dot: bool, call: Call) -> int:
     """The reference: one output at a time, on the same panels and in the same order."""
-    word = step.total
-    lanes = cpu().vector_bits // word.bits if along_k else 1
-    next_word, next_column = (word.size, call.b_stride) if along_k else (call.b_stride, word.size)
+    word = madd.total
+    lanes = cpu().vector_bits // word.bits if is_dot else 1
+    next_word, next_column = (word.size, call.b_stride) if is_dot else (call.b_stride, word.size)
     space = stack(lanes * word.size)
     for row in loop(call.rows):
         for column in loop(call.columns):
             a, b = call.a + row * call.a_stride, call.b + column * next_column
             for lane in loop(lanes):
                 total = Variable(word(0))
-                for first in loop(_words(step, call.depth), step=lanes):
+                for first in loop(_words(madd, call.depth), step=lanes):
                     index = first + lane
                     factors = (a + index * word.size).load(word), (b + index * next_word).load(word)
-                    total.value = step.apply(total.value, *factors)
+                    total.value = madd.apply(total.value, *factors)
                 (space + lane * word.size).store(total.value)
             sums = [(space + lane * word.size).load(word) for lane in range(lanes)]
             while half := len(sums) // 2:
                 sums = [x + y for x, y in zip(sums[:half], sums[half:], strict=True)]
-            result = sums[0] - (b + -next_word).load(word) if step.flip else sums[0]
+            result = sums[0] - (b + -next_word).load(word) if madd.flip else sums[0]
             _write(call, [(row, column, result, None)], scattered=True)
     return DONE
 
 
-def _words(step: Step, depth: Vec) -> Vec:
-    return (depth + (step.width - 1)) // step.width
+def _words(madd: MultiplyAdd, depth: Vec) -> Vec:
+    return (depth + (madd.width - 1)) // madd.width

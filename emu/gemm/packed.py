@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from emu.errors import EmuError
 from emu.gemm.catalogue import Microkernel, default_microkernel, microkernels
-from emu.gemm.elements import Element, dtype_of, find_element
+from emu.gemm.elements import FactorType, dtype_of, find_element
 from emu.gemm.packing import pack_alone
 from emu.gemm.panels import Panels, panels_for
-from emu.gemm.problem import Operand
+from emu.gemm.problem import FactorLayout
 from emu.gemm.reading import DONE
 from emu.isa.formats import number_format
 from emu.jit.memory import aligned_bytes
@@ -27,11 +27,11 @@ class Packed:
     # its matrices starts where that matrix's bytes do.
     __slots__ = ("_parts",)
 
-    def __init__(self, b: NDArray[Any], element: Element, kernel: Microkernel) -> None:
+    def __init__(self, b: NDArray[Any], element: FactorType, kernel: Microkernel) -> None:
         matrices = b[:, None] if b.ndim == 1 else b
         *batch, k, n = matrices.shape
         panels = panels_for(kernel, element, n, k)
-        blocks, first = -(-k // panels.depth), panels.copy_bytes
+        blocks, first = -(-k // panels.kc), panels.copy_bytes
         try:
             space = aligned_bytes((*batch, first + blocks * panels.block_bytes))
         except (MemoryError, ValueError):
@@ -86,30 +86,32 @@ def matrix_shape(b: NDArray[Any]) -> tuple[int, ...]:
 @in_default_mode
 def _values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
     """B itself, read back from its panels."""
-    kernel, step, dtype = panels.kernel, panels.kernel.step, panels.element.dtype
+    kernel, madd, dtype = panels.kernel, panels.kernel.madd, panels.element.dtype
     if not stand_in.size:
         return np.empty(stand_in.shape, dtype)
-    columns, word = 1 if kernel.along_k else kernel.columns, step.total.size
-    batch, blocks = stand_in.shape[:-2], -(-panels.k // panels.depth)
+    columns, word = 1 if kernel.is_dot else kernel.columns, madd.total.size
+    batch, blocks = stand_in.shape[:-2], -(-panels.k // panels.kc)
     size = panels.copy_bytes + blocks * panels.block_bytes
     space = as_strided(stand_in, (*batch, size), (*stand_in.strides[:-2], 1))
-    factor = number_format("bf16").dtype if step.factor == U16 else dtype_of(step.factor)
-    along_k = blocks, panels.depth // step.width, step.width
+    factor = number_format("bf16").dtype if madd.factor == U16 else dtype_of(madd.factor)
+    along_k = blocks, panels.kc // madd.width, madd.width
     along_n = -(-panels.n // columns), columns
-    gaps = panels.block_bytes, columns * word, step.factor.size, columns * panels.pitch, word
-    codes = space[..., panels.copy_bytes + panels.start :].view(f"u{step.factor.size}")
+    gaps = panels.block_bytes, columns * word, madd.factor.size, columns * panels.pitch, word
+    codes = space[..., panels.copy_bytes + panels.start :].view(f"u{madd.factor.size}")
     arranged = as_strided(codes, (*batch, *along_k, *along_n), (*codes.strides[:-1], *gaps))
-    factors = arranged.reshape(*batch, blocks * panels.depth, -1)[..., : panels.k, : panels.n]
+    factors = arranged.reshape(*batch, blocks * panels.kc, -1)[..., : panels.k, : panels.n]
     with np.errstate(invalid="ignore"):
         return factors.view(factor).astype(dtype).reshape(stand_in.shape)
 
 
 def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
     k_stride, line_stride = b.strides[-2:]
-    call = python_routine(pack_alone, panels.packer(Operand(panels.n, line_stride, k_stride, 0)))
+    call = python_routine(
+        pack_alone, panels.packer(FactorLayout(panels.n, line_stride, k_stride, 0))
+    )
     status = DONE
     for *item, block in np.ndindex(space.shape[:-1]):
-        source = b[*item, block * panels.depth :][: panels.depth]
+        source = b[*item, block * panels.kc :][: panels.kc]
         addresses = source.ctypes.data, space[*item, block].ctypes.data + panels.start
         status |= call(*addresses, line_stride, k_stride, panels.n, len(source), panels.pitch)
     return status

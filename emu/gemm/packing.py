@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from emu.gemm.reading import DONE, Reader, Source
-from emu.gemm.steps import Step
+from emu.gemm.multiply_add import MultiplyAdd
+from emu.gemm.reading import DONE, Reader, StoredFactor
 from emu.jit.context import cpu
 from emu.jit.flow import chunks, loop, when
 from emu.jit.host import TOP_BITS, ieee_mode
@@ -16,7 +16,7 @@ from emu.jit.vector import I32, I64, Type, Vec, deinterleave, interleave, minimu
 Adjacent = Literal["k", "lines", "neither"]
 
 
-class Lines(NamedTuple):
+class PackerCall(NamedTuple):
     """A packer's arguments. Strides are in bytes, and a packed line takes `pitch` of them."""
 
     source: Pointer
@@ -32,133 +32,137 @@ class Lines(NamedTuple):
 class Packer:
     """It interleaves the words of each `panel` lines, or leaves lines whole if that is 0.
 
-    With `excess`, the word before each line's first gets the sum that `Step.flip` adds. With a
+    With `compensation`, the word before each line's first gets the sum that `MultiplyAdd.flip` adds. With a
     `period`, the source is so narrow that a vector holds several of its rows, of that many elements.
     """
 
-    source: Source
-    step: Step
+    source: StoredFactor
+    madd: MultiplyAdd
     adjacent: Adjacent
     panel: int = 0
-    excess: bool = False
+    compensation: bool = False
     period: int = 0
 
 
-def pack(packer: Packer, call: Lines) -> Vec:
-    reader = Reader(packer.source, packer.step)
+def pack(packer: Packer, call: PackerCall) -> Vec:
+    reader = Reader(packer.source, packer.madd)
     if packer.period:
-        (_deal_across if packer.panel else _deal_along)(packer, call, reader)
+        (_deinterleave_to_panels if packer.panel else _deinterleave_to_lines)(packer, call, reader)
     elif (packer.adjacent == "lines") == bool(packer.panel):
-        (_copy_across if packer.panel else _copy_along)(packer, call, reader)
+        (_copy_to_panels if packer.panel else _copy_to_lines)(packer, call, reader)
     else:
-        (_turn_across if packer.panel else _turn_along)(packer, call, reader)
-    if packer.excess:
-        _store_excess(packer, call, reader.lanes)
+        (_transpose_to_panels if packer.panel else _transpose_to_lines)(packer, call, reader)
+    if packer.compensation:
+        _store_compensation(packer, call, reader.lanes)
     return reader.status()
 
 
-def pack_alone(packer: Packer, call: Lines) -> Vec:
+def pack_alone(packer: Packer, call: PackerCall) -> Vec:
     """For use outside the driver, which otherwise sets the floating-point mode."""
     with ieee_mode():
         status = pack(packer, call)
     return status
 
 
-def _place(packer: Packer, call: Lines, line: Vec, k: Vec) -> Pointer:
+def _place(packer: Packer, call: PackerCall, line: Vec, k: Vec) -> Pointer:
     """Where the word that starts at element `k` of a line goes."""
-    offset = k * packer.step.factor.size
+    offset = k * packer.madd.factor.size
     if not packer.panel:
         return call.target + line * call.pitch + offset
     within = line % packer.panel
     start = call.target + (line - within) * call.pitch
-    return start + offset * packer.panel + within * packer.step.total.size
+    return start + offset * packer.panel + within * packer.madd.total.size
 
 
-def _along(
-    packer: Packer, call: Lines, reader: Reader, line: Vec, k: Vec, count: Vec | None
+def _read_line(
+    packer: Packer, call: PackerCall, reader: Reader, line: Vec, k: Vec, count: Vec | None
 ) -> Vec:
     if packer.adjacent == "k":
         start = call.source + line * call.line_stride
-        return reader.along(start + k * packer.source.element.code.size, count)
-    return reader.along(
+        return reader.one_line(start + k * packer.source.element.code.size, count)
+    return reader.one_line(
         call.source + line * call.line_stride + k * call.k_stride, count, call.k_stride
     )
 
 
-def _across(packer: Packer, call: Lines, line: Vec, k: Vec) -> Pointer:
+def _element_at(packer: Packer, call: PackerCall, line: Vec, k: Vec) -> Pointer:
     return call.source + k * call.k_stride + line * packer.source.element.code.size
 
 
-def _copy_along(packer: Packer, call: Lines, reader: Reader) -> None:
+def _copy_to_lines(packer: Packer, call: PackerCall, reader: Reader) -> None:
     for line in loop(call.lines):
-        for k, count in chunks(call.depth, reader.lanes * packer.step.width):
-            _place(packer, call, line, k).store(_along(packer, call, reader, line, k, count))
+        for k, count in chunks(call.depth, reader.lanes * packer.madd.width):
+            _place(packer, call, line, k).store(_read_line(packer, call, reader, line, k, count))
 
 
-def _copy_across(packer: Packer, call: Lines, reader: Reader) -> None:
-    size = packer.step.total.size
-    for k, count in chunks(call.depth, packer.step.width):
+def _copy_to_panels(packer: Packer, call: PackerCall, reader: Reader) -> None:
+    size = packer.madd.total.size
+    for k, count in chunks(call.depth, packer.madd.width):
         for first, rest in chunks(call.lines, packer.panel):
             target = _place(packer, call, I64(0), k) + first * call.pitch
             whole = [(I64(line), None) for line in range(0, packer.panel, reader.lanes)]
             for line, lines in whole if rest is None else chunks(rest, reader.lanes):
-                source = _across(packer, call, first + line, k)
-                (target + line * size).store(reader.across(source, lines, call.k_stride, count))
+                source = _element_at(packer, call, first + line, k)
+                (target + line * size).store(
+                    reader.adjacent_lines(source, lines, call.k_stride, count)
+                )
 
 
-def _turn_across(packer: Packer, call: Lines, reader: Reader) -> None:
-    lanes, width = reader.lanes, packer.step.width
-    square = _Square(packer.step.total, lanes)
+def _transpose_to_panels(packer: Packer, call: PackerCall, reader: Reader) -> None:
+    lanes, width = reader.lanes, packer.madd.width
+    square = _Square(packer.madd.total, lanes)
     for first in loop(call.lines, step=lanes):
         for k, count in chunks(call.depth, lanes * width):
             for line in square.rows(call.lines - first):
                 ahead = call.source + (first + line + lanes) * call.line_stride + k * call.k_stride
                 ahead.prefetch()
-                square.store(line, _along(packer, call, reader, first + line, k, count))
+                square.store(line, _read_line(packer, call, reader, first + line, k, count))
             target = _place(packer, call, first, k)
             for word, column in enumerate(square.columns()):
                 (target + word * packer.panel * column.type.size).store(column)
 
 
-def _turn_along(packer: Packer, call: Lines, reader: Reader) -> None:
-    lanes, width = reader.lanes, packer.step.width
-    square = _Square(packer.step.total, lanes)
+def _transpose_to_lines(packer: Packer, call: PackerCall, reader: Reader) -> None:
+    lanes, width = reader.lanes, packer.madd.width
+    square = _Square(packer.madd.total, lanes)
     for first in loop(call.depth, step=lanes * width):
         for line, lines in chunks(call.lines, lanes):
             left = call.depth - first
             for word in square.rows(left // width):
-                source = _across(packer, call, line, first + word * width)
+                source = _element_at(packer, call, line, first + word * width)
                 for k in range(width):  # The next call's lines: no hardware would foresee them.
-                    _across(packer, call, line + call.lines, first + word * width + k).prefetch()
-                square.store(word, reader.across(source, lines, call.k_stride, None))
+                    _element_at(
+                        packer, call, line + call.lines, first + word * width + k
+                    ).prefetch()
+                square.store(word, reader.adjacent_lines(source, lines, call.k_stride, None))
             with when((left < lanes * width) & (left % width > 0)):
-                source = _across(packer, call, line, call.depth - left % width)
+                source = _element_at(packer, call, line, call.depth - left % width)
                 square.store(
-                    left // width, reader.across(source, lines, call.k_stride, left % width)
+                    left // width, reader.adjacent_lines(source, lines, call.k_stride, left % width)
                 )
             for offset, column in enumerate(square.columns()):
                 with when(line + offset < call.lines):
                     _place(packer, call, line + offset, first).store(column)
 
 
-def _deal_along(packer: Packer, call: Lines, reader: Reader) -> None:
-    lanes = reader.lanes * packer.step.width
-    for k, parts in _dealt(packer, call.source, call.depth, call.lines, lanes):
+def _deinterleave_to_lines(packer: Packer, call: PackerCall, reader: Reader) -> None:
+    lanes = reader.lanes * packer.madd.width
+    for k, parts in _deinterleaved(packer, call.source, call.depth, call.lines, lanes):
         # With no branch: a gap goes to the last line, whose own elements then replace it.
         for line, codes in reversed(list(enumerate(parts))):
             _place(packer, call, minimum(call.lines - 1, line), k).store(reader.words(codes))
 
 
-def _deal_across(packer: Packer, call: Lines, reader: Reader) -> None:
-    width = packer.step.width
-    for first, parts in _dealt(packer, call.source, call.lines, call.depth, reader.lanes):
+def _deinterleave_to_panels(packer: Packer, call: PackerCall, reader: Reader) -> None:
+    width = packer.madd.width
+    for first, parts in _deinterleaved(packer, call.source, call.lines, call.depth, reader.lanes):
         parts += [parts[0].type(0, reader.lanes)] * (width - 1)
         for k in range(0, packer.period, width):
             words = reader.words(interleave(parts[k : k + width]))
             _place(packer, call, first, I64(k)).store(words)
 
 
-def _dealt(
+def _deinterleaved(
     packer: Packer, source: Pointer, periods: Vec, used: Vec, lanes: int
 ) -> Iterator[tuple[Vec, list[Vec]]]:
     """Loops over each `lanes` periods, with a vector for each place in them. The source is read as
@@ -169,7 +173,7 @@ def _dealt(
     def parts(at: Pointer) -> list[Vec]:
         return deinterleave([(at + n * size).load(code, lanes) for n in range(packer.period)])
 
-    last = periods - 1 & -lanes
+    last = (periods - 1) & -lanes
     for first in loop(last, step=lanes):
         yield first, parts(source + first * stride)
     padded = stack(lanes * stride)
@@ -200,29 +204,29 @@ class _Square:
         return transpose([row.load(self._type, self._lanes) for row in rows])
 
 
-def _store_excess(packer: Packer, call: Lines, lanes: int) -> None:
-    step, size = packer.step, 4 * lanes
+def _store_compensation(packer: Packer, call: PackerCall, lanes: int) -> None:
+    madd, size = packer.madd, 4 * lanes
     vectors = packer.panel // lanes or 1
     for line in loop(call.lines, step=packer.panel or 1):
         start = call.target + line * call.pitch
         sums = [Variable(I32(0, lanes)) for _ in range(vectors)]
-        for k in loop(call.depth, step=step.width if packer.panel else size):
+        for k in loop(call.depth, step=madd.width if packer.panel else size):
             for vector, total in enumerate(sums):
                 words = (start + k * (packer.panel or 1) + vector * size).load(I32, lanes)
                 # From zero, so that no dot product waits for the one before.
-                total.value += step.apply(I32(0, lanes), I32(TOP_BITS), words)
+                total.value += madd.apply(I32(0, lanes), I32(TOP_BITS), words)
         if packer.panel:
             for vector, total in enumerate(sums):
                 (start + (vector - vectors) * size).store(total.value)
         else:
-            excess = sums[0].value
-            while half := excess.lanes // 2:
-                excess = excess[:half] + excess[half:]
-            (start + -4).store(excess)
+            compensation = sums[0].value
+            while half := compensation.lanes // 2:
+                compensation = compensation[:half] + compensation[half:]
+            (start + -4).store(compensation)
 
 
-class Rows(NamedTuple):
-    """The arguments of `mirror`: rows of a square matrix, from a multiple of the vector's lanes."""
+class SymmetrizeCall(NamedTuple):
+    """The arguments of `symmetrize`: rows of a square matrix, from a multiple of the vector's lanes."""
 
     matrix: Pointer
     stride: Vec
@@ -230,7 +234,7 @@ class Rows(NamedTuple):
     stop: Vec
 
 
-def mirror(type: Type, call: Rows) -> int:
+def symmetrize(type: Type, call: SymmetrizeCall) -> int:
     """Copies what lies left of the squares on the diagonal to its place above them."""
     lanes = cpu().vector_bits // type.bits
     for offset, count in chunks(call.stop - call.start, lanes):

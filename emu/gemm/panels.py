@@ -4,45 +4,46 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from emu.gemm.catalogue import Microkernel, default_microkernel
-from emu.gemm.elements import Element
+from emu.gemm.elements import FactorType
+from emu.gemm.multiply_add import MultiplyAdd
 from emu.gemm.packing import Adjacent, Packer
-from emu.gemm.problem import Operand
-from emu.gemm.reading import Source
-from emu.gemm.steps import Step
+from emu.gemm.problem import FactorLayout
+from emu.gemm.reading import StoredFactor
 from emu.jit.context import on_host
 from emu.jit.host import dot_needs_opposite_signs
 from emu.jit.memory import CACHE_LINE, round_up
 
-_ACROSS_LINE_BYTES = 2048
+_OUTER_PRODUCT_LINE_BYTES = 2048
 # What should stay in the first cache: a panel, and A's rows too if they meet several.
-_ALONG_K_BYTES = 28 * 1024
+_DOT_PRODUCT_BYTES = 28 * 1024
 _THIN = 16  # Columns.
-LONGEST_PERIOD = 15  # With more lines, turning squares of them is as fast.
+LONGEST_PERIOD = 15  # With more lines, transposing squares of them is as fast.
 
 
 @dataclass(frozen=True, eq=False)
 class Panels:
-    """B is cut into blocks of `depth` rows, and each of those into panels.
+    """B is cut into blocks of `kc` rows, and each of those into panels.
 
-    A column takes `pitch` bytes in a block. The first panel begins at `start`, after its excess.
+    A column takes `pitch` bytes in a block. The first panel begins at `start`, after its zero-point
+    compensation.
     """
 
     kernel: Microkernel
-    element: Element
+    element: FactorType
     n: int
     k: int
-    depth: int
+    kc: int
     pitch: int
     start: int
 
     @property
     def block_bytes(self) -> int:
-        return self.pitch * round_up(self.n, 1 if self.kernel.along_k else self.kernel.columns)
+        return self.pitch * round_up(self.n, 1 if self.kernel.is_dot else self.kernel.columns)
 
     @property
     def stride(self) -> int:
         kernel = self.kernel
-        return self.pitch if kernel.along_k else kernel.columns * kernel.step.total.size
+        return self.pitch if kernel.is_dot else kernel.columns * kernel.madd.total.size
 
     @property
     def copy_bytes(self) -> int:
@@ -52,35 +53,37 @@ class Panels:
         size = self.n * self.k * self.element.code.size
         return round_up(size, CACHE_LINE) if is_default and self.n <= _THIN else 0
 
-    def packer(self, b: Operand) -> Packer:
+    def packer(self, b: FactorLayout) -> Packer:
         kernel, element = self.kernel, self.element
-        step = signed_step(kernel.step, element, element)
-        panel = 0 if kernel.along_k else kernel.columns
-        return packer_for(b, self.k, Source(element), step, panel, step.has_excess)
+        madd = signed_madd(kernel.madd, element, element)
+        panel = 0 if kernel.is_dot else kernel.columns
+        return packer_for(b, self.k, StoredFactor(element), madd, panel, madd.needs_compensation)
 
 
 @lru_cache(maxsize=1024)
-def panels_for(kernel: Microkernel, element: Element, n: int, k: int) -> Panels:
+def panels_for(kernel: Microkernel, element: FactorType, n: int, k: int) -> Panels:
     """Even blocks of k. They depend on nothing else, so packing B beforehand cuts no sum anew."""
-    step, size = kernel.step, kernel.step.factor.size
-    cached_lines = kernel.columns + kernel.rows * (n > kernel.columns)
-    line_bytes = _ALONG_K_BYTES // cached_lines if kernel.along_k else _ACROSS_LINE_BYTES
+    madd, size = kernel.madd, kernel.madd.factor.size
+    cached_lines = kernel.columns + (kernel.rows if n > kernel.columns else 0)
+    line_bytes = _DOT_PRODUCT_BYTES // cached_lines if kernel.is_dot else _OUTER_PRODUCT_LINE_BYTES
     blocks = -(-k // (line_bytes // size)) or 1
-    depth = round_up(-(-k // blocks) or 1, kernel.lanes * step.width)
-    header = step.has_excess * step.total.size * (kernel.lanes if kernel.along_k else 1)
-    start = header * (1 if kernel.along_k else kernel.columns)
-    pitch = header + depth * size
-    if kernel.along_k:
+    kc = round_up(-(-k // blocks) or 1, kernel.lanes * madd.width)
+    header = (
+        madd.total.size * (kernel.lanes if kernel.is_dot else 1) if madd.needs_compensation else 0
+    )
+    start = header * (1 if kernel.is_dot else kernel.columns)
+    pitch = header + kc * size
+    if kernel.is_dot:
         pitch = staggered(pitch)
-    return Panels(kernel, element, n, k, depth, pitch, start)
+    return Panels(kernel, element, n, k, kc, pitch, start)
 
 
 def staggered(pitch: int) -> int:
     """Padded, if lines so far apart would compete for a few sets of the first cache."""
-    return pitch + CACHE_LINE * (pitch % 1024 == 0)
+    return pitch + CACHE_LINE if pitch % 1024 == 0 else pitch
 
 
-def adjacent(operand: Operand, element: Element, prefer: Adjacent = "k") -> Adjacent:
+def adjacent(operand: FactorLayout, element: FactorType, prefer: Adjacent = "k") -> Adjacent:
     """Which way a matrix's elements follow each other in memory."""
     size = element.code.size
     if operand.line_stride == size and operand.lines > 1:
@@ -89,7 +92,12 @@ def adjacent(operand: Operand, element: Element, prefer: Adjacent = "k") -> Adja
 
 
 def packer_for(
-    operand: Operand, k: int, source: Source, step: Step, panel: int = 0, excess: bool = False
+    operand: FactorLayout,
+    k: int,
+    source: StoredFactor,
+    madd: MultiplyAdd,
+    panel: int = 0,
+    compensation: bool = False,
 ) -> Packer:
     size = source.element.code.size
     order = adjacent(operand, source.element, prefer="lines" if panel else "k")
@@ -99,10 +107,10 @@ def packer_for(
         period, rest = divmod(operand.k_stride, size)
         is_run = order != "k" and operand.line_stride == size and not rest
         is_run &= operand.lines <= period <= 4 * operand.lines
-    is_dealt = is_run and period <= LONGEST_PERIOD
-    return Packer(source, step, order, panel, excess, period if is_dealt else 0)
+    is_narrow = is_run and period <= LONGEST_PERIOD
+    return Packer(source, madd, order, panel, compensation, period if is_narrow else 0)
 
 
-def signed_step(step: Step, a: Element, b: Element) -> Step:
+def signed_madd(madd: MultiplyAdd, a: FactorType, b: FactorType) -> MultiplyAdd:
     with on_host():
-        return step.for_signs(a, b, dot_needs_opposite_signs())
+        return madd.for_signs(a, b, dot_needs_opposite_signs())

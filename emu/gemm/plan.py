@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from emu import threads
 from emu.gemm.driver import Bounds, Job, Side, drive, job_words
-from emu.gemm.problem import Operand, Problem
+from emu.gemm.problem import FactorLayout, GemmProblem
 from emu.gemm.reading import DONE
 from emu.jit.memory import CACHE_LINE, aligned_bytes, round_up
 from emu.jit.routines import python_routine
@@ -24,7 +24,7 @@ _THREAD_NANOSECONDS = 1.5e5  # Less work does not pay for waking a thread.
 _local = threading.local()
 
 
-class Plan:
+class GemmPlan:
     """`nanoseconds` is a rough time for the whole job on one core.
 
     Each side's `start` counts from its own part of the scratch space.
@@ -32,32 +32,32 @@ class Plan:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: GemmProblem,
         sides: tuple[Side[int], Side[int]],
-        block_depth: int,
+        kc: int,
         kernel_for: Callable[[int, int], int],
         nanoseconds: float,
-        mirror: tuple[int, int] = (0, 1),
+        symmetrize: tuple[int, int] = (0, 1),
     ) -> None:
-        self._problem, self.nanoseconds, self._block_depth = problem, nanoseconds, block_depth
+        self._problem, self.nanoseconds, self._kc = problem, nanoseconds, kc
         a, b = sides
-        a_bytes, b_bytes = (side.block * side.pitch if side.packer else 0 for side in sides)
+        a_bytes, b_bytes = (side.mc_nc * side.pitch if side.packer else 0 for side in sides)
         a_bytes = round_up(a_bytes, CACHE_LINE)
         if b.packer:
             b = b._replace(start=b.start + a_bytes)
         self.scratch_bytes = a_bytes + b_bytes
-        self._grain = (1, math.lcm(a.tile, mirror[1]), b.tile)
+        self._grain = (1, math.lcm(a.tile, symmetrize[1]), b.tile)
         job = Job(
             problem.k,
-            block_depth,
+            kc,
             problem.a.c_stride,
             problem.b.c_stride,
             problem.accumulate,
             problem.swapped,
-            *mirror,
+            *symmetrize,
             len(problem.axes),
         )
-        kernels = _kernel_table(problem, a.tile, b.tile, mirror[1], kernel_for)
+        kernels = _kernel_table(problem, a.tile, b.tile, symmetrize[1], kernel_for)
         self.job = job_words(job, a, b, problem.axes, kernels)
         self._tasks: dict[int, NDArray[np.int64]] = {}
 
@@ -82,9 +82,9 @@ class Plan:
         if not self.is_sliced(workers):
             return self._run_tasks(tasks, arrays, workers)
         # A slice grows by the clock, since odd strides can make the estimate far too low.
-        tasks, k, depth, first, blocks = tasks.copy(), self._problem.k, self._block_depth, 0, 1
-        while first * depth < k:
-            tasks[:, -2:] = first, min((first + blocks) * depth, k)
+        tasks, k, kc, first, blocks = tasks.copy(), self._problem.k, self._kc, 0, 1
+        while first * kc < k:
+            tasks[:, -2:] = first, min((first + blocks) * kc, k)
             began, first = time.perf_counter_ns(), first + blocks
             if status := self._run_tasks(tasks, arrays, workers):
                 return status
@@ -110,7 +110,9 @@ class Plan:
         problem = self._problem
         lengths = problem.items, problem.a.lines, problem.b.lines
         most = [-(-length // grain) for length, grain in zip(lengths, self._grain, strict=True)]
-        if problem.symmetric:  # Only the task that computed an output may mirror it.
+        if (
+            problem.symmetric
+        ):  # Only the task that computed an output may copy it to the other triangle.
             most[2] = 1
         parts = [1, 1, 1]
         for factor in _prime_factors(count):
@@ -123,16 +125,16 @@ class Plan:
         return [Bounds(*i, *j, *k, 0, problem.k) for i, j, k in itertools.product(*ranges)]
 
 
-def unpacked_side(operand: Operand, tile: int, block_depth: int, stride: int) -> Side[int]:
-    """One that is read where it lies, in a single block. The others are changes to this."""
+def unpacked_side(operand: FactorLayout, tile: int, kc: int, stride: int) -> Side[int]:
+    """One that is read in place, in a single block. The others are changes to this."""
     return Side(
         packer=0,
         tile=tile,
         span=tile,
-        block=round_up(operand.lines, tile),
+        mc_nc=round_up(operand.lines, tile),
         line_stride=operand.line_stride,
         k_stride=operand.k_stride,
-        block_stride=block_depth * operand.k_stride,
+        block_stride=kc * operand.k_stride,
         pitch=operand.line_stride,
         stride=stride,
         start=0,
@@ -151,7 +153,11 @@ def _prime_factors(number: int) -> list[int]:
 
 
 def _kernel_table(
-    problem: Problem, rows: int, columns: int, square: int, kernel_for: Callable[[int, int], int]
+    problem: GemmProblem,
+    rows: int,
+    columns: int,
+    square: int,
+    kernel_for: Callable[[int, int], int],
 ) -> Sequence[int]:
     """Only the tiles that occur are compiled."""
     m, n = problem.a.lines, problem.b.lines

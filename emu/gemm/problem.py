@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Operand(NamedTuple):
+class FactorLayout(NamedTuple):
     """A's rows or B's columns. Strides are in bytes."""
 
     lines: int
@@ -16,11 +16,11 @@ class Operand(NamedTuple):
     c_stride: int  # From the outputs of one line to those of the next.
 
 
-class Problem(NamedTuple):
+class GemmProblem(NamedTuple):
     """`axes` has a length and the strides of A, B and C for each batch axis, innermost first."""
 
-    a: Operand
-    b: Operand
+    a: FactorLayout
+    b: FactorLayout
     k: int
     axes: tuple[tuple[int, int, int, int], ...]
     accumulate: bool
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
     @classmethod
     def of(
         cls, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], accumulate: bool, symmetric: bool
-    ) -> "Problem":
+    ) -> "GemmProblem":
         """All three are matrices, and C has every batch axis. Any stride suits a length of 1."""
         a_row, a_k, b_k, b_column, c_row, c_column = (
             stride if length > 1 else x.itemsize
@@ -48,14 +48,14 @@ class Problem(NamedTuple):
                 break
             m, a_row, c_row = m * length, a_stride // m, c_stride // m
             axes.pop()
-        rows, columns = Operand(m, a_row, a_k, c_row), Operand(n, b_column, b_k, c_column)
+        rows, columns = FactorLayout(m, a_row, a_k, c_row), FactorLayout(n, b_column, b_k, c_column)
         return cls(rows, columns, a.shape[-1], tuple(reversed(axes)), accumulate, symmetric)
 
     @property
     def items(self) -> int:
         return math.prod(axis[0] for axis in self.axes)
 
-    def transposed(self) -> "Problem":
+    def transposed(self) -> "GemmProblem":
         """The same product, as the transposes of B and A."""
         axes = tuple((length, b, a, c) for length, a, b, c in self.axes)
         return self._replace(a=self.b, b=self.a, axes=axes, swapped=not self.swapped)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from emu.arrays import allocate
 from emu.errors import EmuError
 from emu.gemm.packed import Packed
-from emu.gemm.plan import Plan
-from emu.gemm.problem import Problem
-from emu.gemm.shortcut import Outcome
+from emu.gemm.plan import GemmPlan
+from emu.gemm.problem import GemmProblem
+from emu.gemm.shortcut import GemmOutcome
 from emu.isa.formats import spell_dtype
 from emu.matrix.casts import as_array
 
@@ -28,7 +28,7 @@ def as_factor(name: str, value: ArrayLike | Packed) -> Array:
     return array
 
 
-class Product:
+class GemmArrays:
     """`a`, `b` and `d` are matrices, with any batch axes. `c` is of the result's type.
 
     `d` is a view of `target`, which is `out` itself unless writing there could spoil the result.
@@ -60,10 +60,10 @@ class Product:
         d = self.target[..., None] if b.ndim == 1 else self.target
         self.d = d[..., None, :] if a.ndim == 1 else d
         self.repeatable = bool(shape) and (c is None or out is None or not keeps_c)
-        self._run_by: tuple[Plan, int] | None = None
+        self._run_by: tuple[GemmPlan, int] | None = None
 
-    def problem(self) -> Problem:
-        return Problem.of(self.a, self.b, self.d, self._c is not None, self._symmetric)
+    def problem(self) -> GemmProblem:
+        return GemmProblem.of(self.a, self.b, self.d, self._c is not None, self._symmetric)
 
     def is_trivial(self) -> bool:
         """With an empty axis there is nothing to multiply, and this writes the result."""
@@ -72,7 +72,7 @@ class Product:
         self.target[...] = 0 if self._c is None else self._c
         return True
 
-    def run(self, plan: Plan, threads: int | None) -> int:
+    def run(self, plan: GemmPlan, threads: int | None) -> int:
         if self._c is not None:
             self.target[...] = self._c
         self._run_by = plan, plan.workers(threads)
@@ -83,7 +83,7 @@ class Product:
         if self._c is not None:
             self.target += self._c
 
-    def outcome(self, result: Any) -> Outcome:
+    def outcome(self, result: Any) -> GemmOutcome:
         """`result` is the caller's own `out`, which may be a tensor."""
         if self._out is None:
             result = self.target if self.target.ndim else self.target[()]
@@ -92,7 +92,7 @@ class Product:
         arrays = {"a": self.a, "b": self.b, "out": self.target}
         if self._c is not None:
             arrays["c"] = self._c
-        return Outcome(result, arrays, self._run_by if self.repeatable else None)
+        return GemmOutcome(result, arrays, self._run_by if self.repeatable else None)
 
     def _can_write_to(self, out: Array, inputs: tuple[Array, ...]) -> bool:
         if self._symmetric and out.ndim and out.strides[-1] != out.itemsize:
@@ -144,9 +144,9 @@ def _is_same_view(x: Array, y: Array) -> bool:
 def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     rows_of_b = b[-2:][0]
     if a[-1] != rows_of_b:
-        mend = "Transpose B" if a[-1] == b[-1] else "Make them equal"
+        fix = "Transpose B" if a[-1] == b[-1] else "Make them equal"
         raise EmuError(
-            f"A of shape {a} has {a[-1]} columns, but B of shape {b} has {rows_of_b} rows. {mend}."
+            f"A of shape {a} has {a[-1]} columns, but B of shape {b} has {rows_of_b} rows. {fix}."
         )
     try:
         batch = np.broadcast_shapes(a[:-2], b[:-2]) if b[:-2] else a[:-2]
@@ -163,12 +163,12 @@ def _broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
 
 
 def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    mend = f"Pass np.empty({shape}, {spell_dtype(dtype.name)}), or leave it out."
+    fix = f"Pass np.empty({shape}, {spell_dtype(dtype.name)}), or leave it out."
     if not isinstance(out, np.ndarray):
-        raise EmuError(f"out is {type(out).__name__}, not an array. {mend}")
+        raise EmuError(f"out is {type(out).__name__}, not an array. {fix}")
     if out.shape != shape:
-        raise EmuError(f"out has shape {out.shape}, but the result has {shape}. {mend}")
+        raise EmuError(f"out has shape {out.shape}, but the result has {shape}. {fix}")
     if out.dtype != dtype:
-        raise EmuError(f"out is {out.dtype}, but the result is {dtype}. {mend}")
+        raise EmuError(f"out is {out.dtype}, but the result is {dtype}. {fix}")
     if not out.flags.writeable:
-        raise EmuError(f"out is read-only. {mend}")
+        raise EmuError(f"out is read-only. {fix}")

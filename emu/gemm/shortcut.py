@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from emu.gemm.driver import Arguments, drive
+from emu.gemm.driver import DriverCall, drive
 from emu.gemm.packed import Packed, unwrap
-from emu.gemm.plan import Plan
+from emu.gemm.plan import GemmPlan
 from emu.gemm.reading import DONE
 from emu.jit.flow import branches, leave, loop, when
 from emu.jit.memory import Pointer, Variable, aligned_bytes, stack
@@ -32,12 +32,12 @@ _SCRATCH_BYTES = 1 << 20
 _KEEP_GIL_NANOSECONDS = 5000
 
 
-class Outcome(NamedTuple):
+class GemmOutcome(NamedTuple):
     """A result, the arrays that were used by name, and if it may be repeated, its plan and workers."""
 
     result: Any
     arrays: Mapping[str, NDArray[Any]]
-    run_by: tuple[Plan, int] | None
+    run_by: tuple[GemmPlan, int] | None
 
 
 class _Environment(Struct):
@@ -65,7 +65,7 @@ class _KnownProduct(Struct):
     shape = Array()
 
 
-def with_shortcut(function: Callable[Parameters, Outcome]) -> Callable[Parameters, Any]:
+def with_shortcut(function: Callable[Parameters, GemmOutcome]) -> Callable[Parameters, Any]:
     """The function's arrays are called a and out, and b and c if it has them."""
     signature = inspect.signature(function)
 
@@ -95,7 +95,7 @@ def with_shortcut(function: Callable[Parameters, Outcome]) -> Callable[Parameter
     return known.built_in(_repeat, function.__name__, doc)
 
 
-def _known_product(outcome: Outcome, given: dict[str, Any]) -> tuple[Any, ...] | None:
+def _known_product(outcome: GemmOutcome, given: dict[str, Any]) -> tuple[Any, ...] | None:
     """Its words, and what they point to. It must be one short task, on the very arrays given."""
     if not outcome.run_by or not has_gil():
         return None
@@ -157,7 +157,7 @@ def _repeat(call: FastCall) -> Vec:
             call_python("Py_IncRef", result.value)
 
     d, status = data_of(Pointer.from_address(result.value)), Variable(I64(DONE))
-    arguments = Arguments(known.job, known.bounds, a, b, d, environment.scratch)
+    arguments = DriverCall(known.job, known.bounds, a, b, d, environment.scratch)
     for lets_go in branches((known.is_long != 0) | (c_at >= 0)):
         if not lets_go:
             status.value = known.driver.call(arguments)

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from emu.errors import EmuError, EmuWarning, one_of, shorten
 from emu.gemm.catalogue import Microkernel
-from emu.gemm.elements import Element, dtype_of
+from emu.gemm.elements import FactorType, dtype_of
 from emu.gemm.microkernel import Call, Shape, multiply
+from emu.gemm.multiply_add import MultiplyAdd
 from emu.gemm.packed import matrix_shape
 from emu.gemm.reading import DONE
-from emu.gemm.steps import Step
 from emu.jit.cpu import Cpu, compiling
 from emu.jit.engine import ENTRY, compile_for
 from emu.jit.flow import loop
@@ -30,17 +30,20 @@ _PAGE = 1 << 16  # The first one is the stack.
 _MOST_BYTES = 1 << 31
 _BLOCK_BYTES, _BLOCK_SIDE = 1 << 19, 256
 
-_FLOAT_STEPS = {"simd128": Step("muladd", F32, F32), "relaxed": Step("relaxed-fma", F32, F32)}
+_FLOAT_MADDS = {
+    "simd128": MultiplyAdd("muladd", F32, F32),
+    "relaxed": MultiplyAdd("relaxed-fma", F32, F32),
+}
 _KERNELS = {
     "f32": [
-        Microkernel(f"wasm-{rows}x{columns}-{name}", rows, columns, 4, False, step)
+        Microkernel(f"wasm-{rows}x{columns}-{name}", rows, columns, 4, False, madd)
         for rows, columns in ((8, 8), (16, 1), (32, 1))
-        for name, step in _FLOAT_STEPS.items()
+        for name, madd in _FLOAT_MADDS.items()
     ],
     "int8": [
-        Microkernel("wasm-4x4-scalar", 4, 4, 1, False, Step("widening", I32, I32)),
-        Microkernel("wasm-4x4-widening", 4, 4, 4, False, Step("widening", I16, I32)),
-        Microkernel("wasm-4x4-relaxed", 4, 4, 4, False, Step("relaxed-dot", I8, I32)),
+        Microkernel("wasm-4x4-scalar", 4, 4, 1, False, MultiplyAdd("widening", I32, I32)),
+        Microkernel("wasm-4x4-widening", 4, 4, 4, False, MultiplyAdd("widening", I16, I32)),
+        Microkernel("wasm-4x4-relaxed", 4, 4, 4, False, MultiplyAdd("relaxed-dot", I8, I32)),
     ],
 }
 
@@ -49,11 +52,11 @@ def is_installed() -> bool:
     return find_spec("wasmtime") is not None
 
 
-def wasm_kernels(element: Element) -> dict[str, Microkernel]:
+def wasm_kernels(element: FactorType) -> dict[str, Microkernel]:
     return {kernel.name: kernel for kernel in _KERNELS.get(element.family, ())}
 
 
-def choose(name: str, element: Element, a: NDArray[Any], b: NDArray[Any]) -> Microkernel:
+def choose(name: str, element: FactorType, a: NDArray[Any], b: NDArray[Any]) -> Microkernel:
     """The name "wasm" leaves the choice open, among kernels that every engine computes exactly."""
     known = wasm_kernels(element)
     if not known:
@@ -66,9 +69,9 @@ def choose(name: str, element: Element, a: NDArray[Any], b: NDArray[Any]) -> Mic
         return known.get(name) or known[f"wasm-{tile}-simd128"]
     a_fits, b_fits = a.max(initial=0) <= 127, fits_seven_bits(b)
     kernel = known.get(name) or known[f"wasm-4x4-{'relaxed' if a_fits and b_fits else 'widening'}"]
-    if kernel.step.name == "relaxed-dot" and not a_fits:
+    if kernel.madd.name == "relaxed-dot" and not a_fits:
         raise EmuError(f"{name} takes signed bytes as A, but A exceeds 127. Use kernel='wasm'.")
-    if kernel.step.name == "relaxed-dot" and not b_fits:
+    if kernel.madd.name == "relaxed-dot" and not b_fits:
         message = f"B has values outside 0 to 127, so the result of {name} depends on the engine."
         warnings.warn(f"{message} Use kernel='wasm'.", EmuWarning, stacklevel=6)
     return kernel
@@ -84,7 +87,7 @@ def multiply_all(kernel: Microkernel, a: NDArray[Any], b: NDArray[Any], c: NDArr
     (m, k), n = a.shape[-2:], b.shape[-1]
     height, width = min(m, _BLOCK_SIDE), min(n, _BLOCK_SIDE)
     lines = max(height, width, kernel.rows)
-    depth = math.ceil(k / math.ceil(k * lines * kernel.step.factor.size / _BLOCK_BYTES))
+    depth = math.ceil(k / math.ceil(k * lines * kernel.madd.factor.size / _BLOCK_BYTES))
     instance = Instance(kernel, height, width, depth)
     blocks = (
         [slice(start, start + size) for start in range(0, length, size)]
@@ -108,24 +111,24 @@ class Instance:
     def __init__(self, kernel: Microkernel, m: int, n: int, k: int, copies: int = 1) -> None:
         self._transposed = kernel.columns < kernel.lanes  # A GEMV kernel's lanes hold rows.
         self._tile = rows, columns = sorted((kernel.rows, kernel.columns))
-        step, self._shape = kernel.step, [m, n]
-        m, n, k = map(round_up, (*self._turned(m, n), k), (rows, columns, step.width))
-        a_start = _PAGE + round_up(m * n * step.total.size, CACHE_LINE)
-        a_bytes, b_bytes = (round_up(x * k * step.factor.size, CACHE_LINE) for x in (m, n))
+        madd, self._shape = kernel.madd, [m, n]
+        m, n, k = map(round_up, (*self._oriented(m, n), k), (rows, columns, madd.width))
+        a_start = _PAGE + round_up(m * n * madd.total.size, CACHE_LINE)
+        a_bytes, b_bytes = (round_up(x * k * madd.factor.size, CACHE_LINE) for x in (m, n))
         gap = a_bytes + b_bytes
         if a_start + copies * gap >= _MOST_BYTES:
             raise EmuError("The product does not fit WebAssembly's memory. Use a native kernel.")
 
-        shape = Shape(step, rows, columns // kernel.lanes, kernel.lanes, along_k=False)
+        shape = Shape(madd, rows, columns // kernel.lanes, kernel.lanes, is_dot=False)
         self._store, self._entry, memory = _instantiate(shape, a_start + copies * gap)
-        space = np.ndarray((copies, gap), np.uint8, memory, a_start).view(dtype_of(step.factor))
+        space = np.ndarray((copies, gap), np.uint8, memory, a_start).view(dtype_of(madd.factor))
         panels = space[:, a_bytes // space.itemsize :][:, : n * k]
         # Each is [copies, panels, lines of a panel, words, factors of a word].
-        self._sides = self._turned(
-            space[:, : m * k].reshape(copies, m, 1, -1, step.width),
-            panels.reshape(copies, n // columns, -1, columns, step.width).swapaxes(2, 3),
+        self._sides = self._oriented(
+            space[:, : m * k].reshape(copies, m, 1, -1, madd.width),
+            panels.reshape(copies, n // columns, -1, columns, madd.width).swapaxes(2, 3),
         )
-        self._c = np.ndarray((m * n,), dtype_of(step.total), memory, _PAGE)
+        self._c = np.ndarray((m * n,), dtype_of(madd.total), memory, _PAGE)
         self._starts, self._rest = (a_start, a_start + a_bytes, _PAGE), (k, gap, copies)
         self._copies, self._turn = copies, 0
 
@@ -152,9 +155,9 @@ class Instance:
         return (c.T if self._transposed else c)[: self._shape[0], : self._shape[1]].copy()
 
     def _padded_shape(self) -> list[int]:
-        return list(map(round_up, self._turned(*self._shape), self._tile))
+        return list(map(round_up, self._oriented(*self._shape), self._tile))
 
-    def _turned(self, first: Any, second: Any) -> tuple[Any, Any]:
+    def _oriented(self, first: Any, second: Any) -> tuple[Any, Any]:
         return (second, first) if self._transposed else (first, second)
 
 
@@ -172,8 +175,8 @@ class _Padded(NamedTuple):
 
 
 def _tiles(shape: Shape, call: _Padded) -> int:
-    columns, word = shape.vectors * shape.lanes, shape.step.total.size
-    pitch = call.k * shape.step.factor.size
+    columns, word = shape.vectors * shape.lanes, shape.madd.total.size
+    pitch = call.k * shape.madd.factor.size
     for turn in loop(call.stop_turn, call.first_turn):
         a, b = (x + turn % call.copies * call.gap for x in (call.a, call.b))
         for column in loop(call.n, step=columns):
@@ -197,7 +200,9 @@ def _tiles(shape: Shape, call: _Padded) -> int:
 
 def _module_bytes(shape: Shape) -> bytes:
     """It uses no proposal that its multiply-add does not need."""
-    features = ["+simd128"] * (shape.lanes > 1) + ["+relaxed-simd"] * ("relaxed" in shape.step.name)
+    features = ["+simd128"] if shape.lanes > 1 else []
+    if "relaxed" in shape.madd.name:
+        features.append("+relaxed-simd")
     cpu = Cpu("wasm32-unknown-unknown", "generic", ",".join(features))
     return compile_for(cpu, generator(_tiles, shape))
 

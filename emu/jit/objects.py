@@ -53,7 +53,7 @@ def axis_of(array: Pointer, axis: Vec) -> tuple[Vec, Vec]:
 
 
 def is_writeable(array: Pointer) -> Vec:
-    return (array + _FLAGS).load(I32) & _WRITEABLE != 0
+    return ((array + _FLAGS).load(I32) & _WRITEABLE) != 0
 
 
 def slot_of(value: Pointer, base: type) -> Pointer:

@@ -36,7 +36,7 @@ class FastCall(NamedTuple):
     names: Pointer
 
 
-class _Table(Struct):
+class _CallTable(Struct):
     """Python objects. `latest` is a reference of its own to the entry last found, or null."""
 
     latest = Address()
@@ -56,7 +56,7 @@ class KnownCalls(ModuleType):
     def __init__(self, module: str, own: Sequence[int] = (), held: object = None) -> None:
         super().__init__(module)
         self._entries: dict[bytes, tuple[Any, ...]] = {}
-        table = _Table.pack(entries=id(self._entries), ndarray=id(np.ndarray), none=id(None))
+        table = _CallTable.pack(entries=id(self._entries), ndarray=id(np.ndarray), none=id(None))
         self._state = np.array(table, np.int64), np.array(own, np.int64), held
 
     def built_in(self, body: Body, name: str = "", doc: str = "") -> Callable[..., Any]:
@@ -120,7 +120,7 @@ class CallKey:
     """
 
     def __init__(self, call: FastCall) -> None:
-        self._table, keywords = _Table(_words(call, 0)), Variable(I64(0))
+        self._table, keywords = _CallTable(_words(call, 0)), Variable(I64(0))
         self._words = stack(8 * (3 + _MOST_ARGUMENTS * (4 + 2 * _MOST_AXES)))
         self._size = Variable(I64(8))
         with when(call.names.address != 0):
@@ -186,7 +186,7 @@ def _key_of(call: FastCall) -> Vec:
 
 
 def _find(call: FastCall) -> Vec:
-    entry, result = _plain_key(call).find(), Variable(_Table(_words(call, 0)).none.address)
+    entry, result = _plain_key(call).find(), Variable(_CallTable(_words(call, 0)).none.address)
     with when(entry.address != 0):
         result.value = value_of(entry).address
     call_python("Py_IncRef", result.value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class MatrixCall:
             threads = checks.thread_limit(threads)
         a, b, c, index, scale_a, scale_b = inputs
         if type(c) is not np.ndarray:
-            c = self._c(c)
+            c = self._zero_c if c is None else self._c(c)
         scalar = scalar_forced.get()
         if keywords:
             prepared = self._find(a, b, c, index, scale_a, scale_b, arithmetic, scalar, **keywords)
@@ -79,6 +79,10 @@ class MatrixCall:
         """One number fills it, and the default is 0."""
         c = as_array("C", 0 if given is None else given)
         return c if c.ndim else _filled_c(self._form, c.dtype, c.tobytes())
+
+    @cached_property
+    def _zero_c(self) -> NDArray[Any]:
+        return self._c(0)
 
     @within_memory
     def _prepare(

@@ -36,16 +36,16 @@ def as_matrices(
     name, operand = label(role), form.operands[role]
     array, shape = as_array(name, value), operand.shape
     if array.shape[-len(shape) :] != shape:
-        mend = (
+        fix = (
             "Transpose it" if array.shape[-2:] == shape[:-3:-1] != shape[-2:] else "Pad or slice it"
         )
         if form.blocks > 1:
-            mend = f"Its {form.blocks} blocks go on the axis before the rows"
+            fix = f"Its {form.blocks} blocks go on the axis before the rows"
         if form.sparse and role == "a":
-            mend = "Pass the stored elements, which emu.compress takes from a full matrix"
+            fix = "Pass the stored elements, which emu.compress takes from a full matrix"
         raise EmuError(
             f"{name} of {form} has shape {shape} after any batch axes, but the array has shape "
-            f"{array.shape}. {mend}."
+            f"{array.shape}. {fix}."
         )
     if role == "index":
         check_index(array, form.sparsity, form.indices)
@@ -70,7 +70,7 @@ def is_unsigned(array: NDArray[Any]) -> bool:
 
 
 def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
-    """`value` in the format's dtype, or in its unsigned twin if it has one and `value` is unsigned."""
+    """`value` in the format's dtype, or in its unsigned form if it has one and `value` is unsigned."""
     array = as_array(name, value)
     if format.unsigned_dtype and is_unsigned(array):
         format = format.as_unsigned()
@@ -172,12 +172,12 @@ def _without_change(name: str, array: NDArray[Any], format: Format) -> NDArray[A
             if array.ndim
             else f"{spell_dtype(format.dtype_name)}({array})"
         )
-        mend = f"Use {cast} if that is intended"
+        fix = f"Use {cast} if that is intended"
         if format.unsigned_dtype and format.signed:
-            mend += f", or .astype({spell_dtype(format.unsigned_dtype)}) for unsigned values"
+            fix += f", or .astype({spell_dtype(format.unsigned_dtype)}) for unsigned values"
         raise EmuError(
             f"{place(name, changed)} is {array[changed][0]}, which {format.dtype_name} cannot "
-            f"hold: it would become {back[changed][0]:.10g}. {mend}."
+            f"hold: it would become {back[changed][0]:.10g}. {fix}."
         )
     return result
 

@@ -10,8 +10,8 @@ from emu.jit.flow import loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Variable
 from emu.jit.routines import Data, python_routine
-from emu.jit.vector import BOOL, F32, F64, I32, I64, U32, Type, Vec, minimum, where
-from emu.matrix.simd.numbers import from_float, to_float
+from emu.jit.vector import BOOL, F32, F64, I32, I64, Type, Vec, minimum, where
+from emu.matrix.simd.numbers import exact_codes, to_float
 
 _SOURCES = {np.dtype(f"{x.kind}{x.size}"): x for x in (F32, F64, I32, I64)}
 _LANES = 16
@@ -52,15 +52,9 @@ def _integer_codes(values: Vec, format: Format) -> tuple[Vec, Vec]:
     """Codes that are right for whichever values the format holds, and the values that they mean."""
     fits = (values >= -format.sign_mask) & (values <= format.magnitude_mask)
     whole = where(fits, values, 0).to(I32)
-    return whole & (1 << format.bits) - 1, whole
+    return whole & ((1 << format.bits) - 1), whole
 
 
 def _float_codes(values: Vec, format: Format) -> tuple[Vec, Vec]:
-    singles = values.to(F32)
-    if format.bits >= 16:
-        codes = from_float(singles, format)
-    else:  # With f32's bias, the format's fields are the top of an f32's, subnormals included.
-        fields = (abs(singles) * 2.0 ** (format.bias - 127)).view(U32) >> 23 - format.fraction_bits
-        sign = singles.view(U32) >> 32 - format.bits & format.sign_mask
-        codes = minimum(fields, format.magnitude_mask) | sign
+    codes = exact_codes(values.to(F32), format)
     return codes, to_float(codes, format)

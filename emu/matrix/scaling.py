@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
 from emu.arrays import within_memory
-from emu.errors import EmuError, one_of, shorten
+from emu.errors import EmuError
 from emu.isa.formats import Format, codes_of, number_format
 from emu.jit.mode import in_default_mode
 from emu.matrix.casts import as_array, place, widened
@@ -30,8 +30,8 @@ def quantize(
     microscaling specification, and the others map a block's largest magnitude to the format's.
     Elements round to nearest even, and saturate. A block that no scale can reach is an error.
     """
-    element = _format("format", format, _ELEMENTS)
-    scale = _format("scale_format", scale_format, _SCALES)
+    element = number_format(checks.choice("format", format, _ELEMENTS))
+    scale = number_format(checks.choice("scale_format", scale_format, _SCALES))
     values = as_array("The matrix", matrix)
     # No quotient of f32 values by so short a scale rounds onto a tie of the element's format.
     values = widened(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
@@ -83,12 +83,6 @@ def dequantize(elements: ArrayLike, scales: ArrayLike, axis: int = -1) -> NDArra
     return result.reshape(values.shape)
 
 
-def _format(argument: str, name: object, choices: tuple[str, ...]) -> Format:
-    if not isinstance(name, str) or name.lower() not in choices:
-        raise EmuError(f"{argument} is {shorten(repr(name))}. Use {one_of(choices)}.")
-    return number_format(name.lower())
-
-
 def _blocks(values: NDArray[Any], block: int, axis: int) -> NDArray[Any]:
     """[the axes before, blocks, the elements of a block, the axes after]."""
     if values.ndim == 0:
@@ -123,7 +117,7 @@ def _narrowed(values: NDArray[Any], format: Format) -> NDArray[Any]:
 
 @cache
 def _roundings(format: Format, wide: np.dtype[Any], dropped: int) -> NDArray[Any]:
-    bits = np.arange(1 << 8 * wide.itemsize - dropped, dtype=f"u{wide.itemsize}") << dropped
+    bits = np.arange(1 << (8 * wide.itemsize - dropped), dtype=f"u{wide.itemsize}") << dropped
     with np.errstate(invalid="ignore"):
         return _round(np.nan_to_num(bits.view(wide).astype(np.float64)), format).astype(
             format.dtype

@@ -35,9 +35,9 @@ def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDA
     flags = np.packbits(nonzero, axis=None, bitorder="little")
     index = indices_by_flags(sparsity).take(flags, axis=0).reshape(-1, kept)[: full.size // chunk]
     if index.size and index.max() == TOO_MANY:
-        crowded = (index[:, 0] == TOO_MANY).repeat(chunk).reshape(full.shape)
+        too_dense = (index[:, 0] == TOO_MANY).repeat(chunk).reshape(full.shape)
         raise EmuError(
-            f"The {chunk} elements from {place('A', crowded)} on have too many non-zeros for "
+            f"The {chunk} elements from {place('A', too_dense)} on have too many non-zeros for "
             f"{pattern} sparsity. Prune half of each such chunk."
         )
     shape = (*full.shape[:-1], full.shape[-1] // 2)

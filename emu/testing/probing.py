@@ -20,9 +20,9 @@ Matrix = NDArray[Any]
 def probing_inputs(op: Instruction, kind: str, seed: int) -> dict[str, Matrix]:
     """The arguments of one call. C lies near the products, and they anywhere in their range."""
     rng = np.random.default_rng(seed)
-    reach = 0 if _format(op.d).is_integer else ml_dtypes.finfo(op.a.dtype).maxexp
+    max_exponent = 0 if _format(op.d).is_integer else ml_dtypes.finfo(op.a.dtype).maxexp
     shares = [0, -0.52, -0.51, 0.35, 0.47, rng.uniform(-0.7, 0.5), rng.uniform(-0.2, 0.2)]
-    scale = int(rng.choice(shares) * reach)
+    scale = int(rng.choice(shares) * max_exponent)
     scales = {"a": scale, "b": scale, "c": 2 * scale + int(rng.choice([0, 0, -25, 12]))}
     return {
         role: operand.random(rng)

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from emu import checks
 from emu.errors import EmuError, shorten
-from emu.tiles.records import Tile, pack
+from emu.tiles.records import TileRecord, pack
 from emu.tiles.resources import warp_tile
 
 _SIZES = ("m", "n", "k", "stages", "warps", "split_k")
@@ -31,7 +31,7 @@ class TileConfig:
     tensor_cores: bool = field(default=True, compare=False, kw_only=True)
     uncalibrated: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
     if TYPE_CHECKING:  # Attributes, but no fields.
-        _record: Tile = field(init=False)
+        _record: TileRecord = field(init=False)
         _packed: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,8 +41,10 @@ class TileConfig:
         vars(self).update(sizes)
         regular = all(sizes[name].bit_count() == 1 for name in ("m", "n", "k", "warps"))
         # Packed once, so that a query over a list of candidates has only to join them.
-        record = Tile(self.m, self.n, self.k, self.stages, self.warps, self.split_k, regular)
+        record = TileRecord(self.m, self.n, self.k, self.stages, self.warps, self.split_k, regular)
         vars(self).update(_record=record, _packed=pack(record))
+        if not isinstance(self.warp_tile, tuple | list):
+            raise EmuError(f"warp_tile is {shorten(repr(self.warp_tile))}. Pass a pair of sizes.")
         if self.warp_tile == (0, 0):
             rows, columns = warp_tile(self.m, self.n, self.warps, False)
             vars(self).update(warp_tile=(int(rows), int(columns)))
@@ -61,12 +63,3 @@ class TileConfig:
     def __str__(self) -> str:
         split = f"k{self.split_k}" if self.split_k > 1 else ""
         return f"{self.m}x{self.n}x{self.k}s{self.stages}w{self.warps}{split}"
-
-    def _with(self, split_k: int, **notes: Any) -> Self:
-        """`dataclasses.replace` without its checks, which would take a third of a query's time."""
-        copy = object.__new__(type(self))
-        vars(copy).update(vars(self), **notes)
-        if split_k != self.split_k:
-            record = self._record._replace(split_k=split_k)
-            vars(copy).update(split_k=split_k, _record=record, _packed=pack(record))
-        return copy

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from emu import checks
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
+from emu.isa.formats import Format, number_format
 from emu.tiles.records import Limits
 
 _MEASURED = ("a100", "h100")
@@ -55,18 +56,12 @@ class Gpu:
         )
 
 
-@dataclass(frozen=True)
-class Element:
-    """A type of A and B, with the numpy names of itself, its accumulator and C."""
+class DataType(NamedTuple):
+    """The formats of A and B, of the accumulator and of C."""
 
-    name: str
-    bytes: int
-    dtype: str
-    accumulator: str
-    accumulator_bytes: int
-    accumulator_dtype: str
-    output_bytes: int
-    output_dtype: str
+    factor: Format
+    accumulator: Format
+    output: Format
 
 
 def find_gpu(gpu: str | Gpu) -> Gpu:
@@ -89,25 +84,14 @@ def _named_gpu(spelling: str) -> Gpu:
     )
 
 
-def find_element(dtype: object) -> Element:
+def find_data_type(dtype: object) -> DataType:
     """By emu's name, or as numpy, ml_dtypes, torch or Triton has the type."""
-    table = specs.read("gpus")
+    table = specs.read("gpus")["types"]
     spelling = str(getattr(dtype, "__name__", dtype)).lower().removeprefix("torch.")
-    rows = table["types"] | table["accumulators"]
-    for name, row in table["types"].items():
-        if spelling == name or spelling in row["names"]:
-            total, output = rows[row["accumulator"]], rows[row["output"]]
-            return Element(
-                name,
-                row["bytes"],
-                row["names"][0],
-                row["accumulator"],
-                total["bytes"],
-                total["names"][0],
-                output["bytes"],
-                output["names"][0],
-            )
-    raise EmuError(f"Unknown type {shorten(spelling)!r}. Choose {one_of(table['types'])}.")
+    for name, row in table.items():
+        if spelling in (name, number_format(name).dtype_name, *row.get("aliases", ())):
+            return DataType(*map(number_format, (name, row["accumulator"], row["output"])))
+    raise EmuError(f"Unknown type {shorten(spelling)!r}. Choose {one_of(table)}.")
 
 
 def _plain(name: str) -> str:

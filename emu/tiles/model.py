@@ -2,7 +2,15 @@
 
 from math import inf, sqrt
 
-from emu.tiles.records import Constants, Limits, Machine, Problem, Resources, Terms, Tile
+from emu.tiles.records import (
+    Constants,
+    CycleTerms,
+    Limits,
+    Machine,
+    Resources,
+    TileProblem,
+    TileRecord,
+)
 from emu.tiles.resources import FULL_LOAD, copies_ahead, estimate, worth_proposing
 from emu.tiles.rounding import ceil, floor
 
@@ -16,8 +24,8 @@ def score(
     machine: Machine,
     limits: Limits,
     fit: Constants,
-    problem: Problem,
-    tile: Tile,
+    problem: TileProblem,
+    tile: TileRecord,
     given: int,
     may_split: int,
 ) -> tuple[float, float]:
@@ -38,8 +46,13 @@ def score(
 
 
 def predict(
-    machine: Machine, fit: Constants, problem: Problem, tile: Tile, use: Resources, split_k: float
-) -> Terms:
+    machine: Machine,
+    fit: Constants,
+    problem: TileProblem,
+    tile: TileRecord,
+    use: Resources,
+    split_k: float,
+) -> CycleTerms:
     # Padding: a tile that hangs over an edge computes as much as any other, but loads less.
     tiles_m, tiles_n = ceil(problem.m / tile.m), ceil(problem.n / tile.n)
     blocks, steps = tiles_m * tiles_n * split_k, ceil(problem.k / (tile.k * split_k))
@@ -92,7 +105,7 @@ def predict(
     fixed = fit.launch
     if split_k > 1:  # A second kernel sums the parts.
         fixed += fit.launch + fit.wave_start + stored / machine.dram_bytes
-    return Terms(
+    return CycleTerms(
         fixed + slowest(on_sms, dram),
         blocks,
         blocks / (machine.sms * use.blocks_per_sm),
@@ -122,7 +135,7 @@ def _with_rows(row_cost: float, a: float, a_row: float, b: float, b_row: float) 
     return a * (1 + row_cost / a_row) + b * (1 + row_cost / b_row)
 
 
-def filling_split(machine: Machine, problem: Problem, tile: Tile) -> float:
+def filling_split(machine: Machine, problem: TileProblem, tile: TileRecord) -> float:
     """The most parts of k that still give each SM at most one block, and each block some steps."""
     idle = floor(machine.sms / (ceil(problem.m / tile.m) * ceil(problem.n / tile.n)))
     if idle < 2:
@@ -132,10 +145,12 @@ def filling_split(machine: Machine, problem: Problem, tile: Tile) -> float:
     return ceil(steps / ceil(steps / parts))  # No part is left empty.
 
 
-def describe(machine: Machine, m: int, n: int, k: int, a_along_k: int, b_along_k: int) -> Problem:
+def describe(
+    machine: Machine, m: int, n: int, k: int, a_along_k: int, b_along_k: int
+) -> TileProblem:
     a_load = widest_load((k if a_along_k else m) * int(machine.element_bytes))
     b_load = widest_load((k if b_along_k else n) * int(machine.element_bytes))
-    return Problem(1.0 * m, 1.0 * n, 1.0 * k, 1.0 * a_along_k, 1.0 * b_along_k, a_load, b_load)
+    return TileProblem(1.0 * m, 1.0 * n, 1.0 * k, 1.0 * a_along_k, 1.0 * b_along_k, a_load, b_load)
 
 
 def widest_load(row_bytes: int) -> float:

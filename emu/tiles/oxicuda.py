@@ -65,7 +65,7 @@ def _ratio(m: int, n: int) -> float:
 
 def _tile(shape: tuple[int, int], k: int, gpu: str | Gpu, tensor_cores: bool) -> TileConfig:
     k, sm = checks.whole_number("k", k, 1), find_gpu(gpu).sm
-    if tensor_cores:
+    if tensor_cores := checks.flag("tensor_cores", tensor_cores):
         depth = min(max(k, 8), 64 if sm >= 90 else 32)
         most_stages = 4 if sm >= 90 else 3 if sm >= 80 else 2
     else:

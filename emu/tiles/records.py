@@ -59,7 +59,7 @@ class Constants(NamedTuple):
     unused_in_l2: float  # The weight, in what a wave reads, of the unused part of a cache line.
 
 
-class Problem(NamedTuple):
+class TileProblem(NamedTuple):
     """`a_along_k` is 1 if A's memory runs along k. `a_load` is the bytes of its widest load."""
 
     m: float
@@ -71,7 +71,7 @@ class Problem(NamedTuple):
     b_load: float
 
 
-class Tile(NamedTuple):
+class TileRecord(NamedTuple):
     m: float
     n: float
     k: float
@@ -97,7 +97,7 @@ class Resources(NamedTuple):
     ruled_out: float
 
 
-class Terms(NamedTuple):
+class CycleTerms(NamedTuple):
     """A prediction in cycles. The four terms after `steps` are for one step of a full wave."""
 
     total: float

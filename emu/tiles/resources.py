@@ -5,7 +5,7 @@ The estimates follow what Triton compiles. Like `model.py`, this runs both as it
 
 from math import sqrt
 
-from emu.tiles.records import Limits, Machine, Problem, Resources, Tile
+from emu.tiles.records import Limits, Machine, Resources, TileProblem, TileRecord
 from emu.tiles.rounding import ceil, floor
 
 MOST_REGISTERS = 255
@@ -50,7 +50,7 @@ def least_depth(machine: Machine) -> float:
     return 32 if machine.element_bytes == 1 else 16
 
 
-def uses_warpgroups(machine: Machine, tile: Tile) -> bool:
+def uses_warpgroups(machine: Machine, tile: TileRecord) -> bool:
     return machine.warpgroups > 0 and tile.m >= 64 and tile.warps >= 4
 
 
@@ -68,7 +68,7 @@ def warp_tile(m: float, n: float, warps: float, warpgroups: bool) -> tuple[float
     return max(m, 16), max(n, 8)
 
 
-def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> Resources:
+def estimate(machine: Machine, limits: Limits, problem: TileProblem, tile: TileRecord) -> Resources:
     warpgroups, threads = uses_warpgroups(machine, tile), 32 * tile.warps
     warp_m, warp_n = warp_tile(tile.m, tile.n, tile.warps, warpgroups)
     a_bytes = tile.m * tile.k * machine.element_bytes
@@ -79,8 +79,8 @@ def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> 
     if not machine.tensor_cores and machine.element_bytes < 4:  # A whole step is widened at once.
         fragments = 2 * sqrt(accumulator) * tile.k
     elif machine.element_bytes == 1 and not warpgroups:  # No instruction transposes bytes.
-        across = warp_m * (1 - problem.a_along_k) + warp_n * (1 - problem.b_along_k)
-        fragments += across * min(tile.k, 64) / 32
+        transposed = warp_m * (1 - problem.a_along_k) + warp_n * (1 - problem.b_along_k)
+        fragments += transposed * min(tile.k, 64) / 32
     a_narrow = a_bytes if problem.a_load < FULL_LOAD else 0.0
     b_narrow = b_bytes if problem.b_load < FULL_LOAD else 0.0
     narrow_loads = (a_narrow / problem.a_load + b_narrow / problem.b_load) / threads
@@ -128,7 +128,7 @@ def estimate(machine: Machine, limits: Limits, problem: Problem, tile: Tile) -> 
     )
 
 
-def worth_proposing(problem: Problem, tile: Tile, use: Resources) -> bool:
+def worth_proposing(problem: TileProblem, tile: TileRecord, use: Resources) -> bool:
     """Not if narrow loads may make it spill, or if a tile of half its size would cover the problem."""
     return (
         not use.spilt

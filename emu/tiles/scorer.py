@@ -2,19 +2,20 @@
 
 import ctypes
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from emu import checks
-from emu.errors import EmuError, one_of, shorten
+from emu.errors import EmuError, one_of
 from emu.isa import specs
 from emu.tiles import model, resources
 from emu.tiles.config import TileConfig
-from emu.tiles.gpus import Gpu, find_element, find_gpu
+from emu.tiles.gpus import Gpu, find_data_type, find_gpu
 from emu.tiles.proposals import proposals
-from emu.tiles.records import Constants, Machine, Problem, pack
+from emu.tiles.records import Constants, Machine, TileProblem, pack
 
 # The sweeps that the constants were fitted on go no further than these.
 _MEASURED_TYPES = ("f16", "bf16")
@@ -34,21 +35,25 @@ class Scorer:
         tensor_cores: bool | None = None,
         constants: Constants | None = None,
     ) -> None:
-        self.gpu, self.element = gpu, element = find_gpu(gpu), find_element(dtype)
-        self.a_along_k = _is_row_major("a_layout", a_layout)
-        self.b_along_k = not _is_row_major("b_layout", b_layout)
-        tensor_rate = gpu.rates["tensor"].get(element.name)
+        self.gpu, self.element = gpu, element = find_gpu(gpu), find_data_type(dtype)
+        self.a_along_k = checks.choice("a_layout", a_layout, ("row", "col")) == "row"
+        self.b_along_k = checks.choice("b_layout", b_layout, ("row", "col")) == "col"
+        tensor_rate = gpu.rates["tensor"].get(element.factor.name)
+        if tensor_cores is not None:
+            tensor_cores = checks.flag("tensor_cores", tensor_cores)
         if tensor_cores and not tensor_rate:
             raise EmuError(
-                f"The tensor cores of {gpu.name} do not take {element.name}. Use "
+                f"The tensor cores of {gpu.name} do not take {element.factor.name}. Use "
                 f"{one_of(gpu.rates['tensor'])}, or leave tensor_cores out."
             )
         self.tensor_cores = bool(tensor_rate and (tensor_cores is None or tensor_cores))
         if self.tensor_cores:
-            rate = tensor_rate * (gpu.float_share if element.accumulator == "f32" else 1)
+            rate = tensor_rate * (gpu.float_share if element.accumulator.name == "f32" else 1)
         else:
-            rate = gpu.rates["plain"][element.accumulator]
-        warpgroups = self.tensor_cores and "warpgroups" in gpu.rates and element.name != "f64"
+            rate = gpu.rates["plain"][element.accumulator.name]
+        warpgroups = (
+            self.tensor_cores and "warpgroups" in gpu.rates and element.factor.name != "f64"
+        )
         self.machine = Machine(
             gpu.sm,
             gpu.sms,
@@ -57,18 +62,20 @@ class Scorer:
             gpu.l2_mib * 2**20,
             self.tensor_cores,
             warpgroups,
-            element.bytes,
-            element.accumulator_bytes,
-            element.output_bytes,
+            element.factor.itemsize,
+            element.accumulator.itemsize,
+            element.output.itemsize,
         )
-        twin = "h100" if warpgroups else "a100"
-        self.constants = constants or Constants(**specs.read("tile_constants")[twin])
-        self.proposals = Shortlist(self, proposals(element.bytes, gpu.sm, self.tensor_cores))
+        fitted_on = "h100" if warpgroups else "a100"
+        self.constants = constants or Constants(**specs.read("tile_constants")[fitted_on])
+        self.proposals = Shortlist(
+            self, proposals(element.factor.itemsize, gpu.sm, self.tensor_cores)
+        )
         self._shortlists: dict[tuple[int, ...], Shortlist] = {}
         self._records = tuple(map(pack, (self.machine, gpu.limits, self.constants)))
-        self.doubts = {
+        self.uncalibrated = {
             f"the GPU {gpu.name}": not gpu.measured,
-            f"the type {element.name}": element.name not in _MEASURED_TYPES,
+            f"the type {element.factor.name}": element.factor.name not in _MEASURED_TYPES,
             "no tensor cores": not self.tensor_cores,
         }
 
@@ -92,7 +99,7 @@ class Scorer:
         """
         count, given = len(shortlist.tiles), shortlist is not self.proposals
         scores = (ctypes.c_double * (2 * count))()
-        options = (self.a_along_k, self.b_along_k, given, bool(may_split) and not given)
+        options = (self.a_along_k, self.b_along_k, given, may_split and not given)
         best = _compiled()(*self._records, shortlist.packed, count, m, n, k, *options, scores)
         return best, scores
 
@@ -108,7 +115,7 @@ class Scorer:
         best = int(cycles.argmin()) if cycles.min() < np.inf else -1
         return best, np.concatenate([cycles, splits * count + np.arange(count)])
 
-    def problem(self, m: int, n: int, k: int) -> Problem:
+    def problem(self, m: int, n: int, k: int) -> TileProblem:
         return model.describe(self.machine, m, n, k, self.a_along_k, self.b_along_k)
 
 
@@ -132,7 +139,7 @@ class Shortlist:
         tile = self.tiles[index]
         warpgroups = resources.uses_warpgroups(scorer.machine, tile._record)
         rows, columns = resources.warp_tile(tile.m, tile.n, tile.warps, warpgroups)
-        doubts = scorer.doubts | {
+        uncalibrated = scorer.uncalibrated | {
             f"a tile over {_LARGEST_MEASURED_TILE}": (
                 max(tile.m, tile.n, tile.k) > _LARGEST_MEASURED_TILE
             ),
@@ -140,18 +147,13 @@ class Shortlist:
             f"m under {_LEAST_MEASURED_M}": small_m,
             f"n or k under {_LEAST_MEASURED_N_OR_K}": small_n_or_k,
         }
-        return tile._with(
-            split_k,
+        return replace(
+            tile,
+            split_k=split_k,
             warp_tile=(int(rows), int(columns)),
             tensor_cores=scorer.tensor_cores,
-            uncalibrated=tuple(reason for reason, holds in doubts.items() if holds),
+            uncalibrated=tuple(reason for reason, holds in uncalibrated.items() if holds),
         )
-
-
-def _is_row_major(name: str, layout: str) -> bool:
-    if checks.text(name, layout).lower() not in ("row", "col"):
-        raise EmuError(f"{name} is {shorten(layout)!r}. Use 'row' or 'col'.")
-    return layout.lower() == "row"
 
 
 @cache

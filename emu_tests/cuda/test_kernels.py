@@ -95,14 +95,14 @@ def test_estimates_follow_the_compiler(no_gpu, gpu, dtype, k, tile):
 
 
 def test_a_tile_that_is_said_to_spill_does(no_gpu):
-    from emu.cuda.gemm import _Product
+    from emu.cuda.gemm import _SweptGemm
     from emu.triton.compiler import compile_launch
 
     tile = TileConfig(128, 128, 128, 3, 4)
     assert explain(512, 512, 1024, gpu="a100", candidates=[tile])[0].ruled_out.startswith(
         "must spill"
     )
-    (launch,) = _Product(512, 512, 1024, "f16", "row", "row", 1).launches(tile)
+    (launch,) = _SweptGemm(512, 512, 1024, "f16", "row", "row", 1).launches(tile)
     assert compile_launch(launch, 80).local_bytes > 0
 
 

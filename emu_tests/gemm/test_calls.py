@@ -1,4 +1,4 @@
-"""Refusals, repeated calls and threads."""
+"""Errors, repeated calls and threads."""
 
 import _thread
 import inspect
@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu.gemm.plan import Plan
+from emu.gemm.plan import GemmPlan
 from emu_tests.gemm.matrices import assert_product, factors, random
 from emu_tests.helpers import assert_same_bits, python
 
@@ -47,7 +47,7 @@ READ_ONLY = np.broadcast_to(np.float32(0), (9, 3))
         (lambda: emu.gemm.kernels("f33"), "Unknown type 'f33'"),
     ],
 )
-def test_a_refusal_names_its_cause(call, message):
+def test_an_error_names_its_cause(call, message):
     emu.matmul(A, B, np.empty((9, 3), "f4"))  # What is remembered must not let a fault through.
     with pytest.raises(emu.EmuError, match=message):
         call()
@@ -63,7 +63,7 @@ def test_a_repeated_call_skips_the_checks_and_reads_its_own_arrays(monkeypatch):
     emu.matmul(A, B), emu.syrk(A), emu.matmul(A, emu.pack(B))
     a, b = factors("f32", 9, 3, 203, seed=5)
     packed = emu.pack(b)
-    monkeypatch.setattr("emu.gemm.dispatch.Product", None)
+    monkeypatch.setattr("emu.gemm.dispatch.GemmArrays", None)
     assert_product(emu.matmul(a, b), a, b)
     assert_product(emu.syrk(a), a, a.T)
     assert_product(emu.matmul(a, packed), a, b)
@@ -75,7 +75,7 @@ def test_a_repeated_call_starts_from_its_own_c(monkeypatch):
     (a, b), rows = factors("int8", 9, 3, 203), random("int16", (3, 9, 3)).astype(np.int32)
     product, total = emu.matmul(a, b), rows[0].copy()
     emu.matmul(a, b, c=rows[0, 0]), emu.matmul(a, b, total, c=total)
-    monkeypatch.setattr("emu.gemm.dispatch.Product", None)
+    monkeypatch.setattr("emu.gemm.dispatch.GemmArrays", None)
     assert_same_bits(emu.matmul(a, b, c=rows[1, 2]), product + rows[1, 2])
     assert_same_bits(emu.matmul(a, b, total, c=total), 2 * product + rows[0])
 
@@ -196,7 +196,7 @@ def test_slices_of_k_change_no_bit(monkeypatch):
         sums = emu.matmul(a, b, c=c), emu.matmul(a, emu.pack(b)), emu.matmul(a, b, like="gfx1201")
         return np.array([*sums, emu.syrk(a)])
 
-    monkeypatch.setattr(Plan, "is_sliced", lambda *_: True)
+    monkeypatch.setattr(GemmPlan, "is_sliced", lambda *_: True)
     sliced = products()
     monkeypatch.undo()
     assert np.array_equal(sliced, products())

@@ -9,7 +9,7 @@ import pytest
 
 import emu
 from emu.gemm.microkernel import Shape, multiply
-from emu.gemm.steps import Step
+from emu.gemm.multiply_add import MultiplyAdd
 from emu.jit.cpu import Cpu
 from emu.jit.routines import generator
 from emu.jit.vector import F32, I8, I16, I32, U16
@@ -173,15 +173,15 @@ assert_product(emu.matmul(a, b), a, b)
 @pytest.mark.parametrize(
     ("triple", "name", "step", "instruction"),
     [
-        ("x86_64", "haswell", Step("fma", F32, F32), r"vfmadd.*%ymm"),
-        ("x86_64", "haswell", Step("widening", I16, I32), r"vpmaddwd.*%ymm"),
-        ("x86_64", "znver4", Step("dot", I8, I32, (False, True)), r"vpdpbusd.*%zmm"),
-        ("x86_64", "znver4", Step("dot", U16, F32), r"vdpbf16ps.*%zmm"),
-        ("aarch64", "neoverse-n1", Step("dot", I8, I32), r"sdot\s+v"),
-        ("aarch64", "cortex-a72", Step("fma", F32, F32), r"fmla\s+v"),
+        ("x86_64", "haswell", MultiplyAdd("fma", F32, F32), r"vfmadd.*%ymm"),
+        ("x86_64", "haswell", MultiplyAdd("widening", I16, I32), r"vpmaddwd.*%ymm"),
+        ("x86_64", "znver4", MultiplyAdd("dot", I8, I32, (False, True)), r"vpdpbusd.*%zmm"),
+        ("x86_64", "znver4", MultiplyAdd("dot", U16, F32), r"vdpbf16ps.*%zmm"),
+        ("aarch64", "neoverse-n1", MultiplyAdd("dot", I8, I32), r"sdot\s+v"),
+        ("aarch64", "cortex-a72", MultiplyAdd("fma", F32, F32), r"fmla\s+v"),
     ],
 )
 def test_each_cpu_gets_its_own_instructions(triple, name, step, instruction):
     cpu = Cpu(f"{triple}-linux-gnu", name)
-    module = generator(multiply, Shape(step, 2, 2, cpu.vector_bits // 32, along_k=False))(cpu)
+    module = generator(multiply, Shape(step, 2, 2, cpu.vector_bits // 32, is_dot=False))(cpu)
     assert re.search(instruction, cpu.machine().emit_assembly(module))

@@ -153,7 +153,7 @@ def test_force_scalar_runs_the_scalar_definition(monkeypatch):
         ({"like": RDNA4, "c": 0.1}, "C is 0.1"),
     ],
 )
-def test_a_refusal_names_its_cause(settings, message):
+def test_an_error_names_its_cause(settings, message):
     with pytest.raises(emu.EmuError, match=message):
         emu.matmul(*factors("f16", 3, 4, 5), **settings)
 

@@ -8,7 +8,7 @@ import pytest
 
 import emu
 from emu.cuda.attention import _Attention
-from emu.cuda.gemm import _Product
+from emu.cuda.gemm import _SweptGemm
 from emu.tiles import TileConfig
 
 triton = pytest.importorskip("triton")
@@ -51,7 +51,7 @@ def run_launches(target, launches):
     ("target", "split"), [("gfx1201", 1), ("gfx942", 1), ("gfx1100", 1), ("gfx1250", 2)]
 )
 def test_the_sweeps_gemm_gives_numpys_result_and_the_bits_of_like(target, split):
-    product = _Product(70, 96, 160, "f16", "row", "col", split)
+    product = _SweptGemm(70, 96, 160, "f16", "row", "col", split)
     product.c = np.empty(product.c.shape, np.float32)
     expected = product.prepare()
     run_launches(target, product.launches(TileConfig(32, 32, 32, 2, 4, split_k=split)))

@@ -4,7 +4,7 @@ import math
 
 from emu.isa.formats import Format
 from emu.jit.host import float_to_half, half_to_float
-from emu.jit.vector import F32, F64, I8, I16, I32, U16, U32, U64, Type, Vec, maximum, where
+from emu.jit.vector import F32, F64, I8, I16, I32, U16, U32, U64, Type, Vec, maximum, minimum, where
 
 
 def code_type(format: Format) -> Type:
@@ -50,6 +50,16 @@ def from_float(values: Vec, format: Format) -> Vec:
     if dropped:
         bits += (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
     return bits >> dropped
+
+
+def exact_codes(values: Vec, format: Format) -> Vec:
+    """`from_float` for a format of any width, but right only for f32 values that it holds."""
+    if format.bits >= 16:
+        return from_float(values, format)
+    # With f32's bias, the format's fields are the top of an f32's, subnormals included.
+    fields = (abs(values) * 2.0 ** (format.bias - 127)).view(U32) >> (23 - format.fraction_bits)
+    sign = (values.view(U32) >> (32 - format.bits)) & format.sign_mask
+    return minimum(fields, format.magnitude_mask) | sign
 
 
 def rounded_to_half(values: Vec) -> Vec:
