@@ -211,7 +211,7 @@ SQUARE = np.arange(256).reshape(16, 16) % 5 - 2
         (SPARSE, {"a": np.ones((16, 32)), "index": None}, "too many non-zeros"),
     ],
 )
-def test_refusals(op, changes, message):
+def test_errors(op, changes, message):
     op(**random_inputs(op))  # A call that passed must not let the next one skip a check.
     with pytest.raises(emu.EmuError, match=message):
         op(**(random_inputs(op) | changes))
@@ -265,7 +265,7 @@ def test_a_repeated_call_converts_and_checks_its_new_values(op, order):
         (lambda: F16.d.unpack(np.zeros((8, 32), np.uint32), signed=False), "no unsigned form"),
     ],
 )
-def test_operand_refusals(action, message):
+def test_operand_errors(action, message):
     with pytest.raises(emu.EmuError, match=message):
         action()
 

@@ -51,6 +51,6 @@ WORDS = np.zeros((4, 32), np.uint32)
         (lambda: emu.stmatrix(bytearray(2048), ADDRESSES, WORDS.T), r"shape \(count, 32\)"),
     ],
 )
-def test_refusals(action, message):
+def test_errors(action, message):
     with pytest.raises(emu.EmuError, match=message):
         action()

@@ -62,7 +62,7 @@ def test_bench(emu_command):
         ("bench --arithmetic exact", "Unknown arithmetic"),
     ],
 )
-def test_refusals(emu_command, line, message):
+def test_errors(emu_command, line, message):
     assert message in emu_command(line, status=1)
 
 

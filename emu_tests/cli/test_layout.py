@@ -154,5 +154,5 @@ def test_the_catalogue_commands_load_no_compiler():
         (f"{WMMA} -A", "no register layout"),
     ],
 )
-def test_refusals(emu_command, line, message):
+def test_errors(emu_command, line, message):
     assert message in emu_command(line, status=1)

@@ -71,7 +71,7 @@ def test_random_operands_follow_the_seed(emu_command):
         ("missing.s", "No such file"),
     ],
 )
-def test_refusals(emu_command, flags, message):
+def test_errors(emu_command, flags, message):
     Path("text.npy").write_text("1 2 3")
     np.save("objects", np.array([{}]))
     np.save("short", np.arange(4).reshape(2, 2))

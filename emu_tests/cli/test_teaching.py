@@ -70,5 +70,5 @@ def test_explore(emu_command):
         ("explore -o missing/page.html", "missing/page.html"),
     ],
 )
-def test_refusals(emu_command, line, message):
+def test_errors(emu_command, line, message):
     assert message in emu_command(line, status=1)

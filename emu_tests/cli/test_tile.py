@@ -30,5 +30,5 @@ def test_json_is_the_ranking(emu_command):
         ("sweep attention --depths 0", "depths is 0"),
     ],
 )
-def test_refusals(emu_command, line, message):
+def test_errors(emu_command, line, message):
     assert message in emu_command(line, status=1)

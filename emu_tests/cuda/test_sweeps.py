@@ -128,7 +128,7 @@ def test_a_refused_launch_ends_one_arm_and_a_fault_ends_all(fake_gpu, sticky):
     assert bool(result.stopped) == sticky
 
 
-def test_a_refusal_while_recording_is_named_and_not_its_aftermath(fake_gpu):
+def test_an_error_while_recording_is_named_and_not_its_aftermath(fake_gpu):
     from emu_tests.cuda.fake_driver import RefusedError
 
     def refuse(constants, shared_bytes):

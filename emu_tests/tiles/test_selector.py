@@ -134,7 +134,7 @@ def test_gpus_by_name_or_description():
         ({"gpu": "sm_61"}, "Unknown GPU .* sm_70"),
         ({"gpu": ["h100"]}, "gpu must be a string"),
         ({"dtype": "f24"}, "Unknown type 'f24'. Choose f64"),
-        ({"a_layout": "diagonal"}, "Use 'row' or 'col'"),
+        ({"a_layout": "diagonal"}, "Use row or col"),
         ({"dtype": "f32", "tensor_cores": True}, "do not take f32"),
         ({"candidates": []}, "no candidates"),
         ({"candidates": [(64, 64, 32)]}, "list of TileConfig"),
@@ -146,7 +146,7 @@ def test_gpus_by_name_or_description():
         ({"candidates": [TileConfig(64, 64, 16)], "dtype": "fp8"}, "k at least 32"),
     ],
 )
-def test_refusals_name_the_limit(change, message):
+def test_errors_name_the_limit(change, message):
     for query in (select, rank):
         with pytest.raises(EmuError, match=message):
             query(**{"m": 512, "n": 512, "k": 512} | change)
