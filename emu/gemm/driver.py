@@ -16,6 +16,7 @@ from emu.gemm.reading import DONE
 from emu.jit.flow import loop, when
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
+from emu.jit.struct import Array, Integer, Struct
 from emu.jit.vector import I64, Vec, minimum, where
 
 Word = TypeVar("Word", int, Vec)
@@ -61,6 +62,11 @@ class Bounds(NamedTuple, Generic[Word]):
     stop_k: Word
 
 
+class _BatchAxis(Struct):
+    length = Integer()
+    strides = Array(3)  # Of A, B and C.
+
+
 class DriverCall(NamedTuple):
     job: Pointer
     bounds: Pointer
@@ -80,30 +86,31 @@ def job_words(
     return np.array([*job, *a, *b, *(word for axis in axes for word in axis), *kernels], np.int64)
 
 
-def read_words(at: Pointer, count: int, first: int = 0) -> list[Vec]:
+def _read_words(at: Pointer, count: int, first: int = 0) -> list[Vec]:
     return [at.word(first + index) for index in range(count)]
 
 
 def drive(call: DriverCall) -> Vec:
     """Returns the first status other than `DONE`, and C is then unfinished."""
     header, side = len(Job._fields), len(Side._fields)
-    job = Job(*read_words(call.job, header))
-    a, b = (Side(*read_words(call.job, side, header + n * side)) for n in range(2))
-    bounds = Bounds(*read_words(call.bounds, len(Bounds._fields)))
+    job = Job(*_read_words(call.job, header))
+    a, b = (Side(*_read_words(call.job, side, header + n * side)) for n in range(2))
+    bounds = Bounds(*_read_words(call.bounds, len(Bounds._fields)))
     axes = call.job + 8 * (header + 2 * side)
-    product = _BlockLoops(job, a, b, bounds, axes + job.axes * 32, call.scratch)
+    loops = _BlockLoops(job, a, b, bounds, axes + job.axes * _BatchAxis.nbytes, call.scratch)
     first, second = call.a.address, call.b.address
     bases = where(job.swapped != 0, second, first), where(job.swapped != 0, first, second)
     with ieee_mode():
-        for item in loop(bounds.stop_item, bounds.first_item, unless=product.failed):
+        for item in loop(bounds.stop_item, bounds.first_item, unless=loops.failed):
             places, rest = [Variable(x) for x in (*bases, call.c.address)], Variable(item)
-            for axis in loop(job.axes):
-                length, *strides = read_words(axes + axis * 32, 4)
+            for index in loop(job.axes):
+                axis = _BatchAxis.row(axes, index)
+                length, strides = axis.length, _read_words(axis.strides, 3)
                 position, rest.value = rest.value % length, rest.value // length
                 for place, stride in zip(places, strides, strict=True):
                     place.value += position * stride
-            product.run(*(Pointer.from_address(place.value) for place in places))
-    return product.status.value
+            loops.run(*(Pointer.from_address(place.value) for place in places))
+    return loops.status.value
 
 
 class _BlockLoops:

@@ -103,7 +103,7 @@ def multiply_all(kernel: Microkernel, a: NDArray[Any], b: NDArray[Any], c: NDArr
 
 
 class Instance:
-    """A module with room for a product of up to m x n x k. Runs take its `copies` in turn.
+    """A module with memory for a product of up to m x n x k. Runs take its `copies` in turn.
 
     It has a store of its own, which only one thread may use at a time.
     """
