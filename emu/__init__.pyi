@@ -4,6 +4,7 @@ from . import gemm as gemm
 from . import measure as measure
 from . import testing as testing
 from . import tiles as tiles
+from .analysis import CHECKS as CHECKS
 from .api.comparing import compare as compare
 from .api.fragments import ldmatrix as ldmatrix
 from .api.fragments import stmatrix as stmatrix
@@ -23,7 +24,6 @@ from .errors import EmuError as EmuError
 from .errors import EmuWarning as EmuWarning
 from .isa.evidence import ArithmeticEvidence as ArithmeticEvidence
 from .isa.evidence import LayoutEvidence as LayoutEvidence
-from .kernels.checks import CHECKS as CHECKS
 from .matrix.path import force_scalar as force_scalar
 from .matrix.scaling import dequantize as dequantize
 from .matrix.scaling import quantize as quantize

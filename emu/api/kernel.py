@@ -8,24 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu import checks as plain
+from emu.amd.abi import require_legal_sizes
+from emu.amd.kernel import Program
+from emu.amd.loader import triton
+from emu.amd.loader.sources import assembly_of
+from emu.amd.loader.walk import Line
+from emu.analysis import chosen_checks, watchers_for
+from emu.analysis.trace import Trace, find_lines
 from emu.api.wave import Wave
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode
-from emu.kernels.abi import require_legal_sizes
-from emu.kernels.arena import KernelWave
-from emu.kernels.arguments import Arguments
-from emu.kernels.checks import chosen_checks, watchers_for
-from emu.kernels.launch import Launch
-from emu.kernels.linking import Linked
-from emu.kernels.loading import triton
-from emu.kernels.loading.program import Program
-from emu.kernels.loading.reach import Line
-from emu.kernels.loading.sources import assembly_of
-from emu.kernels.trace import Trace, find_lines
-from emu.kernels.watching import Layout
-from emu.machine.state import M0, SCC, VCC
 from emu.matrix.path import scalar_forced
+from emu.simt.arena import KernelWave
+from emu.simt.arguments import Arguments
+from emu.simt.executable import Linked
+from emu.simt.launch import Launch
+from emu.simt.passes import Layout
+from emu.simt.state import M0, SCC, VCC
 from emu.threads import cores
 
 Size = int | Sequence[int]

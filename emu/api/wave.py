@@ -14,10 +14,10 @@ from emu.isa.listing import read_listing
 from emu.isa.syntax import parse_registers
 from emu.isa.targets import find_target
 from emu.jit.mode import in_default_mode
-from emu.machine.executable import Executable
-from emu.machine.state import WaveState
 from emu.matrix.casts import as_registers
 from emu.matrix.path import scalar_forced
+from emu.simt.single_wave import Executable
+from emu.simt.state import WaveState
 
 _MOST_LINES_SEEN = 4096
 

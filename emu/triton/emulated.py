@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.amd.kernel import settle_target
 from emu.api.kernel import Kernel, load_kernel
 from emu.arrays import as_numpy
 from emu.errors import EmuError, one_of
 from emu.extras import require
-from emu.kernels.loading.program import settle_target
-from emu.kernels.placement import place_arrays
+from emu.simt.placement import place_arrays
 from emu.triton.compiler import compile_for
 from emu.triton.launch import Launch, map_members
 

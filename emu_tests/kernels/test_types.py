@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu.kernels.arguments import KERNARG, Arguments
+from emu.simt.arguments import KERNARG, Arguments
 from emu_tests.kernels.snippets import source
 from emu_tests.kernels.tools import hip
 

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 import emu
-from emu.machine.opcodes import OPCODES
+from emu.amd.opcodes import OPCODES
 from emu_tests.kernels.snippets import source
 
 CHIPS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import emu
-from emu.machine.opcodes import OPCODES
+from emu.amd.opcodes import OPCODES
 from emu_tests.kernels.snippets import source
 from emu_tests.machine.comparison import assert_agree, setting
 from emu_tests.machine.reference.table import SEMANTICS, parameters

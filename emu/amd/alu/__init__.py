@@ -1,0 +1,1 @@
+"""Applies EXEC, operand modifiers, DPP, SDWA and packing around any opcode's semantics."""

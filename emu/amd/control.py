@@ -1,0 +1,155 @@
+"""Branches, calls and barriers."""
+
+from collections.abc import Callable
+
+from emu.amd import modes
+from emu.amd.alu.decode import add_operation
+from emu.amd.operands import DecodeContext, MachineOperand, constant, scalar
+from emu.errors import EmuError
+from emu.isa.syntax import Statement
+from emu.jit.flow import when
+from emu.jit.memory import Pointer
+from emu.jit.vector import U64, Vec, where
+from emu.simt.instruction import (
+    HERE,
+    JUMPS,
+    TARGET,
+    AmdInstruction,
+    require_no_more,
+    require_operands,
+)
+from emu.simt.operands import BoundOperand
+from emu.simt.state import DISCARD, Header, Status, WaveState, scalar_offset
+from emu.simt.steps import Frame, Handler, Immediate, fail, stop
+
+# The register that each branch tests, and whether it is taken when that is other than 0.
+_CONDITIONS = {
+    f"s_cbranch_{register}{ending}": (register, taken)
+    for register, endings in {"scc": "0 1", "vcc": "z nz", "exec": "z nz"}.items()
+    for ending, taken in zip(endings.split(), (False, True), strict=True)
+}
+
+
+@Handler
+def jump(frame: Frame, target: Vec) -> None:
+    frame.jump(Pointer.from_address(target))
+
+
+@Handler
+def branch(frame: Frame, condition: BoundOperand, taken: bool, target: Vec) -> None:
+    with when(condition.read(frame) != 0 if taken else condition.read(frame) == 0):
+        frame.jump(Pointer.from_address(target))
+
+
+@Handler
+def jump_to_register(frame: Frame, address: BoundOperand, relative: Vec, table: Vec) -> None:
+    """The table has the first address, a count, and then the step at each word of code, or 0."""
+    wanted, jumps = address.read(frame) + relative.view(U64), Pointer.from_address(table)
+    distance = wanted - jumps.word(0).view(U64)
+    known = (distance & 3 == 0) & (distance >> 2 < jumps.word(1).view(U64))
+    step = jumps.word(where(known, distance >> 2, 0) + 2)
+    with when(~known | (step == 0)):
+        frame.fail(wanted)
+    frame.jump(Pointer.from_address(step))
+
+
+@Handler
+def signal(frame: Frame) -> None:
+    frame.wave.set_word(Header.SIGNALS, frame.wave.word(Header.SIGNALS) + 1)
+
+
+def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | None:
+    """None if it is no instruction of this kind."""
+    if statement.mnemonic not in _DECODERS:
+        return None
+    count, build = _DECODERS[statement.mnemonic]
+    require_operands(statement, *count)
+    require_no_more(statement.mnemonic, statement.modifiers)
+    decoded = AmdInstruction(statement.mnemonic, "control")
+    build(context, decoded, *statement.operands)
+    return decoded
+
+
+def _branch(context: DecodeContext, decoded: AmdInstruction, label: str) -> None:
+    if decoded.name == "s_branch":
+        decoded.flow, decoded.steps = "jump", [jump(Immediate(TARGET))]
+        return
+    register, taken = _CONDITIONS[decoded.name]
+    wide = register != "scc" and context.target.lanes == 64
+    condition = scalar(
+        context, register + "_lo" * (register != "scc" and not wide), "u64" if wide else "u32"
+    )
+    decoded.flow, decoded.steps = "branch", [branch(condition, taken, Immediate(TARGET))]
+    decoded.add_control(condition)
+
+
+def _get_pc(context: DecodeContext, decoded: AmdInstruction, result: str) -> None:
+    add_operation(
+        decoded, "s_mov_b64", scalar(context, result, "b64", written=True), constant(HERE, "b64")
+    )
+
+
+def _set_pc(context: DecodeContext, decoded: AmdInstruction, *texts: str) -> None:
+    """With two operands it is a call, whose result may be the same registers as its target."""
+    address = scalar(context, texts[-1], "u64")
+    decoded.flow = "call" if len(texts) == 2 else "return"
+    decoded.controls = [address] if address.registers else []
+    kept = MachineOperand(scalar_offset(DISCARD), address.form._replace(file="scalar"))
+    add_operation(decoded, "s_mov_b64", kept, address)
+    if len(texts) == 2:
+        _get_pc(context, decoded, texts[0])
+    relative = Immediate(HERE if decoded.name == "s_add_pc_i64" else 0)
+    decoded.steps.append(jump_to_register(kept, relative, Immediate(JUMPS)).explained(_lost))
+
+
+def _call(context: DecodeContext, decoded: AmdInstruction, result: str, label: str) -> None:
+    _get_pc(context, decoded, result)
+    decoded.flow = "branch"  # It goes to its label, and later comes back.
+    decoded.steps.append(jump(Immediate(TARGET)))
+
+
+def _lost(state: WaveState) -> str:
+    return f"It jumps to {state.details[0] % 2**64:#x}, where no function or block starts."
+
+
+def _end(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
+    decoded.flow, decoded.steps = "end", [stop(Status.ENDED)]
+
+
+def _trap(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
+    reason = "The kernel stops itself here, as after a failed assertion or an abort."
+    decoded.flow, decoded.steps = "end", [fail().explained(reason)]
+
+
+def _barrier(context: DecodeContext, decoded: AmdInstruction, number: str = "-1") -> None:
+    if number not in ("-1", "0xffff"):
+        raise EmuError(
+            "emu runs only the workgroup's own barrier, -1, and no named or cluster one."
+        )
+    traits = {"s_barrier_signal": ["signals"], "s_barrier_wait": ["awaits"]}
+    decoded.traits = frozenset(traits.get(decoded.name, ["signals", "awaits"]))
+    decoded.steps += [signal()] * ("signals" in decoded.traits)
+    decoded.steps += [stop(Status.AT_BARRIER)] * ("awaits" in decoded.traits)
+
+
+def _send(context: DecodeContext, decoded: AmdInstruction, message: str) -> None:
+    if message != "sendmsg(msg_dealloc_vgprs)":
+        reason = "It sends a message to the host, as printf does, but emu has no host."
+        decoded.flow, decoded.steps = "end", [fail().explained(reason)]
+
+
+_Build = Callable[..., None]
+_BY_NAMES: dict[str, tuple[tuple[int, ...], _Build]] = {
+    " ".join(["s_branch", *_CONDITIONS]): ((1,), _branch),
+    "s_getpc_b64 s_get_pc_i64": ((1,), _get_pc),
+    "s_setpc_b64 s_set_pc_i64 s_add_pc_i64": ((1,), _set_pc),
+    "s_swappc_b64 s_swap_pc_i64": ((2,), _set_pc),
+    "s_call_b64 s_call_i64": ((2,), _call),
+    "s_endpgm": ((0, 1), _end),
+    "s_trap s_sethalt s_code_end v_illegal": ((1, 0), _trap),
+    "s_barrier": ((0,), _barrier),
+    "s_barrier_signal s_barrier_wait": ((1,), _barrier),
+    "s_sendmsg": ((1,), _send),
+    **modes.DECODERS,
+}
+_DECODERS = {name: row for names, row in _BY_NAMES.items() for name in names.split()}

@@ -1,0 +1,60 @@
+"""Finds the family that a line of a kernel belongs to."""
+
+from dataclasses import replace
+
+from emu.amd import control, matrix
+from emu.amd import waitcnt as quiet
+from emu.amd.alu import decode as alu
+from emu.amd.memory import decode as memory
+from emu.amd.opcodes import OPCODES
+from emu.amd.operands import DESTINATION, DecodeContext, in_registers, kind, require_in_range
+from emu.errors import EmuError, nearest, shorten
+from emu.isa import decode as matrix_syntax
+from emu.isa.syntax import Registers, Statement, parse_statement, require_short
+from emu.simt.instruction import AmdInstruction
+
+_MATRIX = ("v_mfma", "v_smfmac", "v_wmma", "v_swmmac")
+_POSITIONS = {"a": 0, "b": 1, "c": 2, "index": 2, "d": DESTINATION}
+
+
+def decode(context: DecodeContext, text: str) -> AmdInstruction:
+    """`text` has no comment, and numbers in place of its symbols."""
+    require_short(text)
+    name, _, rest = text.lower().partition(" ")
+    if decoded := quiet.decode(context, alu.plain_name(name), rest):
+        return decoded
+    if not name.startswith("v_"):
+        context = context._replace(indexed=0)  # Only the VALU heeds it.
+    statements = [parse_statement(half.strip()) for half in text.split("::", 1)]
+    if len(statements) == 1:
+        (statement,) = statements
+        if name.startswith(_MATRIX):
+            return _decode_matrix(context, statement._replace(mnemonic=alu.plain_name(name)))
+        if not alu.find_opcode(name) and (
+            decoded := control.decode(context, statement) or memory.decode(context, statement)
+        ):
+            return decoded
+    for statement in statements:
+        if not alu.find_opcode(statement.mnemonic):
+            raise EmuError(
+                f"emu does not know the instruction {shorten(statement.mnemonic)}. "
+                "docs/kernels.md lists what is missing."
+                f"{nearest(statement.mnemonic, OPCODES)}"
+            )
+    return alu.decode(context, statements)
+
+
+def _decode_matrix(context: DecodeContext, statement: Statement) -> AmdInstruction:
+    target, instruction = context.target, matrix_syntax.decode(statement, context.target)
+    decoded, places = AmdInstruction(instruction.form.name, "matrix"), dict(instruction.operands)
+    for role, registers in places.items():
+        if isinstance(registers, Registers):
+            own = "d" if role == "c" and instruction.form.sparse else role
+            places[role] = registers = context.extended(registers, _POSITIONS.get(own))
+            require_in_range(target, registers)
+            operand = in_registers(target, registers, kind(target, f"u32x{registers.length}"))
+            (decoded.writes if role == "d" else decoded.reads).append(operand)
+    decoded.matrix = replace(instruction, operands=places)
+    copies, product = matrix.encode(decoded.matrix, bool(context.modal))
+    decoded.steps = [*copies, product]
+    return decoded

@@ -1,0 +1,49 @@
+"""Compiles LLVM IR to assembly. That happens in a child process, since LLVM aborts on IR it dislikes."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from emu.amd.kernel import settle_target
+from emu.errors import EmuError, shorten
+
+_TRIPLE, _SECONDS = "amdgcn-amd-amdhsa", 300
+
+
+def compile_ir(text: str, asked: str | None) -> str:
+    named = re.search(r'"target-cpu"="([\w-]+)"', text)
+    triple = re.search(r'target triple ?= ?"([^"\n]*)"', text)
+    if triple and not triple[1].startswith("amdg"):
+        raise EmuError(
+            f"This IR is for {shorten(triple[1])}, but whole kernels run for AMD targets only."
+        )
+    version = re.match(r"amdgpu(\d+)\.(\w+)", triple[1]) if triple else None
+    own = named[1] if named else f"gfx{version[1]}{version[2]}" if version else None
+    chip = settle_target(own, asked).name
+    text = text.replace(triple[0], f'target triple = "{_TRIPLE}"') if triple else text
+    command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_child.py")), _TRIPLE, chip]
+    try:
+        child = subprocess.run(
+            command,
+            input=text,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise EmuError(
+            f"LLVM did not compile this IR in {_SECONDS} s. Pass assembly instead."
+        ) from None
+    if child.returncode:
+        raise EmuError(
+            f"llvmlite's LLVM {llvm.llvm_version_info[0]} cannot compile this IR, which may be "
+            "too new for it:\n"
+            f"{shorten(child.stderr.strip(), 600)}\n"
+            "Pass the assembly instead: clang -S, llc, Triton's kernel.asm['amdgcn'], or the .rocmasm "
+            "of IREE's --iree-hal-dump-executable-files-to."
+        )
+    return child.stdout

@@ -1,0 +1,72 @@
+"""Turns whatever a compiler produced into assembly text."""
+
+import os
+import re
+
+from emu.errors import EmuError, shorten
+from emu.isa.syntax import MAX_TEXT_LENGTH, plain_text
+
+_MLIR_STRING = re.compile(r'\bassembly = "([^"]*)"')
+_LLVM_IR = re.compile(r"^[ \t]*define\s[^\n@]*@", re.M)
+_PTX = re.compile(r"^[ \t]*\.target\s+sm_", re.M)
+
+
+def assembly_of(source: object, target: str | None) -> str:
+    """`source` is text of several lines, a path, or a file's bytes."""
+    if isinstance(source, os.PathLike) or (
+        isinstance(source, str) and "\n" not in source and "\r" not in source
+    ):
+        source = _read(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        source = _text_of(bytes(source), target)
+    if not isinstance(source, str):
+        raise EmuError(
+            "A kernel comes from a path, assembly, LLVM IR, a code object or a compiled Triton "
+            f"kernel, not from {type(source).__name__}."
+        )
+    text = plain_text(source)
+    if _PTX.search(text):
+        raise EmuError("This is PTX, but whole kernels run for AMD targets only.")
+    if embedded := _MLIR_STRING.findall(text):
+        if len(embedded) > 1:
+            raise EmuError("This MLIR holds several GPU objects. Pass one.")
+        return re.sub(
+            r"\\(\\|[0-9A-F]{2})",
+            lambda x: x[1] if x[1] == "\\" else chr(int(x[1], 16)),
+            embedded[0],
+        )
+    if _LLVM_IR.search(text):
+        from emu.amd.loader.llvm_ir import compile_ir
+
+        return compile_ir(text, target)
+    return text
+
+
+def _read(path: "str | os.PathLike[str]") -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_TEXT_LENGTH + 1)
+    except (OSError, ValueError) as error:
+        raise EmuError(
+            f"Cannot read the kernel {shorten(path)!r}: {getattr(error, 'strerror', error)}."
+        ) from None
+
+
+def _text_of(content: bytes, target: str | None) -> str:
+    if len(content) > MAX_TEXT_LENGTH:
+        raise EmuError(
+            f"The kernel's file is over the limit of {MAX_TEXT_LENGTH:,} bytes. Split it."
+        )
+    if content.startswith(b"\x7fELF"):
+        from emu.amd.loader.code_object import disassemble
+
+        return disassemble(content)
+    if content.startswith((b"BC\xc0\xde", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")):
+        raise EmuError(
+            "This is bitcode or a bundle. Compile with --cuda-device-only -S, or run llvm-dis."
+        )
+    if b"\0" in content:
+        raise EmuError(
+            "The kernel's file is neither a code object nor UTF-8 text. Save it as UTF-8."
+        )
+    return content.decode("utf-8-sig", "replace")

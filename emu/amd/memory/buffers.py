@@ -1,0 +1,116 @@
+"""Addresses and range checks through a buffer descriptor."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from emu.amd.memory.addresses import bit_field, lane_lengths, scalar_part
+from emu.amd.operands import PRIVATE_APERTURE
+from emu.isa import specs
+from emu.jit.flow import when
+from emu.jit.vector import BOOL, I64, U32, U64, Vec, maximum, minimum, where
+from emu.simt.instruction import Access
+from emu.simt.memory.slots import Slot
+from emu.simt.operands import BoundOperand
+from emu.simt.state import WaveState
+from emu.simt.steps import Frame, Handler
+
+_UNLIMITED = 2**62
+
+
+def _fields(frame: Frame, descriptor: BoundOperand, layout: str) -> Mapping[str, Vec]:
+    """A field that the layout lacks is 0."""
+    words, places = descriptor.read_words(frame), specs.read("machines")["buffer"][layout]
+    return defaultdict(lambda: U64(0), {name: bit_field(words, *at) for name, at in places.items()})
+
+
+def _in_range(access: Access, start: Vec, limit: Vec) -> Vec:
+    """How many bytes lie below `limit`. Each word is checked on its own, but an atomic as a whole."""
+    unit = access.size if access.kind == "atomic" else min(access.size, 4)
+    return minimum(maximum((limit - start).view(I64), 0), access.size).to(U32) & -unit
+
+
+@Handler
+def in_scalar_buffer(
+    frame: Frame,
+    access: Access,
+    layout: str,
+    descriptor: BoundOperand,
+    within: BoundOperand,
+    offset: Vec,
+) -> None:
+    """Only the base, the stride and the count apply."""
+    field, slot = _fields(frame, descriptor, layout), Slot(frame, access)
+    start = scalar_part(access, within.read(frame).to(U64)) + scalar_part(access, offset.view(U64))
+    limit = field["count"] * maximum(field["stride"], 1)
+    if layout in ("gfx9", "gfx11"):  # A word is in range if its first byte is.
+        limit += 3
+    kept = where(start.view(I64) >= 0, _in_range(access, start, limit), 0)
+    slot.set(slot.addresses, scalar_part(access, field["base"]) + start, kept)
+
+
+@Handler
+def in_buffer(
+    frame: Frame,
+    access: Access,
+    layout: str,
+    descriptor: BoundOperand,
+    record: BoundOperand | None,
+    within: BoundOperand,
+    uniform: BoundOperand,
+    offset: Vec,
+) -> None:
+    field, slot = _fields(frame, descriptor, layout), Slot(frame, access)
+    lengths, shared = lane_lengths(frame, access), uniform.read(frame).to(U64)
+    own = within.read(frame).to(U64) + offset.view(U64)
+    if layout != "gfx1250":
+        own &= 2**32 - 1
+    index = record.read(frame).to(U64) if record else None
+    scale = field["stride_scale"]
+    stride = field["stride"] << where(scale == 3, 5, where(scale == 0, 0, scale + 1))
+    start = own + shared
+    addresses = field["base"] + start
+    if index is not None:
+        addresses += index * stride
+    limit = _limit(layout, field, stride, index, shared)
+    kept = where(lengths != 0, _in_range(access, start, limit), 0)
+
+    # RDNA swizzles by the index, so without one the field has no effect.
+    swizzles = BOOL(index is not None or layout not in ("gfx11", "gfx12"))
+    interleaved = (field["per_lane"] != 0) | (swizzles & (field["swizzle"] != 0))
+    if access.space == "flat":  # The scalar offsets count the bytes of all lanes.
+        wave = (field["base"] + shared).to(U32) // frame.lanes
+        private = (own.to(U32) + wave).to(U64) | (PRIVATE_APERTURE << 32)
+        addresses, kept = where(interleaved, private, addresses), where(interleaved, lengths, kept)
+        interleaved &= (field["base"] >> 32) != 0  # Scratch starts at 0.
+    with when((interleaved | (field["type"] != 0)) & (frame.exec != 0)):
+        frame.fail(field["type"])
+    slot.set(slot.addresses, addresses, kept)
+
+
+def _limit(
+    layout: str, field: Mapping[str, Vec], stride: Vec, index: Vec | None, shared: Vec
+) -> Vec:
+    """The bound on the sum of an access's offsets, of which `shared` is the scalar one."""
+    count, select = field["count"], field["oob_select"]
+    if layout == "gfx1250":
+        limit = count if index is None else count - minimum(index * stride, count)
+        return where(select != 0, minimum(limit, stride), limit)
+    has_record = count != 0 if index is None else index < count
+    by_record = where(has_record, U64(_UNLIMITED), 0)
+    if layout == "gfx9":
+        limit = count if index is None else where(stride != 0, by_record, count)
+    else:  # OOB_SELECT checks the record and the offset in it, the record, nothing, or the bytes.
+        in_record = where(has_record, stride + shared, 0)
+        unchecked = where(count != 0, U64(_UNLIMITED), 0)
+        limit = where(
+            select < 2,
+            where(select == 0, in_record, by_record),
+            where(select == 2, unchecked, count),
+        )
+    return where(field["format"] != 0, limit, 0)  # Format 0 means that no buffer is bound.
+
+
+def unsupported(state: WaveState) -> str:
+    if type := state.details[0]:
+        return f"Its descriptor has type {type} in the top two bits, where a buffer has 0."
+    return "Its descriptor interleaves lanes, which emu runs only for a wave's own scratch."

@@ -1,0 +1,88 @@
+"""gfx1250's copies between a tensor and LDS. Each round gives every lane one piece of a row."""
+
+from collections.abc import Sequence
+
+from emu.amd.memory.addresses import bit_field
+from emu.isa import specs
+from emu.jit.flow import when
+from emu.jit.memory import Pointer
+from emu.jit.vector import BOOL, F32, I32, I64, U32, U64, Vec, maximum, minimum, where
+from emu.simt.instruction import Access
+from emu.simt.memory.slots import Slot, point_into_lds
+from emu.simt.operands import BoundOperand
+from emu.simt.state import Header, WaveState
+from emu.simt.steps import Frame, Handler, lane_numbers
+
+PIECE = 16  # The most bytes in a piece.
+_MOST_PIECES = 2**19  # So many leave any LDS, which stops the wave.
+
+
+def _words(frame: Frame, groups: Sequence[BoundOperand]) -> list[Vec]:
+    words = [word for group in groups for word in group.read_words(frame)]
+    return words + [U32(0)] * (20 - len(words))
+
+
+@Handler
+def begin(frame: Frame, groups: Sequence[BoundOperand]) -> None:
+    words = _words(frame, groups)
+    for number, place in enumerate(specs.read("machines")["tensor"]["unsupported"].values()):
+        with when(bit_field(words, *place) != 0):
+            frame.fail(number)
+    frame.wave.set_word(Header.PIECE, 0)
+
+
+def unsupported(state: WaveState) -> str:
+    reason = list(specs.read("machines")["tensor"]["unsupported"])[state.details[0]]
+    return f"Its descriptor {reason}, which emu does not run."
+
+
+@Handler
+def next_pieces(
+    frame: Frame, far: Access, near: Access, groups: Sequence[BoundOperand], done: Vec
+) -> None:
+    """Outside the tensor, a load gives zeros and a store does nothing. Only loads heed padding."""
+    words, layout = _words(frame, groups), specs.read("machines")["tensor"]
+
+    def field(name: str) -> Vec:
+        return bit_field(words, *layout[name])
+
+    extents, tile, strides = (
+        [bit_field(words, *x) for x in layout[name]] for name in ("extents", "tile", "strides")
+    )
+    log_size, padded = field("element"), (field("padded") != 0) & BOOL(far.kind == "read")
+    piece = where(padded & (field("pad_interval") == 0), U64(8), PIECE)
+    row_bytes = tile[0] << log_size
+    piece = where(padded, minimum(piece, maximum(row_bytes & 0 - row_bytes, 1)), piece)
+    sides = [(row_bytes + piece - 1) // piece, *(maximum(side, 1) for side in tile[1:])]
+    first, total = frame.wave.word(Header.PIECE).view(U64), field("valid") & 1
+    for side in sides:
+        total = minimum(total * side, _MOST_PIECES)
+    with when(first >= total):
+        frame.jump(Pointer.from_address(done))
+    frame.wave.set_word(Header.PIECE, first + frame.lanes)
+
+    numbers = lane_numbers(frame.lanes) + first.to(U32)
+    row, column = _divided(numbers, sides[0])
+    start = column.to(U64) * piece
+    lengths = where(numbers < total.to(U32), minimum(row_bytes - start, piece), 0)
+    within = row.to(U64) * row_bytes + start
+    pads = (within >> field("pad_interval") + 3) * (field("pad_amount") + 1) * 4
+    lds = field("lds") + within + where(padded, pads, 0)
+
+    addresses = field("address") + start
+    kept = minimum(maximum(((extents[0] << log_size) - start).view(I64), 0).view(U64), lengths)
+    for side, given, extent, stride in zip(sides[1:], tile[1:], extents[1:], strides, strict=True):
+        row, index = _divided(row, side)
+        addresses += index.to(U64) * stride << log_size
+        kept = where((index.to(U64) < extent) | (given == 0), kept, 0)
+    if far.kind == "write":
+        lengths = where(total < _MOST_PIECES, kept, lengths)
+    point_into_lds(frame, near, lds.to(U32), lengths.to(U32))
+    slot = Slot(frame, far)
+    slot.set(slot.addresses, addresses, kept.to(U32))
+
+
+def _divided(numbers: Vec, divisor: Vec) -> tuple[Vec, Vec]:
+    """No CPU divides vectors of integers, but below 2^24 the quotient of floats is exact enough."""
+    quotient = (numbers.view(I32).to(F32) / divisor.to(F32)).to(I32).view(U32)
+    return quotient, numbers - quotient * divisor.to(U32)

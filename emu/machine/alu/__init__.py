@@ -1,1 +1,0 @@
-"""Applies EXEC, operand modifiers, DPP, SDWA and packing around any opcode's meaning."""

@@ -1,0 +1,229 @@
+"""Lays a launch's arguments out as the kernel expects them, and gives each array an address."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu import checks
+from emu.amd.kernel import Program
+from emu.amd.loader.assembly import IMAGE
+from emu.amd.loader.metadata import Parameter
+from emu.amd.loader.triton import SCRATCH_POINTERS
+from emu.amd.operands import PRIVATE_APERTURE, SHARED_APERTURE
+from emu.arrays import as_numpy, is_tensor
+from emu.errors import EmuError, shorten
+from emu.jit.memory import round_up
+from emu.simt import types
+from emu.simt.memory.regions import HOSTCALL, Region
+from emu.simt.placement import place_arrays
+
+KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
+_OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
+_FLOATS = {2: "float16", 4: "float32", 8: "float64"}
+
+
+class Arguments:
+    """`lds` is the workgroup's bytes in all. `regions` are all that the kernel may touch.
+
+    `preloaded` is the part of the arguments that waves start with in SGPRs.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        grid: Sequence[int],
+        block: Sequence[int],
+        values: Sequence[Any],
+        lds: int,
+        reachable: Sequence[Any],
+    ) -> None:
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self.lds = program.lds + max(lds, program.triton.lds if program.triton else 0)
+        parameters = program.metadata.parameters
+        self._kernarg = bytearray(max(program.kernarg_size + _OVERSHOOT, program.preloaded.stop))
+        given = zip(parameters, _complete(program, values), strict=True)
+        taken = []
+        for number, (parameter, value) in enumerate(given):
+            name = f"argument {number}" + f" ({shorten(parameter.name)})" * bool(parameter.name)
+            taken.append((name, parameter, self._take(name, parameter, value)))
+        for number, value in enumerate(reachable):
+            self._add_array(f"reachable array {number}", value)
+        self._addresses, self.regions = place_arrays(self._arrays)
+        for name, parameter, value in taken:
+            self._put(parameter, self._encode(name, parameter, value))
+        if self.lds > program.target.machine.lds:
+            raise EmuError(
+                f"The workgroup needs {self.lds:,} bytes of LDS, but {program.target.name} has "
+                f"{program.target.machine.lds:,}. Use smaller tiles, or fewer stages."
+            )
+        hidden = _hidden(grid, block, self.lds - program.lds) if program.metadata.hidden else {}
+        for parameter in program.metadata.hidden:
+            value = hidden.get(parameter.kind, 0) % 256**parameter.size
+            self._put(parameter, value.to_bytes(parameter.size, "little"))
+        kernarg = bytes(self._kernarg)
+        self.preloaded = kernarg[program.preloaded.start : program.preloaded.stop]
+        # A table of pointers holds the host's addresses, so each array is found at those too.
+        self.regions += [Region(x.name, x.array.ctypes.data, x.array) for x in self.regions]
+        for name, start, content in (
+            ("the arguments", KERNARG, kernarg),
+            ("the dispatch packet", DISPATCH, _dispatch(grid, block, program.scratch, self.lds)),
+            ("the kernel's own data", IMAGE, bytearray(program.assembly.data)),
+        ):
+            self.regions.append(Region(name, start, np.frombuffer(content, np.uint8)))
+
+    def _put(self, parameter: Parameter, content: bytes) -> None:
+        self._kernarg[parameter.offset : parameter.offset + parameter.size] = content
+
+    def _take(self, name: str, parameter: Parameter, value: Any) -> Any:
+        """The value, checked against its parameter and with its arrays noted."""
+        if parameter.kind == "dynamic_shared_pointer":  # OpenCL's __local: the value is its size.
+            start = round_up(self.lds, parameter.alignment)
+            self.lds = start + checks.whole_number(f"{name}, a size in LDS,", value, 0)
+            return start
+        if parameter.kind == "by_value":
+            value = as_numpy(name, value, in_place=True)
+            if isinstance(value, np.ndarray) and not value.ndim:
+                value = value.astype(value.dtype.newbyteorder("="))[()]
+            value = types.as_declared(name, parameter.type_name, parameter.size, value)
+            if isinstance(value, np.ndarray) and value.size == 1:
+                raise EmuError(
+                    f"{name} is passed by value, but it is an array of one element. Pass array.item(), "
+                    "or the tuple (array,) if its address is meant."
+                )
+            return self._take_members(name, value)
+        if value is None:
+            return None
+        if not (isinstance(value, np.ndarray) or is_tensor(value)):
+            raise EmuError(
+                f"{name} is a pointer, but {shorten(repr(value))} was passed. Pass a numpy array or None."
+            )
+        array = self._add_array(name, value)
+        types.require_elements(name, parameter.type_name, array.dtype)
+        return array
+
+    def _take_members(self, name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(
+                self._take_members(f"member {n} of {name}", x) for n, x in enumerate(value)
+            )
+        if not (isinstance(value, np.ndarray) or is_tensor(value)):
+            return value
+        if not value.ndim:
+            raise EmuError(
+                f"{name} is a 0-d array, which in a struct could be a number or a pointer. Pass a "
+                "numpy scalar, or array.reshape(1)."
+            )
+        return self._add_array(name, value)
+
+    def _encode(self, name: str, parameter: Parameter, value: Any) -> bytes:
+        size = parameter.size
+        if isinstance(value, int | float | np.integer | np.bool_) or (
+            isinstance(value, np.floating) and value.itemsize != size
+        ):
+            return _number(name, value, size)
+        content, _ = self._member(name, value)
+        if len(content) != size:
+            hint = (
+                " In a tuple, Python's numbers have 4 bytes: use numpy's for other sizes. A "
+                "3-vector has 4 members." * isinstance(value, tuple)
+            )
+            raise EmuError(
+                f"{name} is {_describe(parameter)}, but what was passed has {len(content)} bytes.{hint}"
+            )
+        return content
+
+    def _member(self, name: str, value: Any) -> tuple[bytes, int]:
+        """Its bytes and its alignment, as C would have them."""
+        if value is None or isinstance(value, np.ndarray):
+            return struct.pack("<Q", 0 if value is None else self._addresses[id(value)]), 8
+        if isinstance(value, np.generic | bytes) and not isinstance(value, str):
+            content = value if isinstance(value, bytes) else value.tobytes()
+            return content, max(min(len(content) & -len(content), 8), 1)
+        if isinstance(value, int | float):
+            size = 1 if isinstance(value, bool) else 4
+            return _number(name, value, size), size
+        if not isinstance(value, tuple):
+            raise EmuError(
+                f"{name} is {type(value).__name__}. Pass a numpy array, a number, None or a tuple of those."
+            )
+        content, widest = b"", 1
+        for number, member in enumerate(value):
+            part, alignment = self._member(f"member {number} of {name}", member)
+            content += bytes(-len(content) % alignment) + part
+            widest = max(widest, alignment)
+        return content + bytes(-len(content) % widest), widest
+
+    def _add_array(self, name: str, value: Any) -> NDArray[Any]:
+        array = as_numpy(name, value, in_place=True)
+        if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.dtype.isnative:
+            raise EmuError(f"{name} must be a numpy array of numbers, in the host's byte order.")
+        if not array.flags.c_contiguous:
+            mend = (
+                "its .T, which is the same memory,"
+                if array.flags.f_contiguous
+                else "the array that it is a view of,"
+            )
+            raise EmuError(
+                f"{name} is not C-contiguous, but a kernel sees only a pointer. Pass {mend} or "
+                f"{'tensor.contiguous()' if is_tensor(value) else 'np.ascontiguousarray of it'}."
+            )
+        self._arrays[name] = array
+        return array
+
+
+def _complete(program: Program, values: Sequence[Any]) -> Sequence[Any]:
+    """A value for each parameter."""
+    parameters = program.metadata.parameters
+    if program.triton and len(values) == len(parameters) - SCRATCH_POINTERS:
+        return [*values, *[None] * SCRATCH_POINTERS]
+    if len(values) != len(parameters):
+        last = [x.kind for x in parameters[-SCRATCH_POINTERS:]]
+        like_triton = last == ["global_buffer"] * SCRATCH_POINTERS
+        hint = " Triton adds two pointers, which may be None, and drops its constants."
+        raise EmuError(
+            f"{program.name} takes {len(parameters)} arguments, not {len(values)}: "
+            f"{shorten(', '.join(map(_describe, parameters)), 1000)}.{hint * like_triton}"
+        )
+    return values
+
+
+def _describe(parameter: Parameter) -> str:
+    what = f"{parameter.size} bytes" if parameter.kind == "by_value" else "a pointer"
+    return f"{parameter.name} ({what})" if parameter.name else what
+
+
+def _number(name: str, value: Any, size: int) -> bytes:
+    try:
+        if isinstance(value, float | np.floating):
+            return bytes(types.as_float(name, _FLOATS[size], float(value)).tobytes())
+        return int(value).to_bytes(size, "little", signed=bool(value < 0))
+    except (KeyError, OverflowError):
+        raise EmuError(f"{name} has {size} bytes, which cannot hold {shorten(value)}.") from None
+
+
+def _dimensions(grid: Sequence[int], block: Sequence[int]) -> int:
+    return 3 if grid[2] * block[2] > 1 else 2 if grid[1] * block[1] > 1 else 1
+
+
+def _dispatch(grid: Sequence[int], block: Sequence[int], scratch: int, lds: int) -> bytes:
+    """HSA's kernel dispatch packet, whose grid counts work-items."""
+    sizes = (min(groups * items, 2**32 - 1) for groups, items in zip(grid, block, strict=True))
+    dimensions = _dimensions(grid, block)
+    return struct.pack("<2x4H2x5I8xQ16x", dimensions, *block, *sizes, scratch, lds, KERNARG)
+
+
+def _hidden(grid: Sequence[int], block: Sequence[int], dynamic_lds: int) -> dict[str, int]:
+    """The others are 0."""
+    values = {
+        "grid_dims": _dimensions(grid, block),
+        "dynamic_lds_size": dynamic_lds,
+        "hostcall_buffer": HOSTCALL,
+        "private_base": PRIVATE_APERTURE,
+        "shared_base": SHARED_APERTURE,
+    }
+    for axis, groups, items in zip("xyz", grid, block, strict=True):
+        values |= {f"block_count_{axis}": groups, f"group_size_{axis}": items}
+    return {f"hidden_{name}": value for name, value in values.items()}

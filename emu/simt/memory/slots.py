@@ -1,0 +1,147 @@
+"""Slots, and the checks that turn addresses into pointers. No other code makes a pointer."""
+
+from functools import partial
+
+from emu.amd.operands import PRIVATE_APERTURE, SHARED_APERTURE
+from emu.jit.flow import loop, until, when
+from emu.jit.memory import Pointer, Variable
+from emu.jit.vector import I64, U32, U64, Vec, trailing_zeros, where
+from emu.simt.instruction import Access
+from emu.simt.memory import regions
+from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, Header, WaveState
+from emu.simt.steps import Frame, Handler, Step, lane_numbers
+
+_GLOBAL, _LDS, _SCRATCH = range(3)
+_MASKED, _REACH = 0x7FFF_FFFF, 0x1_0000  # Triton's LDS address for a lane that takes no part.
+VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
+
+
+class Slot:
+    """For each lane: its address, its pointer, and how many bytes it moves."""
+
+    def __init__(self, frame: Frame, access: Access) -> None:
+        self.lanes = 1 if access.scalar else frame.lanes
+        start = frame.wave + (SLOTS + SLOT_SIZE * access.slot)
+        self.addresses, self.pointers, self._lengths = start, start + 512, start + 1024
+        self.nowhere = (frame.wave + (ZEROS if access.kind == "read" else SINK)).address.view(U64)
+
+    @property
+    def lengths(self) -> Vec:
+        return self._lengths.load(U32, self.lanes)
+
+    def length(self, lane: Vec) -> Vec:
+        return (self._lengths + lane * 4).load(U32).to(I64)
+
+    def set(self, place: Pointer, values: Vec, lengths: Vec) -> None:
+        place.store(values.broadcast(self.lanes))
+        self._lengths.store(lengths.broadcast(self.lanes))
+
+
+def taking_part(frame: Frame, access: Access) -> Vec:
+    return (frame.exec != 0).broadcast(frame.lanes) if access.every_lane else frame.active
+
+
+def point_into_lds(frame: Frame, access: Access, addresses: Vec, lengths: Vec) -> None:
+    slot, size = Slot(frame, access), frame.wave.word(Header.LDS_SIZE).to(U32)
+    addresses = addresses.broadcast(frame.lanes)
+    live = (lengths != 0) & (addresses - (_MASKED - _REACH) > 2 * _REACH)
+    outside = live & ((addresses >= size) | (addresses + lengths > size))
+    _refuse(frame, outside, addresses, lengths, _LDS)
+    pointers = addresses.to(U64) + frame.wave.word(Header.LDS).view(U64)
+    slot.set(slot.pointers, where(live, pointers, slot.nowhere), where(live, lengths, 0))
+
+
+def resolve(access: Access) -> Step:
+    """The step that follows one which has left addresses in the slot."""
+    return checked(follow_addresses(access._replace(size=0, ragged=False)), access)
+
+
+def checked(step: Step, access: Access) -> Step:
+    return step.explained(partial(_explain, access))
+
+
+@Handler
+def follow_addresses(frame: Frame, access: Access) -> None:
+    slot = Slot(frame, access)
+    addresses, lengths = slot.addresses.load(U64, slot.lanes), slot.lengths
+    pointers, left = Variable(slot.nowhere.broadcast(slot.lanes)), Variable(lengths != 0)
+    if access.space == "flat":
+        lane = lane_numbers(frame.lanes).to(U64)
+
+        def word(at: Header) -> Vec:
+            return frame.wave.word(at).view(U64)
+
+        lds, scratch = word(Header.LDS_SIZE), word(Header.SCRATCH_SIZE)
+        low, high = addresses & 2**32 - 1, addresses >> 32
+        for space, inside, first, size in (
+            (_LDS, high == SHARED_APERTURE, word(Header.LDS), lds),
+            # gfx1250 puts the lane's number among the lower bits.
+            (
+                _SCRATCH,
+                high >> 26 == PRIVATE_APERTURE >> 26,
+                word(Header.SCRATCH) + lane * scratch,
+                scratch,
+            ),
+        ):
+            inside &= left.value
+            _refuse(frame, inside & (low + lengths.to(U64) > size), low, lengths, space)
+            pointers.value = where(inside, first + low, pointers.value)
+            left.value = left.value & ~inside
+    for _ in until(lambda: ~left.value.any()):  # Once for each region, and most touch only one.
+        lane = _first(left.value)
+        address = slot.addresses.word(lane).view(U64)
+        region = _find_region(frame, address, lane, slot.length(lane))
+        start, size, host = (
+            region.word(at).view(U64) for at in (regions.START, regions.SIZE, regions.HOST)
+        )
+        offsets = addresses - start
+        inside = left.value & (offsets < size)
+        beyond = offsets + lengths.to(U64) > size
+        if access.scalar:  # Compilers widen a scalar load of an array's last bytes to a whole word.
+            slot.set(slot.addresses, addresses, where(beyond, (size - offsets).to(U32), lengths))
+            beyond = offsets + lengths.to(U64) > size + 3
+        if access.kind != "read":
+            beyond |= region.word(regions.WRITABLE) == 0
+        _refuse(frame, inside & beyond, addresses, lengths, _GLOBAL)
+        pointers.value = where(inside, offsets + host, pointers.value)
+        left.value = left.value & ~inside
+    slot.pointers.store(pointers.value)
+
+
+def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> Pointer:
+    table, found = frame.wave.pointer(Header.REGIONS), Variable(I64(0))
+    for number in loop(frame.wave.word(Header.REGION_COUNT), unless=lambda: found.value != 0):
+        row = table + number * (8 * regions.ROW_WORDS)
+        inside = address - row.word(regions.START).view(U64) < row.word(regions.SIZE).view(U64)
+        found.value = where(inside, row.address, 0)
+    with when(found.value == 0):
+        frame.fail(lane, address, length, _GLOBAL)
+    return Pointer.from_address(found.value)
+
+
+def _first(lanes: Vec) -> Vec:
+    return trailing_zeros(lanes.packed).to(I64)
+
+
+def _refuse(frame: Frame, wrong: Vec, addresses: Vec, lengths: Vec, space: int) -> None:
+    with when(wrong.any()):
+        lane = _first(wrong)
+        frame.fail(lane, *(x.at(lane) if x.lanes > 1 else x for x in (addresses, lengths)), space)
+
+
+def _explain(access: Access, state: WaveState) -> str:
+    lane, address, size, space = (detail % 2**64 for detail in state.details)
+    deed = (
+        f"{'The wave' if access.scalar else f'In lane {lane} it'} {VERBS[access.kind]} {size} bytes"
+    )
+    if space == _GLOBAL:
+        return f"{deed} at address {address:#x}, {regions.describe(state.regions, address, size)}."
+    if space == _LDS:
+        return (
+            f"{deed} at LDS address {address} ({address:#x}), but the workgroup has "
+            f"{state.header[Header.LDS_SIZE]:,} bytes of LDS. Dynamic LDS is asked for with `lds`."
+        )
+    return (
+        f"{deed} at scratch address {address} ({address:#x}), but each lane has "
+        f"{state.header[Header.SCRATCH_SIZE]:,} bytes of scratch."
+    )

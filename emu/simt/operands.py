@@ -1,0 +1,152 @@
+"""Reads and writes operands in generated code."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from emu.jit.memory import Pointer
+from emu.jit.vector import BOOL, U8, U32, U64, Vec, interleave, where
+from emu.simt.numbers import ElementType, decode, encode, extend, flushed
+from emu.simt.state import KEEPS_F16_AND_F64, KEEPS_F32, M0, MODE
+from emu.simt.steps import Frame
+
+
+class OperandType(NamedTuple):
+    """All that a handler is compiled to know about an operand: `length` elements from bit `shift`.
+
+    A source may take only `width` bits there, and extend them with zeros or its sign. For a
+    destination `fill` says what the rest of the register gets. `negated` has a bit for each element,
+    and `order`, if given, says which stored element each one is.
+    """
+
+    file: Literal["vector", "scalar", "constant"]
+    element: ElementType
+    length: int = 1
+    shift: int = 0
+    width: int = 0
+    fill: Literal["zero", "sign", "keep"] = "zero"
+    absolute: bool = False
+    negated: int = 0
+    indexed: bool = False  # M0 is added to the register's number.
+    modal: int = 0  # The bits of MODE that matter to it, and may be other than usual.
+    order: tuple[int, ...] = ()
+
+    @property
+    def bits(self) -> int:
+        return self.element.bits * self.length
+
+    def registers(self, lanes: int) -> int:
+        return -(-(lanes if self.element.name == "mask" else self.bits) // 32)
+
+    def bind(self, word: Vec) -> "BoundOperand":
+        return BoundOperand(self, word)
+
+
+class BoundOperand(NamedTuple):
+    """An operand in a handler. `word` is a constant's bits, or a register's offset in the wave."""
+
+    field: OperandType
+    word: Vec
+
+    def read(self, frame: Frame) -> Vec:
+        (value,) = self.read_each(frame)
+        return value
+
+    def read_each(self, frame: Frame, words: Sequence[Vec] = ()) -> list[Vec]:
+        """Each element's values. Those of a scalar or a constant have one lane, unless it is a mask."""
+        element, words = self.field.element, words or self.read_words(frame)
+        if element.name == "mask":
+            return [(_pair(*words) if frame.lanes == 64 else words[0]).view(BOOL)]
+        flush = flush_bit(frame, self.field.modal, element, result=False)
+        return [flushed(decode(codes, element), element, flush) for codes in self.codes_in(words)]
+
+    def codes_in(self, words: Sequence[Vec]) -> list[Vec]:
+        """Each element's codes, in the low bits of their lanes, after abs and neg."""
+        field, element = self.field, self.field.element
+        if field.width:
+            words = [extend(words[0] >> field.shift, field.width, field.fill == "sign")]
+        found = []
+        for number, stored in enumerate(field.order or range(field.length)):
+            word, bit = divmod((0 if field.width else field.shift) + stored * element.bits, 32)
+            codes = _pair(*words[word : word + 2]) if element.bits == 64 else words[word] >> bit
+            if 32 - bit < element.bits < 64:
+                codes |= words[word + 1] << 32 - bit
+            sign = 1 << element.bits - 1
+            if field.absolute:
+                codes &= sign - 1
+            if field.negated >> number & 1:
+                codes ^= sign
+            found.append(codes)
+        return found
+
+    def read_words(self, frame: Frame) -> list[Vec]:
+        count = self.field.registers(frame.lanes)
+        if self.field.file == "constant":
+            return [(self.word >> 32 * (number % 2)).to(U32) for number in range(count)]
+        return [self._register(frame, n).load(U32, self._lanes(frame)) for n in range(count)]
+
+    def write(self, frame: Frame, values: Vec | Sequence[Vec], active: Vec | None) -> None:
+        """Lanes that are not `active` keep their VGPRs, and get 0 in a mask."""
+        values = [values] if isinstance(values, Vec) else values
+        if self.field.element.name == "mask":
+            bits = values[0].broadcast(frame.lanes)
+            self._register(frame, 0).store((bits if active is None else bits & active).packed)
+        else:
+            self.write_codes(frame, [encode(x, self.field.element) for x in values], active)
+
+    def write_codes(self, frame: Frame, codes: Sequence[Vec], active: Vec | None) -> None:
+        field = self.field
+        assert len(codes) == field.length, field
+        words = _assembled([x.broadcast(self._lanes(frame)) for x in codes], field.element.bits)
+        if (width := field.width or field.bits) < 32:
+            word = extend(words[0], width, field.fill == "sign") << field.shift
+            if field.fill == "keep":
+                word |= self.read_words(frame)[0] & ~((1 << width) - 1 << field.shift)
+            words = [word]
+        self.write_words(frame, words, active)
+
+    def write_words(self, frame: Frame, words: Sequence[Vec], active: Vec | None) -> None:
+        for number, word in enumerate(words):
+            register = self._register(frame, number)
+            if active is not None and self.field.file == "vector":
+                word = where(active, word, register.load(U32, frame.lanes))
+            register.store(word)
+
+    def _lanes(self, frame: Frame) -> int:
+        return frame.lanes if self.field.file == "vector" else 1
+
+    def _register(self, frame: Frame, number: int) -> Pointer:
+        first, pitch = frame.wave + self.word, 4 * self._lanes(frame)
+        if self.field.indexed:
+            first += frame.scalar(M0).load(U8).to(U32) * pitch
+        return first + number * pitch
+
+
+def mode_bit(frame: Frame, bit: int) -> Vec:
+    return frame.scalar(MODE).load(U32) >> bit & 1 != 0
+
+
+def flush_bit(frame: Frame, modal: int, element: ElementType, result: bool) -> Vec | None:
+    """Whether MODE flushes such sources or results. None if it surely does not."""
+    bit = (KEEPS_F32 if element.bits == 32 else KEEPS_F16_AND_F64) + result
+    if element.name in ("f16", "f32", "f64") and (modal >> bit) & 1:
+        return ~mode_bit(frame, bit)
+    return None
+
+
+def _pair(low: Vec, high: Vec) -> Vec:
+    if low.lanes == 1:
+        return low.to(U64) | high.to(U64) << 32
+    return interleave([low, high]).view(U64)
+
+
+def _assembled(codes: Sequence[Vec], bits: int) -> list[Vec]:
+    """The 32-bit words that hold the codes end to end."""
+    if bits == 64:
+        return [code.view(U32)[half::2] for code in codes for half in range(2)]
+    words = [U32(0, codes[0].lanes)] * -(-bits * len(codes) // 32)
+    for number, code in enumerate(codes):
+        word, bit = divmod(number * bits, 32)
+        words[word] |= code << bit
+        if bit + bits > 32:
+            words[word + 1] |= code >> 32 - bit
+    return words
