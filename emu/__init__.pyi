@@ -4,7 +4,7 @@ from . import gemm as gemm
 from . import measure as measure
 from . import testing as testing
 from . import tiles as tiles
-from .analysis import CHECKS as CHECKS
+from .analysis.checks import CHECKS as CHECKS
 from .api.comparing import compare as compare
 from .api.fragments import ldmatrix as ldmatrix
 from .api.fragments import stmatrix as stmatrix

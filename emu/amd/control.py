@@ -4,23 +4,16 @@ from collections.abc import Callable
 
 from emu.amd import modes
 from emu.amd.alu.decode import add_operation
-from emu.amd.operands import DecodeContext, MachineOperand, constant, scalar
+from emu.amd.instruction import AmdInstruction, require_no_more, require_operands
+from emu.amd.operands import DecodeContext, destination, scalar
 from emu.errors import EmuError
 from emu.isa.syntax import Statement
-from emu.jit.flow import when
-from emu.jit.memory import Pointer
-from emu.jit.vector import U64, Vec, where
-from emu.simt.instruction import (
-    HERE,
-    JUMPS,
-    TARGET,
-    AmdInstruction,
-    require_no_more,
-    require_operands,
-)
-from emu.simt.operands import BoundOperand
-from emu.simt.state import DISCARD, Header, Status, WaveState, scalar_offset
-from emu.simt.steps import Frame, Handler, Immediate, fail, stop
+from emu.simt.control import branch, fail, jump, jump_to_register, stop
+from emu.simt.instruction import HERE, JUMPS, TARGET
+from emu.simt.operands import constant
+from emu.simt.state import Status, WaveState
+from emu.simt.steps import Immediate
+from emu.simt.sync import Arrive, Barrier, Effect, Wait
 
 # The register that each branch tests, and whether it is taken when that is other than 0.
 _CONDITIONS = {
@@ -30,34 +23,6 @@ _CONDITIONS = {
 }
 
 
-@Handler
-def jump(frame: Frame, target: Vec) -> None:
-    frame.jump(Pointer.from_address(target))
-
-
-@Handler
-def branch(frame: Frame, condition: BoundOperand, taken: bool, target: Vec) -> None:
-    with when(condition.read(frame) != 0 if taken else condition.read(frame) == 0):
-        frame.jump(Pointer.from_address(target))
-
-
-@Handler
-def jump_to_register(frame: Frame, address: BoundOperand, relative: Vec, table: Vec) -> None:
-    """The table has the first address, a count, and then the step at each word of code, or 0."""
-    wanted, jumps = address.read(frame) + relative.view(U64), Pointer.from_address(table)
-    distance = wanted - jumps.word(0).view(U64)
-    known = (distance & 3 == 0) & (distance >> 2 < jumps.word(1).view(U64))
-    step = jumps.word(where(known, distance >> 2, 0) + 2)
-    with when(~known | (step == 0)):
-        frame.fail(wanted)
-    frame.jump(Pointer.from_address(step))
-
-
-@Handler
-def signal(frame: Frame) -> None:
-    frame.wave.set_word(Header.SIGNALS, frame.wave.word(Header.SIGNALS) + 1)
-
-
 def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | None:
     """None if it is no instruction of this kind."""
     if statement.mnemonic not in _DECODERS:
@@ -65,21 +30,23 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
     count, build = _DECODERS[statement.mnemonic]
     require_operands(statement, *count)
     require_no_more(statement.mnemonic, statement.modifiers)
-    decoded = AmdInstruction(statement.mnemonic, "control")
+    decoded = AmdInstruction(statement.mnemonic)
     build(context, decoded, *statement.operands)
     return decoded
 
 
 def _branch(context: DecodeContext, decoded: AmdInstruction, label: str) -> None:
     if decoded.name == "s_branch":
-        decoded.flow, decoded.steps = "jump", [jump(Immediate(TARGET))]
+        decoded.flow, decoded.control = "jump", [jump(Immediate(TARGET))]
         return
     register, taken = _CONDITIONS[decoded.name]
-    wide = register != "scc" and context.target.lanes == 64
-    condition = scalar(
-        context, register + "_lo" * (register != "scc" and not wide), "u64" if wide else "u32"
-    )
-    decoded.flow, decoded.steps = "branch", [branch(condition, taken, Immediate(TARGET))]
+    if register == "scc":
+        condition = scalar(context, register, "u32")
+    elif context.target.lanes == 64:
+        condition = scalar(context, register, "u64")
+    else:
+        condition = scalar(context, f"{register}_lo", "u32")
+    decoded.flow, decoded.control = "branch", [branch(condition, taken, Immediate(TARGET))]
     decoded.add_control(condition)
 
 
@@ -94,18 +61,18 @@ def _set_pc(context: DecodeContext, decoded: AmdInstruction, *texts: str) -> Non
     address = scalar(context, texts[-1], "u64")
     decoded.flow = "call" if len(texts) == 2 else "return"
     decoded.controls = [address] if address.registers else []
-    kept = MachineOperand(scalar_offset(DISCARD), address.form._replace(file="scalar"))
+    kept = destination(context, "null", address.form)
     add_operation(decoded, "s_mov_b64", kept, address)
     if len(texts) == 2:
         _get_pc(context, decoded, texts[0])
     relative = Immediate(HERE if decoded.name == "s_add_pc_i64" else 0)
-    decoded.steps.append(jump_to_register(kept, relative, Immediate(JUMPS)).explained(_lost))
+    decoded.control.append(jump_to_register(kept, relative, Immediate(JUMPS)).explained(_lost))
 
 
 def _call(context: DecodeContext, decoded: AmdInstruction, result: str, label: str) -> None:
     _get_pc(context, decoded, result)
     decoded.flow = "branch"  # It goes to its label, and later comes back.
-    decoded.steps.append(jump(Immediate(TARGET)))
+    decoded.control.append(jump(Immediate(TARGET)))
 
 
 def _lost(state: WaveState) -> str:
@@ -113,12 +80,12 @@ def _lost(state: WaveState) -> str:
 
 
 def _end(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
-    decoded.flow, decoded.steps = "end", [stop(Status.ENDED)]
+    decoded.flow, decoded.control = "end", [stop(Status.ENDED)]
 
 
 def _trap(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
     reason = "The kernel stops itself here, as after a failed assertion or an abort."
-    decoded.flow, decoded.steps = "end", [fail().explained(reason)]
+    decoded.flow, decoded.control = "end", [fail().explained(reason)]
 
 
 def _barrier(context: DecodeContext, decoded: AmdInstruction, number: str = "-1") -> None:
@@ -126,16 +93,18 @@ def _barrier(context: DecodeContext, decoded: AmdInstruction, number: str = "-1"
         raise EmuError(
             "emu runs only the workgroup's own barrier, -1, and no named or cluster one."
         )
-    traits = {"s_barrier_signal": ["signals"], "s_barrier_wait": ["awaits"]}
-    decoded.traits = frozenset(traits.get(decoded.name, ["signals", "awaits"]))
-    decoded.steps += [signal()] * ("signals" in decoded.traits)
-    decoded.steps += [stop(Status.AT_BARRIER)] * ("awaits" in decoded.traits)
+    arrive, wait = Arrive(Barrier()), Wait(Barrier())
+    halves: dict[str, tuple[Effect, ...]] = {
+        "s_barrier_signal": (arrive,),
+        "s_barrier_wait": (wait,),
+    }
+    decoded.effects = halves.get(decoded.name, (arrive, wait))
 
 
 def _send(context: DecodeContext, decoded: AmdInstruction, message: str) -> None:
     if message != "sendmsg(msg_dealloc_vgprs)":
         reason = "It sends a message to the host, as printf does, but emu has no host."
-        decoded.flow, decoded.steps = "end", [fail().explained(reason)]
+        decoded.flow, decoded.control = "end", [fail().explained(reason)]
 
 
 _Build = Callable[..., None]

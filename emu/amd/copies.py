@@ -105,7 +105,7 @@ def another_product(instruction: MatrixInstruction, state: WaveState) -> str:
     for role in "ab":
         registers, layout = instruction.operands[role], instruction.form.operands[role].layout
         assert isinstance(registers, Registers)
-        held = state.v[registers.rows]
+        held = state[registers]
         codes = layout.unpack(held)
         for row, col in np.argwhere(codes[copy] != codes[0])[:1]:
             places = layout.locate(row, col)

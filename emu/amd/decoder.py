@@ -1,27 +1,43 @@
 """Finds the family that a line of a kernel belongs to."""
 
 from dataclasses import replace
+from functools import cache, lru_cache
 
-from emu.amd import control, matrix
-from emu.amd import waitcnt as quiet
+from emu.amd import control, matrix, waitcnt
 from emu.amd.alu import decode as alu
+from emu.amd.instruction import AmdInstruction
 from emu.amd.memory import decode as memory
 from emu.amd.opcodes import OPCODES
 from emu.amd.operands import DESTINATION, DecodeContext, in_registers, kind, require_in_range
+from emu.amd.registers import lane_mask
 from emu.errors import EmuError, nearest, shorten
 from emu.isa import decode as matrix_syntax
 from emu.isa.syntax import Registers, Statement, parse_statement, require_short
-from emu.simt.instruction import AmdInstruction
+from emu.isa.targets import Target
+from emu.simt.operands import MachineOperand
 
 _MATRIX = ("v_mfma", "v_smfmac", "v_wmma", "v_swmmac")
 _POSITIONS = {"a": 0, "b": 1, "c": 2, "index": 2, "d": DESTINATION}
 
 
+@lru_cache(2**13)
 def decode(context: DecodeContext, text: str) -> AmdInstruction:
-    """`text` has no comment, and numbers in place of its symbols."""
+    """`text` has no comment, and numbers in place of its symbols. Kernels share many of their lines."""
+    decoded = _decode(context, text)
+    if decoded.unit in ("valu", "matrix", "vmem", "lds"):
+        decoded.guard = _exec(context.target)
+    return decoded
+
+
+@cache
+def _exec(target: Target) -> MachineOperand:
+    return in_registers(target, lane_mask(target, "exec"), kind(target, "mask"))
+
+
+def _decode(context: DecodeContext, text: str) -> AmdInstruction:
     require_short(text)
     name, _, rest = text.lower().partition(" ")
-    if decoded := quiet.decode(context, alu.plain_name(name), rest):
+    if decoded := waitcnt.decode(context, alu.plain_name(name), rest):
         return decoded
     if not name.startswith("v_"):
         context = context._replace(indexed=0)  # Only the VALU heeds it.
@@ -46,7 +62,7 @@ def decode(context: DecodeContext, text: str) -> AmdInstruction:
 
 def _decode_matrix(context: DecodeContext, statement: Statement) -> AmdInstruction:
     target, instruction = context.target, matrix_syntax.decode(statement, context.target)
-    decoded, places = AmdInstruction(instruction.form.name, "matrix"), dict(instruction.operands)
+    decoded, places = AmdInstruction(statement.mnemonic, unit="matrix"), dict(instruction.operands)
     for role, registers in places.items():
         if isinstance(registers, Registers):
             own = "d" if role == "c" and instruction.form.sparse else role

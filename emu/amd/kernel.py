@@ -1,167 +1,198 @@
-"""One kernel of a file: its target, its descriptor and its decoded lines."""
+"""A loaded kernel, and AMD's ABI: the sizes that a launch may have, and what a wave starts with."""
 
-import re
-from functools import cached_property, reduce
-from operator import or_
+import hashlib
+import math
+import struct
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from emu.amd.constants import has_alu_feature
-from emu.amd.loader.assembly import Assembly
-from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES
-from emu.amd.loader.triton import TritonFacts
-from emu.amd.loader.walk import Reach
-from emu.amd.operands import DecodeContext
-from emu.errors import EmuError, nearest, one_of, shorten
-from emu.isa import specs
-from emu.isa.targets import Target, find_target
-from emu.simt.state import (
-    DX10_CLAMP,
-    FLOAT_MODES,
-    IEEE,
-    KEEPS_F16_AND_F64,
-    KEEPS_F32,
-    ROUNDING,
-    SATURATES,
-    USUAL_MODE,
-)
+import numpy as np
 
-# What a directive stands for when it is left out, if not 0.
-_DEFAULTS = {
-    "system_sgpr_workgroup_id_x": 1,
-    "float_denorm_mode_16_64": 3,
-    "dx10_clamp": 1,
-    "ieee_mode": 1,
-}
-_DYNAMIC_STACK, _MOST_SCRATCH = 4096, 2**18  # Bytes for each lane.
+from emu.amd.registers import DISCARD, EXEC, MODE, TTMP, register_file
+from emu.errors import EmuError
+from emu.isa.syntax import Registers
+from emu.isa.targets import Target
+from emu.jit.cache import memoised
+from emu.simt.executable import without_gc
+from emu.simt.memory.regions import HOSTCALL, IMAGE, PRIVATE_APERTURE, SHARED_APERTURE, Region
+from emu.simt.parameters import Parameter, TritonFacts
+from emu.simt.passes import AnalysisPass, ArenaLayout
+from emu.simt.program import KernelProgram, StartingState
+from emu.simt.registers import RegisterFile
+
+if TYPE_CHECKING:
+    from emu.amd.instruction import AmdGraph
+
+KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
+_OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
 
 
-class Program:
-    def __init__(
-        self, text: str, name: str | None, target: str | None, triton: TritonFacts | None
-    ) -> None:
-        self.assembly = assembly = Assembly(text)
-        self.name = _choose(assembly, name)
-        self.metadata, self.triton = assembly.kernels[self.name], triton
-        if triton:
-            described = triton.describe(self.metadata.parameters)
-            self.metadata = self.metadata._replace(parameters=described)
-        self.target = settle_target(assembly.target, target, self.metadata.lanes)
-        self.lds = self.setting("group_segment_fixed_size", most=self.target.machine.lds)
-        self.scratch = self.setting("private_segment_fixed_size", most=_MOST_SCRATCH)
-        self.scratch += _DYNAMIC_STACK * self.setting("uses_dynamic_stack")
-        self.mode = self._starting_mode()
-        if not assembly.code_labels.get(self.name, len(assembly.code)) < len(assembly.code):
-            raise EmuError(
-                f"The file describes the kernel {shorten(self.name)}, but has no code for it."
-            )
-        self.entry = assembly.code_labels[self.name]
-        context = DecodeContext(
-            self.target, sram_ecc=":sramecc-" not in (assembly.triple or target or "")
-        )
-        modal = (self.mode ^ USUAL_MODE) & FLOAT_MODES
-        self.reach = Reach(assembly, self.entry, context._replace(modal=modal))
-        later = reduce(or_, (x.decoded.modal for x in self.reach.lines.values())) & FLOAT_MODES
-        if later & ~modal:
-            self.reach = Reach(assembly, self.entry, context._replace(modal=modal | later))
+def load(
+    text: str, name: str | None, target: str | None, triton: TritonFacts | None
+) -> "AmdKernel":
+    """The cache spares a later process the decoding, and importing the decoder."""
 
-    def _starting_mode(self) -> int:
-        for name in self.assembly.descriptors[self.name]:
-            if name.startswith("exception_") and self.setting(name):
-                raise EmuError(
-                    f"{self.name} sets .amdhsa_{name}, but emu has no traps. Set it to 0."
-                )
-        mode = (
-            (self.setting("float_round_mode_32", 3) << ROUNDING)
-            | (self.setting("float_round_mode_16_64", 3) << (ROUNDING + 2))
-            | (self.setting("float_denorm_mode_32", 3) << KEEPS_F32)
-            | (self.setting("float_denorm_mode_16_64", 3) << KEEPS_F16_AND_F64)
-            | (self.setting("fp16_overflow") << SATURATES)
-        )
-        if has_alu_feature(self.target, "ieee_mode"):
-            mode |= (self.setting("dx10_clamp") << DX10_CLAMP) | (self.setting("ieee_mode") << IEEE)
-        return mode
+    def read() -> AmdKernel:
+        from emu.amd.loader.descriptor import read_kernel
 
-    @cached_property
-    def registers_used(self) -> dict[str, int]:
-        """How many VGPRs and AGPRs it can touch."""
-        used = {"v": 1, "a": 0}
-        for line in self.reach.lines.values():
-            for operand in line.decoded.reads + line.decoded.writes:
-                if (registers := operand.registers) and registers.file in used:
-                    stop = (
-                        getattr(self.target.registers, registers.file)
-                        if operand.form.indexed
-                        else registers.rows.stop
-                    )
-                    used[registers.file] = max(used[registers.file], stop)
-        return used
+        return read_kernel(text, name, target, triton)
+
+    source = f"{name, target, triton} {text}".encode(errors="surrogatepass")
+    with without_gc():
+        kernel = memoised(digest := hashlib.sha256(source).hexdigest(), read)
+    kernel.text, kernel.digest = text, digest
+    return kernel
+
+
+@dataclass(eq=False)
+class AmdKernel(KernelProgram):
+    """What its descriptor and metadata say. Waves get the `preloaded` bytes of the arguments in SGPRs."""
+
+    name: str
+    target: Target
+    triple: str
+    triton: TritonFacts | None
+    parameters: list[Parameter]
+    hidden: list[Parameter]
+    block: tuple[int, ...] | None
+    most_work_items: int
+    lds: int
+    scratch: int
+    kernarg_size: int
+    preloaded: range
+    mode: int
+    user_sgprs: list[int]
+    user_sgpr_count: int
+    workgroup_ids: list[bool]
+    workgroup_info: bool
+    wave_offset: bool
+    work_item_axes: int
+    data: bytes = b""
+    text: str = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "graph"}
+
+    @property
+    def registers(self) -> RegisterFile:
+        return register_file(self.target)
+
+    @property
+    def most_lds(self) -> int:
+        return self.target.machine.lds
 
     @cached_property
-    def kernarg_size(self) -> int:
-        ends = (x.offset + x.size for x in self.metadata.parameters + self.metadata.hidden)
-        return max([self.setting("kernarg_size", MAX_ARGUMENT_BYTES), *ends])
+    def graph(self) -> "AmdGraph":
+        from emu.amd.loader.descriptor import decode_kernel
 
-    @cached_property
-    def preloaded(self) -> range:
-        """The bytes of the arguments that each wave starts with in SGPRs."""
-        first = self.setting("user_sgpr_kernarg_preload_offset", 511)
-        return range(4 * first, 4 * (first + self.setting("user_sgpr_kernarg_preload_length", 32)))
+        with without_gc():
+            return decode_kernel(self)
 
-    def setting(self, name: str, most: int = 1) -> int:
-        """The value of an `.amdhsa_` directive."""
-        text = self.assembly.descriptors[self.name].get(name)
-        value = _DEFAULTS.get(name, 0) if text is None else self.assembly.symbols.evaluate(text)
-        if not 0 <= value <= most:
-            raise EmuError(
-                f".amdhsa_{name} is {value:,}, but on {self.target.name} it may be {most:,} at most."
+    def own_checks(self, names: Collection[str], layout: ArenaLayout) -> list[AnalysisPass]:
+        from emu.amd.hazards.check import Hazards
+        from emu.amd.hazards.search import HazardSearch
+        from emu.amd.matrix_checks import Overlaps, PartialExec
+
+        checks: list[AnalysisPass] = [
+            check(self.graph.nodes) for check in (PartialExec, Overlaps) if check.name in names
+        ]
+        if Hazards.name in names:
+            checks.append(
+                Hazards(HazardSearch(self.graph, self.target.family, self.triple), layout)
             )
-        return value
+        return checks
 
-
-def settle_target(own: str | None, asked: str | None, lanes: int | None = None) -> Target:
-    """A kernel may run as another target only if that can run its code."""
-    if not (asked or own):
-        raise EmuError("The kernel does not name its target. Pass one, such as gfx942.")
-    target = find_target(asked or own or "")
-    target.machine  # noqa: B018  It refuses a target that has no whole kernels.
-    if own and asked:
-        compiled = find_target(own)
-        runs_on = (
-            specs.read("targets")["portable"]
-            .get(compiled.name, {})
-            .get("runs_on", [compiled.family])
-        )
-        if target.family not in runs_on:
-            raise EmuError(
-                f"The kernel is compiled for {own}, not for {target.name}. Leave `target` out, "
-                "or compile it anew."
+    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int]) -> None:
+        if self.block not in (None, block) or math.prod(block) > self.most_work_items:
+            wanted = (
+                f"a block of {self.block}"
+                if self.block
+                else f"at most {self.most_work_items} work-items"
             )
-    return find_target(target.name, lanes)
+            raise EmuError(f"The block is {block}, but {self.name} is compiled for {wanted}.")
+        # From gfx12 on, y and z share a register.
+        across = 2**16 - 1 if self.target.machine.major >= 12 else 2**32 - 1
+        if grid[0] >= 2**32 or max(grid[1:]) > across or math.prod(grid) >= 2**62:
+            raise EmuError(
+                f"The grid {grid} is over {self.target.name}'s limit of {2**32 - 1, across, across}. "
+                "It counts workgroups."
+            )
+
+    def dispatch(
+        self, grid: Sequence[int], block: Sequence[int], arguments: Sequence[bytes], lds: int
+    ) -> tuple[list[Region], bytes]:
+        kernarg = bytearray(max(self.kernarg_size + _OVERSHOOT, self.preloaded.stop))
+        for parameter, content in zip(self.parameters, arguments, strict=True):
+            kernarg[parameter.offset : parameter.offset + parameter.size] = content
+        hidden = _hidden(grid, block, lds - self.lds) if self.hidden else {}
+        for x in self.hidden:
+            value = hidden.get(x.kind, 0) % 256**x.size
+            kernarg[x.offset : x.offset + x.size] = value.to_bytes(x.size, "little")
+        contents = (
+            ("the arguments", KERNARG, bytes(kernarg)),
+            ("the dispatch packet", DISPATCH, _packet(grid, block, self.scratch, lds)),
+            ("the kernel's own data", IMAGE, bytearray(self.data)),
+        )
+        regions = [Region(name, start, np.frombuffer(x, np.uint8)) for name, start, x in contents]
+        return regions, bytes(kernarg[self.preloaded.start : self.preloaded.stop])
+
+    def start(self, block: Sequence[int], preloaded: bytes) -> StartingState:
+        lanes, items = self.target.lanes, math.prod(block)
+        waves = -(-items // lanes)
+        user = [*self.user_sgprs, *np.frombuffer(preloaded, "<u4")]
+        count = first_system = self.user_sgpr_count or len(user)
+        scalars = np.zeros((waves, DISCARD), np.uint32)
+        scalars[:, : len(user)], scalars[:, MODE] = user, self.mode
+        defined = [(0, len(user)), (EXEC, 2), (MODE, 1)]
+        ids = [(DISCARD, 0)] * 3
+        if self.target.machine.major >= 12:
+            ids[:2] = (TTMP + 9, 0), (TTMP + 7, 0)
+            if self.workgroup_ids[2]:  # Otherwise the kernel reads y without a mask.
+                ids[2] = (TTMP + 7, 16)
+            scalars[:, TTMP + 8] = np.arange(waves) << 25
+            defined.append((TTMP + 6, 4))
+        else:
+            for axis in np.flatnonzero(self.workgroup_ids).tolist():
+                ids[axis], count = (count, 0), count + 1
+        if self.workgroup_info:
+            scalars[:, count], count = waves | (np.arange(waves) << 20), count + 1
+        defined.append((first_system, count + self.wave_offset - first_system))
+
+        item = np.arange(waves * lanes).reshape(waves, lanes)
+        live = np.packbits(item < items, axis=1, bitorder="little").view(np.uint32)
+        scalars[:, EXEC : EXEC + lanes // 32] = live
+        v0, places = np.zeros((waves, lanes), np.uint32), np.unravel_index(item % items, block, "F")
+        for axis, place in enumerate(places[: self.work_item_axes]):
+            v0 |= place.astype(np.uint32) << (10 * axis)
+        return StartingState(
+            [(Registers("s", 0, DISCARD), scalars), (Registers("v", 0, 1), v0)],
+            [Registers("v", 0, 1), *(Registers("s", *x) for x in defined)],
+            [(Registers("s", number, 1), shift) for number, shift in ids],
+        )
 
 
-def _choose(assembly: Assembly, name: str | None) -> str:
-    names = [symbol for symbol in assembly.descriptors if symbol in assembly.kernels]
-    if not names:
-        missing = ".amdgpu_metadata" if assembly.descriptors else ".amdhsa_kernel"
-        raise EmuError(
-            f"This holds no AMD kernel: it lacks {missing}. Pass the compiler's whole output for "
-            "amdgcn-amd-amdhsa. Bare matrix instructions run on an emu.Wave."
-        )
-    if name in names:
-        return str(name)
-    # A C++ kernel also goes by its own name, which mangling precedes with its length.
-    matching = [
-        x
-        for x in names
-        if name is None
-        or (x.startswith("_Z") and re.search(rf"(?<![0-9]){len(name)}{re.escape(name)}", x))
-    ]
-    if len(matching) != 1:
-        problem = (
-            "The file has several kernels"
-            if matching
-            else f"The file has no kernel {shorten(name)!r}"
-        )
-        raise EmuError(
-            f"{problem}.{nearest(name or '', names)} Name {shorten(one_of(matching or names), 1000)}."
-        )
-    return matching[0]
+def _dimensions(grid: Sequence[int], block: Sequence[int]) -> int:
+    return 3 if grid[2] * block[2] > 1 else 2 if grid[1] * block[1] > 1 else 1
+
+
+def _packet(grid: Sequence[int], block: Sequence[int], scratch: int, lds: int) -> bytes:
+    """HSA's kernel dispatch packet, whose grid counts work-items."""
+    sizes = (min(groups * items, 2**32 - 1) for groups, items in zip(grid, block, strict=True))
+    dimensions = _dimensions(grid, block)
+    return struct.pack("<2x4H2x5I8xQ16x", dimensions, *block, *sizes, scratch, lds, KERNARG)
+
+
+def _hidden(grid: Sequence[int], block: Sequence[int], dynamic_lds: int) -> dict[str, int]:
+    """The others are 0."""
+    values = {
+        "grid_dims": _dimensions(grid, block),
+        "dynamic_lds_size": dynamic_lds,
+        "hostcall_buffer": HOSTCALL,
+        "private_base": PRIVATE_APERTURE,
+        "shared_base": SHARED_APERTURE,
+    }
+    for axis, groups, items in zip("xyz", grid, block, strict=True):
+        values |= {f"block_count_{axis}": groups, f"group_size_{axis}": items}
+    return {f"hidden_{name}": value for name, value in values.items()}

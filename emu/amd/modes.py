@@ -6,12 +6,12 @@ from functools import partial
 
 from emu.amd import vgpr_msb
 from emu.amd.alu.decode import add_operation
-from emu.amd.operands import DecodeContext, constant, scalar
+from emu.amd.instruction import AmdInstruction
+from emu.amd.operands import DecodeContext, scalar
 from emu.errors import EmuError, shorten
 from emu.isa.syntax import integer
 from emu.jit.flow import when
-from emu.simt.instruction import AmdInstruction
-from emu.simt.operands import BoundOperand
+from emu.simt.operands import BoundOperand, constant
 from emu.simt.state import KEEPS_F32, ROUNDING, USUAL_MODE
 from emu.simt.steps import Frame, Handler
 

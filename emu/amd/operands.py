@@ -1,32 +1,19 @@
 """Operands, from their text to where they lie and how they are read."""
 
 import re
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from emu.amd.constants import constant_bits, inline_value
+from emu.amd.registers import DISCARD, NAMED_REGISTERS, TTMP, TTMP_COUNT, byte_offset
 from emu.errors import EmuError, shorten
 from emu.isa.syntax import Registers, parse_number, parse_registers
 from emu.isa.targets import Target
-from emu.simt import state
+from emu.simt.memory.regions import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.simt.numbers import element
-from emu.simt.operands import OperandType
-from emu.simt.steps import Immediate
+from emu.simt.operands import MachineOperand, OperandType
+from emu.simt.registers import STAGING
 
-# The upper halves of flat addresses that lie in LDS and in scratch.
-SHARED_APERTURE, PRIVATE_APERTURE = 0x1000_0000, 0x2000_0000
-
-_PAIRS = {"vcc": state.VCC, "exec": state.EXEC, "flat_scratch": 102, "xnack_mask": 104}
-NAMED_REGISTERS = {
-    **{name: Registers("s", number, 2) for name, number in _PAIRS.items()},
-    **{f"{name}_lo": Registers("s", number, 1) for name, number in _PAIRS.items()},
-    **{f"{name}_hi": Registers("s", number + 1, 1) for name, number in _PAIRS.items()},
-    "m0": Registers("s", state.M0, 1),
-    "scc": Registers("s", state.SCC, 1),
-    "src_scc": Registers("s", state.SCC, 1),
-    "mode": Registers("s", state.MODE, 1),
-}
 _NAMED_CONSTANTS = {
     "null": 0,
     "off": 0,
@@ -44,7 +31,7 @@ DESTINATION = 3  # Its position in the fields of s_set_vgpr_msb and gpr_idx, aft
 
 
 class DecodeContext(NamedTuple):
-    """What a line's semantics depends on, beside its text."""
+    """What an instruction's semantics depend on, beside its text."""
 
     target: Target
     modal: int = 0  # The bits of MODE that may be other than usual.
@@ -60,45 +47,22 @@ class DecodeContext(NamedTuple):
         return registers
 
 
-@dataclass(slots=True)
-class MachineOperand(Immediate):
-    """`value` is a constant's bits, or the offset of `registers` in the wave. Lines share them."""
-
-    form: OperandType
-    registers: Registers | None = None
-
-    def having(self, **changes: Any) -> "MachineOperand":
-        return MachineOperand(self.value, self.form._replace(**changes), self.registers)
-
-    def part(self, target: Target, first: int, length: int = 1) -> "MachineOperand":
-        """Some of its 32-bit words."""
-        form = OperandType(self.form.file, element("u32"), length, modal=self.form.modal)
-        if self.registers is None:
-            return MachineOperand(self.value >> 32 * first, form)
-        registers = Registers(self.registers.file, self.registers.first + first, length)
-        return in_registers(target, registers, form)
-
-
 @cache
 def kind(target: Target, name: str) -> OperandType:
-    """The field of a type such as "f32", or "fp8x4" for four elements."""
+    """The operand type such as "f32", or "fp8x4" for four elements."""
     single, _, length = name.partition("x")
     if single in ("fp8", "bf8"):
         single = target.number_format(single).name
     return OperandType("scalar", element(single), int(length or 1))
 
 
-def constant(value: object, name: str = "u32") -> MachineOperand:
-    return MachineOperand(value, OperandType("constant", element(name)))
-
-
 def in_registers(target: Target, registers: Registers, form: OperandType) -> MachineOperand:
     form = form._replace(file="vector" if registers.file in _LANE_FILES else "scalar")
-    return MachineOperand(state.byte_offset(target, registers), form, registers)
+    return MachineOperand(byte_offset(target, registers), form, registers)
 
 
 def staging(target: Target, first: int, form: OperandType) -> MachineOperand:
-    return in_registers(target, Registers("t", first, form.registers(target.lanes)), form)
+    return in_registers(target, Registers(STAGING, first, form.registers(target.lanes)), form)
 
 
 @lru_cache(_REMEMBERED)
@@ -139,15 +103,10 @@ def destination(
     context: DecodeContext, text: str, form: OperandType, position: int = DESTINATION
 ) -> MachineOperand:
     if text == "null" and form.bits <= 64:
-        return MachineOperand(state.scalar_offset(state.DISCARD), form._replace(file="scalar"))
+        return MachineOperand(
+            byte_offset(context.target, Registers("s", DISCARD, 1)), form._replace(file="scalar")
+        )
     return _register(context, text, form, position)
-
-
-def name_of(registers: Registers) -> str:
-    names = (name for name, named in NAMED_REGISTERS.items() if named == registers)
-    if registers.file == "s" and state.TTMP <= registers.first < state.TTMP + 16:
-        return str(Registers("ttmp", registers.first - state.TTMP, registers.length))
-    return next(names, str(registers))
 
 
 def _register(
@@ -184,8 +143,8 @@ def _find(target: Target, name: str) -> Registers | None:
         return NAMED_REGISTERS[name]
     if name.startswith("ttmp"):
         found = parse_registers(f"s{name[4:]}")
-        inside = found and found.rows.stop <= 16
-        return found._replace(first=state.TTMP + found.first) if found and inside else None
+        inside = found and found.rows.stop <= TTMP_COUNT
+        return found._replace(first=TTMP + found.first) if found and inside else None
     found = parse_registers(name)
     if found and found.file == "s":
         require_in_range(target, found)

@@ -1,10 +1,10 @@
 """gfx1250 keeps the upper bits of VGPR numbers in MODE, where emu knows them as it decodes."""
 
-from emu.amd.operands import DecodeContext, MachineOperand
+from emu.amd.instruction import AmdInstruction
+from emu.amd.operands import DecodeContext
 from emu.jit.flow import when
 from emu.jit.vector import U32, Vec
-from emu.simt.instruction import AmdInstruction
-from emu.simt.operands import BoundOperand
+from emu.simt.operands import BoundOperand, MachineOperand
 from emu.simt.steps import Frame, Handler, Immediate
 
 _FIRST = 12  # In MODE the destination's two bits come first, and in s_set_vgpr_msb last.

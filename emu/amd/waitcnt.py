@@ -1,35 +1,72 @@
-"""Waits and idle lines, which change no value, and whose operands have a syntax of their own."""
+"""Waits and idle instructions, which change no value, and the queues of work that waits count."""
 
 import re
+from functools import cache
 
+from emu.amd.instruction import AmdInstruction
 from emu.amd.operands import DecodeContext
 from emu.errors import EmuError, shorten
 from emu.isa import specs
 from emu.isa.syntax import integer
-from emu.simt.instruction import AmdInstruction
+from emu.isa.targets import Target
+from emu.simt.sync import Commit, Effect, Issue, Queue, Wait
 
 _IDLE = frozenset(specs.read("machines")["idle"].split())
+_CAPACITY = 63
+
+
+@cache
+def _queues(generation: str) -> dict[str, Queue]:
+    table, found = specs.read("waits")[generation], {}
+    for number, name in enumerate(dict.fromkeys(table["queues"].values())):
+        counter = next(x for x, names in table["counters"].items() if name in names)
+        if counter in table.get("packed", ()):
+            wait = f"s_waitcnt {counter}({{}})"
+        else:
+            wait = next(
+                f"{x} {{:#x}}" for x, own in table["instructions"].items() if counter in own
+            )
+        in_order = name not in specs.read("waits")["unordered"]
+        found[name] = Queue(number, in_order, table.get("capacity", {}).get(name, _CAPACITY), wait)
+    return found
+
+
+def in_flight(target: Target, name: str, work: str, for_lds: bool = False) -> tuple[Effect, ...]:
+    """The effects of the named instruction, which starts a kind of work. Each is a group of its own."""
+    generation = target.machine.counters
+    if not (own := specs.read("waits")[generation]["queues"].get(work)):
+        raise EmuError(f"{target.name} has no {name}, nor a counter to wait for it with.")
+    queue = _queues(generation)[own]
+    return Issue(queue, for_lds), Commit(queue)
 
 
 def decode(context: DecodeContext, name: str, rest: str) -> AmdInstruction | None:
     """None if it is no instruction of this kind."""
-    table = specs.read("waits")[context.target.machine.counters]
-    decoded = AmdInstruction(name, "valu" if name == "v_nop" else "control")
+    generation = context.target.machine.counters
+    table = specs.read("waits")[generation]
     if name == "s_waitcnt":
-        decoded.waits = _counts(rest, table.get("packed", {}))
+        counts = _counts(rest, table.get("packed", {}))
     elif name in table["instructions"]:
-        fields = table["instructions"][name]
-        count = integer(name, rest.rpartition(",")[2].strip() or "0", 0, 0xFFFF)
-        decoded.waits = {
-            counter: count >> first & (1 << width) - 1 for counter, (first, width) in fields.items()
-        }
+        code = integer(name, rest.rpartition(",")[2].strip() or "0", 0, 0xFFFF)
+        counts = {counter: _field(code, *at) for counter, at in table["instructions"][name].items()}
     elif name in _IDLE:
-        decoded.event = table.get("events", {}).get(name)
+        decoded = AmdInstruction(name, unit="valu" if name == "v_nop" else "control")
+        if work := table.get("events", {}).get(name):
+            decoded.effects = in_flight(context.target, name, work)
         if name == "s_nop":
             decoded.wait_states = 1 + integer(name, rest, 0, 0xFFFF) % 16
+        return decoded
     else:
         return None
-    return decoded
+    queues = _queues(generation)
+    waits = (
+        Wait(queues[x], n) for counter, n in counts.items() for x in table["counters"][counter]
+    )
+    return AmdInstruction(name, effects=tuple(waits))
+
+
+def _field(code: int, first: int, width: int) -> int:
+    return (code >> first) & ((1 << width) - 1)
 
 
 def _counts(text: str, packed: dict[str, list[list[int]]]) -> dict[str, int]:
@@ -39,7 +76,7 @@ def _counts(text: str, packed: dict[str, list[list[int]]]) -> dict[str, int]:
     if text[:1].isdigit():
         code = integer("s_waitcnt", text, 0, 0xFFFF)
         return {
-            name: sum((code >> first & (1 << width) - 1) << to for first, width, to in parts)
+            name: sum(_field(code, first, width) << to for first, width, to in parts)
             for name, parts in packed.items()
         }
     named = re.findall(r"(\w+?)(?:_sat)? ?\( ?(\w+) ?\)", text)

@@ -1,9 +1,8 @@
 """What all checks have in common."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from emu.simt.arena import KernelWave
 from emu.simt.passes import AnalysisPass, Finding
 from emu.simt.steps import Step
 
@@ -12,8 +11,9 @@ class Check(AnalysisPass):
     name: ClassVar[str]
     yields = explains = False  # See `Finding`.
 
-    def reporting(self, step: Step, explain: Callable[[KernelWave], str]) -> Step:
-        return step.explained(lambda wave: self.report(explain(wave)))
+    def reporting(self, step: Step, explain: Callable[..., str], *facts: Any) -> Step:
+        """If the step fails, `explain(*facts, wave)` gives the cause."""
+        return Step(step.code, step.immediates, lambda wave: self.report(explain(*facts, wave)))
 
     def report(self, cause: str) -> Finding:
         switch = f'To turn this check off, pass checks=emu.CHECKS - {{"{self.name}"}}.'

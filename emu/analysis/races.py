@@ -1,235 +1,229 @@
 """LDS races between the waves of a workgroup.
 
-A plane for each kind of access marks the bytes that waves have touched since the last barrier. When a
-barrier opens the marks are wiped, except those of accesses that were in flight when their wave
-signalled it. So no verdict depends on the order in which waves run.
+A shadow of LDS for each kind of access marks the bytes that waves have touched since the last barrier.
+When a barrier opens the marks are wiped, except those of accesses that were in flight when their wave
+arrived at it. So no verdict depends on the order in which waves run.
 
-A wave's mark has three of seven bits set. Or-ing two waves' marks then always shows a stranger's bit.
+A wave's mark has three of seven bits set. Or-ing two waves' marks then always shows another wave's bit.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import combinations, pairwise
 from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
-from emu.amd.kernel import Program
-from emu.amd.loader.walk import Line
 from emu.analysis.check import Check
-from emu.analysis.lds_log import (
-    KINDS,
-    WIDEST,
-    AccessLog,
-    fail_at_first,
-    lds_accesses,
-    width_of,
-)
-from emu.analysis.scoreboard import LINES, QUEUES, Queues, Scoreboard, is_after, line_of
+from emu.analysis.lds_log import KINDS, WIDEST, AccessLog, fail_at_first, lds_accesses, width_of
+from emu.analysis.scoreboard import GROUP, QueueState, Scoreboard, is_after, source_of
 from emu.jit.flow import branches, when
 from emu.jit.memory import Pointer, Variable, constant_table
 from emu.jit.vector import I64, U8, Vec, where
 from emu.simt.arena import KernelWave
+from emu.simt.cfg import Node
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import VERBS
 from emu.simt.passes import ArenaLayout
-from emu.simt.scheduler import Group, wave_in, waves_in
-from emu.simt.state import Header
+from emu.simt.program import MachineProgram
+from emu.simt.scheduler import Workgroup
+from emu.simt.state import WaveHeader
 from emu.simt.steps import Frame, Handler, Step
+from emu.simt.sync import QUEUES, Arrive, Barrier, Wait
 
 _MARKS = np.array([sum(1 << bit for bit in bits) for bits in combinations(range(7), 3)], np.uint8)
 _SHARED = 0x80  # Beside a writer's mark: another wave has stored the same value.
 _UNROLLED = 4
-_DOUBT = 65 * WIDEST
+_CONFLICT = 65 * WIDEST
 
 
 class RaceState(NamedTuple):
-    """Offsets of a wave's records, and of the plane of each kind of access that the kernel has."""
+    """Offsets of a wave's records, and of the shadow for each kind of access that the kernel has."""
 
-    queues: Queues
+    queues: QueueState
     log: AccessLog
-    signalled: int  # For each queue, the last ticket that was done at the wave's last signal,
-    # and then the last that was issued before the last barrier.
+    arrived: int  # For each queue, the last group that was done at the wave's last arrival,
+    # and then the last that was committed before the last barrier.
     barriers: int  # In wave 0: how many had opened when the marks were last wiped.
-    doubts: int  # For each slot: whether a store met marks, and then the bytes that it replaced.
-    planes: tuple[tuple[str, int], ...]
+    conflicts: int  # For each slot: whether a store met marks, and then the bytes that it replaced.
+    shadows: tuple[tuple[str, int], ...]
 
-    def plane(self, frame: Frame, kind: str) -> Pointer:
-        return frame.wave.pointer(Header.LDS) + dict(self.planes)[kind]
+    def shadow(self, frame: Frame, kind: str) -> Pointer:
+        return frame.header.lds + dict(self.shadows)[kind]
 
-    def doubt(self, frame: Frame, access: Access) -> Pointer:
-        return frame.wave + (self.doubts + access.slot * _DOUBT)
+    def pending_conflict(self, frame: Frame, access: Access) -> Pointer:
+        return frame.wave + (self.conflicts + access.slot * _CONFLICT)
 
 
 class Races(Check):
     name, explains = "races", True
 
-    def __init__(self, program: Program, layout: ArenaLayout, counters: Scoreboard) -> None:
-        self._counters = counters
-        self._first_guesses = set(_first_guesses(program))
-        kinds = {x.kind for line in program.reach.lines.values() for x in lds_accesses(line)}
+    def __init__(
+        self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard
+    ) -> None:
+        nodes = [
+            x for x in program.graph.nodes.values() if x.instruction.accesses and lds_accesses(x)
+        ]
+        self._scoreboard, self._first_guesses = scoreboard, set(_first_guesses(nodes))
+        kinds = {x.kind for node in nodes for x in lds_accesses(node)}
         self._watching = bool(kinds - {"read"})
         if self._watching:
-            signalled, barriers, doubts = map(layout.in_each_wave, (16 * QUEUES, 8, 2 * _DOUBT))
-            planes = tuple(
-                (kind, layout.plane()) for kind in KINDS if kind in kinds or kind != "atomic"
-            )
-            self._state = RaceState(
-                counters.queues, AccessLog.reserve(layout), signalled, barriers, doubts, planes
-            )
+            arrived, barriers, conflicts = map(layout.in_each_wave, (16 * QUEUES, 8, 2 * _CONFLICT))
+            shadows = tuple((x, layout.lds_shadow()) for x in KINDS if x in kinds or x != "atomic")
+            log = AccessLog.reserve(layout)
+            self._state = RaceState(scoreboard.state, log, arrived, barriers, conflicts, shadows)
 
-    def before(self, line: Line) -> Iterable[Step]:
-        if self._watching and ("signals" in line.decoded.traits or line.decoded.flow == "end"):
-            yield _signal(self._state, line.decoded.flow == "end")
+    def before(self, node: Node) -> Iterable[Step]:
+        ends = node.instruction.flow == "end"
+        if self._watching and (ends or Arrive in map(type, node.instruction.effects)):
+            return [_arrive(self._state, ends)]
+        return ()
 
-    def after(self, line: Line) -> Iterable[Step]:
-        if self._watching and "awaits" in line.decoded.traits:
-            yield _wipe(self._state)
+    def after(self, node: Node) -> Iterable[Step]:
+        for effect in node.instruction.effects:
+            if self._watching and type(effect) is Wait and isinstance(effect.on, Barrier):
+                return [_wipe(self._state)]
+        return ()
 
-    def located(self, line: Line) -> Iterable[Step]:
-        for access in lds_accesses(line) if self._watching else ():
-            if line.index in self._first_guesses:
+    def located(self, node: Node) -> Iterable[Step]:
+        for access in lds_accesses(node) if self._watching else ():
+            if node.index in self._first_guesses:
                 access = access._replace(kind="atomic")
-            stamp = self._counters.stamp(line, "lds" if access.space == "flat" else None)
-            step = _touch(self._state, access, stamp)
-            yield self.reporting(step, partial(self._explain, access))
+            step = _touch(self._state, access, self._scoreboard.tag(node, access))
+            yield self.reporting(step, self._explain, access)
 
-    def moved(self, line: Line) -> Iterable[Step]:
-        stores = [x for x in lds_accesses(line) if x.kind == "write"]
+    def moved(self, node: Node) -> Iterable[Step]:
+        stores = [x for x in lds_accesses(node) if x.kind == "write"]
         if stores and self._watching:
-            yield self.reporting(
-                _settle(self._state, tuple(stores)), partial(self._explain, stores[0])
-            )
+            slots = tuple(x._replace(size=0, ragged=False) for x in stores)
+            yield self.reporting(_settle(self._state, slots), self._explain, stores[0])
 
     def _explain(self, access: Access, wave: KernelWave) -> str:
         lane, byte, *_ = wave.details
-        deed = f"In lane {lane} it {VERBS[access.kind]} LDS byte {byte}"
+        use = f"In lane {lane} it {VERBS[access.kind]} LDS byte {byte}"
         for other in wave.siblings:
             if other.number == wave.number:
                 continue
-            before_barrier = other.array(self._state.signalled + 8 * QUEUES, "i8", QUEUES)
-            for ticket, kind in self._state.log.touching(other, byte):
+            before_barrier = other.array(self._state.arrived + 8 * QUEUES, "i8", QUEUES)
+            for sequence, kind in self._state.log.touching(other, byte):
                 if kind == access.kind != "write":
                     continue
-                source = line_of(ticket, other).source
-                race = f"{deed}, which wave {other.number} {VERBS[kind]} here:\n  {source}\n"
-                if ticket > before_barrier[ticket % QUEUES]:
+                source = source_of(sequence, other)
+                race = f"{use}, which wave {other.number} {VERBS[kind]} here:\n  {source}\n"
+                if sequence > before_barrier[sequence % QUEUES]:
                     return (
                         f"{race}  This is a race: no barrier lies between the two. Put one there."
                     )
                 return (
                     f"{race}  This is a race: that was still in flight at the barrier. Wait for it before "
-                    f"the barrier, with {self._counters.mend(ticket, other, now=False)}."
+                    f"the barrier, with {self._scoreboard.wait_for(sequence, other, now=False)}."
                 )
-        return f"{deed}, in a race with another wave. Put a barrier between their accesses."
+        return f"{use}, in a race with another wave. Put a barrier between their accesses."
 
 
-def _first_guesses(program: Program) -> Iterator[int]:
+def _first_guesses(nodes: Sequence[Node]) -> Iterator[int]:
     """The loads that start compare-and-swap loops. A stale value only costs such a loop a round."""
-    lines = [line for line in program.reach.lines.values() if lds_accesses(line)]
-    for load, swap in pairwise(lines):
-        first, second = load.decoded.accesses[0], swap.decoded.accesses[0]
-        if "_cmps" in swap.decoded.name and (first.kind, first.size) == ("read", second.size):
+    for load, swap in pairwise(nodes):
+        first, second = load.instruction.accesses[0], swap.instruction.accesses[0]
+        if swap.instruction.is_compare_and_swap and (first.kind, first.size) == (
+            "read",
+            second.size,
+        ):
             yield load.index
 
 
-def _mark_of(wave: Pointer) -> Vec:
-    return (constant_table(_MARKS) + wave.word(Header.NUMBER)).load(U8)
+def _mark_of(wave: WaveHeader) -> Vec:
+    return (constant_table(_MARKS) + wave.number).load(U8)
+
+
+def _add_marks(place: Pointer, marks: Vec) -> None:
+    place.store(place.load(U8, marks.lanes) | marks)
 
 
 @Handler
-def _signal(frame: Frame, state: RaceState, ending: bool) -> None:
-    done = state.queues.issued(frame.wave) if ending else state.queues.done(frame.wave)
-    (frame.wave + state.signalled).store(done.load(I64, QUEUES))
+def _arrive(frame: Frame, state: RaceState, ending: bool) -> None:
+    done = state.queues.committed(frame.wave) if ending else state.queues.done(frame.wave)
+    (frame.wave + state.arrived).store(done.load(I64, QUEUES))
 
 
 @Handler
 def _wipe(frame: Frame, state: RaceState) -> None:
     """The first wave to pass a barrier does it for all."""
-    group = frame.wave.pointer(Header.GROUP)
-    first, opened = wave_in(group, I64(0)), group.word(Group.BARRIERS)
-    with when((first + state.barriers).word(0) != opened):
-        (first + state.barriers).store(opened)
-        for kind, _ in state.planes:
-            state.plane(frame, kind).fill(U8(0), frame.wave.word(Header.LDS_SIZE))
-        for wave in waves_in(group):
+    workgroup = Workgroup(frame.header.workgroup)
+    wiped, opened = workgroup.wave(0).pointer + state.barriers, workgroup.barriers
+    with when(wiped.word(0) != opened):
+        wiped.store(opened)
+        for kind, _ in state.shadows:
+            state.shadow(frame, kind).fill(U8(0), frame.header.lds_size)
+        for wave in workgroup.waves():
             _carry_over(frame, state, wave)
 
 
-def _carry_over(frame: Frame, state: RaceState, wave: Pointer) -> None:
-    signalled, mark = wave + state.signalled, _mark_of(wave)
-    (signalled + 8 * QUEUES).store(state.queues.issued(wave).load(I64, QUEUES) | LINES)
-    for entry in state.log.sweep(frame, wave):
-        for in_flight in branches(is_after(entry.ticket, signalled)):
-            if not in_flight:
-                entry.start.set_word(0, 0)
-                continue
-            offsets = [dict(state.planes).get(kind, 0) for kind in KINDS]
-            plane = frame.wave.pointer(Header.LDS) + constant_table(np.array(offsets)).word(
-                entry.kind
-            )
-            for _, offset, own in entry.pieces():
-                (plane + offset).store((plane + offset).load(U8, own.lanes) | own & mark)
+def _carry_over(frame: Frame, state: RaceState, wave: WaveHeader) -> None:
+    arrived, mark = wave.pointer + state.arrived, _mark_of(wave)
+    committed = state.queues.committed(wave.pointer).load(I64, QUEUES)
+    (arrived + 8 * QUEUES).store(committed | (GROUP - 1))
+    shadows = constant_table(np.array([dict(state.shadows).get(kind, 0) for kind in KINDS]))
+    for entry in state.log.sweep(wave.pointer):
+        for in_flight in branches(is_after(entry.sequence, arrived)):
+            if in_flight:
+                shadow = frame.header.lds + shadows.word(entry.kind)
+                for _, offset, own in entry.pieces(frame):
+                    _add_marks(shadow + offset, own & mark)
+            else:
+                entry.sequence = 0
 
 
 @Handler
-def _touch(frame: Frame, state: RaceState, access: Access, stamp: Vec) -> None:
-    entry = state.log.append(frame, access, state.queues.newest(frame.wave, stamp))
-    mark, mine = _mark_of(frame.wave), state.plane(frame, access.kind)
-    rivals = [
-        state.plane(frame, kind)
-        for kind, _ in state.planes
-        if kind != access.kind or kind == "write"
+def _touch(frame: Frame, state: RaceState, access: Access, tag: Vec) -> None:
+    entry = state.log.append(frame, access, state.queues.sequence_number(frame.wave, tag))
+    mark, mine = _mark_of(frame.header), state.shadow(frame, access.kind)
+    conflicting = [
+        state.shadow(frame, x) for x, _ in state.shadows if x != access.kind or x == "write"
     ]
-    strangers = ~mark if access.kind == "write" else ~mark & ~_SHARED
+    others = ~mark if access.kind == "write" else ~mark & ~_SHARED
 
     def met(offset: Vec, own: Vec) -> Vec:
-        return reduce(or_, ((plane + offset).load(U8, own.lanes) for plane in rivals)) & own
+        return reduce(or_, ((x + offset).load(U8, own.lanes) for x in conflicting)) & own
 
     seen = Variable(U8(0, width_of(access.size)))
-    for _, offset, own in entry.pieces(access.size, _UNROLLED):
+    for _, offset, own in entry.pieces(frame, access.size, _UNROLLED):
         seen.value |= met(offset, own)
         if access.kind != "write":
-            (mine + offset).store((mine + offset).load(U8, own.lanes) | own & mark)
-    for clash in branches((seen.value & strangers).any()):
+            _add_marks(mine + offset, own & mark)
+    for clash in branches((seen.value & others).any()):
         if access.kind != "write":
-            for lane, offset, own in entry.pieces(access.size) if clash else ():
-                fail_at_first(frame, met(offset, own) & strangers, lane, offset)
+            for lane, offset, own in entry.pieces(frame, access.size) if clash else ():
+                fail_at_first(frame, met(offset, own) & others, lane, offset)
         elif clash:  # It may yet store what another wave did, which `_settle` will see.
-            doubt, lds = state.doubt(frame, access), frame.wave.pointer(Header.LDS)
-            doubt.set_word(0, 1)
-            for lane, offset, _ in entry.pieces():
-                (doubt + (lane + 1) * WIDEST).store((lds + offset).load(U8, WIDEST))
+            conflict, lds = state.pending_conflict(frame, access), frame.header.lds
+            conflict.set_word(0, 1)
+            for lane, offset, _ in entry.pieces(frame):
+                (conflict + (lane + 1) * WIDEST).store((lds + offset).load(U8, WIDEST))
         else:
-            for _, offset, own in entry.pieces(access.size, _UNROLLED):
-                (mine + offset).store((mine + offset).load(U8, own.lanes) | own & mark)
+            for _, offset, own in entry.pieces(frame, access.size, _UNROLLED):
+                _add_marks(mine + offset, own & mark)
 
 
 @Handler
 def _settle(frame: Frame, state: RaceState, stores: Sequence[Access]) -> None:
     """A store that met another wave's marks is harmless where it repeats that wave's store."""
-    mark = _mark_of(frame.wave)
-    lds = frame.wave.pointer(Header.LDS)
-    writers = state.plane(frame, "write")
+    mark, lds, writers = _mark_of(frame.header), frame.header.lds, state.shadow(frame, "write")
     for number, access in enumerate(stores):
-        doubt, entry = state.doubt(frame, access), state.log.recent(frame, len(stores) - number)
-        with when(doubt.word(0) != 0):
-            doubt.set_word(0, 0)
-            for lane, offset, own in entry.pieces():
+        conflict = state.pending_conflict(frame, access)
+        with when(conflict.word(0) != 0):
+            conflict.set_word(0, 0)
+            for lane, offset, own in state.log.recent(frame.wave, len(stores) - number).pieces(
+                frame
+            ):
                 marks = {
-                    kind: (state.plane(frame, kind) + offset).load(U8, WIDEST)
-                    for kind, _ in state.planes
+                    x: (state.shadow(frame, x) + offset).load(U8, WIDEST) for x, _ in state.shadows
                 }
-                same = (lds + offset).load(U8, WIDEST) == (doubt + (lane + 1) * WIDEST).load(
-                    U8, WIDEST
-                )
-                repeats = same & (marks["write"] & ~mark != 0)
-                fail_at_first(
-                    frame,
-                    where(repeats, 0, reduce(or_, marks.values()) & ~mark & own),
-                    lane,
-                    offset,
-                )
+                replaced = (conflict + (lane + 1) * WIDEST).load(U8, WIDEST)
+                same = (lds + offset).load(U8, WIDEST) == replaced
+                repeats = same & ((marks["write"] & ~mark) != 0)
+                others = reduce(or_, marks.values()) & ~mark & own
+                fail_at_first(frame, where(repeats, 0, others), lane, offset)
                 mine = where(repeats, mark | _SHARED, mark)
                 (writers + offset).store(where(own != 0, mine, marks["write"]))

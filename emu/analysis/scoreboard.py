@@ -1,113 +1,106 @@
-"""Which of a wave's loads and stores are still in flight. `isa_specs/waits.toml` has the rules.
+"""Which of a wave's asynchronous work is still in flight.
 
-Each gets a *ticket*: its place in its queue, its line's index and its queue's number, in one word.
+Each piece of work gets a sequence number: its group's place in its queue, its instruction's index and
+its queue's number, in one word.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from emu.amd.kernel import Program
-from emu.amd.loader.walk import Line
-from emu.isa import specs
 from emu.jit.memory import Pointer
 from emu.jit.vector import I64, Vec, maximum
 from emu.simt.arena import KernelWave
+from emu.simt.cfg import Node, SourceLine
+from emu.simt.instruction import Access
 from emu.simt.passes import AnalysisPass, ArenaLayout
+from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
+from emu.simt.sync import QUEUES, Commit, Issue, Queue, Wait
 
-QUEUES, _CAPACITY = 8, 63
-_PLACE = 1 << 28
-LINES = _PLACE - 1  # The bits below a ticket's place.
+GROUP = 1 << 28  # What one commit adds to a sequence number.
 
 
-class Queues(NamedTuple):
-    """Where a wave keeps, for each queue, the last ticket issued and the last that is done."""
+class QueueState(NamedTuple):
+    """Where a wave keeps, for each queue, the last group that is committed and the last that is done."""
 
     offset: int
 
-    def issued(self, wave: Pointer) -> Pointer:
+    def committed(self, wave: Pointer) -> Pointer:
         return wave + self.offset
 
     def done(self, wave: Pointer) -> Pointer:
         return wave + (self.offset + 8 * QUEUES)
 
-    def newest(self, wave: Pointer, stamp: Vec) -> Vec:
-        """The ticket of the line that has just joined a queue."""
-        return self.issued(wave).word(stamp & QUEUES - 1) + stamp
+    def sequence_number(self, wave: Pointer, tag: Vec) -> Vec:
+        """For work that is issued now. `Scoreboard.tag` gives its tag."""
+        return self.committed(wave).word(queue_of(tag)) + tag + GROUP
 
 
-def is_after(ticket: Vec, marks: Pointer) -> Vec:
+def queue_of(sequence: Vec) -> Vec:
+    return sequence & (QUEUES - 1)
+
+
+def is_after(sequence: Vec, marks: Pointer) -> Vec:
     """Whether it lies beyond its queue's mark."""
-    return ticket >= marks.word(ticket & QUEUES - 1) + _PLACE
+    return sequence >= marks.word(queue_of(sequence)) + GROUP
 
 
-def line_of(ticket: int, wave: KernelWave) -> Line:
-    return wave.lines[ticket % _PLACE // QUEUES]
+def source_of(sequence: int, wave: KernelWave) -> SourceLine:
+    return wave.nodes[sequence % GROUP // QUEUES].source
+
+
+def issues(node: Node) -> list[Issue]:
+    return [x for x in node.instruction.effects if type(x) is Issue]
+
+
+def retired(node: Node) -> list[tuple[Queue, int]]:
+    """Each queue that it waits on to some effect, and how many groups it leaves in flight there."""
+    return [
+        (x.on, x.pending)
+        for x in node.instruction.effects
+        if type(x) is Wait and isinstance(x.on, Queue) and (x.on.in_order or not x.pending)
+    ]
 
 
 class Scoreboard(AnalysisPass):
-    def __init__(self, program: Program, layout: ArenaLayout) -> None:
-        self._rules = specs.read("waits")[program.target.machine.counters]
-        self._names = list(dict.fromkeys(self._rules["queues"].values()))
-        self.queues = Queues(layout.in_each_wave(16 * QUEUES))
+    def __init__(self, program: MachineProgram, layout: ArenaLayout) -> None:
+        self.state, self._graph = QueueState(layout.in_each_wave(16 * QUEUES)), program.graph
 
-    def queue(self, event: str) -> int:
-        return self._names.index(self._rules["queues"][event])
+    def tag(self, node: Node, access: Access | None = None) -> Immediate:
+        """Its index and its queue's number. With an `access`, the queue for that one's part in LDS."""
+        first, *others = issues(node)
+        issue = next((x for x in others if x.for_lds and access), first)
+        return Immediate(node.index * QUEUES + issue.queue.number)
 
-    def joined(self, line: Line) -> list[int]:
-        """A flat access takes a place in LDS's queue too."""
-        events = [line.decoded.event, "lds" if line.decoded.name.startswith("flat_") else None]
-        return [self.queue(event) for event in events if event] if line.decoded.event else []
+    def before(self, node: Node) -> Iterable[Step]:
+        if not node.instruction.effects:
+            return ()
+        return [_retire(self.state, x.number, Immediate(n * GROUP)) for x, n in retired(node)]
 
-    def stamp(self, line: Line, event: str | None = None) -> Immediate:
-        return Immediate(line.index * QUEUES + self.queue(event or line.decoded.event or ""))
+    def after(self, node: Node) -> Iterable[Step]:
+        queues = [x.queue for x in node.instruction.effects if type(x) is Commit]
+        return [_commit(self.state, x.number, x.capacity if x.in_order else None) for x in queues]
 
-    def retired(self, line: Line) -> list[tuple[int, int]]:
-        """Each queue that the line waits on, and how much it leaves in flight there."""
-        unordered = specs.read("waits")["unordered"]
-        return [
-            (self._names.index(name), count)
-            for counter, count in line.decoded.waits.items()
-            for name in self._rules["counters"][counter]
-            if count == 0 or name not in unordered
-        ]
-
-    def before(self, line: Line) -> Iterable[Step]:
-        for queue in self.joined(line):
-            name = self._names[queue]
-            capacity = self._rules.get("capacity", {}).get(name, _CAPACITY)
-            yield _issue(
-                self.queues, queue, None if name in specs.read("waits")["unordered"] else capacity
-            )
-        for queue, count in self.retired(line):
-            yield _retire(self.queues, queue, Immediate(count * _PLACE))
-
-    def mend(self, ticket: int, wave: KernelWave, now: bool = True) -> str:
+    def wait_for(self, sequence: int, wave: KernelWave, now: bool = True) -> str:
         """The weakest wait that would cover it `now`, or else one that would at any time."""
-        name = self._names[ticket % QUEUES]
-        counter = next(x for x, queues in self._rules["counters"].items() if name in queues)
-        issued = int(wave.array(self.queues.offset, "i8", QUEUES)[ticket % QUEUES])
-        in_order = now and name not in specs.read("waits")["unordered"]
-        count = min(issued // _PLACE - ticket // _PLACE, _CAPACITY - 1) if in_order else 0
-        if counter in self._rules.get("packed", ()):
-            return f"s_waitcnt {counter}({count})"
-        instruction = next(
-            x for x, fields in self._rules["instructions"].items() if counter in fields
-        )
-        return f"{instruction} {count:#x}"
+        number, node = sequence % QUEUES, self._graph.nodes[sequence % GROUP // QUEUES]
+        queue = next(x.queue for x in issues(node) if x.queue.number == number)
+        committed = int(wave.array(self.state.offset, "i8", QUEUES)[number])
+        later = min(committed // GROUP - sequence // GROUP, queue.capacity - 1)
+        return queue.wait.format(max(later, 0) if now and queue.in_order else 0)
 
 
 @Handler
-def _issue(frame: Frame, queues: Queues, queue: int, capacity: int | None) -> None:
-    issued = queues.issued(frame.wave)
-    issued.set_word(queue, issued.word(queue) + _PLACE)
+def _commit(frame: Frame, state: QueueState, queue: int, capacity: int | None) -> None:
+    committed = state.committed(frame.wave)
+    committed.set_word(queue, committed.word(queue) + GROUP)
     if capacity:
-        _leave_in_flight(frame, queues, queue, I64(capacity * _PLACE))
+        _leave_in_flight(frame, state, queue, I64(capacity * GROUP))
 
 
-def _leave_in_flight(frame: Frame, queues: Queues, queue: int, left: Vec) -> None:
-    done = queues.done(frame.wave)
-    done.set_word(queue, maximum(done.word(queue), queues.issued(frame.wave).word(queue) - left))
+def _leave_in_flight(frame: Frame, state: QueueState, queue: int, left: Vec) -> None:
+    done, committed = state.done(frame.wave), state.committed(frame.wave)
+    done.set_word(queue, maximum(done.word(queue), committed.word(queue) - left))
 
 
 _retire = Handler(_leave_in_flight)

@@ -15,10 +15,8 @@ from llvmlite import ir
 from emu.jit.context import builder
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.vector import BOOL, I64, U8, Type, Vec, leading_zeros, trailing_zeros, where
-from emu.simt.state import Header
-from emu.simt.steps import Frame
 
-# The twin of an address that is made from an integer, for a load or a store. None if it has none.
+# The shadow of an address that is made from an integer, for a load or a store. None if it has none.
 Outside = Callable[[Pointer, bool], Pointer | None]
 
 _FLOAT_BITS = {ir.HalfType: 16, ir.FloatType: 32, ir.DoubleType: 64}
@@ -26,16 +24,16 @@ _REARRANGING = ("llvm.bitreverse", "llvm.fshr")
 
 
 class _Address(NamedTuple):
-    """`twin` gives the shadow's place. `blurred` holds if the address itself is undefined."""
+    """`shadow` gives the shadow's place. `undefined` holds if the address itself is undefined."""
 
-    twin: Callable[[bool], Pointer | None]
+    shadow: Callable[[bool], Pointer | None]
     in_wave: bool = False
-    blurred: Vec | None = None
+    undefined: Vec | None = None
 
 
 @contextmanager
 def shadowing(
-    wave: Pointer, twin: Pointer, outside: Outside, of_loads: bool = False
+    wave: Pointer, shadow: Pointer, outside: Outside, of_loads: bool = False
 ) -> Iterator[Variable]:
     """Shadows the code that is emitted inside.
 
@@ -44,7 +42,7 @@ def shadowing(
     tainted, function = Variable(BOOL(False)), builder().function
     earlier = {id(x) for block in function.blocks for x in block.instructions}
     yield tainted
-    last, shadows = builder().block, _Shadows(wave, twin, outside, tainted, of_loads)
+    last, shadows = builder().block, _Shadows(wave, shadow, outside, tainted, of_loads)
     for instruction in [
         x for block in function.blocks for x in block.instructions if id(x) not in earlier
     ]:
@@ -78,11 +76,11 @@ class _Shadows:
     """A value that has no shadow here is defined."""
 
     def __init__(
-        self, wave: Pointer, twin: Pointer, outside: Outside, tainted: Variable, of_loads: bool
+        self, wave: Pointer, shadow: Pointer, outside: Outside, tainted: Variable, of_loads: bool
     ) -> None:
         self._outside, self._tainted, self._of_loads = outside, tainted, of_loads
         self._values: dict[int, Vec] = {}
-        self._addresses = {id(wave.value): _Address(lambda storing: twin, in_wave=True)}
+        self._addresses = {id(wave.value): _Address(lambda storing: shadow, in_wave=True)}
 
     def follow(self, instruction: ir.Instruction) -> None:
         name, operands = instruction.opname, instruction.operands
@@ -175,42 +173,38 @@ class _Shadows:
             )
         elif base := self._addresses.get(id(instruction.pointer)):
             (index,) = instruction.indices
-            blurs = [x for x in (base.blurred, self._values.get(id(index))) if x is not None]
+            parts = [x for x in (base.undefined, self._values.get(id(index))) if x is not None]
 
-            def twin(storing: bool) -> Pointer | None:
-                start = base.twin(storing)
+            def shadow(storing: bool) -> Pointer | None:
+                start = base.shadow(storing)
                 return start and start + Vec(index, I64)
 
             self._addresses[id(instruction)] = _Address(
-                twin, base.in_wave, reduce(or_, blurs) if blurs else None
+                shadow, base.in_wave, reduce(or_, parts) if parts else None
             )
 
-    def _twin(self, pointer: ir.Value, storing: bool) -> Pointer | None:
+    def _shadow_address(self, pointer: ir.Value, storing: bool) -> Pointer | None:
         address = self._addresses.get(id(pointer))
-        return address.twin(storing) if address else None
+        return address.shadow(storing) if address else None
 
     def _load(self, pointer: ir.Value, like: ir.Value) -> Vec | None:
-        if not (twin := self._twin(pointer, storing=False)):
+        if not (place := self._shadow_address(pointer, storing=False)):
             return None
-        shadow, address = twin.load(*_type_of(like)), self._addresses[id(pointer)]
+        shadow, address = place.load(*_type_of(like)), self._addresses[id(pointer)]
         if self._of_loads and address.in_wave and shadow.lanes > 1:
             self._tainted.value |= shadow.any()
-        return shadow if address.blurred is None else shadow | _spread(address.blurred, like)
+        return shadow if address.undefined is None else shadow | _spread(address.undefined, like)
 
     def _store(self, pointer: ir.Value, value: ir.Value) -> None:
-        if twin := self._twin(pointer, storing=True):
-            twin.store(self._shadow(value))
+        if shadow := self._shadow_address(pointer, storing=True):
+            shadow.store(self._shadow(value))
             if self._addresses[id(pointer)].in_wave and id(value) in self._values:
                 self._tainted.value |= self._shadow(value).any()
 
     def _block_move(self, instruction: ir.Instruction) -> None:
         target, source, size = instruction.args[:3]
-        if twin := self._twin(target, storing=True):
-            if source_twin := self._twin(source, storing=False):
-                twin.copy_from(source_twin, Vec(size, I64))
+        if shadow := self._shadow_address(target, storing=True):
+            if source_shadow := self._shadow_address(source, storing=False):
+                shadow.copy_from(source_shadow, Vec(size, I64))
             else:
-                twin.fill(U8(0), Vec(size, I64))
-
-
-def shadow_of(frame: Frame) -> Frame:
-    return frame.on(frame.wave + frame.wave.word(Header.MIRROR))
+                shadow.fill(U8(0), Vec(size, I64))

@@ -1,137 +1,108 @@
 """A never-written register or byte whose value reaches a stored result, an address or a branch.
 
-The workgroup's twin holds a shadow of every register, LDS byte and scratch byte.
+Shadow memory has a bit for each of every register, LDS byte and scratch byte.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from emu.amd.abi import Start
-from emu.amd.kernel import Program
-from emu.amd.loader.walk import Line
-from emu.amd.matrix import MatrixCall
-from emu.amd.operands import NAMED_REGISTERS
 from emu.analysis import undefined_products
+from emu.analysis.all_defined import define_function, define_or_decline, is_lane_wise
 from emu.analysis.check import Check
 from emu.analysis.origins import ORIGIN_STEP, Origins
-from emu.analysis.shadows import shadow_of, shadowing
+from emu.analysis.shadows import shadowing
+from emu.jit.context import cpu
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer
 from emu.jit.vector import U8, U32, U64, Vec, trailing_zeros, where
-from emu.simt.instruction import Access, MachineInstruction
+from emu.simt.arena import KernelWave
+from emu.simt.cfg import Node
+from emu.simt.code import External
+from emu.simt.instruction import Access
+from emu.simt.matrix import MatrixCall
 from emu.simt.memory.slots import Slot, follow_addresses
 from emu.simt.numbers import element
 from emu.simt.operands import BoundOperand
-from emu.simt.operation import compute
-from emu.simt.passes import ArenaLayout, Reset
-from emu.simt.state import SCALARS, SINK, VECTORS, ZEROS, Header
-from emu.simt.steps import Frame, Handler, Inner, Step
-
-_CANCELLING = ("xor_b", "sub_u", "sub_nc_u", "sub_i", "sub_co_i")  # With equal sources they give 0.
+from emu.simt.passes import ArenaLayout
+from emu.simt.program import MachineProgram
+from emu.simt.state import SINK, ZEROS
+from emu.simt.steps import Frame, Handler, Specialisation, Step
 
 
 class Undefined(Check):
-    """A wave that runs ahead of a missing barrier finds LDS unwritten, so a race speaks first."""
+    """A wave that runs ahead of a missing barrier finds LDS unwritten, so a race is reported first."""
 
     name, yields = "undefined", True
 
-    def __init__(self, program: Program, layout: ArenaLayout) -> None:
-        self._origins = Origins(program.target, layout)
-        self._kept: list[object] = []  # What steps point to.
-        layout.mirrored = True
-
-    def mirror_resets(
-        self, resets: Sequence[Reset], start: Start, waves: Sequence[int]
-    ) -> Iterator[Reset]:
-        yield from (reset._replace(source=255) for reset in resets)
-        scalars = np.full(start.scalars.shape[1], 2**32 - 1, np.uint32)
-        scalars[start.given] = 0
-        for wave in waves:
-            yield from (
-                Reset(wave + SCALARS, scalars.nbytes, scalars),
-                Reset(wave + VECTORS, start.v0[0].nbytes),
-            )
-
-    def before(self, line: Line) -> Iterable[Step]:
-        decoded = line.decoded
-        for operand in decoded.controls if not decoded.accesses else ():
-            step = _require_decided(operand, decoded.flow == "branch")
-            yield self.reporting(
-                step, partial(self._origins.explain, "decides where it goes", [operand])
-            )
-
-    def replace_locating(self, line: Line, step: Step) -> Step:
-        if step.handler is follow_addresses:
-            return step
-        accesses = tuple(x for x in step.shape if isinstance(x, Access))
-        own = partial(self._origins.explain, "is part of its address", line.decoded.controls)
-        return _locating.around(step, accesses).explained(
-            lambda wave: (
-                self.report(own(wave))
-                if wave.details[3] == -1 or not step.explain
-                else step.explain(wave)
-            )
+    def __init__(self, program: MachineProgram, layout: ArenaLayout) -> None:
+        define = External(define_function, (program.registers.rules,))
+        self._origins, self._active = (
+            Origins(program.registers, layout, define),
+            program.registers.active,
         )
+        layout.shadowed = True
 
-    def located(self, line: Line) -> Iterable[Step]:
-        decoded = line.decoded
-        for access in decoded.accesses:
+    def before(self, node: Node) -> Iterable[Step]:
+        instruction, explain = node.instruction, self._origins.explain
+        if instruction.accesses or not instruction.controls:
+            return ()
+        steps = (
+            (_require_decided(x, instruction.flow == "branch"), x) for x in instruction.controls
+        )
+        return [self.reporting(step, explain, "decides where it goes", [x]) for step, x in steps]
+
+    def replace_locating(self, node: Node, step: Step) -> Step:
+        if step.code.handler is follow_addresses:
+            return step
+
+        def explain(wave: KernelWave) -> str:
+            if wave.details[3] != -1 and step.explain:
+                return step.explain(wave)
+            controls = node.instruction.controls
+            return self.report(self._origins.explain("is part of its address", controls, wave))
+
+        accesses = tuple([x for x in step.code.key if type(x) is Access])
+        return _locating.around(step, accesses).explained(explain)
+
+    def located(self, node: Node) -> Iterable[Step]:
+        instruction = node.instruction
+        for access in instruction.accesses:
             if access.kind != "read" and access.space != "lds":
-                data = decoded.data
-                step = (
-                    _require_stored(access, tuple(data))
-                    if data
-                    else _require_copied(*decoded.accesses)
-                )
+                if data := instruction.data:
+                    step = _require_stored(access, tuple(data))
+                else:
+                    step = _require_copied(*instruction.accesses)
                 yield self.reporting(
-                    step, partial(self._origins.explain, "is stored to global memory", data)
+                    step, self._origins.explain, "is stored to global memory", data
                 )
 
-    def replace(self, line: Line, step: Step, product: MatrixCall | None) -> Sequence[Step]:
-        decoded = line.decoded
-        if decoded.unit == "control" and step.handler is not compute:
-            return [step]
-        origins = self._origins.step(line)
-        if product:
-            return [
-                undefined_products.shadow_step(product, ORIGIN_STEP, self._kept),
-                origins,
-                step,
-            ]
-        space = "flat" if decoded.is_copy else next((x.space for x in decoded.accesses), "global")
-        stores = bool(decoded.accesses) and not decoded.writes
-        if space == "global" and stores:
-            return [step]
-        return [_following.around(step, space, stores), origins]
+    def replace(self, node: Node, step: Step, call: MatrixCall | None) -> Sequence[Step]:
+        if call:
+            return undefined_products.shadow_step(call, ORIGIN_STEP), self._origins.step(node), step
+        instruction, space, stores = node.instruction, "global", False
+        if instruction.accesses:
+            access, stores = instruction.accesses[0], not instruction.writes
+            space = "generic" if instruction.is_copy or access.may_be_scratch else access.space
+            if space == "global" and stores:
+                return (step,)
+        # More steps than two pass values through staging registers, which its operands do not show.
+        is_plain = space == "global" and len(instruction.steps) <= 2
+        return _following.around(step, space, stores, is_plain), self._origins.step(node)
 
-    def after(self, line: Line) -> Iterable[Step]:
-        decoded, exec = line.decoded, NAMED_REGISTERS["exec"]
-        if _cancels(decoded):
-            yield _define(tuple(decoded.writes))
-        for operand in decoded.writes:
-            if operand.registers and operand.registers.overlaps(exec):
-                bits = element(f"u{32 * operand.registers.length}")
-                yield self.reporting(
-                    _require_decided(operand.having(element=bits, length=1), False),
-                    partial(self._origins.explain, "decides which lanes branch", [operand]),
-                )
-
-
-def _cancels(decoded: MachineInstruction) -> bool:
-    if (
-        not decoded.name[2:].startswith(_CANCELLING)
-        or len(decoded.steps) > 1
-        or "dpp" in decoded.traits
-    ):
-        return False
-    return decoded.reads[0] == decoded.reads[1]
+    def after(self, node: Node) -> Iterable[Step]:
+        instruction = node.instruction
+        steps = [_define(tuple(instruction.writes))] if instruction.cancels else []
+        for operand in instruction.writes:
+            registers = operand.registers
+            if operand.form.file == "scalar" and registers and registers.overlaps(self._active):
+                mask = operand.having(element=element(f"u{32 * registers.length}"), length=1)
+                use, step = "decides which lanes branch", _require_decided(mask, False)
+                steps.append(self.reporting(step, self._origins.explain, use, [operand]))
+        return steps
 
 
 def _is_in_arena(frame: Frame, addresses: Vec) -> Vec:
-    start, size = (frame.wave.word(at).view(U64) for at in (Header.GROUP, Header.MIRROR))
-    return addresses.view(U64) - start < size
+    start, size = frame.header.workgroup.address, frame.header.shadow
+    return addresses.view(U64) - start.view(U64) < size.view(U64)
 
 
 def _fail_in_first(frame: Frame, wrong: Vec) -> None:
@@ -140,51 +111,58 @@ def _fail_in_first(frame: Frame, wrong: Vec) -> None:
 
 
 @Handler
-def _following(frame: Frame, inner: Inner, space: str, stores: bool) -> None:
+def _following(
+    frame: Frame, inner: Specialisation, space: str, stores: bool, is_plain: bool
+) -> None:
     """Runs a step with its shadow. Unless it has met undefined bits, it skips the step after it."""
-    twin, mirror = shadow_of(frame).wave, frame.wave.word(Header.MIRROR)
+    if cpu().quick and is_plain and is_lane_wise(inner, frame.rules):
+        define_or_decline(frame)
+        inner.emit(frame)
+        frame.jump(frame.next + ORIGIN_STEP)
+        return
+    shadow, distance = frame.shadow().wave, frame.header.shadow
 
     def outside(pointer: Pointer, storing: bool) -> Pointer | None:
-        if space != "flat":
-            return pointer + mirror if space == "lds" else None
-        spare = (twin + (SINK if storing else ZEROS)).address
+        if space != "generic":
+            return pointer + distance if space == "lds" else None
+        spare = (shadow + (SINK if storing else ZEROS)).address
         return Pointer.from_address(
-            where(_is_in_arena(frame, pointer.address), pointer.address + mirror, spare)
+            where(_is_in_arena(frame, pointer.address), pointer.address + distance, spare)
         )
 
-    with shadowing(frame.wave, twin, outside, of_loads=stores) as tainted:
+    with shadowing(frame.wave, shadow, outside, of_loads=stores) as tainted:
         inner.emit(frame)
     with when(~tainted.value):
         frame.jump(frame.next + ORIGIN_STEP)
 
 
 @Handler
-def _locating(frame: Frame, inner: Inner, accesses: Sequence[Access]) -> None:
-    twin = shadow_of(frame)
-    frame.wave.set_word(Header.DETAILS + 3, 0)
-    with shadowing(frame.wave, twin.wave, lambda pointer, storing: None):
+def _locating(frame: Frame, inner: Specialisation, accesses: Sequence[Access]) -> None:
+    in_shadow = frame.shadow()
+    frame.header.details.set_word(3, 0)
+    with shadowing(frame.wave, in_shadow.wave, lambda pointer, storing: None):
         inner.emit(frame)
     for access in accesses:
-        slot, shadow = Slot(frame, access), Slot(twin, access)
+        slot, shadow = Slot(frame, access), Slot(in_shadow, access)
         places = (shadow.pointers if access.space == "lds" else shadow.addresses).load(
             U64, slot.lanes
         )
-        _fail_in_first(frame, (shadow.lengths != 0) | (slot.lengths != 0) & (places != 0))
+        _fail_in_first(frame, (shadow.lengths != 0) | ((slot.lengths != 0) & (places != 0)))
 
 
 @Handler
 def _require_decided(frame: Frame, operand: BoundOperand, by_any_bit: bool) -> None:
     """A test against zero is decided `by_any_bit` that is defined and set."""
-    value, shadow = (operand.read(x).packed for x in (frame, shadow_of(frame)))
-    _fail_in_first(frame, (shadow != 0) & (value & ~shadow == 0) if by_any_bit else shadow != 0)
+    value, shadow = (operand.read(x).packed for x in (frame, frame.shadow()))
+    _fail_in_first(frame, (shadow != 0) & ((value & ~shadow) == 0) if by_any_bit else shadow != 0)
 
 
 @Handler
 def _require_stored(frame: Frame, access: Access, data: Sequence[BoundOperand]) -> None:
     slot, wrong = Slot(frame, access), U32(0, frame.lanes)
     for operand in data:
-        for number, shadow in enumerate(operand.read_words(shadow_of(frame))):
-            bits = (1 << min(8 * access.size, 32)) - 1 << operand.field.shift
+        for number, shadow in enumerate(operand.read_words(frame.shadow())):
+            bits = ((1 << min(8 * access.size, 32)) - 1) << operand.field.shift
             wrong |= where(slot.lengths > 4 * number, shadow & bits, 0)
     _fail_in_first(frame, (wrong != 0) & ~_is_in_arena(frame, slot.pointers.load(U64, frame.lanes)))
 
@@ -192,7 +170,7 @@ def _require_stored(frame: Frame, access: Access, data: Sequence[BoundOperand]) 
 @Handler
 def _require_copied(frame: Frame, source: Access, target: Access) -> None:
     for lane in loop(frame.lanes):
-        shadows = Slot(frame, source).pointers.pointer(lane) + frame.wave.word(Header.MIRROR)
+        shadows = Slot(frame, source).pointers.pointer(lane) + frame.header.shadow
         for byte in loop(Slot(frame, target).length(lane)):
             with when((shadows + byte).load(U8) != 0):
                 frame.fail(lane)
@@ -201,4 +179,4 @@ def _require_copied(frame: Frame, source: Access, target: Access) -> None:
 @Handler
 def _define(frame: Frame, results: Sequence[BoundOperand]) -> None:
     for result in results:
-        result.write(shadow_of(frame), result.field.element.type(0), frame.active)
+        result.write(frame.shadow(), result.field.element.type(0), frame.active)

@@ -4,53 +4,73 @@ An element of D is undefined if its own C is, or anything in its row of A or its
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.amd.matrix import MatrixCall
 from emu.jit.flow import branches, loop
 from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import I64, U8, U32, Vec, where
 from emu.matrix.tile import Storage, Tile
-from emu.simt.state import Header
+from emu.simt.code import External, Table
+from emu.simt.matrix import MatrixCall
 from emu.simt.steps import Frame, Handler, Immediate, Step
 
-# A plan has a count of inputs, and then these words for each input and for D. Each part of an element
-# is a row of `PARTS`: its offset, its bits, and the flags that it sets or, in D, the three that it reads.
-_PLACE, _MASKS, _MASK_COUNT, _PARTS, _PART_COUNT, _ROW = range(6)
 _CHUNK, _MOST_FLAGS = 16, 4096
 
 
-def shadow_step(product: MatrixCall, skip: int, keep: list[object]) -> Step:
-    """`keep` gets what the step points to. If nothing is undefined, it skips `skip` bytes of steps."""
-    tables = _tables(product.tile("auto"))
-    places = {role: place for role, place in product.places.items() if isinstance(place, int)}
-    rows = []
-    for role in sorted(places, key=lambda role: role == "d"):
-        masks, parts = tables[role]
-        rows += [places[role], masks.ctypes.data, len(masks), parts.ctypes.data, len(parts)]
-    keep.append(tables)
-    return _follow(Immediate(np.array([len(places) - 1, *rows], np.int64)), skip)
+class _RolePlan(Struct):
+    """One operand. `masks` has the bits that it has in each word."""
+
+    masks = Address()
+    mask_count = Integer()
+    parts = Address()
+    part_count = Integer()
 
 
-@lru_cache(256)
-def _tables(tile: Tile) -> dict[str, tuple[NDArray[np.uint32], NDArray[np.int64]]]:
-    """For each role: the bits that it has in each word, and its parts."""
+class _ElementPart(Struct):
+    """An input's sets its flag, and D's reads three."""
+
+    offset = Integer()
+    bits = Integer()
+    flags = Array(3)
+
+
+_plans: dict[tuple[str, str], tuple[NDArray[np.int64], object]] = {}
+
+
+def shadow_step(call: MatrixCall, skip: int) -> Step:
+    """If nothing is undefined, it skips `skip` bytes of steps."""
+    tile = call.tile("auto")
+    roles = [role for role, place in call.places.items() if isinstance(place, int)]
+    rows = [
+        word
+        for role in sorted(roles, key=lambda role: role == "d")
+        for word in (call.places[role], External(_role_plan, (tile, role)))
+    ]
+    return _follow(Immediate(len(roles) - 1), Immediate(Table(rows)), skip)
+
+
+def _role_plan(tile: Tile, role: str, quick: bool) -> int:
+    if (tile.key, role) not in _plans:
+        masks, parts = _table(tile.operands[role], _flags(tile, role))
+        plan = _RolePlan.array([(masks.ctypes.data, len(masks), parts.ctypes.data, len(parts))])
+        _plans.setdefault((tile.key, role), (plan, (masks, parts)))
+    return int(_plans[tile.key, role][0].ctypes.data)
+
+
+def _flags(tile: Tile, role: str) -> list[NDArray[np.int64]]:
+    """There is a flag for each output, each row and each column."""
     outputs = tile.operands["d"].offsets[0].size
     block, row, column = np.indices((outputs // tile.rows // tile.columns, tile.rows, tile.columns))
     own = np.arange(outputs).reshape(block.shape)
     rows = outputs + block * tile.rows + row
     columns = rows.max() + 1 + block * tile.columns + column
     assert columns.max() < _MOST_FLAGS
-    flags = {
-        "c": [own],
-        "d": [own, rows, columns],
-        "b": [columns[:, :1]],
-        "scale_b": [columns[:, :1]],
-    }
-    return {role: _table(x, flags.get(role, [rows[..., :1]])) for role, x in tile.operands.items()}
+    if role in ("b", "scale_b"):
+        return [columns[:, :1]]
+    return [own] if role == "c" else [own, rows, columns] if role == "d" else [rows[..., :1]]
 
 
 def _table(
@@ -74,41 +94,42 @@ def _table(
 
 
 @Handler
-def _follow(frame: Frame, address: Vec, skip: int) -> None:
-    plan, twin = Pointer.from_address(address), frame.wave + frame.wave.word(Header.MIRROR)
-    inputs = plan.word(0)
+def _follow(frame: Frame, inputs: Vec, address: Vec, skip: int) -> None:
+    """The table has an offset in the wave and a `_RolePlan` for each input, and then for D."""
+    table, shadow = Pointer.from_address(address), frame.shadow().wave
 
-    def row(number: Vec) -> Pointer:
-        return plan + (number * _ROW + 1) * 8
+    def operand(number: Vec) -> tuple[Pointer, _RolePlan]:
+        return shadow + table.word(number * 2), _RolePlan(table.pointer(number * 2 + 1))
 
-    def chunks(role: Pointer) -> Iterator[tuple[Pointer, Vec]]:
-        start, masks = twin + role.word(_PLACE), role.pointer(_MASKS)
-        for word in loop(role.word(_MASK_COUNT), step=_CHUNK):
+    def chunks(number: Vec) -> Iterator[tuple[Pointer, Vec]]:
+        start, plan = operand(number)
+        masks = plan.masks
+        for word in loop(plan.mask_count, step=_CHUNK):
             yield start + word * 4, (masks + word * 4).load(U32, _CHUNK)
 
-    def parts(role: Pointer) -> Iterator[tuple[Pointer, Vec, list[Pointer]]]:
-        for number in loop(role.word(_PART_COUNT)):
-            part = role.pointer(_PARTS) + number * 40
+    def parts(number: Vec) -> Iterator[tuple[Pointer, Vec, list[Pointer]]]:
+        start, plan = operand(number)
+        for part in (_ElementPart.row(plan.parts, row) for row in loop(plan.part_count)):
             yield (
-                twin + role.word(_PLACE) + part.word(0),
-                part.word(1).to(U32),
-                [flags + part.word(n) for n in (2, 3, 4)],
+                start + part.offset,
+                part.bits.to(U32),
+                [flags + part.flags.word(n) for n in range(3)],
             )
 
     undefined, flags = Variable(U32(0, _CHUNK)), stack(_MOST_FLAGS)
     for number in loop(inputs):
-        for place, mask in chunks(row(number)):
+        for place, mask in chunks(number):
             undefined.value |= place.load(U32, _CHUNK) & mask
     for some in branches(undefined.value.any()):
         if not some:
-            for place, mask in chunks(row(inputs)):
+            for place, mask in chunks(inputs):
                 place.store(place.load(U32, _CHUNK) & ~mask)
             frame.jump(frame.next + skip)
             continue
         flags.fill(U8(0), I64(_MOST_FLAGS))
         for number in loop(inputs):
-            for place, mask, (flag, *_) in parts(row(number)):
-                flag.store(flag.load(U8) | (place.load(U32) & mask != 0).to(U8))
-        for place, mask, (own, of_row, of_column) in parts(row(inputs)):
-            spoilt = own.load(U8) | of_row.load(U8) | of_column.load(U8) != 0
-            place.store(where(spoilt, place.load(U32) | mask, place.load(U32) & ~mask))
+            for place, mask, (flag, *_) in parts(number):
+                flag.store(flag.load(U8) | ((place.load(U32) & mask) != 0).to(U8))
+        for place, mask, (own, of_row, of_column) in parts(inputs):
+            tainted = (own.load(U8) | of_row.load(U8) | of_column.load(U8)) != 0
+            place.store(where(tainted, place.load(U32) | mask, place.load(U32) & ~mask))

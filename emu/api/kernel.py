@@ -3,34 +3,34 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from emu import checks as plain
-from emu.amd.abi import require_legal_sizes
-from emu.amd.kernel import Program
+from emu.amd.kernel import load
 from emu.amd.loader import triton
 from emu.amd.loader.sources import assembly_of
-from emu.amd.loader.walk import Line
-from emu.analysis import chosen_checks, watchers_for
-from emu.analysis.trace import Trace, find_lines
-from emu.api.wave import Wave
+from emu.analysis.checks import checked_executable, chosen_checks
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode
 from emu.matrix.path import scalar_forced
-from emu.simt.arena import KernelWave
+from emu.simt.arena import KernelWave, arenas_for
 from emu.simt.arguments import Arguments
-from emu.simt.executable import Linked
-from emu.simt.launch import Launch
-from emu.simt.passes import Layout
-from emu.simt.state import M0, SCC, VCC
+from emu.simt.executable import Executable
+from emu.simt.launch import GridRun, Observer
+from emu.simt.parameters import TritonFacts
+from emu.simt.passes import RUNS
+from emu.simt.scheduler import BUDGET
 from emu.threads import cores
 
-Size = int | Sequence[int]
+if TYPE_CHECKING:
+    from emu.analysis.trace import TracePass
+    from emu.api.wave import Wave
+    from emu.simt.cfg import Node
 
-BUDGET = 200_000_000
+Size = int | Sequence[int]
 
 
 def load_kernel(path: Any, name: str | None = None, target: str | None = None) -> "Kernel":
@@ -54,7 +54,7 @@ class Visit(NamedTuple):
 
     line: int
     text: str
-    wave: Wave
+    wave: "Wave"
     vcc: int
     scc: int
     m0: int
@@ -72,13 +72,13 @@ class Kernel:
         text: str,
         name: str | None = None,
         target: str | None = None,
-        _triton: triton.TritonFacts | None = None,
+        _triton: TritonFacts | None = None,
     ) -> None:
-        self._program = Program(text, name, target, _triton)
+        self._program = load(text, name, target, _triton)
         self.text, self.name = text, self._program.name
         self.target, self.lanes = self._program.target.name, self._program.target.lanes
-        self.block = self._program.metadata.block
-        self._linked: dict[tuple[Any, ...], Linked] = {}
+        self.block = self._program.block
+        self._executables: dict[tuple[Any, ...], Executable] = {}
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name} for {self._program.target}>"
@@ -99,7 +99,7 @@ class Kernel:
         *,
         budget: int = BUDGET,
         reachable: Sequence[Any] = (),
-        _trace: Trace | None = None,
+        _trace: "tuple[TracePass, Observer] | None" = None,
     ) -> Counter[str]:
         """Runs `grid` workgroups of `block` work-items, and counts how often each mnemonic ran.
 
@@ -109,7 +109,7 @@ class Kernel:
         arrays, which the kernel finds through tables of their addresses.
         """
         grid, block = _sizes("grid", grid, 0), _sizes("block", block, 1)
-        require_legal_sizes(self._program, grid, block)
+        self._program.require_legal_sizes(grid, block)
         check_arithmetic(arithmetic)
         threads = cores() if threads is None else plain.whole_number("threads", threads, 1, 1024)
         lds = plain.whole_number("lds", lds, 0)
@@ -118,10 +118,21 @@ class Kernel:
             if not isinstance(values, list | tuple):
                 raise EmuError(f"{role} must be a list or a tuple, not {type(values).__name__}.")
         arguments = Arguments(self._program, grid, block, args, lds, reachable)
-        linked = self._link(
-            _trace, arithmetic, chosen_checks(checks), math.prod(block) > self.lanes
+        names = chosen_checks(checks)
+        if math.prod(block) <= self.lanes:
+            names -= {"races"}
+        key, (first, observe) = (names, arithmetic, scalar_forced.get()), _trace or (None, None)
+        if first:
+            executable = checked_executable(self._program, *key, first)
+        elif key in self._executables:
+            executable = self._executables[key]
+            executable.optimise()
+        else:
+            executable = self._executables[key] = checked_executable(self._program, *key)
+        pool = arenas_for(executable, block, arguments.lds, arguments.preloaded)
+        return (
+            GridRun(pool, arguments.regions, grid, budget, observe).run(threads).by_mnemonic(RUNS)
         )
-        return Launch(linked, arguments, grid, block, budget, _trace).run(threads)
 
     def trace(
         self,
@@ -139,6 +150,8 @@ class Kernel:
         `at` holds line numbers, or text that the lines contain. If the launch fails, the error has
         the visits so far as its `visits`.
         """
+        from emu.analysis.trace import TracePass, find_lines
+
         sizes, place = _sizes("grid", grid, 0), _sizes("workgroup", workgroup, 0, padding=0)
         if any(index >= size for index, size in zip(place, sizes, strict=True)):
             raise EmuError(f"Workgroup {place} is outside the grid {sizes}.")
@@ -147,28 +160,17 @@ class Kernel:
         wave = plain.whole_number("wave", wave, 0, last_wave)
         most, visits = plain.whole_number("most", most, 1), list[Visit]()
 
-        def observe(state: KernelWave, line: Line) -> None:
+        def observe(state: KernelWave, node: "Node") -> None:
             if len(visits) < most:
-                visits.append(_visit(state, line))
+                visits.append(_visit(state, node))
 
-        trace = Trace(find_lines(self._program, at), number, wave, observe)
+        trace = TracePass(find_lines(self._program, at), number, wave), observe
         try:
             self.launch(grid, block, args, **options, _trace=trace)
         except EmuError as error:
             error.visits = visits  # type: ignore[attr-defined]
             raise
         return visits
-
-    def _link(
-        self, trace: Trace | None, arithmetic: str, checks: frozenset[str], several_waves: bool
-    ) -> Linked:
-        key = arithmetic, scalar_forced.get(), checks, several_waves
-        if not trace and key in self._linked:
-            return self._linked[key]
-        layout = Layout(self._program)
-        watchers = watchers_for(checks, self._program, layout, several_waves)
-        linked = Linked(self._program, layout, [trace, *watchers] if trace else watchers, *key[:2])
-        return linked if trace else self._linked.setdefault(key, linked)
 
 
 def _sizes(name: str, given: Any, least: int, padding: int = 1) -> tuple[int, ...]:
@@ -183,10 +185,9 @@ def _sizes(name: str, given: Any, least: int, padding: int = 1) -> tuple[int, ..
     )
 
 
-def _visit(state: KernelWave, line: Line) -> Visit:
+def _visit(state: KernelWave, node: "Node") -> Visit:
+    from emu.api.wave import Wave
+
     wave = Wave(state.target.name, state.target.lanes)
-    wave.v[:], wave.a[:], wave.s[:] = state.v, state.a, state.s
-    mask = (1 << wave.lanes) - 1
-    wave.exec = int(state.exec[0]) & mask
-    vcc, scc, m0 = state.scalars[VCC : VCC + 2].view("u8")[0], state.scalars[SCC], state.scalars[M0]
-    return Visit(line.source.number, line.source.text, wave, int(vcc) & mask, int(scc), int(m0))
+    wave.__setstate__((state.bytes[: state.registers.state_size], None))
+    return Visit(node.source.number, node.source.text, wave, wave.vcc, wave.scc, wave.m0)

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.amd.instruction import AmdInstruction, AmdNode
 from emu.api.instruction import instruction_of
 from emu.api.wave import Wave
 from emu.cli.files import from_stored, load_array
 from emu.errors import EmuError
 from emu.isa.decode import MatrixInstruction, label
 from emu.isa.form import INPUTS
-from emu.isa.listing import Line
 from emu.isa.syntax import Registers, parse_registers
 from emu.matrix.casts import as_matrices
 
@@ -42,12 +42,15 @@ def operand_files(arguments: Namespace, first: MatrixInstruction) -> dict[Regist
 
 
 def fill(
-    wave: Wave, lines: Sequence[Line], files: dict[Registers, Path], rng: np.random.Generator
+    wave: Wave, nodes: Sequence[AmdNode], files: dict[Registers, Path], rng: np.random.Generator
 ) -> list[str]:
-    """Loads each operand that is read before it is written. Returns those that were made up."""
+    """Loads each matrix operand that is read before it is written. Returns those that were made up."""
     defined = {file: np.zeros(len(getattr(wave, file)), bool) for file in "vas"}
     random, unused = [], dict(files)
-    for instruction in {line.text: line.instruction for line in lines}.values():
+    for decoded in dict.fromkeys(node.instruction for node in nodes):
+        if not (instruction := decoded.matrix):
+            _mark_written(defined, decoded)
+            continue
         op, places = instruction_of(instruction.form), instruction.operands
         for role in sorted(INPUTS, key=lambda role: places.get(role) not in files):
             if not isinstance(place := places.get(role), Registers):
@@ -60,14 +63,18 @@ def fill(
                 wave[str(place)][fresh] = (words[:, 0] if place.file == "s" else words)[fresh]
                 random.append(str(place))
             defined[place.file][place.rows] = True
-        written = places["d"]
-        assert isinstance(written, Registers)
-        defined[written.file][written.rows] = True
+        _mark_written(defined, decoded)
     for place, file in unused.items():
         raise EmuError(
             f"No line first reads exactly {place}, so {file} would go unused. Name an operand's range."
         )
     return random
+
+
+def _mark_written(defined: dict[str, NDArray[np.bool_]], decoded: AmdInstruction) -> None:
+    for operand in decoded.writes:
+        if operand.registers:
+            defined[operand.registers.file][operand.registers.rows] = True
 
 
 def _load(path: Path, instruction: MatrixInstruction, role: str) -> NDArray[np.uint32]:

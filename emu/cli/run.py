@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
+from emu.amd.wave import Listing
 from emu.api.instruction import instruction_of
 from emu.api.wave import Wave, assemble
 from emu.cli import run_kernel
@@ -20,7 +21,6 @@ from emu.cli.output import print_json, print_table
 from emu.errors import EmuError, shorten
 from emu.isa.form import INPUTS
 from emu.isa.formats import codes_of
-from emu.isa.listing import read_listing
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar, scalar_forced
 
@@ -61,17 +61,17 @@ def main(arguments: Namespace) -> int:
         )
     refuse_options(arguments, "lines on one wave", *run_kernel.OPTIONS)
     text = "\n".join(map(_source_text, arguments.source))
-    lines = read_listing(text, find_target(arguments.target, arguments.lanes))
-    if not lines:
-        raise EmuError("There is no instruction to run. `emu show` prints an example line.")
+    nodes = Listing(text, find_target(arguments.target, arguments.lanes)).nodes
+    if not (matrices := [node.instruction.matrix for node in nodes if node.instruction.matrix]):
+        raise EmuError("There is no matrix instruction to run. `emu show` prints an example line.")
     wave = Wave(arguments.target, arguments.lanes, arguments.arithmetic)
     rng = np.random.default_rng(checks.whole_number("--seed", arguments.seed, 0))
-    random = fill(wave, lines, operand_files(arguments, lines[0].instruction), rng)
+    random = fill(wave, nodes, operand_files(arguments, matrices[0]), rng)
     scalar = arguments.scalar or scalar_forced.get()
     with force_scalar(scalar):
         wave.run(assemble(text, wave.target, wave.lanes), arguments.repeat)
 
-    last = lines[-1].instruction
+    last = matrices[-1]
     op, registers = instruction_of(last.form), last.operands["d"]
     d = op.d.unpack(wave[str(registers)])
     arithmetic = last.form.arithmetic_name(wave.arithmetic)

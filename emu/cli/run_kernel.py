@@ -39,8 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from emu.analysis import CHECKS, chosen_checks
-    from emu.api.kernel import BUDGET, load_kernel
+    from emu.analysis.checks import CHECKS, chosen_checks
+    from emu.api.kernel import load_kernel
+    from emu.simt.scheduler import BUDGET
 
     kernel = load_kernel(Path(arguments.target), arguments.name, arguments.chip)
     block = _sizes("--block", arguments.block) if arguments.block else kernel.block

@@ -36,6 +36,7 @@ class MachineRules:
     lds: int
     counters: str
     dot: Mapping[str, str] = field(default_factory=dict, hash=False)
+    kernels: bool = True
 
 
 @dataclass(frozen=True)
@@ -85,13 +86,8 @@ class Target:
 
     @cached_property
     def machine(self) -> MachineRules:
-        machines = specs.read("machines")["families"]
-        if self.family not in machines:
-            raise EmuError(
-                f"Whole kernels run for {one_of(machines)} and their siblings, not for {self.name}. "
-                "Compile for one of those."
-            )
-        return MachineRules(**machines[self.family])
+        self.require_waves()
+        return MachineRules(**specs.read("machines")["families"][self.family])
 
     def number_format(self, name: str) -> Format:
         """What a type's name means on this target."""

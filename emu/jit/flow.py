@@ -44,6 +44,8 @@ def functions(bodies: Sequence[Body], arguments: int) -> Generator:
                 if (result := body(*map(Pointer, entry.args))) is not None:
                     leave(result)
         module = llvm.parse_assembly(str(source))
+        for block in (x for function in source.functions for x in function.blocks):
+            block.instructions.clear()  # Their cycles would keep the garbage collector busy.
         module.verify()
         cpu.optimise(module)
         return module

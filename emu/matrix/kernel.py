@@ -46,10 +46,14 @@ def compile_tile(tile: Tile, scalar: bool, quick: bool = False) -> Kernel:
         if len(moves) > 1 or tile.model.rounding != "nearest":
             plan = Parts(function, plan, moves, tile.model.rounding)
             function = plan.function
-        work = tile.operands["d"].offsets.size * tile.depth
-        calls = max((_SCALAR_SLICE if scalar else _SIMD_SLICE) // work, 1)
+        calls = calls_per_slice(tile, scalar)
         _kernels.setdefault(key, (Kernel(function, plan.address if plan else 0, calls), plan))
     return _kernels[key][0]
+
+
+def calls_per_slice(tile: Tile, scalar: bool) -> int:
+    work: int = tile.operands["d"].offsets.size * tile.depth
+    return max((_SCALAR_SLICE if scalar else _SIMD_SLICE) // work, 1)
 
 
 def compile_traced(tile: Tile) -> tuple[Kernel, Plan, object]:

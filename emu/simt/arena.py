@@ -1,150 +1,154 @@
 """The memory in which one thread runs one workgroup at a time.
 
-It holds the group's words, LDS and its planes, and each wave followed by its lanes' scratch. If a check
-asks, a twin of all that comes after.
+It holds the `Workgroup` record, LDS and its shadows, and each wave followed by its lanes' scratch. If a
+pass asks, shadow memory for all that comes after, whose set bits are those that were never written.
 """
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.amd.abi import Start, starting_state
 from emu.isa.syntax import Registers
 from emu.jit.memory import CACHE_LINE, round_up
 from emu.simt.executable import Executable
 from emu.simt.memory.regions import Region
-from emu.simt.passes import MARGIN, Reset
-from emu.simt.scheduler import Group
-from emu.simt.state import SCALARS, VECTORS, Header, WaveState, byte_offset
+from emu.simt.passes import MARGIN
+from emu.simt.program import KernelProgram, StartingState
+from emu.simt.scheduler import Reset, Workgroup
+from emu.simt.state import WaveHeader, WaveState
+
+if TYPE_CHECKING:
+    from emu.simt.cfg import Node
 
 _LARGEST_KEPT = 2**25  # Bytes of an arena that outlives its launch.
 
+_Reset = tuple[int, int, int]
 
-class Blueprint:
-    """What all arenas have in common, for one size of workgroup and of LDS."""
 
-    def __init__(self, linked: Executable, start: Start, lds: int) -> None:
-        self.linked, self.start, self.lds_size = linked, start, lds
-        program, layout = linked.program, linked.layout
-        self.lds = round_up(8 * (Group.COUNTS + len(linked.blocks)), CACHE_LINE)
-        self.scratch = round_up(program.scratch, 4)
-        first = self.lds + layout.planes * layout.plane_pitch
-        pitch = layout.wave_size + self.scratch * program.target.lanes + CACHE_LINE
-        self.waves = range(first, first + pitch * len(start.v0), pitch)
-        # Twins share no cache sets.
-        self.mirror = self.waves.stop + (2048 - self.waves.stop) % 4096
-        self.size = self.mirror * (1 + layout.mirrored)
-        self._ids = np.array(start.ids, np.int64)
-        # The rows hold only the addresses of the resets' sources.
-        self._resets = [reset for reset in self._all_resets() if reset.size]
-        self._reset_rows = np.array([reset.row for reset in self._resets], np.int64)
+class ArenaPool:
+    """The arenas for one size of workgroup and of LDS that no thread is using.
 
-    def group_words(self) -> dict[Group, int]:
-        return {
-            Group.WAVES: len(self.waves),
-            Group.FIRST_WAVE: self.waves.start,
-            Group.WAVE_PITCH: self.waves.step,
-            Group.ENTRY: self.linked.entry,
-            Group.IDS: self._ids.ctypes.data,
-            Group.RESETS: self._reset_rows.ctypes.data,
-            Group.RESET_COUNT: len(self._resets),
-            Group.RESET_COST: sum(reset.size // 128 + 2 for reset in self._resets),
-        }
+    Touching a fresh one's pages can take longer than a small kernel.
+    """
 
-    def _all_resets(self) -> Iterator[Reset]:
-        own = list(self._registers_and_memory())
-        yield from (*own, *self._bookkeeping())
-        for watcher in self.linked.watchers:
-            for reset in watcher.mirror_resets(own, self.start, self.waves):
-                yield reset._replace(offset=reset.offset + self.mirror)
+    def __init__(self, executable: Executable, start: StartingState, lds: int) -> None:
+        assert isinstance(executable.program, KernelProgram)
+        self.executable, self.program, self.lds_size = executable, executable.program, lds
+        self._start, self._idle = start, list[Arena]()
+        self.layout = layout = executable.code.layout
+        self.lds = round_up(Workgroup.nbytes + 8 * layout.counters, CACHE_LINE)
+        self.scratch = round_up(self.program.scratch, 4)
+        first = self.lds + (1 + layout.lds_shadows) * layout.lds_pitch
+        pitch = layout.wave_size + self.scratch * self.program.registers.lanes + CACHE_LINE
+        self.waves = range(first, first + pitch * len(start.values[0][1]), pitch)
+        # A byte and its shadow share no cache set.
+        self.shadow = self.waves.stop + (2048 - self.waves.stop) % 4096
+        self.size = self.shadow * (1 + layout.shadowed)
+        self._resets = Reset.array(reset for reset in self._all_resets() if reset[1])
+        self.workgroup = Workgroup.pack(
+            wave_count=len(self.waves),
+            first_wave=first,
+            wave_pitch=pitch,
+            entry=executable.entry,
+            id_offsets=[self.program.registers.offset(registers) for registers, _ in start.ids],
+            id_shifts=[shift for _, shift in start.ids],
+            resets=self._resets.ctypes.data,
+            reset_count=len(self._resets),
+            reset_cost=int((self._resets[:, 1] // 128 + 2).sum()),
+        )
 
-    def _registers_and_memory(self) -> Iterator[Reset]:
+    def take(self) -> "Arena":
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Arena(self)
+
+    def give_back(self, arena: "Arena") -> None:
+        if self.size <= _LARGEST_KEPT:
+            self._idle.append(arena)
+
+    def _all_resets(self) -> Iterator[_Reset]:
         """All is cleared, so that a read of what was never written is the same on any thread."""
-        program, layout = self.linked.program, self.linked.layout
-        target, row = program.target, 4 * program.target.lanes
-        yield Reset(self.lds, self.lds_size)
-        for wave, scalars in zip(self.waves, self.start.scalars, strict=True):
-            yield Reset(wave + SCALARS, scalars.nbytes, scalars)
-            yield Reset(wave + layout.wave_size, self.scratch * target.lanes)
-            for file, count in program.registers_used.items():
-                yield Reset(wave + byte_offset(target, Registers(file, 0, 1)), count * row)
-
-    def _bookkeeping(self) -> Iterator[Reset]:
-        layout = self.linked.layout
-        for plane in range(1, layout.planes):
-            yield Reset(self.lds + plane * layout.plane_pitch, self.lds_size + MARGIN)
-        for wave, v0 in zip(self.waves, self.start.v0, strict=True):
-            yield Reset(wave + 8 * Header.STATUS, SCALARS - 8 * Header.STATUS)
-            yield Reset(wave + VECTORS, v0.nbytes, v0)
-            yield from (Reset(wave + offset, size) for offset, size in layout.cleared)
+        layout, file, changing = self.layout, self.program.registers, WaveHeader.offsets["status"]
+        cleared = [(self.lds, self.lds_size)]
+        for wave in self.waves:
+            cleared.append((wave + layout.wave_size, self.scratch * file.lanes))
+            for name, count in self.executable.code.registers_used.items():
+                used = Registers(name, 0, count)
+                cleared.append((wave + file.offset(used), file.nbytes(used)))
+        yield from ((offset, size, 0) for offset, size in cleared)
+        for number in range(layout.lds_shadows):
+            yield self.lds + (1 + number) * layout.lds_pitch, self.lds_size + MARGIN, 0
+        for number, wave in enumerate(self.waves):
+            yield wave + changing, WaveHeader.nbytes - changing, 0
+            yield from ((wave + offset, size, 0) for offset, size in layout.cleared)
+            for registers, rows in self._start.values:
+                yield (
+                    wave + file.offset(registers),
+                    file.nbytes(registers),
+                    rows[number].ctypes.data,
+                )
+        if layout.shadowed:
+            yield from ((self.shadow + offset, size, -255) for offset, size in cleared)
+            for wave in self.waves:
+                for registers in self._start.defined:
+                    yield self.shadow + wave + file.offset(registers), file.nbytes(registers), 0
 
 
 class Arena:
     """Each workgroup resets what it needs, so one arena can serve launch after launch."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint, waves = blueprint, blueprint.waves
+    def __init__(self, pool: ArenaPool) -> None:
         # Most of it is never touched, and a fresh mapping costs nothing until it is.
-        mapping = mmap.mmap(-1, blueprint.size, access=mmap.ACCESS_COPY)
+        mapping = mmap.mmap(-1, pool.size, access=mmap.ACCESS_COPY)
         self.bytes = np.frombuffer(mapping, np.uint8)
         self.address: int = self.bytes.ctypes.data
-        self.words = self.bytes[: blueprint.lds].view(np.int64)
-        self.counts = self.words[Group.COUNTS :][: len(blueprint.linked.blocks)]
-        for word, value in blueprint.group_words().items():
-            self.words[word] = value
-        each_wave = self.bytes[waves.start : waves.stop].view(np.int64).reshape(len(waves), -1)
-        self._headers = headers = each_wave.T
-        headers[Header.NUMBER] = range(len(waves))
-        headers[Header.GROUP], headers[Header.MIRROR] = self.address, blueprint.mirror
-        headers[Header.LDS] = self.address + blueprint.lds
-        headers[Header.LDS_SIZE] = blueprint.lds_size
-        headers[Header.SCRATCH] = np.add(waves, self.address + blueprint.linked.layout.wave_size)
-        headers[Header.SCRATCH_SIZE] = blueprint.scratch
+        words = self.bytes[: pool.lds].view(np.int64)
+        words[: len(pool.workgroup)] = pool.workgroup
+        self.workgroup = Workgroup.at(self.address)
+        self.counters = words[len(pool.workgroup) :][: pool.layout.counters]
+        self._headers = [WaveHeader.at(self.address + wave) for wave in pool.waves]
+        for number, (wave, header) in enumerate(zip(pool.waves, self._headers, strict=True)):
+            header.number, header.workgroup, header.shadow = number, self.address, pool.shadow
+            header.lds, header.lds_size = self.address + pool.lds, pool.lds_size
+            header.scratch = self.address + wave + pool.layout.wave_size
+            header.scratch_size = pool.scratch
 
-    def begin(self, table: NDArray[np.int64]) -> None:
+    def begin(self, regions: NDArray[np.int64]) -> None:
         """Readies it for a launch, which keeps its table of regions alive."""
-        self.words[Group.NUMBER], self.counts[:] = -1, 0
-        self._headers[Header.REGIONS] = table.ctypes.data
-        self._headers[Header.REGION_COUNT] = len(table)
+        self.workgroup.number, self.counters[:], table = -1, 0, regions.ctypes.data
+        for header in self._headers:
+            header.regions, header.region_count = table, len(regions)
 
 
 class KernelWave(WaveState):
     """A wave that has stopped, as explanations see it."""
 
-    def __init__(self, arena: Arena, number: int, regions: Sequence[Region]) -> None:
-        blueprint = arena.blueprint
-        super().__init__(blueprint.linked.program.target, arena.bytes[blueprint.waves[number] :])
-        self.arena, self.number, self.regions = arena, number, regions
-        self.lines = blueprint.linked.program.reach.lines
+    def __init__(
+        self, pool: ArenaPool, arena: Arena, number: int, regions: Sequence[Region]
+    ) -> None:
+        super().__init__(pool.program.registers, arena.bytes[pool.waves[number] :])
+        self._pool, self.arena, self.number, self.regions = pool, arena, number, regions
+
+    @property
+    def nodes(self) -> Mapping[int, "Node"]:
+        return self._pool.program.graph.nodes
 
     @property
     def siblings(self) -> list["KernelWave"]:
         """All the workgroup's waves, this one too."""
-        numbers = range(len(self.arena.blueprint.waves))
-        return [KernelWave(self.arena, number, self.regions) for number in numbers]
-
-
-class Arenas:
-    """Those that no thread is using. Touching a fresh one's pages can take longer than a small kernel."""
-
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint, self._idle = blueprint, list[Arena]()
-
-    def take(self) -> Arena:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return Arena(self._blueprint)
-
-    def give_back(self, arena: Arena) -> None:
-        if self._blueprint.size <= _LARGEST_KEPT:
-            self._idle.append(arena)
+        numbers = range(len(self._pool.waves))
+        return [KernelWave(self._pool, self.arena, number, self.regions) for number in numbers]
 
 
 @lru_cache(4)
-def arenas_for(linked: Executable, block: tuple[int, ...], lds: int, preloaded: bytes) -> Arenas:
+def arenas_for(
+    executable: Executable, block: tuple[int, ...], lds: int, preloaded: bytes
+) -> ArenaPool:
     """Only the latest few are kept, so that memory does not grow with the number of kernels."""
-    return Arenas(Blueprint(linked, starting_state(linked.program, block, preloaded), lds))
+    assert isinstance(executable.program, KernelProgram)
+    return ArenaPool(executable, executable.program.start(block, preloaded), lds)

@@ -8,32 +8,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
-from emu.amd.kernel import Program
-from emu.amd.loader.assembly import IMAGE
-from emu.amd.loader.metadata import Parameter
-from emu.amd.loader.triton import SCRATCH_POINTERS
-from emu.amd.operands import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.arrays import as_numpy, is_tensor
 from emu.errors import EmuError, shorten
 from emu.jit.memory import round_up
 from emu.simt import types
-from emu.simt.memory.regions import HOSTCALL, Region
+from emu.simt.memory.regions import Region
+from emu.simt.parameters import SCRATCH_POINTERS, Parameter
 from emu.simt.placement import place_arrays
+from emu.simt.program import KernelProgram
 
-KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
-_OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
 _FLOATS = {2: "float16", 4: "float32", 8: "float64"}
 
 
 class Arguments:
     """`lds` is the workgroup's bytes in all. `regions` are all that the kernel may touch.
 
-    `preloaded` is the part of the arguments that waves start with in SGPRs.
+    `preloaded` is the part of the arguments that waves start with in registers.
     """
 
     def __init__(
         self,
-        program: Program,
+        program: KernelProgram,
         grid: Sequence[int],
         block: Sequence[int],
         values: Sequence[Any],
@@ -42,40 +37,26 @@ class Arguments:
     ) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}
         self.lds = program.lds + max(lds, program.triton.lds if program.triton else 0)
-        parameters = program.metadata.parameters
-        self._kernarg = bytearray(max(program.kernarg_size + _OVERSHOOT, program.preloaded.stop))
+        parameters = program.parameters
         given = zip(parameters, _complete(program, values), strict=True)
         taken = []
         for number, (parameter, value) in enumerate(given):
-            name = f"argument {number}" + f" ({shorten(parameter.name)})" * bool(parameter.name)
+            name = f"argument {number}" + (
+                f" ({shorten(parameter.name)})" if parameter.name else ""
+            )
             taken.append((name, parameter, self._take(name, parameter, value)))
         for number, value in enumerate(reachable):
             self._add_array(f"reachable array {number}", value)
         self._addresses, self.regions = place_arrays(self._arrays)
-        for name, parameter, value in taken:
-            self._put(parameter, self._encode(name, parameter, value))
-        if self.lds > program.target.machine.lds:
+        encoded = [self._encode(*argument) for argument in taken]
+        if self.lds > program.most_lds:
             raise EmuError(
-                f"The workgroup needs {self.lds:,} bytes of LDS, but {program.target.name} has "
-                f"{program.target.machine.lds:,}. Use smaller tiles, or fewer stages."
+                f"The workgroup needs {self.lds:,} bytes of LDS, but {program.registers.target.name} "
+                f"has {program.most_lds:,}. Use smaller tiles, or fewer stages."
             )
-        hidden = _hidden(grid, block, self.lds - program.lds) if program.metadata.hidden else {}
-        for parameter in program.metadata.hidden:
-            value = hidden.get(parameter.kind, 0) % 256**parameter.size
-            self._put(parameter, value.to_bytes(parameter.size, "little"))
-        kernarg = bytes(self._kernarg)
-        self.preloaded = kernarg[program.preloaded.start : program.preloaded.stop]
+        own, self.preloaded = program.dispatch(grid, block, encoded, self.lds)
         # A table of pointers holds the host's addresses, so each array is found at those too.
-        self.regions += [Region(x.name, x.array.ctypes.data, x.array) for x in self.regions]
-        for name, start, content in (
-            ("the arguments", KERNARG, kernarg),
-            ("the dispatch packet", DISPATCH, _dispatch(grid, block, program.scratch, self.lds)),
-            ("the kernel's own data", IMAGE, bytearray(program.assembly.data)),
-        ):
-            self.regions.append(Region(name, start, np.frombuffer(content, np.uint8)))
-
-    def _put(self, parameter: Parameter, content: bytes) -> None:
-        self._kernarg[parameter.offset : parameter.offset + parameter.size] = content
+        self.regions += [Region(x.name, x.array.ctypes.data, x.array) for x in self.regions] + own
 
     def _take(self, name: str, parameter: Parameter, value: Any) -> Any:
         """The value, checked against its parameter and with its arrays noted."""
@@ -128,7 +109,9 @@ class Arguments:
         if len(content) != size:
             hint = (
                 " In a tuple, Python's numbers have 4 bytes: use numpy's for other sizes. A "
-                "3-vector has 4 members." * isinstance(value, tuple)
+                "3-vector has 4 members."
+                if isinstance(value, tuple)
+                else ""
             )
             raise EmuError(
                 f"{name} is {_describe(parameter)}, but what was passed has {len(content)} bytes.{hint}"
@@ -161,22 +144,22 @@ class Arguments:
         if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.dtype.isnative:
             raise EmuError(f"{name} must be a numpy array of numbers, in the host's byte order.")
         if not array.flags.c_contiguous:
-            mend = (
+            fix = (
                 "its .T, which is the same memory,"
                 if array.flags.f_contiguous
                 else "the array that it is a view of,"
             )
             raise EmuError(
-                f"{name} is not C-contiguous, but a kernel sees only a pointer. Pass {mend} or "
+                f"{name} is not C-contiguous, but a kernel sees only a pointer. Pass {fix} or "
                 f"{'tensor.contiguous()' if is_tensor(value) else 'np.ascontiguousarray of it'}."
             )
         self._arrays[name] = array
         return array
 
 
-def _complete(program: Program, values: Sequence[Any]) -> Sequence[Any]:
+def _complete(program: KernelProgram, values: Sequence[Any]) -> Sequence[Any]:
     """A value for each parameter."""
-    parameters = program.metadata.parameters
+    parameters = program.parameters
     if program.triton and len(values) == len(parameters) - SCRATCH_POINTERS:
         return [*values, *[None] * SCRATCH_POINTERS]
     if len(values) != len(parameters):
@@ -185,7 +168,7 @@ def _complete(program: Program, values: Sequence[Any]) -> Sequence[Any]:
         hint = " Triton adds two pointers, which may be None, and drops its constants."
         raise EmuError(
             f"{program.name} takes {len(parameters)} arguments, not {len(values)}: "
-            f"{shorten(', '.join(map(_describe, parameters)), 1000)}.{hint * like_triton}"
+            f"{shorten(', '.join(map(_describe, parameters)), 1000)}.{hint if like_triton else ''}"
         )
     return values
 
@@ -202,28 +185,3 @@ def _number(name: str, value: Any, size: int) -> bytes:
         return int(value).to_bytes(size, "little", signed=bool(value < 0))
     except (KeyError, OverflowError):
         raise EmuError(f"{name} has {size} bytes, which cannot hold {shorten(value)}.") from None
-
-
-def _dimensions(grid: Sequence[int], block: Sequence[int]) -> int:
-    return 3 if grid[2] * block[2] > 1 else 2 if grid[1] * block[1] > 1 else 1
-
-
-def _dispatch(grid: Sequence[int], block: Sequence[int], scratch: int, lds: int) -> bytes:
-    """HSA's kernel dispatch packet, whose grid counts work-items."""
-    sizes = (min(groups * items, 2**32 - 1) for groups, items in zip(grid, block, strict=True))
-    dimensions = _dimensions(grid, block)
-    return struct.pack("<2x4H2x5I8xQ16x", dimensions, *block, *sizes, scratch, lds, KERNARG)
-
-
-def _hidden(grid: Sequence[int], block: Sequence[int], dynamic_lds: int) -> dict[str, int]:
-    """The others are 0."""
-    values = {
-        "grid_dims": _dimensions(grid, block),
-        "dynamic_lds_size": dynamic_lds,
-        "hostcall_buffer": HOSTCALL,
-        "private_base": PRIVATE_APERTURE,
-        "shared_base": SHARED_APERTURE,
-    }
-    for axis, groups, items in zip("xyz", grid, block, strict=True):
-        values |= {f"block_count_{axis}": groups, f"group_size_{axis}": items}
-    return {f"hidden_{name}": value for name, value in values.items()}

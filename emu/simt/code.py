@@ -1,49 +1,47 @@
-"""Lays steps out in memory, with the addresses of their handlers and labels."""
+"""Steps laid out as words. They hold no address yet, so a later process can use them again."""
 
-from bisect import bisect_right
-from collections.abc import Hashable, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from emu.simt.steps import Step, compile_handler
-
-Owner = TypeVar("Owner")
+from emu.simt.passes import ArenaLayout, ResultTable
 
 
 class Label(NamedTuple):
-    """Among steps it marks a place, and as a word it stands for that place's address."""
+    """As an immediate, the address of the block that starts at this index, or a placeholder."""
 
     name: Hashable
 
 
-class Code(Generic[Owner]):
-    """Each step comes with an owner, such as its line. A word may be an array, for its address."""
+class Table(list[Any]):
+    """As an immediate, the address of these further immediates."""
 
-    def __init__(self, items: Iterable[tuple[Step | Label, Owner]], lanes: int) -> None:
-        self._steps: list[tuple[Step, Owner]] = []
-        self._starts: list[int] = []
-        self._labels: dict[Label, int] = {}
-        words: list[object] = []
-        for item, owner in items:
-            if isinstance(item, Label):
-                self._labels[item] = len(words)
-                continue
-            self._steps.append((item, owner))
-            self._starts.append(len(words))
-            words.append(compile_handler(item.handler, item.shape, len(item.words), lanes))
-            words.extend(item.words)
-        self._words = np.empty(len(words), np.uint64)
-        self.start: int = self._words.ctypes.data
-        self._words[:] = [
-            word % 2**64 if isinstance(word, int) else self.address(word) for word in words
-        ]
 
-    def address(self, place: object) -> int:
-        if isinstance(place, Label):
-            return self.start + 8 * self._labels[place]
-        assert isinstance(place, np.ndarray)
-        return int(place.ctypes.data)
+class External(NamedTuple):
+    """As an immediate, an address that `function(*arguments, quick)` gives, and keeps valid.
 
-    def step_at(self, address: int) -> tuple[Step, Owner]:
-        return self._steps[bisect_right(self._starts, (address - self.start) // 8) - 1]
+    It must pickle. If `quick`, it may be that of code which was compiled quickly.
+    """
+
+    function: Callable[..., int]
+    arguments: tuple[Any, ...]
+
+
+class LinkedCode(NamedTuple):
+    """Step n starts at word `starts[n]`, runs the handler `handlers[kinds[n]]`, and belongs to the
+    instruction with index `owners[n]`. The words at `relative` count bytes from the first word.
+    """
+
+    words: NDArray[np.uint64]
+    entry: int
+    starts: NDArray[np.int32]
+    kinds: NDArray[np.int32]
+    owners: NDArray[np.int32]
+    handlers: list[str]
+    relative: NDArray[np.int32]
+    externals: dict[External, list[int]]
+    layout: ArenaLayout
+    results: dict[str, ResultTable]
+    registers_used: dict[str, int]

@@ -1,124 +1,127 @@
-"""A kernel's steps, with those of its watchers, for one arithmetic and one path."""
+"""Linked code in memory, with the addresses of its handlers.
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+A test runs its kernel once, so a kernel starts on handlers that were compiled quickly. They are
+replaced by optimised ones if they run often, or if the kernel is launched again.
+"""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.amd.control import jump
-from emu.amd.kernel import Program
-from emu.amd.loader.walk import Line
-from emu.amd.matrix import MatrixCall
-from emu.errors import EmuError
-from emu.simt.code import Code, Label
-from emu.simt.instruction import END, HERE, JUMPS, TARGET
-from emu.simt.passes import AnalysisPass, ArenaLayout
-from emu.simt.scheduler import SLICE, enter_block
-from emu.simt.steps import Immediate, Step
+from emu.jit import engine
+from emu.jit.cache import memoised
+from emu.jit.cpu import compiling
+from emu.jit.flow import functions
+from emu.simt.code import LinkedCode
+from emu.simt.passes import RUNS, AnalysisPass, ArenaLayout, LaunchResults
+from emu.simt.program import KernelProgram, MachineProgram
 
-_ACCESS_COST, _REPEATING_COST = 8, 2**14  # In plain instructions.
-_OVER_BUDGET = (
-    "The workgroup has used up its budget of instructions, so this is likely an endless loop, or "
-    "a wait for a workgroup that has not started. If it is neither, pass a greater `budget`."
-)
+if TYPE_CHECKING:
+    from emu.simt.cfg import Node
+    from emu.simt.linker import Linker
+    from emu.simt.steps import Specialisation, Step
+
+_HOT = 2**15  # Runs of a handler that make optimising it worth the time.
+
+
+@contextmanager
+def without_gc() -> Iterator[None]:
+    """Decoding and linking make many objects and no cycles, which collections would only slow down."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Executable:
+    """With a `key` that names the program and its passes, the linked code is cached on disk."""
+
     def __init__(
         self,
-        program: Program,
-        layout: ArenaLayout,
-        watchers: Sequence[AnalysisPass],
+        program: MachineProgram,
+        passes: Callable[[ArenaLayout], Sequence[AnalysisPass]],
         arithmetic: str,
         scalar: bool,
+        key: str | None = None,
+        quick: bool = False,
     ) -> None:
-        self.program, self.layout, self.watchers = program, layout, watchers
-        self.blocks = list(program.reach.blocks())
-        self._path = arithmetic, scalar
-        self._products: dict[MatrixCall, tuple[Step, int]] = {}
-        first, last = (self.blocks[end][0].source.address for end in (0, -1))
-        self._jumps = np.zeros(2 + (last - first) // 4 + 1, np.int64)
-        self._jumps[:2] = first, len(self._jumps) - 2
-        self.code = Code(self._items(), program.target.lanes)
-        for line, *_ in self.blocks:
-            self._jumps[2 + (line.source.address - first) // 4] = self.code.address(
-                Label(line.index)
-            )
-        self.entry = self.code.address(Label(program.entry))
-        # For each line: its block, and its mnemonic's place among the distinct ones.
-        places: dict[str, int] = {}
-        self._block_of = np.repeat(range(len(self.blocks)), list(map(len, self.blocks)))
-        self._mnemonic_of = np.array(
-            [places.setdefault(x.mnemonic, len(places)) for block in self.blocks for x in block]
-        )
-        self._mnemonics = list(places)
+        self.program, self._passes, self._path = program, passes, (arithmetic, scalar)
+        with without_gc():
+            self.code = code = memoised(f"{key} {self._path}", self._link) if key else self._link()
+            self._words = code.words.copy()
+            self._start: int = self._words.ctypes.data
+            self.entry = self._start + code.entry
+            self._words[code.relative] += np.uint64(self._start)
+            self._addresses = np.zeros(len(code.handlers), np.uint64)
+            self._quick = set(range(len(code.handlers)))
+            self._load_externals(quick)
+            self._load_handlers(sorted(self._quick), quick)
+            vars(self).pop("_linker", None)  # Its steps take far more memory than their words.
 
-    def mnemonic_counts(self, runs: Sequence[NDArray[np.int64]]) -> Counter[str]:
-        """From how often each thread ran each block."""
-        totals = np.zeros(len(self._mnemonics), np.int64)
-        for counts in runs:
-            np.add.at(totals, self._mnemonic_of, counts[self._block_of])
-        return Counter({x: n for x, n in zip(self._mnemonics, totals.tolist(), strict=True) if n})
+    def optimise(self, totals: NDArray[np.int64] | None = None) -> None:
+        """All handlers, or those that are hot by these totals of the counters. Waves may be running."""
+        with compiling:
+            wanted, code = self._quick, self.code
+            if wanted:
+                if totals is not None:
+                    runs = LaunchResults(code.results, totals).by_index(RUNS)[code.owners]
+                    hot = np.flatnonzero(np.bincount(code.kinds, runs) >= _HOT)
+                    wanted = wanted.intersection(hot.tolist())
+                self._load_externals(quick=False)
+                self._load_handlers(sorted(wanted), quick=False)
 
-    def _items(self) -> Iterator[tuple[Step | Label, Line]]:
-        for number, block in enumerate(self.blocks):
-            first, cost = block[0], sum(map(self._cost, block))
-            enter = enter_block(Immediate(number), Immediate(len(block)), Immediate(cost))
-            yield Label(first.index), first
-            yield enter.explained(_OVER_BUDGET), first
-            for watcher in self.watchers:
-                watcher.enter_block()
-            for line in block:
-                placed = line.decoded.unit == "control" or line.decoded.repeats
-                for item in self._steps(line):
-                    if placed and isinstance(item, Step):
-                        item = self._placed(item, line)
-                    yield item, line
+    def optimise_step(self, address: int) -> int:
+        """For the step that this address lies in. Gives the step's own address."""
+        number = self._step_number(address)
+        self._load_handlers([self.code.kinds[number]], quick=False)
+        return self._start + 8 * int(self.code.starts[number])
 
-    def _steps(self, line: Line) -> Iterator[Step | Label]:
-        decoded, watchers = line.decoded, self.watchers
-        for watcher in watchers:
-            yield from watcher.before(line)
-        yield from decoded.begin
-        if decoded.repeats:
-            yield Label((line.index, "again"))
-        for step in decoded.locate:
-            for watcher in watchers:
-                step = watcher.replace_locating(line, step)
-            yield step
-        for watcher in watchers if decoded.accesses else ():
-            yield from watcher.located(line)
-        for effect in decoded.steps:
-            product = effect if isinstance(effect, MatrixCall) else None
-            steps = [self._products[effect][0] if isinstance(effect, MatrixCall) else effect]
-            for watcher in watchers:
-                steps = [new for step in steps for new in watcher.replace(line, step, product)]
-            yield from steps
-        for watcher in watchers if decoded.accesses else ():
-            yield from watcher.moved(line)
-        if decoded.repeats:
-            yield from (jump(Immediate(Label((line.index, "again")))), Label((line.index, END)))
-        for watcher in watchers:
-            yield from watcher.after(line)
+    def step_at(self, address: int) -> tuple["Step", "Node"]:
+        number = self._step_number(address)
+        return self._linker.steps[number], self._linker.nodes[number]
 
-    def _placed(self, step: Step, line: Line) -> Step:
-        meant = {TARGET: Label(line.target), END: Label((line.index, END)), JUMPS: self._jumps}
-        meant[HERE] = line.source.end
-        return step._replace(
-            words=tuple(meant.get(x, x) if isinstance(x, Label) else x for x in step.words)
-        )
+    def _step_number(self, address: int) -> int:
+        return int(np.searchsorted(self.code.starts, (address - self._start) // 8, "right")) - 1
 
-    def _cost(self, line: Line) -> int:
-        cost = (
-            1 + _ACCESS_COST * len(line.decoded.accesses) + _REPEATING_COST * line.decoded.repeats
-        )
-        for product in line.decoded.steps:
-            if isinstance(product, MatrixCall):
-                if product not in self._products:
-                    try:
-                        self._products[product] = product.compile(*self._path)
-                    except EmuError as error:
-                        raise line.source.error(error) from None
-                cost += SLICE // self._products[product][1]
-        return cost
+    def _link(self) -> LinkedCode:
+        self._handlers = self._linker.handlers
+        return self._linker.link()
+
+    @cached_property
+    def _handlers(self) -> list["Specialisation"]:
+        return self._linker.handlers
+
+    @cached_property
+    def _linker(self) -> "Linker":
+        """Once the code is linked, it is needed only to compile a handler or to explain a fault."""
+        from emu.simt.linker import Linker
+
+        most_lds = self.program.most_lds if isinstance(self.program, KernelProgram) else 0
+        layout = ArenaLayout(self.program.registers.state_size, most_lds)
+        return Linker(self.program, layout, self._passes(layout), *self._path)
+
+    def _load_externals(self, quick: bool) -> None:
+        for external, positions in self.code.externals.items():
+            self._words[positions] = external.function(*external.arguments, quick)
+
+    def _load_handlers(self, numbers: Sequence[int], quick: bool) -> None:
+        """Those that the cache lacks are compiled together."""
+        names, suffix = self.code.handlers, " quick" if quick else ""
+        with compiling, without_gc():
+            found = {n: engine.find(*dict.fromkeys([names[n], names[n] + suffix])) for n in numbers}
+            if missing := [number for number, address in found.items() if not address]:
+                rules, keys = self.program.registers.rules, [names[n] + suffix for n in missing]
+                module = functions([partial(self._handlers[n].generate, rules) for n in missing], 2)
+                found.update(zip(missing, engine.compile_module(keys, module, quick), strict=True))
+            self._addresses[list(found)] = np.array(list(found.values()), np.uint64)
+            self._words[self.code.starts] = self._addresses[self.code.kinds]
+            if not quick:
+                self._quick -= found.keys()

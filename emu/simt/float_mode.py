@@ -10,7 +10,7 @@ from emu.jit.vector import BOOL, F64, U32, Vec, minimum, where
 from emu.simt.numbers import decode, element, encode, flushed
 from emu.simt.operands import OperandType, flush_bit, mode_bit
 from emu.simt.rounding import Rounding, Unrounded, overflow_code, rounded_codes
-from emu.simt.state import DX10_CLAMP, IEEE, MODE, ROUNDING, SATURATES
+from emu.simt.state import DX10_CLAMP, IEEE, ROUNDING, SATURATES
 from emu.simt.steps import Frame
 
 Value = Vec | Unrounded
@@ -46,7 +46,7 @@ class FloatMode:
     def rounding_of(self, name: str) -> Vec | None:
         first = ROUNDING + 2 * (name != "f32")
         if name in ("f16", "f32", "f64") and (self.result.modal >> first) & 3:
-            return (self.frame.scalar(MODE).load(U32) >> first) & 3
+            return (self.frame.mode >> first) & 3
         return None
 
     @property

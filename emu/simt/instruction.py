@@ -1,29 +1,28 @@
-"""What a line of a kernel does: its steps, and the facts about it that others may watch."""
+"""A decoded instruction: its steps, and the facts about it that analyses read."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from emu.amd.matrix import MatrixCall
-from emu.amd.operands import MachineOperand
-from emu.errors import EmuError, shorten
-from emu.isa.decode import MatrixInstruction
-from emu.isa.syntax import Statement
 from emu.simt.code import Label
+from emu.simt.matrix import MatrixCall
+from emu.simt.operands import MachineOperand
 from emu.simt.steps import Step
+from emu.simt.sync import Effect
 
-# Words that depend on where a line stands: the step that its label marks, the step after its own, the
-# address of the next instruction, and the table for jumps to an address.
+# Immediates that depend on where an instruction stands: the step that its label marks, the step after
+# its own, the address of the next instruction, and the table for jumps to an address.
 TARGET, END, HERE, JUMPS = map(Label, ("target", "end", "here", "jumps"))
 
 
 class Access(NamedTuple):
     """Each lane's part of a memory access, which the wave holds in one of its two slots.
 
+    A "private" address lies in scratch or in global memory, and a "generic" one may lie in LDS too.
     If it is `ragged`, some lanes may have fewer than `size` bytes. A `scalar` one has one lane.
-    One for `every_lane` runs in them all, unless EXEC is 0.
+    One for `every_lane` runs in them all, unless no lane is active.
     """
 
-    space: Literal["global", "lds", "flat"]
+    space: Literal["global", "lds", "private", "generic"]
     kind: Literal["read", "write", "atomic"]
     size: int
     slot: int = 0
@@ -31,39 +30,47 @@ class Access(NamedTuple):
     scalar: bool = False
     every_lane: bool = False
 
+    @property
+    def may_be_lds(self) -> bool:
+        return self.space in ("lds", "generic")
 
-@dataclass
+    @property
+    def may_be_scratch(self) -> bool:
+        return self.space in ("private", "generic")
+
+
+@dataclass(slots=True, eq=False)
 class MachineInstruction:
-    """The steps of `locate` fill the slots of `accesses`, and then `steps` have the effect.
+    """It does not know where it stands, so equal lines share one. `name` is only for people to read.
 
-    `controls` are the operands that decide an address or a branch. They are among `reads`.
-    `event` is the kind of work that the line leaves in flight. If it `repeats`, `locate` is reached
-    again, though not `begin`, until it jumps to `END`. `changes` are to the context of later lines.
+    The steps of `locate` fill the slots of `accesses`, `steps` compute and move values, and `control`
+    steps decide where the wave goes on. If it `repeats`, `locate` is reached again, though not `begin`,
+    until it jumps to `END`.
+
+    `controls` are those of its `reads` that decide an address or a branch. `guard` is the mask of lanes
+    that it depends on, if any. It `cancels` if its result is 0 whatever its sources hold, as x ^ x is.
     """
 
     name: str
-    unit: Literal["salu", "valu", "matrix", "smem", "vmem", "lds", "control"]
-    steps: list[Step | MatrixCall] = field(default_factory=list)
     reads: list[MachineOperand] = field(default_factory=list)
     writes: list[MachineOperand] = field(default_factory=list)
     controls: list[MachineOperand] = field(default_factory=list)
+    guard: MachineOperand | None = None
+    accesses: list[Access] = field(default_factory=list)
+    effects: tuple[Effect, ...] = ()
+    flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"
+    cancels: bool = False
+    is_compare_and_swap: bool = False
     begin: list[Step] = field(default_factory=list)
     locate: list[Step] = field(default_factory=list)
-    accesses: list[Access] = field(default_factory=list)
+    steps: list[Step | MatrixCall] = field(default_factory=list)
+    control: list[Step] = field(default_factory=list)
     repeats: bool = False
-    event: str | None = None
-    waits: dict[str, int] = field(default_factory=dict)
-    changes: dict[str, int] = field(default_factory=dict)
-    traits: frozenset[str] = frozenset()
-    modal: int = 0  # The bits of MODE that it may leave other than usual.
-    wait_states: int = 1
-    matrix: MatrixInstruction | None = None
-    flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"
 
     @property
     def is_copy(self) -> bool:
         """Whether it moves data between memory and LDS, without passing through registers."""
-        return len({access.space for access in self.accesses}) > 1
+        return len(self.accesses) > 1 and self.accesses[0].space != self.accesses[1].space
 
     def add_control(self, operand: MachineOperand) -> None:
         self.reads.append(operand)
@@ -71,21 +78,8 @@ class MachineInstruction:
 
     @property
     def data(self) -> list[MachineOperand]:
-        """What it reads, other than to steer. An operand may be read for both."""
+        """What it reads, other than as a control. An operand may be read as both."""
         data = list(self.reads)
         for operand in self.controls:
             data.remove(operand)
         return data
-
-
-def require_operands(statement: Statement, *counts: int) -> None:
-    if len(statement.operands) not in counts:
-        raise EmuError(
-            f"{statement.mnemonic} takes {counts[0]} operands, not {len(statement.operands)}."
-        )
-
-
-def require_no_more(name: str, modifiers: dict[str, str | None]) -> None:
-    """For what is left when a decoder has taken the modifiers that it knows."""
-    for modifier in modifiers:
-        raise EmuError(f"emu knows no modifier {shorten(modifier)!r} for {name}.")

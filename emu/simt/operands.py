@@ -1,13 +1,16 @@
-"""Reads and writes operands in generated code."""
+"""Operands: where they lie, and how generated code reads and writes them."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
+from emu.isa.syntax import Registers
+from emu.isa.targets import Target
 from emu.jit.memory import Pointer
-from emu.jit.vector import BOOL, U8, U32, U64, Vec, interleave, where
-from emu.simt.numbers import ElementType, decode, encode, extend, flushed
-from emu.simt.state import KEEPS_F16_AND_F64, KEEPS_F32, M0, MODE
-from emu.simt.steps import Frame
+from emu.jit.vector import BOOL, U32, U64, Vec, interleave, where
+from emu.simt.numbers import ElementType, decode, element, encode, extend, flushed
+from emu.simt.state import KEEPS_F16_AND_F64, KEEPS_F32
+from emu.simt.steps import Frame, Immediate
 
 
 class OperandType(NamedTuple):
@@ -26,7 +29,7 @@ class OperandType(NamedTuple):
     fill: Literal["zero", "sign", "keep"] = "zero"
     absolute: bool = False
     negated: int = 0
-    indexed: bool = False  # M0 is added to the register's number.
+    indexed: bool = False  # The index register is added to the register's number.
     modal: int = 0  # The bits of MODE that matter to it, and may be other than usual.
     order: tuple[int, ...] = ()
 
@@ -39,6 +42,30 @@ class OperandType(NamedTuple):
 
     def bind(self, word: Vec) -> "BoundOperand":
         return BoundOperand(self, word)
+
+
+@dataclass(slots=True)
+class MachineOperand(Immediate):
+    """`value` is a constant's bits, or the offset of `registers` in the wave. Instructions share them."""
+
+    form: OperandType
+    registers: Registers | None = None
+
+    def having(self, **changes: Any) -> "MachineOperand":
+        return MachineOperand(self.value, self.form._replace(**changes), self.registers)
+
+    def part(self, target: Target, first: int, length: int = 1) -> "MachineOperand":
+        """Some of its 32-bit words."""
+        form = OperandType(self.form.file, element("u32"), length, modal=self.form.modal)
+        if self.registers is None:
+            return MachineOperand(self.value >> (32 * first), form)
+        registers = Registers(self.registers.file, self.registers.first + first, length)
+        pitch = 4 * target.lanes if form.file == "vector" else 4
+        return MachineOperand(self.value + pitch * first, form, registers)
+
+
+def constant(value: object, name: str = "u32") -> MachineOperand:
+    return MachineOperand(value, OperandType("constant", element(name)))
 
 
 class BoundOperand(NamedTuple):
@@ -85,11 +112,15 @@ class BoundOperand(NamedTuple):
         return [self._register(frame, n).load(U32, self._lanes(frame)) for n in range(count)]
 
     def write(self, frame: Frame, values: Vec | Sequence[Vec], active: Vec | None) -> None:
-        """Lanes that are not `active` keep their VGPRs, and get 0 in a mask."""
+        """`LaneRules` says what lanes get that are not `active`."""
         values = [values] if isinstance(values, Vec) else values
         if self.field.element.name == "mask":
             bits = values[0].broadcast(frame.lanes)
-            self._register(frame, 0).store((bits if active is None else bits & active).packed)
+            if active is not None:
+                bits &= active
+                if not frame.rules.clears_masks:
+                    bits |= self.read(frame) & ~active
+            self._register(frame, 0).store(bits.packed)
         else:
             self.write_codes(frame, [encode(x, self.field.element) for x in values], active)
 
@@ -117,12 +148,12 @@ class BoundOperand(NamedTuple):
     def _register(self, frame: Frame, number: int) -> Pointer:
         first, pitch = frame.wave + self.word, 4 * self._lanes(frame)
         if self.field.indexed:
-            first += frame.scalar(M0).load(U8).to(U32) * pitch
+            first += (frame.index & 255) * pitch
         return first + number * pitch
 
 
 def mode_bit(frame: Frame, bit: int) -> Vec:
-    return frame.scalar(MODE).load(U32) >> bit & 1 != 0
+    return ((frame.mode >> bit) & 1) != 0
 
 
 def flush_bit(frame: Frame, modal: int, element: ElementType, result: bool) -> Vec | None:

@@ -5,18 +5,63 @@ from functools import cache, partial
 from inspect import signature as signature_of
 from typing import Any, NamedTuple
 
-from emu.amd.alu.dpp import Dpp
-from emu.amd.opcodes import Opcode
-from emu.amd.operands import MachineOperand
 from emu.jit.flow import when
-from emu.jit.vector import U32, Vec
+from emu.jit.vector import BOOL, Vec, constants, where
 from emu.simt.float_mode import FloatMode, OutputRules
-from emu.simt.operands import BoundOperand
-from emu.simt.state import M0, MODE, ROUNDING, WaveState
+from emu.simt.operands import BoundOperand, MachineOperand
+from emu.simt.state import ROUNDING, WaveState
 from emu.simt.steps import Frame, Handler, Immediate, Step
 
 
-class Parameter(NamedTuple):
+class Opcode(NamedTuple):
+    """A signature such as "u32 mask = u32 u32" gives the types of the results and then of the sources, in
+    the order of assembly. A type is an element (`emu.simt.numbers`), or "f16x2" for a list of two.
+    After it, `@vcc` names an operand that assembly leaves out, and `@0` the first result's register.
+    `?` marks a mask that assembly may leave out: a source is then vcc, and a result is dropped. `!` marks
+    the scalar operand of a vector opcode.
+
+    `semantics` takes the sources and gives the results. Its keywords are the modifiers that it heeds,
+    and `mode` if it needs a `FloatMode`. The engine heeds these traits, and a front end may add its own:
+
+    every_lane      it writes inactive lanes too
+    nearest, unknown_rounding         it ignores MODE's rounding, or refuses a direction
+    flushes         its subnormal results are zeros in any MODE
+    reads_subnormals, writes_subnormals     MODE does not flush its sources, or its result
+    selects, quiets it treats signalling NaNs as MODE's IEEE bit says
+    lane            it reads across lanes
+    """
+
+    name: str
+    signature: str
+    semantics: Any
+    traits: frozenset[str]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class LaneShuffle(NamedTuple):
+    """Each lane reads one source from another. `sources` has -1 for a lane with none, which reads 0 if
+    `zero`, or else is not written."""
+
+    sources: tuple[int, ...]
+    written: tuple[bool, ...]
+    zero: bool
+    reads_inactive: bool
+    operand: int  # The position of the source that moves.
+
+    def move(self, words: Sequence[Vec], active: Vec) -> tuple[list[Vec], Vec]:
+        """The moved words, and the lanes that are written."""
+        lanes = [max(lane, 0) for lane in self.sources]
+        valid = constants(BOOL, (lane >= 0 for lane in self.sources))
+        if not self.reads_inactive:
+            valid &= active.shuffle(lanes)
+        moved = [where(valid, word.broadcast(active.lanes).shuffle(lanes), 0) for word in words]
+        written = active & constants(BOOL, self.written)
+        return moved, written if self.zero else written & valid
+
+
+class SignaturePart(NamedTuple):
     """One word of a signature."""
 
     type: str
@@ -25,29 +70,29 @@ class Parameter(NamedTuple):
     scalar: bool
 
 
-class Controls(NamedTuple):
+class AluModifiers(NamedTuple):
     """The modifiers that belong to no operand. `keywords` go to the semantics."""
 
     keywords: tuple[tuple[str, int], ...] = ()
     output: OutputRules = OutputRules()
-    dpp: Dpp | None = None
+    shuffle: LaneShuffle | None = None
 
 
 class Operation(NamedTuple):
     opcode: Opcode
     results: tuple[MachineOperand, ...]
     sources: tuple[MachineOperand, ...]
-    controls: Controls = Controls()
+    alu_modifiers: AluModifiers = AluModifiers()
 
     def step(self) -> Step:
-        return compute(self.opcode, self.results, self.sources, self.controls)
+        return compute(self.opcode, self.results, self.sources, self.alu_modifiers)
 
 
 @cache
-def parameters(signature: str) -> tuple[list[Parameter], list[Parameter]]:
-    def parameter(word: str) -> Parameter:
+def parameters(signature: str) -> tuple[list[SignaturePart], list[SignaturePart]]:
+    def parameter(word: str) -> SignaturePart:
         type, _, implied = word.rstrip("?!").partition("@")
-        return Parameter(type, implied, word[-1] == "?", word[-1] == "!")
+        return SignaturePart(type, implied, word[-1] == "?", word[-1] == "!")
 
     results, sources = ([*map(parameter, side.split())] for side in signature.split("="))
     return results, sources
@@ -64,7 +109,7 @@ def compute(
     opcode: Opcode,
     results: Sequence[BoundOperand],
     sources: Sequence[BoundOperand],
-    controls: Controls,
+    alu_modifiers: AluModifiers,
 ) -> None:
     by_lane = any(x.field.file == "vector" or x.field.element.name == "mask" for x in results)
     active = frame.active if by_lane and "every_lane" not in opcode.traits else None
@@ -72,16 +117,16 @@ def compute(
     codes: list[Vec] = []
     for source, parameter in zip(sources, parameters(opcode.signature)[1], strict=True):
         words = source.read_words(frame)
-        if controls.dpp and controls.dpp.operand == len(values):
-            words, active = controls.dpp.move(words, frame.active)
-        if "selects" in opcode.traits and controls.output.has_ieee_mode:
+        if alu_modifiers.shuffle and alu_modifiers.shuffle.operand == len(values):
+            words, active = alu_modifiers.shuffle.move(words, frame.active)
+        if "selects" in opcode.traits and alu_modifiers.output.has_ieee_mode:
             codes += source.codes_in(words)
         each = source.read_each(frame, words)
         if (by_lane or "lane" in opcode.traits) and not parameter.scalar:
             each = [value.broadcast(frame.lanes) for value in each]
         values.append(each if "x" in parameter.type else each[0])
-    mode = FloatMode(frame, results[0].field, opcode.traits, controls.output, codes)
-    keywords: dict[str, Any] = dict(controls.keywords)
+    mode = FloatMode(frame, results[0].field, opcode.traits, alu_modifiers.output, codes)
+    keywords: dict[str, Any] = dict(alu_modifiers.keywords)
     if "mode" in signature_of(opcode.semantics).parameters:
         keywords["mode"] = mode
     outcome = opcode.semantics(*values, **keywords)
@@ -95,23 +140,22 @@ def compute(
 
 @Handler
 def require_nearest(frame: Frame) -> None:
-    with when((frame.scalar(MODE).load(U32) >> ROUNDING) & 15 != 0):
+    with when(((frame.mode >> ROUNDING) & 15) != 0):
         frame.fail()
 
 
 @Handler
 def _limit_index(frame: Frame, mask: Vec, most: Vec) -> None:
-    index = frame.scalar(M0).load(U32).to(mask.type) & mask
+    index = frame.index.to(mask.type) & mask
     with when(index > most):
         frame.fail(index)
 
 
 def limit_index(most: int, mask: int) -> Step:
-    """Stops the wave if M0, less what `mask` clears, would index past the registers."""
+    """Stops the wave if its index register, less what `mask` clears, would index past the registers."""
 
     def explain(state: WaveState) -> str:
-        return (
-            f"M0 adds {state.details[0]} to the register's number, but only {most} lie beyond it."
-        )
+        name, added = state.registers.name(state.registers.index).upper(), state.details[0]
+        return f"{name} adds {added} to the register's number, but only {most} lie beyond it."
 
     return _limit_index(Immediate(mask), Immediate(most)).explained(explain)

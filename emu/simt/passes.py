@@ -1,94 +1,110 @@
-"""How checks and traces watch a kernel run: by adding steps of their own around each line's."""
+"""Analysis passes, which watch a program run by adding steps around each instruction's own."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.amd.abi import Start
-from emu.amd.kernel import Program
-from emu.amd.loader.walk import Line
-from emu.amd.matrix import MatrixCall
 from emu.jit.memory import CACHE_LINE, round_up
-from emu.simt.state import state_size
-from emu.simt.steps import Step
 
-MARGIN = 2 * CACHE_LINE  # After LDS, and after each plane.
+if TYPE_CHECKING:
+    from emu.simt.cfg import Node
+    from emu.simt.matrix import MatrixCall
+    from emu.simt.steps import Step
 
-
-class Reset(NamedTuple):
-    """Bytes of the arena that each workgroup starts with afresh: one byte's value, or an array's."""
-
-    offset: int
-    size: int
-    source: int | NDArray[np.generic] = 0
-
-    @property
-    def row(self) -> tuple[int, int, int]:
-        """As the scheduler reads it."""
-        source = -self.source if isinstance(self.source, int) else self.source.ctypes.data
-        return self.offset, self.size, source
+MARGIN = 2 * CACHE_LINE  # After LDS, and after each of its shadows.
+RUNS = "runs"  # The result that the engine itself counts: how often waves ran each line.
 
 
 class Finding(str):
     """A check's report. One that `yields` is made only if the other waves show no fault that `explains`."""
 
-    yields = explains = False
+    yields = explains = is_warning = False
 
 
 class ArenaLayout:
-    """The room that a kernel's watchers need: bytes in each wave, and planes that parallel LDS."""
+    """The memory that a program's passes ask for. If it is `shadowed`, all of it has a shadow."""
 
-    def __init__(self, program: Program) -> None:
-        # Planes share no cache sets.
-        self.plane_pitch = program.target.machine.lds + MARGIN + 5 * CACHE_LINE
-        self.wave_size, self.planes, self.mirrored = state_size(program.target), 1, False
+    def __init__(self, wave_size: int, most_lds: int = 0) -> None:
+        self.lds_pitch = most_lds + MARGIN + 5 * CACHE_LINE  # So that shadows share no cache sets.
+        self.wave_size, self.lds_shadows, self.shadowed, self.counters = wave_size, 0, False, 0
         self.cleared: list[tuple[int, int]] = []
+        self.results: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
     def in_each_wave(self, size: int, cleared: bool = True) -> int:
         """The offset of new bytes in the wave."""
         offset = self.wave_size
         self.wave_size += round_up(size, CACHE_LINE)
-        self.cleared += [(offset, size)] * cleared
+        if cleared:
+            self.cleared.append((offset, size))
         return offset
 
-    def plane(self) -> int:
+    def lds_shadow(self) -> int:
         """The offset from LDS of a new byte for each of its own, which starts at 0."""
-        self.planes += 1
-        return (self.planes - 1) * self.plane_pitch
+        self.lds_shadows += 1
+        return self.lds_shadows * self.lds_pitch
+
+    def counter(self, name: str, nodes: Iterable["Node"]) -> int:
+        """A new counter for `Workgroup.count`, whose total is the named result of each of the nodes."""
+        self.results[name] += [(node.index, self.counters) for node in nodes]
+        self.counters += 1
+        return self.counters - 1
 
 
 class AnalysisPass:
-    """Lines are shown to it in the order of the file. No method needs to be overridden."""
+    """Instructions are shown to it in the order of the file. No method needs to be overridden."""
 
     def enter_block(self) -> None:
         pass
 
-    def before(self, line: Line) -> Iterable[Step]:
+    def before(self, node: "Node") -> Iterable["Step"]:
         return ()
 
-    def replace_locating(self, line: Line, step: Step) -> Step:
+    def replace_locating(self, node: "Node", step: "Step") -> "Step":
         """For each step that fills a slot."""
         return step
 
-    def located(self, line: Line) -> Iterable[Step]:
+    def located(self, node: "Node") -> Iterable["Step"]:
         """Once the slots of its accesses are filled."""
         return ()
 
-    def replace(self, line: Line, step: Step, product: MatrixCall | None) -> Sequence[Step]:
-        """For each step that has an effect. `product` is what a matrix kernel's step came from."""
-        return [step]
+    def replace(self, node: "Node", step: "Step", call: "MatrixCall | None") -> Sequence["Step"]:
+        """For each step that computes or moves values. `call` is what a matrix kernel's step came from."""
+        return (step,)
 
-    def moved(self, line: Line) -> Iterable[Step]:
+    def moved(self, node: "Node") -> Iterable["Step"]:
         """Once the data have moved through the slots."""
         return ()
 
-    def after(self, line: Line) -> Iterable[Step]:
+    def after(self, node: "Node") -> Iterable["Step"]:
         return ()
 
-    def mirror_resets(
-        self, resets: Sequence[Reset], start: Start, waves: Sequence[int]
-    ) -> Iterator[Reset]:
-        """What the arena's twin starts with, given the registers and memory that the arena resets."""
-        yield from ()
+
+class ResultTable(NamedTuple):
+    """Rows of one result: an instruction's index, its line, its place in `mnemonics`, and a counter."""
+
+    columns: NDArray[np.int64]
+    mnemonics: list[str]
+
+
+class LaunchResults(NamedTuple):
+    """What the counters came to, over all workgroups."""
+
+    tables: dict[str, ResultTable]
+    totals: NDArray[np.int64]
+
+    def by_index(self, name: str) -> NDArray[np.float64]:
+        indices, *_, counters = self.tables[name].columns
+        return np.bincount(indices, self.totals[counters])  # type: ignore[return-value]
+
+    def by_line(self, name: str) -> Counter[int]:
+        _, lines, _, counters = self.tables[name].columns
+        sums = np.bincount(lines, self.totals[counters]).tolist()
+        return Counter({line: int(total) for line, total in enumerate(sums) if total})
+
+    def by_mnemonic(self, name: str) -> Counter[str]:
+        (*_, places, counters), mnemonics = self.tables[name]
+        sums = np.bincount(places, self.totals[counters]).tolist()
+        return Counter({x: int(total) for x, total in zip(mnemonics, sums, strict=True) if total})

@@ -1,82 +1,91 @@
-"""The lines of a `Program`, linked for one arithmetic and one path."""
+"""A wave on its own, with no grid and no memory."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+import warnings
+from collections.abc import Callable
+from functools import cache, cached_property
 
-from emu.amd import matrix
-from emu.errors import EmuError
-from emu.isa.listing import Line, at_line
+from emu.errors import EmuWarning
 from emu.jit.engine import native
-from emu.jit.flow import function, loop
+from emu.jit.flow import function, until, when
 from emu.jit.host import ieee_mode
-from emu.jit.memory import Pointer, Variable
-from emu.jit.vector import I64, Vec, where
-from emu.simt.code import Code, Label
-from emu.simt.state import Header, Status, WaveState
-from emu.simt.steps import Step, stop
+from emu.jit.memory import Pointer, Variable, aligned_bytes
+from emu.jit.vector import I64, Vec, maximum
+from emu.simt.cfg import Node
+from emu.simt.executable import Executable
+from emu.simt.passes import Finding
+from emu.simt.registers import RegisterFile
+from emu.simt.scheduler import BUDGET, SLICE, Workgroup
+from emu.simt.state import Status, WaveHeader, WaveState
+
+_MOST_ROUNDS = 2**62
 
 
-class Executable:
-    """Runs in slices of a few hundredths of a second, between which Python can see Ctrl-C."""
+class SingleWave(WaveState):
+    """Its lanes are all active at first, and its other registers zero."""
 
-    def __init__(self, lines: Sequence[Line], arithmetic: str, scalar: bool) -> None:
-        self._loop, self._length = _run_loop(), len(lines)
-        steps: dict[str, list[Step]] = {}
-        self._slice = 2**62
-        for line in lines:
-            if line.text not in steps:
-                copies, product = matrix.encode(line.instruction)
-                try:
-                    step, calls = product.compile(arithmetic, scalar)
-                except EmuError as error:
-                    raise at_line(line.number, line.text, error) from None
-                steps[line.text], self._slice = [*copies, step], min(self._slice, calls)
-        firsts = range(0, len(lines), self._slice)
+    def __init__(self, registers: RegisterFile) -> None:
+        super().__init__(registers, aligned_bytes((registers.state_size + Workgroup.nbytes,)))
+        self.header.workgroup = self.address + registers.state_size
+        self.write(registers.active, (1 << registers.lanes) - 1)
 
-        def items() -> Iterator[tuple[Step | Label, Line]]:
-            for first in firsts:
-                yield Label(first), lines[first]
-                for line in lines[first : first + self._slice]:
-                    yield from ((step, line) for step in steps[line.text])
-                yield stop(Status.READY), line
+    def run_once(self, executable: Executable) -> None:
+        if self._loop(self.address, executable.entry, 1):
+            self._go_on(executable, 1)
 
-        self._code = Code(items(), lines[0].instruction.form.lanes if lines else 0)
-        self._starts = [self._code.address(Label(first)) for first in firsts]
+    def run(self, executable: Executable, rounds: int) -> None:
+        self.header.status = Status.ENDED
+        self._go_on(executable, rounds)
 
-    def run_once(self, state: WaveState) -> None:
-        for start in self._starts:
-            if failed := self._loop(state.address, start, 1):
-                raise self._failure(failed, state)
+    def last_node(self, executable: Executable) -> Node:
+        """The instruction at which it stopped."""
+        return executable.step_at(self.header.resume - 8)[1]
 
-    def run(self, state: WaveState, repeat: int) -> None:
-        if repeat == 1 or len(self._starts) > 1:
-            for _ in range(repeat):
-                self.run_once(state)
-        elif self._starts:
-            per_slice = self._slice // self._length
-            for done in range(0, repeat, per_slice):
-                rounds = min(per_slice, repeat - done)
-                if failed := self._loop(state.address, self._starts[0], rounds):
-                    raise self._failure(failed, state)
+    @cached_property
+    def _loop(self) -> Callable[[int, int, int], int]:
+        return _run_loop()
 
-    def _failure(self, address: int, state: WaveState) -> EmuError:
-        step, line = self._code.step_at(address)
-        assert step.explain
-        return at_line(line.number, line.text, step.explain(state))
+    def _go_on(self, executable: Executable, rounds: int) -> None:
+        """Native code returns every few hundredths of a second, so that Python can see Ctrl-C."""
+        try:
+            while rounds:
+                if self.header.status == Status.ENDED:
+                    batch = min(rounds, _MOST_ROUNDS)
+                    rounds -= batch - self._loop(self.address, executable.entry, batch)
+                else:
+                    self._report(executable)
+                    rounds -= not self._loop(self.address, self.header.resume, 0)
+        finally:
+            self.header.warned = 0
+
+    def _report(self, executable: Executable) -> None:
+        if self.header.status == Status.FAULT:
+            step, node = executable.step_at(self.header.resume - 8)
+            assert step.explain
+            cause = step.explain(self)
+            if not (isinstance(cause, Finding) and cause.is_warning):
+                raise node.source.error(cause)
+            self.header.warned = 1
+            warnings.warn(str(cause), EmuWarning, stacklevel=6)
 
 
 @cache
 def _run_loop() -> Callable[[int, int, int], int]:
-    """`_run_loop()(wave, first_step, rounds)` gives 0, or the address of the step that failed."""
+    """`_run_loop()(wave, step, rounds)` gives how many rounds it has not finished.
+
+    With 0 rounds it goes on with one that was interrupted.
+    """
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
     return signature(native("run loop", function(_run, 3)))
 
 
 def _run(wave: Pointer, first: Pointer, rounds: Pointer) -> Vec:
-    failed = Variable(I64(0))
+    header = WaveHeader(wave)
+    left, header.fuel, header.status = Variable(maximum(rounds.address, 1)), SLICE, Status.ENDED
     with ieee_mode():
-        for _ in loop(rounds.address, unless=lambda: failed.value != 0):
-            stopped = first.follow().call([wave, first])
-            failed.value = where(wave.word(Header.STATUS) == Status.FAULT, stopped, 0)
-    return failed.value
+        for _ in until(lambda: (left.value == 0) | (header.status != Status.ENDED)):
+            with when(rounds.address != 0):
+                Workgroup(header.workgroup).budget = BUDGET
+            first.follow().call([wave, first])
+            left.value -= (header.status == Status.ENDED).to(I64)
+    return left.value

@@ -1,21 +1,22 @@
 """Threaded code. A program is an array of steps, and each step jumps to the next.
 
-A step is the address of its handler, and then that handler's own int64 words. A handler is compiled
-once for each *shape*, which is all that it is given but its words, and so serves every kernel.
+A step is the address of its handler, and then its own int64 immediates. A handler is compiled once for
+each specialisation, which is all that it is given but its immediates, and so serves every kernel.
 """
 
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 from emu.jit.context import builder
-from emu.jit.engine import native
-from emu.jit.flow import function, leave
+from emu.jit.flow import leave
 from emu.jit.memory import Pointer
-from emu.jit.vector import BOOL, I64, U32, Type, Vec, constants
-from emu.simt.state import EXEC, Header, Status, scalar_offset
+from emu.jit.vector import BOOL, U32, Type, Vec, constants
+from emu.simt.registers import LaneRules
+from emu.simt.state import Status, WaveHeader
 
 
 def lane_numbers(lanes: int) -> Vec:
@@ -25,40 +26,44 @@ def lane_numbers(lanes: int) -> Vec:
 class Frame:
     """The wave and the step, while a handler's code is generated."""
 
-    def __init__(self, wave: Pointer, step: Pointer, lanes: int, length: int) -> None:
-        self.wave, self.step, self.lanes = wave, step, lanes
-        self.next = step + 8 * length
-        self.mask_type = Type("u", lanes)
-        self.exec = self.scalar(EXEC).load(self.mask_type)
+    def __init__(self, wave: Pointer, step: Pointer, rules: LaneRules, immediates: int) -> None:
+        self.wave, self.step, self.rules, self.lanes = wave, step, rules, rules.lanes
+        self.header, self.next = WaveHeader(wave), step + 8 * (1 + immediates)
+        self.exec = (wave + rules.active).load(Type("u", rules.lanes))
 
     @property
     def active(self) -> Vec:
         return self.exec.view(BOOL)
 
-    def on(self, wave: Pointer) -> "Frame":
-        """The same step and EXEC, over other registers."""
+    @property
+    def mode(self) -> Vec:
+        return (self.wave + self.rules.mode).load(U32)
+
+    @property
+    def index(self) -> Vec:
+        return (self.wave + self.rules.indexer).load(U32)
+
+    def shadow(self) -> "Frame":
+        """The same step, header and active lanes, over the registers in shadow memory."""
         other = copy(self)
-        other.wave = wave
+        other.wave = self.wave + self.header.shadow
         return other
 
-    def scalar(self, number: int) -> Pointer:
-        return self.wave + scalar_offset(number)
-
     def jump(self, step: Pointer) -> None:
-        leave(self.run(step, tail=True))
+        leave(step.follow().call([self.wave, step], tail=True))
 
-    def run(self, step: Pointer, tail: bool = False) -> Vec:
-        return step.follow().call([self.wave, step], tail)
-
-    def stop(self, status: Status, resume: Pointer | None = None) -> None:
+    def stop(self, status: Status) -> None:
         """Leaves the program, and gives the caller this step's address."""
-        self.wave.set_word(Header.STATUS, status)
-        self.wave.set_word(Header.RESUME, (resume or self.next).address)
+        self.header.status, self.header.resume = status, self.next
         leave(self.step.address)
+
+    def decline(self) -> None:
+        """Only in quickly compiled code, and before the step has changed anything."""
+        self.stop(Status.DECLINED)
 
     def fail(self, *details: Vec | int) -> None:
         for number, detail in enumerate(details):
-            self.wave.set_word(Header.DETAILS + number, detail)
+            self.header.details.set_word(number, detail)
         self.stop(Status.FAULT)
 
 
@@ -66,103 +71,95 @@ class Frame:
 class Immediate:
     """An argument that lies in the step. Its handler gets a `Vec`, or `form.bind` of that.
 
-    `value` is a number, or a label or an array, for its address.
+    `value` is a number, or a `Label`, `Table` or `External` for the linker to resolve.
     """
 
     value: Any
     form: Any = None
 
 
-class _Slot(NamedTuple):
-    """What is left of a `Immediate` in a shape."""
+class _Hole(NamedTuple):
+    """What is left of an `Immediate` in a specialisation key."""
 
     form: Any
 
 
-class Step(NamedTuple):
-    """`explain` words a fault of this step."""
+class Specialisation:
+    """A handler with the arguments that it is compiled for. Equal ones are the same object."""
 
-    handler: "Handler"
-    shape: tuple[Any, ...]
-    words: tuple[Any, ...]
+    def __init__(self, handler: "Handler", key: tuple[Any, ...], immediates: int) -> None:
+        self.handler, self.key, self.immediates = handler, key, immediates
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.handler} {self.immediates} {self.key}"
+
+    def emit(self, frame: Frame) -> None:
+        self.handler.emit(frame, *_join(self.key, map(frame.step.word, count(1))))
+
+    def generate(self, rules: LaneRules, wave: Pointer, step: Pointer) -> None:
+        """The body of `stopped = handler(wave, step)`, which runs on until some step stops."""
+        frame = Frame(wave, step, rules, self.immediates)
+        self.emit(frame)
+        if not builder().block.is_terminated:
+            frame.jump(frame.next)
+
+
+class Step(NamedTuple):
+    """`explain` gives the message for a fault of this step."""
+
+    code: Specialisation
+    immediates: tuple[Any, ...]
     explain: Callable[..., str] | None = None
 
     def explained(self, why: str | Callable[..., str]) -> "Step":
-        """By fixed words, or by a function of the wave that failed."""
-        explain = why if callable(why) else lambda wave: why
-        return Step(self.handler, self.shape, self.words, explain)
+        """By a fixed message, or by a function of the wave that failed."""
+        return Step(self.code, self.immediates, why if callable(why) else lambda wave: why)
 
 
 class Handler:
     """Decorates `emit(frame, *arguments)`. Calling the result with such arguments makes a step."""
 
     def __init__(self, emit: Callable[..., None]) -> None:
-        self._emit = emit
+        self.emit, self._known = emit, dict[tuple[Any, ...], Specialisation]()
 
     def __repr__(self) -> str:
-        return f"{self._emit.__module__}.{self._emit.__name__}"
+        return f"{self.emit.__module__}.{self.emit.__name__}"
 
     def __call__(self, *arguments: Any) -> Step:
-        words: list[Any] = []
-        return Step(self, _split(arguments, words), tuple(words))
+        immediates: list[Any] = []
+        key = _split(arguments, immediates)
+        return Step(self._specialised(key, len(immediates)), tuple(immediates))
 
     def around(self, step: Step, *arguments: Any) -> Step:
-        """A step that has `step`'s words. Its handler gets an `Inner`, and then the arguments."""
-        return Step(self, (Inner(step.handler, step.shape), *arguments), step.words, step.explain)
+        """A step with `step`'s immediates. Its handler gets `step.code`, and then the arguments."""
+        code = self._specialised((step.code, *arguments), len(step.immediates))
+        return Step(code, step.immediates, step.explain)
 
-    def emit(self, frame: Frame, shape: tuple[Any, ...]) -> None:
-        words = (frame.step.word(number) for number in range(1, 2**31))
-        self._emit(frame, *_join(shape, words))
-
-
-class Inner(NamedTuple):
-    handler: Handler
-    shape: tuple[Any, ...]
-
-    def emit(self, frame: Frame) -> None:
-        self.handler.emit(frame, self.shape)
+    def _specialised(self, key: tuple[Any, ...], immediates: int) -> Specialisation:
+        return self._known.get(key) or self._known.setdefault(
+            key, Specialisation(self, key, immediates)
+        )
 
 
-def _split(arguments: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
-    shape = []
+def _split(arguments: tuple[Any, ...], immediates: list[Any]) -> tuple[Any, ...]:
+    key = []
     for argument in arguments:
         if type(argument) is tuple:
-            argument = _split(argument, words)
+            argument = _split(argument, immediates)
         elif isinstance(argument, Immediate):
-            words.append(argument.value)
-            argument = _Slot(argument.form)
-        shape.append(argument)
-    return tuple(shape)
+            immediates.append(argument.value)
+            argument = _Hole(argument.form)
+        key.append(argument)
+    return tuple(key)
 
 
-def _join(shape: tuple[Any, ...], words: Iterator[Vec]) -> Iterator[Any]:
-    for part in shape:
-        if type(part) is _Slot:
-            yield next(words) if part.form is None else part.form.bind(next(words))
+def _join(key: tuple[Any, ...], immediates: Iterator[Vec]) -> Iterator[Any]:
+    for part in key:
+        if type(part) is _Hole:
+            yield next(immediates) if part.form is None else part.form.bind(next(immediates))
         else:
-            yield tuple(_join(part, words)) if type(part) is tuple else part
-
-
-@cache
-def compile_handler(handler: Handler, shape: tuple[Any, ...], words: int, lanes: int) -> int:
-    """The address of `stopped = handler(wave, step)`, which runs on until some step stops."""
-
-    def body(wave: Pointer, step: Pointer) -> Vec:
-        frame = Frame(wave, step, lanes, 1 + words)
-        handler.emit(frame, shape)
-        if builder().block.is_terminated:
-            builder().position_at_end(builder().append_basic_block())
-            return I64(0)
-        return frame.run(frame.next, tail=True)
-
-    return native(f"{handler} {lanes} {words} {shape}", function(body, 2))
-
-
-@Handler
-def stop(frame: Frame, status: Status) -> None:
-    frame.stop(status)
-
-
-@Handler
-def fail(frame: Frame) -> None:
-    frame.fail()
+            yield tuple(_join(part, immediates)) if type(part) is tuple else part

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.amd.kernel import settle_target
+from emu.amd.loader.descriptor import settle_target
 from emu.api.kernel import Kernel, load_kernel
 from emu.arrays import as_numpy
 from emu.errors import EmuError, one_of

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
-from emu.isa.listing import read_listing
+from emu.amd.wave import Listing
 from emu.isa.syntax import MAX_TEXT_LENGTH
 from emu.isa.targets import find_target
 from emu_tests.helpers import AMD_INSTRUCTIONS, WAVES, bits
@@ -23,7 +23,11 @@ SCALED = "v_wmma_scale_f32_32x16x128_f4 v[0:15], v[16:31], v[32:39], 0"
 
 
 def decoded(text, target="gfx1201", lanes=None):
-    return [line.instruction for line in read_listing(text, find_target(target, lanes))]
+    return [
+        x.instruction.matrix
+        for x in Listing(text, find_target(target, lanes)).nodes
+        if x.instruction.matrix
+    ]
 
 
 def test_each_example_decodes_to_its_instruction():
@@ -65,7 +69,11 @@ def test_named_values_may_be_numbers():
 @pytest.mark.parametrize(
     ("target", "text", "message"),
     [
-        ("gfx1201", f"\n\n{LINE}\nv_nop", "line 4: v_nop\n.*no matrix instruction 'v_nop'"),
+        (
+            "gfx1201",
+            f"\n\n{LINE}\nv_wmma_nop",
+            "line 4: v_wmma_nop\n.*no matrix instruction 'v_wmma_nop'",
+        ),
         ("gfx1201", f"{F16} v[0:7], v[8:11], v[12:15]", r"takes 4 operands \(D, A, B, C\), not 3"),
         ("gfx1201", f"{F16} v[0:7], v[8:11] v[12:15], 0", "Put commas between operands"),
         (

@@ -46,7 +46,7 @@ def test_whole_kernels_run_on_a_lesser_cpu(cpu):
     selection = (
         "(random_functions and gfx1250) or bytes_round or word_by_word or compiled_kernel_are"
     )
-    files = "emu_tests/machine", "emu_tests/kernels/test_checks.py"
+    files = "emu_tests/amd", "emu_tests/kernels/test_checks.py"
     result = python("-m", "pytest", *files, "-k", selection, EMU_CPU=cpu)
     assert " 9 passed" in result.stdout, result.stdout + result.stderr
 

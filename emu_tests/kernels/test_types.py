@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import emu
-from emu.simt.arguments import KERNARG, Arguments
+from emu.amd.kernel import KERNARG
+from emu.simt.arguments import Arguments
 from emu_tests.kernels.snippets import source
 from emu_tests.kernels.tools import hip
 

@@ -10,20 +10,23 @@ from emu.amd.alu import modifiers, products
 from emu.amd.alu.dpp import take_dpp
 from emu.amd.alu.modifiers import Written
 from emu.amd.constants import has_alu_feature
-from emu.amd.opcodes import OPCODES, Opcode
+from emu.amd.instruction import AmdInstruction, require_no_more, require_operands
+from emu.amd.opcodes import OPCODES
 from emu.amd.opcodes.lanes import permuting_on
-from emu.amd.operands import NAMED_REGISTERS, DecodeContext, MachineOperand, kind
+from emu.amd.operands import DecodeContext, kind
+from emu.amd.registers import NAMED_REGISTERS
+from emu.amd.waitcnt import in_flight
 from emu.errors import EmuError
 from emu.isa.syntax import Statement, take_flag
 from emu.isa.targets import Target
 from emu.simt.float_mode import OutputRules
-from emu.simt.instruction import AmdInstruction, require_no_more, require_operands
 from emu.simt.numbers import element
-from emu.simt.operands import OperandType
+from emu.simt.operands import MachineOperand, OperandType
 from emu.simt.operation import (
-    Controls,
+    AluModifiers,
+    Opcode,
     Operation,
-    Parameter,
+    SignaturePart,
     keywords_of,
     limit_index,
     parameters,
@@ -32,6 +35,7 @@ from emu.simt.operation import (
 from emu.simt.state import KEEPS_F16_AND_F64, KEEPS_F32, ROUNDING, SATURATES
 
 _ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
+_CANCELLING = ("xor_b", "sub_u", "sub_nc_u", "sub_i", "sub_co_i")  # With equal sources they give 0.
 _MIXED_SIGNS = {"v_dot4_i32_i8": "v_dot4_i32_iu8", "v_dot8_i32_i4": "v_dot8_i32_iu4"}
 
 # The bits of MODE that matter to an opcode with such an operand.
@@ -61,12 +65,19 @@ def decode(context: DecodeContext, statements: Sequence[Statement]) -> AmdInstru
         raise EmuError("A packed instruction cannot be half of a pair.")
     name, opcode = plain_name(statements[0].mnemonic), operations[0].opcode
     decoded = AmdInstruction(
-        name, "salu" if name[0] == "s" else "lds" if name[0] == "d" else "valu"
+        name, unit="salu" if name[0] == "s" else "lds" if name[0] == "d" else "valu"
     )
     decoded.reads = [x for operation in operations for x in operation.sources]
     decoded.writes = [x for operation in operations for x in operation.results]
-    decoded.traits = opcode.traits | ({"dpp"} if operations[0].controls.dpp else set())
-    decoded.event = "lds" if decoded.unit == "lds" else None
+    decoded.traits = opcode.traits
+    if operations[0].alu_modifiers.shuffle:
+        decoded.traits |= {"dpp"}
+    elif len(statements) > 1:
+        decoded.traits |= {"dual"}
+    elif len(operations) == 1 and opcode.name[2:].startswith(_CANCELLING):
+        decoded.cancels = decoded.reads[0] == decoded.reads[1]
+    if decoded.unit == "lds":
+        decoded.effects = in_flight(context.target, name, "lds")
     for operand in decoded.reads + decoded.writes:
         if operand.form.indexed and (registers := operand.registers):
             beyond = getattr(context.target.registers, registers.file) - registers.rows.stop
@@ -137,10 +148,10 @@ def _operation(
         result = result.having(indexed=True)
     if "indexes_source" in traits:
         sources[0] = sources[0].having(indexed=sources[0].registers is not None)
-    controls = _controls(context, opcode, result.form, written)
-    if statement.mnemonic.endswith("_dpp") and not controls.dpp:
+    alu_modifiers = _alu_modifiers(context, opcode, result.form, written)
+    if statement.mnemonic.endswith("_dpp") and not alu_modifiers.shuffle:
         raise EmuError(f"{statement.mnemonic} needs a control, such as row_shr:1.")
-    return Operation(opcode, (result, *others), tuple(sources), controls)
+    return Operation(opcode, (result, *others), tuple(sources), alu_modifiers)
 
 
 def _splat(constant: MachineOperand) -> MachineOperand:
@@ -201,7 +212,7 @@ def _bind(
 
 def _implied(
     context: DecodeContext,
-    parameter: Parameter,
+    parameter: SignaturePart,
     form: OperandType,
     bound: Sequence[MachineOperand],
     is_result: bool,
@@ -218,19 +229,19 @@ def _implied(
     return operands.in_registers(context.target, registers._replace(length=length), form)
 
 
-def _controls(
+def _alu_modifiers(
     context: DecodeContext, opcode: Opcode, result: OperandType, written: Written
-) -> Controls:
+) -> AluModifiers:
     output = _output_rules(context.target, opcode, result, written)
     if not written:
-        return Controls(output=output)
+        return AluModifiers(output=output)
     heeded = sorted(keywords_of(opcode).keys() & written.keys())
     keywords = tuple((name, modifiers.take_keyword(written, name)) for name in heeded)
     if "swap" in opcode.traits:  # They only say what inactive lanes give, and all give their own.
         written.pop("fi", None), written.pop("bound_ctrl", None)
     by_lane = result.file == "vector" or result.element.name == "mask"
     dpp = take_dpp(written, context.target, opcode.name) if by_lane else None
-    return Controls(keywords, output, dpp)
+    return AluModifiers(keywords, output, dpp)
 
 
 def _output_rules(
@@ -270,7 +281,7 @@ def _halves(
         sources[0] = _splat(sources[0])
     reads_one = single.bits == 32 and has_alu_feature(target, "packed_f32_reads_one_sgpr")
     signs = modifiers.take_bits(written, "neg_lo"), modifiers.take_bits(written, "neg_hi")
-    controls = _controls(context, opcode, result.form, written)
+    alu_modifiers = _alu_modifiers(context, opcode, result.form, written)
 
     def half(operand: MachineOperand, upper: int, type: str, negated: int = 0) -> MachineOperand:
         if single.bits == 32:
@@ -289,7 +300,9 @@ def _halves(
         chosen = zip(sources, picks[0 if is_move else upper], inputs, signs[upper], strict=False)
         halves = tuple(half(x, pick, given.type, sign) for x, pick, given, sign in chosen)
         own = halves[upper : upper + 1] if is_move else halves
-        operations.append(Operation(opcode, (half(result, upper, output.type),), own, controls))
+        operations.append(
+            Operation(opcode, (half(result, upper, output.type),), own, alu_modifiers)
+        )
     return operations
 
 

@@ -1,37 +1,15 @@
 """DPP, under which each lane reads one of its sources from another."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from emu.errors import EmuError
 from emu.isa import specs
 from emu.isa.syntax import integer, integers
 from emu.isa.targets import Target
-from emu.jit.vector import BOOL, Vec, constants, where
+from emu.simt.operation import LaneShuffle
 
 
-class Dpp(NamedTuple):
-    """`sources` has -1 for a lane with none. Such a lane reads 0 if `zero`, or else is not written."""
-
-    sources: tuple[int, ...]
-    written: tuple[bool, ...]
-    zero: bool
-    reads_inactive: bool
-    operand: int  # The position of the source that moves.
-
-    def move(self, words: Sequence[Vec], active: Vec) -> tuple[list[Vec], Vec]:
-        """The moved words, and the lanes that are written."""
-        lanes = [max(lane, 0) for lane in self.sources]
-        valid = constants(BOOL, (lane >= 0 for lane in self.sources))
-        if not self.reads_inactive:
-            valid &= active.shuffle(lanes)
-        moved = [where(valid, word.broadcast(active.lanes).shuffle(lanes), 0) for word in words]
-        written = active & constants(BOOL, self.written)
-        return moved, written if self.zero else written & valid
-
-
-def take_dpp(modifiers: dict[str, str | None], target: Target, opcode: str) -> Dpp | None:
+def take_dpp(modifiers: dict[str, str | None], target: Target, opcode: str) -> LaneShuffle | None:
     """Removes DPP's modifiers."""
     controls, lanes = specs.read("machines")["dpp"], target.lanes
     name = next((x for x in modifiers if x in controls or x in ("quad_perm", "dpp8")), None)
@@ -65,4 +43,4 @@ def take_dpp(modifiers: dict[str, str | None], target: Target, opcode: str) -> D
         re.fullmatch(pattern, opcode) and target.machine.major <= last
         for pattern, last in specs.read("machines")["dpp_moves_second"].items()
     )
-    return Dpp(tuple(sources), tuple(written), zero, reads_inactive, int(moves_second))
+    return LaneShuffle(tuple(sources), tuple(written), zero, reads_inactive, int(moves_second))

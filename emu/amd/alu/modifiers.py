@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from emu.amd.operands import MachineOperand
 from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
 from emu.isa.syntax import integer, integers, take_flag
 from emu.simt.numbers import element
+from emu.simt.operands import MachineOperand
 
 Written = dict[str, str | None]
 

@@ -5,8 +5,6 @@ from functools import cache, partial
 import numpy as np
 
 from emu.amd.constants import has_alu_feature
-from emu.amd.matrix import MatrixCall
-from emu.amd.opcodes import Opcode
 from emu.amd.opcodes.table import same
 from emu.amd.operands import kind, staging
 from emu.errors import EmuError
@@ -15,8 +13,9 @@ from emu.isa.formats import Format
 from emu.isa.targets import Target
 from emu.jit.vector import Vec, where
 from emu.matrix.tile import STRIP, Storage, Tile
+from emu.simt.matrix import MatrixCall
 from emu.simt.numbers import element
-from emu.simt.operation import Controls, Operation
+from emu.simt.operation import AluModifiers, Opcode, Operation
 from emu.simt.steps import Step, lane_numbers
 
 # The staging registers hold A, B and C, and then each row of D. From `FREE` on they are unused.
@@ -25,27 +24,29 @@ _D, FREE = 3, 3 + STRIP
 
 def steps(target: Target, operation: Operation) -> list[Step | MatrixCall]:
     """Copies apply the sources' modifiers, and the last step applies EXEC and the result's."""
-    (result,), controls = operation.results, operation.controls
+    (result,), alu_modifiers = operation.results, operation.alu_modifiers
     found: list[Step | MatrixCall] = []
     places = {}
     for number, (role, source) in enumerate(zip("abc", operation.sources, strict=True)):
         raw = element(f"b{source.form.element.bits}")
         copy = staging(target, number, kind(target, f"{raw.name}x{source.form.length}"))
-        moving = Controls(dpp=controls.dpp if role == "a" else None)
+        moving = AluModifiers(shuffle=alu_modifiers.shuffle if role == "a" else None)
         found.append(Operation(_COPY, (copy,), (source.having(element=raw),), moving).step())
         places[role] = copy.value
     rows = staging(target, _D, kind(target, f"b32x{STRIP}"))
     formats = tuple(source.form.element.format for source in operation.sources)
     tile = partial(_tile, target, operation.opcode.name, formats)
     heeds = bool(result.form.modal) and result.form.element.name == "f16"
-    found.append(MatrixCall(tile, {**places, "d": rows.value}, heeds_fp16_ovfl=heeds))
-    if controls.dpp and not (controls.dpp.zero and all(controls.dpp.written)):
+    found.append(MatrixCall(tile, {**places, "d": rows.value}, may_saturate=heeds))
+    if alu_modifiers.shuffle and not (
+        alu_modifiers.shuffle.zero and all(alu_modifiers.shuffle.written)
+    ):
         raise EmuError("With DPP, a float dot product runs only with bound_ctrl:1 and full masks.")
     raw_result = result.having(element=element(f"b{result.form.bits}"))
     found.append(Operation(_DIAGONAL, (raw_result,), (rows,)).step())
-    if controls.output.clamp and not has_alu_feature(target, "dot_ignores_clamp"):
+    if alu_modifiers.output.clamp and not has_alu_feature(target, "dot_ignores_clamp"):
         found.append(
-            Operation(_COPY, (result,), (result,), Controls(output=controls.output)).step()
+            Operation(_COPY, (result,), (result,), AluModifiers(output=alu_modifiers.output)).step()
         )
     return found
 

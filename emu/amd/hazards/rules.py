@@ -1,21 +1,21 @@
-"""Holds lines against the rules of `isa_specs/hazards.toml`."""
+"""Holds instructions against the rules of `isa_specs/hazards.toml`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from emu.amd.operands import NAMED_REGISTERS
+from emu.amd.instruction import AmdInstruction
+from emu.amd.registers import NAMED_REGISTERS
 from emu.isa import specs
 from emu.isa.form import Form
 from emu.isa.syntax import Registers
-from emu.simt.instruction import AmdInstruction
 
 _EXEC, _M0 = NAMED_REGISTERS["exec"], NAMED_REGISTERS["m0"]
 
 
 class HazardFacts(NamedTuple):
-    """What the rules may ask about a line. `uses` gives the registers under each name."""
+    """What the rules may ask about an instruction. `uses` gives the registers under each name."""
 
     tags: frozenset[str]
     uses: Mapping[str, list[Registers]]
@@ -23,13 +23,13 @@ class HazardFacts(NamedTuple):
 
 
 class HazardRule(NamedTuple):
-    """A row of the file, with the wait states that it needs after one kind of line."""
+    """A row of the file, with the wait states that it needs after one kind of instruction."""
 
     row: Mapping[str, Any]
     needed: int
 
     def clashes(self, first: HazardFacts, second: HazardFacts) -> Iterator[Registers]:
-        """The second line's registers that it may not use so soon."""
+        """The second instruction's registers that it may not use so soon."""
         tags, name = self.row["second"]
         for registers in second.uses.get(name, ()) if _matches(tags, second.tags) else ():
             shared = [x for x in first.uses[self.row["first"][1]] if x.overlaps(registers)]
@@ -62,11 +62,14 @@ def _matches(wanted: str, tags: frozenset[str]) -> bool:
     )
 
 
+@lru_cache(2**13)
 def facts_of(decoded: AmdInstruction, from_old_llvm: bool) -> HazardFacts:
-    tags, passes = {decoded.unit, decoded.name, decoded.name.partition("_")[0], *decoded.traits}, 0
-    if from_old_llvm and decoded.name.startswith("v_dual"):
+    tags, passes = {decoded.unit, decoded.name, *decoded.traits}, 0
+    if from_old_llvm and "dual" in tags:
         tags.add("old_dual")
-    uses: dict[str, list[Registers]] = defaultdict(list, exec=[_EXEC])
+    uses: dict[str, list[Registers]] = defaultdict(list)
+    if decoded.guard and decoded.guard.registers:
+        uses["exec"] = [decoded.guard.registers]
     for verb, operands in (("reads", decoded.reads), ("writes", decoded.writes)):
         for operand in operands:
             if operand.registers:

@@ -1,16 +1,14 @@
 """Sorts a file of assembly into code, data, symbols and kernel descriptors."""
 
 import re
-from typing import NamedTuple
 
 from emu.amd.loader import metadata
 from emu.amd.loader.symbols import NAME, Symbols
 from emu.errors import EmuError, shorten
-from emu.isa.listing import at_line
 from emu.isa.syntax import numbered_lines, plain_text
+from emu.simt.cfg import SourceLine
+from emu.simt.memory.regions import IMAGE
 
-# Code and data both start here. They cannot be confused: code is only jumped to, and data only read.
-IMAGE = 1 << 43
 MAX_DATA = 2**28
 
 _LABEL = re.compile(rf"({NAME}) ?:\s*")
@@ -36,28 +34,6 @@ _IGNORED = re.compile(
 )
 
 
-class SourceLine(NamedTuple):
-    """`origin` is the place in the compiler's input, from `.loc`."""
-
-    number: int
-    text: str
-    address: int
-    origin: str
-
-    def __str__(self) -> str:
-        origin = f"  ({self.origin})" if self.origin else ""
-        return f"line {self.number}: {shorten(self.text)}{origin}"
-
-    @property
-    def end(self) -> int:
-        """The next address. Nothing is encoded: only a relocation's literal has to take room."""
-        _, relocated, kind = self.text.partition("@")
-        return self.address + 4 + (0 if not relocated else 8 if "64" in kind[:12] else 4)
-
-    def error(self, cause: object) -> EmuError:
-        return EmuError(f"{self}\n  {cause}")
-
-
 class Assembly:
     def __init__(self, text: str) -> None:
         self.target: str | None = None
@@ -76,7 +52,7 @@ class Assembly:
             try:
                 self._read(number, line)
             except EmuError as error:
-                raise at_line(number, line, error) from None
+                raise SourceLine(number, line).error(error) from None
         for offset, size, expression in self._pointers:
             self._store(offset, size, self.symbols.evaluate(expression))
 
@@ -106,10 +82,12 @@ class Assembly:
         elif name[0] == "." and self._directive(name.lower(), "".join(rest)):
             return
         elif self._section == "code":  # Bytes among the code fail like any unknown instruction.
-            self.code.append(
-                SourceLine(number, " ".join(line.split()), self._address, self._origin)
-            )
-            self._address = self.code[-1].end
+            # Nothing is encoded, so only a relocation's literal has to take up addresses.
+            _, relocated, kind = line.partition("@")
+            end = self._address + 4 + (0 if not relocated else 8 if "64" in kind[:12] else 4)
+            text = " ".join(line.split())
+            self.code.append(SourceLine(number, text, self._origin, self._address, end))
+            self._address = end
         elif self._section == "data":
             raise EmuError("An instruction stands outside the code. Put .text before it.")
 

@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from emu.amd.loader.assembly import IMAGE
 from emu.amd.loader.metadata import chip_in
 from emu.errors import EmuError, shorten
 from emu.isa.targets import find_target
+from emu.simt.memory.regions import IMAGE
 
 _AMDGPU, _SECONDS = 224, 120
 _DATA = (".rodata", ".data", ".data.rel.ro", ".got")

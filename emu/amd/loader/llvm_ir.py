@@ -7,7 +7,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from emu.amd.kernel import settle_target
+from emu.amd.loader.descriptor import settle_target
 from emu.errors import EmuError, shorten
 
 _TRIPLE, _SECONDS = "amdgcn-amd-amdhsa", 300

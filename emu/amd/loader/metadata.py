@@ -3,10 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
-import yaml
-
 from emu.amd.loader.mangling import parameter_types
 from emu.errors import EmuError, shorten
+from emu.simt.parameters import Parameter
 
 _START, _END = (
     re.compile(rf"^[ \t]*+(?:/\*[^*\n]*\*/[ \t]*)?\.{word}amdgpu_metadata\b.*", re.M | re.I)
@@ -19,17 +18,6 @@ _NOISE = re.compile(
 )
 _DEEP = re.compile(r"(?:[-?:] +){64}")
 _MOST_BRACKETS, MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS = 5000, 2**16, 1024
-
-
-class Parameter(NamedTuple):
-    """`type_name` is as OpenCL, C++ or Triton spells it, and empty for other languages."""
-
-    kind: str
-    offset: int
-    size: int
-    name: str
-    type_name: str
-    alignment: int
 
 
 class Metadata(NamedTuple):
@@ -52,6 +40,8 @@ def take(text: str) -> tuple[str, dict[str, Metadata]]:
         return text, {}
     if not (end := _END.search(text, start.end())):
         raise EmuError("The file stops inside .amdgpu_metadata. Pass the compiler's whole output.")
+    import yaml  # Lines for a lone wave do not need it.
+
     block = text[start.end() : end.start()]
     rest = text[: start.start()] + "\n" * block.count("\n") + text[end.end() :]
     try:

@@ -1,26 +1,9 @@
 """What a compiled Triton kernel knows beyond its assembly."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from emu.amd.loader.metadata import Parameter
 from emu.errors import EmuError
-
-SCRATCH_POINTERS = 2  # Triton adds them after the kernel's own arguments.
-
-
-class TritonFacts(NamedTuple):
-    """Its dynamic LDS, and the name and type of each parameter that is no constant."""
-
-    lds: int
-    signature: tuple[tuple[str, str], ...]
-
-    def describe(self, parameters: list[Parameter]) -> list[Parameter]:
-        """With their names and types, where each of the signature's is one of them."""
-        if len(self.signature) != len(parameters) - SCRATCH_POINTERS:
-            return parameters
-        pairs = zip(parameters, self.signature, strict=False)
-        own = [x._replace(name=name, type_name=type) for x, (name, type) in pairs]
-        return own + parameters[len(own) :]
+from emu.simt.parameters import TritonFacts
 
 
 def is_compiled(source: object) -> bool:

@@ -1,118 +1,95 @@
-"""Decodes the lines that a kernel can reach, and no others."""
+"""Decodes the instructions that a program can reach, and no others."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from functools import reduce
+from operator import or_
 
-from emu.amd.alu.decode import plain_name
 from emu.amd.decoder import decode
-from emu.amd.loader.assembly import Assembly, SourceLine
+from emu.amd.instruction import AmdInstruction, AmdNode
+from emu.amd.loader.assembly import Assembly
 from emu.amd.loader.symbols import NAME
 from emu.amd.operands import DecodeContext
 from emu.errors import EmuError, shorten
-from emu.simt.instruction import AmdInstruction
-from emu.simt.steps import fail
+from emu.simt.cfg import CfgNode, ControlFlowGraph, SourceLine
+from emu.simt.control import fail
+from emu.simt.state import FLOAT_MODES
 
-_LONGEST_BLOCK = 256
 _RELOCATION = re.compile(
     rf"(?<=[ ,(])({NAME})@(gotpcrel|rel|abs)(32|64)?(?:@(lo|hi))?(?: ?([-+] ?\d{{1,18}}))?", re.I
 )
 _WORD = re.compile(r"(?<![\w.$])[A-Za-z_.$][\w.$]*")
 
 
-class Line(NamedTuple):
-    """`index` counts all the file's instructions, and `target` is that of the line's label."""
-
-    index: int  # type: ignore[assignment]
-    source: SourceLine
-    decoded: AmdInstruction
-    target: int | None
-
-    @property
-    def mnemonic(self) -> str:
-        """As the text spells it, but for a suffix that names an encoding."""
-        return plain_name(self.source.text.partition(" ")[0].lower())
-
-    @property
-    def successors(self) -> list[int]:
-        """Those that are known before it runs."""
-        onwards = self.decoded.flow in ("next", "branch", "call")
-        return [self.index + 1] * onwards + ([] if self.target is None else [self.target])
+def walk(
+    assembly: Assembly, entry: int, context: DecodeContext, after_last: AmdInstruction
+) -> "Walk":
+    """`after_last` stands where the code ends. Bits of MODE that any instruction changes count in all."""
+    found = Walk(assembly, entry, context, after_last)
+    changed = reduce(or_, [x.instruction.modal for x in found.graph.nodes.values()]) & FLOAT_MODES
+    if changed & ~context.modal:
+        return Walk(assembly, entry, context._replace(modal=context.modal | changed), after_last)
+    return found
 
 
-class Reach:
-    """`lines` are in the file's order. A line in `leaders` starts a block, which runs as a whole."""
+def failing(reason: str) -> AmdInstruction:
+    return AmdInstruction("", flow="end", control=[fail().explained(reason)])
 
-    def __init__(self, assembly: Assembly, entry: int, context: DecodeContext) -> None:
-        self._assembly, self._starting_context = assembly, context
-        self._found: dict[int, tuple[Line, DecodeContext]] = {}
-        self._decoded: dict[tuple[str, DecodeContext], AmdInstruction] = {}
-        self._named: list[int] = [entry]  # Functions whose address some line takes.
+
+class Walk:
+    """`contexts` has the one that each node of `graph` is decoded in."""
+
+    def __init__(
+        self, assembly: Assembly, entry: int, context: DecodeContext, after_last: AmdInstruction
+    ) -> None:
+        self._assembly, self._starting_context, self._after_last = assembly, context, after_last
+        self._nodes: dict[int, AmdNode] = {}
+        self.contexts: dict[int, DecodeContext] = {}
+        self._named: list[int] = [entry]  # Functions whose address some instruction takes.
         while self._named:
             self._walk(self._named.pop(), certain=True)
-        self.leaders = {entry}
-        if any(line.decoded.flow in ("call", "return") for line, _ in self._found.values()):
-            self.leaders |= set(assembly.code_labels.values())
-            for index in sorted(self.leaders):
-                self._walk(index, certain=False)
-        self.lines = {index: self._found[index][0] for index in sorted(self._found)}
-        for index, line in self.lines.items():
-            if line.decoded.flow != "next" or index % _LONGEST_BLOCK == 0:
-                self.leaders.update([index + 1, *line.successors])
-
-    def blocks(self) -> Iterator[list[Line]]:
-        block: list[Line] = []
-        for index, line in self.lines.items():
-            if block and index in self.leaders:
-                yield block
-                block = []
-            block.append(line)
-        yield block
+        indirect = any(x.instruction.flow in ("call", "return") for x in self._nodes.values())
+        addressed = sorted(assembly.code_labels.values()) if indirect else []
+        for index in addressed:
+            self._walk(index, certain=False)
+        self.graph = ControlFlowGraph(self._nodes, entry, addressed)
 
     def _walk(self, first: int, certain: bool) -> None:
-        """Where it is not `certain` that a line is reached, its error waits until it is."""
+        """Where it is not `certain` that an instruction is reached, its error waits until it is."""
         waiting = [(first, self._starting_context)]
         while waiting:
             index, context = waiting.pop()
-            if index in self._found:
-                line, earlier = self._found[index]
-                if (
-                    certain
-                    and earlier != context
-                    and line.decoded.unit not in ("control", "salu", "smem")
-                ):
-                    raise line.source.error(
+            if node := self._nodes.get(index):
+                in_lanes = node.instruction.guard is not None
+                if certain and in_lanes and self.contexts[index] != context:
+                    raise node.source.error(
                         "It is reached with two settings of the registers' indexing."
                     )
                 continue
             try:
-                line = self._line(index, context)
+                node = self._node(index, context)
             except EmuError as error:
                 if certain:
                     raise self._source(index).error(error) from None
-                line = self._failing(index, str(error))
-            self._found[index] = line, context
-            after = context._replace(**line.decoded.changes) if line.decoded.changes else context  # type: ignore[arg-type]
-            waiting += [(successor, after) for successor in line.successors]
+                node = CfgNode(index, self._source(index), failing(str(error)))
+            self._nodes[index], self.contexts[index] = node, context
+            if node.instruction.changes:
+                context = context._replace(**node.instruction.changes)  # type: ignore[arg-type]
+            for successor in node.successors:
+                waiting.append((successor, context))
 
     def _source(self, index: int) -> SourceLine:
         code = self._assembly.code
-        return code[index] if index < len(code) else code[-1]._replace(address=code[-1].end)
+        if index < len(code):
+            return code[index]
+        return code[-1]._replace(address=code[-1].end) if code else SourceLine(1, "")
 
-    def _failing(self, index: int, reason: str) -> Line:
-        decoded = AmdInstruction("", "control", [fail().explained(reason)], flow="end")
-        return Line(index, self._source(index), decoded, None)
-
-    def _line(self, index: int, context: DecodeContext) -> Line:
+    def _node(self, index: int, context: DecodeContext) -> AmdNode:
         source = self._source(index)
-        if index >= len(self._assembly.code) or source.text.lower().startswith(
-            (".fill", "s_code_end")
-        ):
-            return self._failing(
-                index, "The wave has run off the end of the code. End it with s_endpgm."
-            )
+        start = source.text[:10].lower()
+        if index >= len(self._assembly.code) or start.startswith((".fill", "s_code_end")):
+            return CfgNode(index, source, self._after_last)
         text, target = source.text, None
-        if text[:9].lower().startswith(("s_branch", "s_cbranch", "s_call")):
+        if start.startswith(("s_branch", "s_cbranch", "s_call")):
             rest, label = _last_operand(text)
             text, label = f"{rest}label", label.strip(' "')
             if (target := self._assembly.code_labels.get(label)) is None:
@@ -123,9 +100,9 @@ class Reach:
             rest, expression = _last_operand(text)
             text = f"{rest}{self._assembly.symbols.evaluate(expression)}"
             self._note(*_WORD.findall(expression))
-        if (text, context) not in self._decoded:
-            self._decoded[text, context] = decode(context, _WORD.sub(self._constant, text))
-        return Line(index, source, self._decoded[text, context], target)
+        if not self._assembly.symbols.equations.keys().isdisjoint(_WORD.findall(text)):
+            text = _WORD.sub(self._constant, text)
+        return CfgNode(index, source, decode(context, text), target)
 
     def _constant(self, word: re.Match[str]) -> str:
         symbols = self._assembly.symbols
@@ -138,9 +115,9 @@ class Reach:
         value = (
             self._assembly.table_entry if kind == "gotpcrel" else self._assembly.symbols.evaluate
         )(symbol)
-        value += int(addend.replace(" ", "") or 0) - (source.address + 4) * (kind != "abs")
+        value += int(addend.replace(" ", "") or 0) - (0 if kind == "abs" else source.address + 4)
         self._note(symbol)
-        return str(value >> 32 * (half == "hi") & 2**32 - 1 if half else value)
+        return str((value >> 32 if half == "hi" else value) % 2**32 if half else value)
 
     def _note(self, *symbols: str) -> None:
         labels = self._assembly.code_labels

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from emu.amd.operands import PRIVATE_APERTURE
 from emu.jit.vector import I64, U32, U64, Vec, where
 from emu.simt.instruction import Access
+from emu.simt.memory.regions import PRIVATE_APERTURE
 from emu.simt.memory.slots import Slot, point_into_lds, taking_part
 from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler, lane_numbers

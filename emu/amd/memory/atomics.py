@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from emu.amd.memory.float_atomics import FloatAtomic, float_atomic
-from emu.amd.operands import SHARED_APERTURE, DecodeContext
+from emu.amd.operands import DecodeContext
 from emu.jit.flow import loop, when
 from emu.jit.memory import stack
 from emu.jit.vector import Type, Vec, maximum, minimum, where
 from emu.simt.instruction import Access
+from emu.simt.memory.regions import SHARED_APERTURE
 from emu.simt.memory.slots import Slot
 from emu.simt.numbers import decode, element, encode
 from emu.simt.operands import BoundOperand
@@ -64,7 +65,7 @@ def float_rules(
     if not element(type).is_float:
         return ()
     memories = ["lds" if access.space == "lds" else "global"]
-    if access.space == "flat" and context.target.machine.major < 12:
+    if access.may_be_scratch and context.target.machine.major < 12:
         memories.append("lds")
     return tuple(dict.fromkeys(float_atomic(context, name, element(type), x) for x in memories))
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from emu.amd.memory.addresses import bit_field, lane_lengths, scalar_part
-from emu.amd.operands import PRIVATE_APERTURE
 from emu.isa import specs
 from emu.jit.flow import when
 from emu.jit.vector import BOOL, I64, U32, U64, Vec, maximum, minimum, where
 from emu.simt.instruction import Access
+from emu.simt.memory.regions import PRIVATE_APERTURE
 from emu.simt.memory.slots import Slot
 from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveState
@@ -77,7 +77,7 @@ def in_buffer(
     # RDNA swizzles by the index, so without one the field has no effect.
     swizzles = BOOL(index is not None or layout not in ("gfx11", "gfx12"))
     interleaved = (field["per_lane"] != 0) | (swizzles & (field["swizzle"] != 0))
-    if access.space == "flat":  # The scalar offsets count the bytes of all lanes.
+    if access.may_be_scratch:  # The scalar offsets count the bytes of all lanes.
         wave = (field["base"] + shared).to(U32) // frame.lanes
         private = (own.to(U32) + wave).to(U64) | (PRIVATE_APERTURE << 32)
         addresses, kept = where(interleaved, private, addresses), where(interleaved, lengths, kept)

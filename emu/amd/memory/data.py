@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from emu.amd import operands
 from emu.amd.memory.rules import memory_rules
-from emu.amd.operands import DecodeContext, MachineOperand
+from emu.amd.operands import DecodeContext
 from emu.isa import specs
 from emu.simt.instruction import Access
 from emu.simt.memory import transfers
 from emu.simt.numbers import element
-from emu.simt.operands import OperandType
+from emu.simt.operands import MachineOperand, OperandType
 from emu.simt.steps import Step
 
 _TYPES = [f"{kind}{bits}" for kind in "bui" for bits in (8, 16)] + [

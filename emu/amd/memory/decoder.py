@@ -1,17 +1,18 @@
 """A memory instruction while it is decoded: its operands are taken, and its steps are added."""
 
 from emu.amd import operands
+from emu.amd.instruction import AmdInstruction
 from emu.amd.memory import addresses, atomics, buffers
 from emu.amd.memory.data import MemoryData
 from emu.amd.memory.rules import memory_rules
 from emu.amd.opcodes import OPCODES
-from emu.amd.operands import DecodeContext, MachineOperand, constant, kind
+from emu.amd.operands import DecodeContext, kind
 from emu.errors import EmuError
 from emu.isa.syntax import Statement, integer, take_flag
-from emu.simt.instruction import Access, AmdInstruction
+from emu.simt.instruction import Access
 from emu.simt.memory import transfers
 from emu.simt.memory.slots import checked, resolve
-from emu.simt.operands import OperandType
+from emu.simt.operands import MachineOperand, OperandType, constant
 from emu.simt.operation import Operation
 from emu.simt.steps import Immediate
 
@@ -22,7 +23,8 @@ class MemoryDecoder:
     def __init__(self, context: DecodeContext, statement: Statement) -> None:
         self.context, self.statement = context, statement
         self.texts, self.written = statement.operands, dict(statement.modifiers)
-        self.decoded = AmdInstruction(statement.mnemonic, "vmem")
+        self.decoded = AmdInstruction(statement.mnemonic, unit="vmem")
+        self.work = ""  # The kind of work that it leaves in flight.
         self.rules = memory_rules(context.target.family)
 
     # Operands and modifiers. A `position` is that in s_set_vgpr_msb's fields.
@@ -75,9 +77,10 @@ class MemoryDecoder:
                 f"{self.statement.mnemonic} does not take {len(self.texts)} operands with these modifiers."
             )
         if family in ("flat", "scratch") or (family == "buffer" and rules.scratch_in_buffers):
-            access = access._replace(space="flat")
+            access = access._replace(space="generic" if family == "flat" else "private")
         own, shared = [*texts, "off"][:2]
         if family == "buffer":
+            self.decoded.traits = frozenset(["buffer"])
             access = access._replace(ragged=access.size > 4 and access.kind != "atomic")
             record, within = self._record_and_offset(own)
             descriptor = self.scalar_address(shared, "u32x4")
@@ -159,13 +162,14 @@ class MemoryDecoder:
             result = _in_file(operands.destination(self.context, result, data[0].form), "vector")
         self.decoded.accesses.append(access)
         self.decoded.writes += [result] if result else []
+        self.decoded.is_compare_and_swap = update in ("cmpswap", "cmpst")
         floats = atomics.float_rules(self.context, update, type, access)
         step = atomics.update(_anywhere(access), update, type, floats, tuple(data), result)
         self.decoded.steps.append(step.explained(atomics.MISALIGNED))
 
 
 def _anywhere(access: Access) -> Access:
-    """MemoryData moves through pointers alone, so one compiled handler serves every kind of memory."""
+    """Data move through pointers alone, so one compiled handler serves every kind of memory."""
     return access._replace(space="global")
 
 

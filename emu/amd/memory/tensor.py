@@ -10,7 +10,7 @@ from emu.jit.vector import BOOL, F32, I32, I64, U32, U64, Vec, maximum, minimum,
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot, point_into_lds
 from emu.simt.operands import BoundOperand
-from emu.simt.state import Header, WaveState
+from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler, lane_numbers
 
 PIECE = 16  # The most bytes in a piece.
@@ -28,7 +28,7 @@ def begin(frame: Frame, groups: Sequence[BoundOperand]) -> None:
     for number, place in enumerate(specs.read("machines")["tensor"]["unsupported"].values()):
         with when(bit_field(words, *place) != 0):
             frame.fail(number)
-    frame.wave.set_word(Header.PIECE, 0)
+    frame.header.piece = 0
 
 
 def unsupported(state: WaveState) -> str:
@@ -54,12 +54,12 @@ def next_pieces(
     row_bytes = tile[0] << log_size
     piece = where(padded, minimum(piece, maximum(row_bytes & 0 - row_bytes, 1)), piece)
     sides = [(row_bytes + piece - 1) // piece, *(maximum(side, 1) for side in tile[1:])]
-    first, total = frame.wave.word(Header.PIECE).view(U64), field("valid") & 1
+    first, total = frame.header.piece.view(U64), field("valid") & 1
     for side in sides:
         total = minimum(total * side, _MOST_PIECES)
     with when(first >= total):
         frame.jump(Pointer.from_address(done))
-    frame.wave.set_word(Header.PIECE, first + frame.lanes)
+    frame.header.piece = first + frame.lanes
 
     numbers = lane_numbers(frame.lanes) + first.to(U32)
     row, column = _divided(numbers, sides[0])

@@ -243,7 +243,7 @@ for _count, _formats, _choices in (
         "v_cvt_scale_pk{n}_{w}_{t}",
         "{w}x{n} = {t}x{n} b32",
         _semantics,
-        _UP,
+        f"{_UP} lane",
         n=_count,
         w=_WIDE,
         t=_formats,

@@ -3,11 +3,12 @@
 from functools import partial
 
 from emu.amd.opcodes.bits import popcount
-from emu.amd.opcodes.table import Opcode, define, opcode
+from emu.amd.opcodes.table import define, opcode
 from emu.isa.targets import Target
 from emu.jit.flow import loop, when
 from emu.jit.memory import stack, take
 from emu.jit.vector import U32, Vec, constants, trailing_zeros, where
+from emu.simt.operation import Opcode
 from emu.simt.steps import lane_numbers
 
 
@@ -141,9 +142,9 @@ def _permute(group: int, address: Vec, x: Vec, active: Vec, *, offset: int = 0) 
     return received.load(U32, x.lanes)
 
 
-define("ds_bpermute_b32", "b32 = u32 b32 mask@exec", partial(_bpermute, 64), "lds")
-define("ds_bpermute_fi_b32", "b32 = u32 b32", partial(_bpermute, 64), "lds")
-define("ds_permute_b32", "b32 = u32 b32 mask@exec", partial(_permute, 64), "lds")
+define("ds_bpermute_b32", "b32 = u32 b32 mask@exec", partial(_bpermute, 64), "lane lds")
+define("ds_bpermute_fi_b32", "b32 = u32 b32", partial(_bpermute, 64), "lane lds")
+define("ds_permute_b32", "b32 = u32 b32 mask@exec", partial(_permute, 64), "lane lds")
 
 
 def permuting_on(target: Target, opcode: Opcode) -> Opcode:
@@ -154,7 +155,7 @@ def permuting_on(target: Target, opcode: Opcode) -> Opcode:
     return opcode
 
 
-@opcode("ds_swizzle_b32", "b32 = b32 mask@exec", "lds")
+@opcode("ds_swizzle_b32", "b32 = b32 mask@exec", "lane lds")
 def swizzle(x: Vec, active: Vec, *, offset: int = 0) -> Vec:
     """Lanes move within groups of 32: as for an FFT, by rotation, within quads, or by masks."""
 

@@ -1,25 +1,6 @@
 """The table of opcodes.
 
-A signature such as "u32 mask = u32 u32" gives the types of the results and then of the sources, in
-the order of assembly. A type is an element (`emu.simt.numbers`), or "f16x2" for a list of two.
-After it, `@vcc` names an operand that assembly leaves out, and `@0` the first result's register.
-`?` marks a mask that assembly may leave out: a source is then vcc, and a result is dropped. `!` marks
-the scalar operand of a vector opcode.
-
-A semantics takes the sources and gives the results. Its keywords are the modifiers that it heeds,
-and `mode` if it needs a `FloatMode`.
-"""
-
-from collections.abc import Callable
-from itertools import product
-from typing import Any, NamedTuple, TypeVar
-
-Semantics = Callable[..., Any]
-SomeSemantics = TypeVar("SomeSemantics", bound=Semantics)
-
-
-class Opcode(NamedTuple):
-    """Its traits are words that others look for:
+`emu.simt.operation.Opcode` explains signatures and semantics. Beside its traits, AMD's opcodes have:
 
     packed          it is the opcode `semantics` names, on each half of its operands
     mixed           op_sel_hi says which sources are narrow
@@ -27,26 +8,22 @@ class Opcode(NamedTuple):
     keeps, clears   what a 16-bit result does to the other half on gfx9, where opcodes of three
                     sources keep it and the rest clear it
     high            the result goes to the upper half
-    every_lane      it ignores EXEC
     indexes_source, indexes_result    M0 is added to that register's number
-    nearest, unknown_rounding         it ignores MODE's rounding, or refuses a direction
-    flushes         its subnormal results are zeros in any MODE
-    reads_subnormals, writes_subnormals     MODE does not flush its sources, or its result
-    selects, quiets it treats signalling NaNs as MODE's IEEE bit says
     no_output_modifiers               what clamp and omod do to it is not known
     e5m3            where clamp selects that format, it stands for fp8
     halves, splats  op_sel picks its factors' halves; an inline constant fills both
     product         a matrix kernel works it out
     trans, dot, lane, swap, lds           the unit that runs it, for hazards and waits
-    """
+"""
 
-    name: str
-    signature: str
-    semantics: Any
-    traits: frozenset[str]
+from collections.abc import Callable
+from itertools import product
+from typing import Any, TypeVar
 
-    def __repr__(self) -> str:
-        return self.name
+from emu.simt.operation import Opcode
+
+Semantics = Callable[..., Any]
+SomeSemantics = TypeVar("SomeSemantics", bound=Semantics)
 
 
 OPCODES: dict[str, Opcode] = {}

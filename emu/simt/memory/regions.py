@@ -6,10 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# A region's row in the table that compiled code searches.
-START, SIZE, HOST, WRITABLE, ROW_WORDS = range(5)
+from emu.jit.struct import Integer, Struct
+from emu.jit.vector import U64
 
 HOSTCALL = 1 << 42  # Where the host's buffer for messages would be.
+# A kernel's code and data both start here. They cannot be confused: code is only jumped to.
+IMAGE = 1 << 43
+# The upper halves of generic addresses that lie in LDS and in scratch.
+SHARED_APERTURE, PRIVATE_APERTURE = 0x1000_0000, 0x2000_0000
+
+
+class RegionRow(Struct):
+    """A region, in the table that compiled code searches."""
+
+    start = Integer(U64)
+    size = Integer(U64)
+    host = Integer(U64)
+    writable = Integer()
 
 
 class Region(NamedTuple):
@@ -27,7 +40,7 @@ def region_table(regions: Sequence[Region]) -> NDArray[np.int64]:
     rows = [
         (x.start, x.array.nbytes, x.array.ctypes.data, x.array.flags.writeable) for x in regions
     ]
-    return np.array(rows, np.int64).reshape(-1, ROW_WORDS)
+    return RegionRow.array(rows)
 
 
 def describe(regions: Sequence[Region], address: int, size: int) -> str:

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from emu.amd.operands import PRIVATE_APERTURE, SHARED_APERTURE
 from emu.jit.flow import loop, until, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import I64, U32, U64, Vec, trailing_zeros, where
 from emu.simt.instruction import Access
 from emu.simt.memory import regions
-from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, Header, WaveState
+from emu.simt.memory.regions import PRIVATE_APERTURE, SHARED_APERTURE, RegionRow
+from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, WaveState
 from emu.simt.steps import Frame, Handler, Step, lane_numbers
 
 _GLOBAL, _LDS, _SCRATCH = range(3)
@@ -42,12 +42,12 @@ def taking_part(frame: Frame, access: Access) -> Vec:
 
 
 def point_into_lds(frame: Frame, access: Access, addresses: Vec, lengths: Vec) -> None:
-    slot, size = Slot(frame, access), frame.wave.word(Header.LDS_SIZE).to(U32)
+    slot, size = Slot(frame, access), frame.header.lds_size.to(U32)
     addresses = addresses.broadcast(frame.lanes)
     live = (lengths != 0) & (addresses - (_MASKED - _REACH) > 2 * _REACH)
     outside = live & ((addresses >= size) | (addresses + lengths > size))
     _refuse(frame, outside, addresses, lengths, _LDS)
-    pointers = addresses.to(U64) + frame.wave.word(Header.LDS).view(U64)
+    pointers = addresses.to(U64) + frame.header.lds.address.view(U64)
     slot.set(slot.pointers, where(live, pointers, slot.nowhere), where(live, lengths, 0))
 
 
@@ -65,23 +65,17 @@ def follow_addresses(frame: Frame, access: Access) -> None:
     slot = Slot(frame, access)
     addresses, lengths = slot.addresses.load(U64, slot.lanes), slot.lengths
     pointers, left = Variable(slot.nowhere.broadcast(slot.lanes)), Variable(lengths != 0)
-    if access.space == "flat":
-        lane = lane_numbers(frame.lanes).to(U64)
-
-        def word(at: Header) -> Vec:
-            return frame.wave.word(at).view(U64)
-
-        lds, scratch = word(Header.LDS_SIZE), word(Header.SCRATCH_SIZE)
-        low, high = addresses & 2**32 - 1, addresses >> 32
+    if access.may_be_scratch:
+        header, low, high = frame.header, addresses & (2**32 - 1), addresses >> 32
+        own = (
+            header.scratch.address.view(U64)
+            + lane_numbers(frame.lanes).to(U64) * header.scratch_size
+        )
+        # Some targets put the lane's number among the lower bits of a scratch address.
+        in_scratch = (high >> 26) == (PRIVATE_APERTURE >> 26)
         for space, inside, first, size in (
-            (_LDS, high == SHARED_APERTURE, word(Header.LDS), lds),
-            # gfx1250 puts the lane's number among the lower bits.
-            (
-                _SCRATCH,
-                high >> 26 == PRIVATE_APERTURE >> 26,
-                word(Header.SCRATCH) + lane * scratch,
-                scratch,
-            ),
+            (_LDS, high == SHARED_APERTURE, header.lds.address.view(U64), header.lds_size),
+            (_SCRATCH, in_scratch, own, header.scratch_size),
         ):
             inside &= left.value
             _refuse(frame, inside & (low + lengths.to(U64) > size), low, lengths, space)
@@ -91,9 +85,7 @@ def follow_addresses(frame: Frame, access: Access) -> None:
         lane = _first(left.value)
         address = slot.addresses.word(lane).view(U64)
         region = _find_region(frame, address, lane, slot.length(lane))
-        start, size, host = (
-            region.word(at).view(U64) for at in (regions.START, regions.SIZE, regions.HOST)
-        )
+        start, size, host = region.start, region.size, region.host
         offsets = addresses - start
         inside = left.value & (offsets < size)
         beyond = offsets + lengths.to(U64) > size
@@ -101,22 +93,21 @@ def follow_addresses(frame: Frame, access: Access) -> None:
             slot.set(slot.addresses, addresses, where(beyond, (size - offsets).to(U32), lengths))
             beyond = offsets + lengths.to(U64) > size + 3
         if access.kind != "read":
-            beyond |= region.word(regions.WRITABLE) == 0
+            beyond |= region.writable == 0
         _refuse(frame, inside & beyond, addresses, lengths, _GLOBAL)
         pointers.value = where(inside, offsets + host, pointers.value)
         left.value = left.value & ~inside
     slot.pointers.store(pointers.value)
 
 
-def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> Pointer:
-    table, found = frame.wave.pointer(Header.REGIONS), Variable(I64(0))
-    for number in loop(frame.wave.word(Header.REGION_COUNT), unless=lambda: found.value != 0):
-        row = table + number * (8 * regions.ROW_WORDS)
-        inside = address - row.word(regions.START).view(U64) < row.word(regions.SIZE).view(U64)
-        found.value = where(inside, row.address, 0)
+def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> RegionRow:
+    table, found = frame.header.regions, Variable(I64(0))
+    for number in loop(frame.header.region_count, unless=lambda: found.value != 0):
+        row = RegionRow.row(table, number)
+        found.value = where(address - row.start < row.size, row.pointer.address, 0)
     with when(found.value == 0):
         frame.fail(lane, address, length, _GLOBAL)
-    return Pointer.from_address(found.value)
+    return RegionRow(Pointer.from_address(found.value))
 
 
 def _first(lanes: Vec) -> Vec:
@@ -131,17 +122,17 @@ def _refuse(frame: Frame, wrong: Vec, addresses: Vec, lengths: Vec, space: int) 
 
 def _explain(access: Access, state: WaveState) -> str:
     lane, address, size, space = (detail % 2**64 for detail in state.details)
-    deed = (
+    use = (
         f"{'The wave' if access.scalar else f'In lane {lane} it'} {VERBS[access.kind]} {size} bytes"
     )
     if space == _GLOBAL:
-        return f"{deed} at address {address:#x}, {regions.describe(state.regions, address, size)}."
+        return f"{use} at address {address:#x}, {regions.describe(state.regions, address, size)}."
     if space == _LDS:
         return (
-            f"{deed} at LDS address {address} ({address:#x}), but the workgroup has "
-            f"{state.header[Header.LDS_SIZE]:,} bytes of LDS. Dynamic LDS is asked for with `lds`."
+            f"{use} at LDS address {address} ({address:#x}), but the workgroup has "
+            f"{state.header.lds_size:,} bytes of LDS. Dynamic LDS is asked for with `lds`."
         )
     return (
-        f"{deed} at scratch address {address} ({address:#x}), but each lane has "
-        f"{state.header[Header.SCRATCH_SIZE]:,} bytes of scratch."
+        f"{use} at scratch address {address} ({address:#x}), but each lane has "
+        f"{state.header.scratch_size:,} bytes of scratch."
     )

@@ -1,0 +1,200 @@
+"""Picks a kernel from a file, and reads what its descriptor and metadata say."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from emu.amd.constants import has_alu_feature
+from emu.amd.instruction import AmdGraph
+from emu.amd.kernel import DISPATCH, KERNARG, AmdKernel
+from emu.amd.loader.assembly import Assembly
+from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS
+from emu.amd.loader.walk import failing, walk
+from emu.amd.operands import DecodeContext
+from emu.errors import EmuError, nearest, one_of, shorten
+from emu.isa import specs
+from emu.isa.targets import Target, find_target
+from emu.simt.parameters import TritonFacts
+from emu.simt.state import (
+    DX10_CLAMP,
+    FLOAT_MODES,
+    IEEE,
+    KEEPS_F16_AND_F64,
+    KEEPS_F32,
+    ROUNDING,
+    SATURATES,
+    USUAL_MODE,
+)
+
+# What a directive stands for when it is left out, if not 0.
+_DEFAULTS = {
+    "system_sgpr_workgroup_id_x": 1,
+    "float_denorm_mode_16_64": 3,
+    "dx10_clamp": 1,
+    "ieee_mode": 1,
+}
+_DYNAMIC_STACK, _MOST_SCRATCH = 4096, 2**18  # Bytes for each lane.
+_SCRATCH_DESCRIPTOR = (1 << 63) | (1 << 119)  # Based at 0, and interleaved by lane.
+_PAST_THE_END = failing("The wave has run off the end of the code. End it with s_endpgm.")
+
+Setting = Callable[..., int]
+
+
+def read_kernel(
+    text: str, name: str | None, asked: str | None, triton: TritonFacts | None
+) -> AmdKernel:
+    assembly = Assembly(text)
+    name = _choose(assembly, name)
+    metadata = assembly.kernels[name]
+    target = settle_target(assembly.target, asked, metadata.lanes)
+    setting = partial(_setting, assembly, name, target)
+    for directive in assembly.descriptors[name]:
+        if directive.startswith("exception_") and setting(directive):
+            raise EmuError(f"{name} sets .amdhsa_{directive}, but emu has no traps. Set it to 0.")
+    scratch = setting("private_segment_fixed_size", _MOST_SCRATCH)
+    scratch += _DYNAMIC_STACK * setting("uses_dynamic_stack")
+    ends = (x.offset + x.size for x in metadata.parameters + metadata.hidden)
+    first = setting("user_sgpr_kernarg_preload_offset", 511)
+    preloaded = setting("user_sgpr_kernarg_preload_length", 32)
+    user, count = list(_user_sgprs(setting, scratch)), setting("user_sgpr_count", 32)
+    if 0 < count < len(user) + preloaded:
+        raise EmuError(
+            f"{name} asks for {len(user) + preloaded} user SGPRs, but .amdhsa_user_sgpr_count is {count}."
+        )
+    kernel = AmdKernel(
+        name,
+        target,
+        triple=assembly.triple or asked or "",
+        triton=triton,
+        parameters=triton.describe(metadata.parameters) if triton else metadata.parameters,
+        hidden=metadata.hidden,
+        block=metadata.block,
+        most_work_items=min(metadata.most_work_items, MOST_WORK_ITEMS),
+        lds=setting("group_segment_fixed_size", target.machine.lds),
+        scratch=scratch,
+        kernarg_size=max([setting("kernarg_size", MAX_ARGUMENT_BYTES), *ends]),
+        preloaded=range(4 * first, 4 * (first + preloaded)),
+        mode=_mode(setting, target),
+        user_sgprs=user,
+        user_sgpr_count=count,
+        workgroup_ids=[bool(setting(f"system_sgpr_workgroup_id_{axis}")) for axis in "xyz"],
+        workgroup_info=bool(setting("system_sgpr_workgroup_info")),
+        wave_offset=bool(setting("system_sgpr_private_segment_wavefront_offset")),
+        work_item_axes=setting("system_vgpr_workitem_id", 2) + 1,
+    )
+    kernel.graph = decode_kernel(kernel, assembly)
+    kernel.data = bytes(assembly.data)  # Decoding adds the global offset table to it.
+    return kernel
+
+
+def decode_kernel(kernel: AmdKernel, assembly: Assembly | None = None) -> AmdGraph:
+    assembly = assembly or Assembly(kernel.text)
+    if (entry := assembly.code_labels.get(kernel.name, len(assembly.code))) >= len(assembly.code):
+        raise EmuError(
+            f"The file describes the kernel {shorten(kernel.name)}, but has no code for it."
+        )
+    modal, sram_ecc = (kernel.mode ^ USUAL_MODE) & FLOAT_MODES, ":sramecc-" not in kernel.triple
+    context = DecodeContext(kernel.target, modal, sram_ecc=sram_ecc)
+    return walk(assembly, entry, context, _PAST_THE_END).graph
+
+
+def default_mode(target: Target) -> int:
+    """The MODE that compilers give a compute kernel."""
+    return _mode(lambda name, most=1: _DEFAULTS.get(name, 0), target) | USUAL_MODE
+
+
+def _setting(assembly: Assembly, kernel: str, target: Target, name: str, most: int = 1) -> int:
+    """The value of an `.amdhsa_` directive."""
+    text = assembly.descriptors[kernel].get(name)
+    value = _DEFAULTS.get(name, 0) if text is None else assembly.symbols.evaluate(text)
+    if not 0 <= value <= most:
+        raise EmuError(
+            f".amdhsa_{name} is {value:,}, but on {target.name} it may be {most:,} at most."
+        )
+    return value
+
+
+def _mode(setting: Setting, target: Target) -> int:
+    mode = (
+        (setting("float_round_mode_32", 3) << ROUNDING)
+        | (setting("float_round_mode_16_64", 3) << (ROUNDING + 2))
+        | (setting("float_denorm_mode_32", 3) << KEEPS_F32)
+        | (setting("float_denorm_mode_16_64", 3) << KEEPS_F16_AND_F64)
+        | (setting("fp16_overflow") << SATURATES)
+    )
+    if has_alu_feature(target, "ieee_mode"):
+        mode |= (setting("dx10_clamp") << DX10_CLAMP) | (setting("ieee_mode") << IEEE)
+    return mode
+
+
+def _user_sgprs(setting: Setting, scratch: int) -> Iterator[int]:
+    for name, words, value in (
+        ("private_segment_buffer", 4, _SCRATCH_DESCRIPTOR),
+        ("dispatch_ptr", 2, DISPATCH),
+        ("queue_ptr", 2, 0),
+        ("kernarg_segment_ptr", 2, KERNARG),
+        ("dispatch_id", 2, 0),
+        ("flat_scratch_init", 2, 0),
+        ("private_segment_size", 1, scratch),
+    ):
+        if setting(f"user_sgpr_{name}"):
+            yield from ((value >> (32 * word)) % 2**32 for word in range(words))
+
+
+def settle_target(own: str | None, asked: str | None, lanes: int | None = None) -> Target:
+    """A kernel may run as another target only if that can run its code."""
+    if not (asked or own):
+        raise EmuError("The kernel does not name its target. Pass one, such as gfx942.")
+    target = find_target(asked or own or "")
+    if target.is_nvidia or not target.machine.kernels:
+        able = [
+            name
+            for name, row in specs.read("machines")["families"].items()
+            if row.get("kernels", True)
+        ]
+        raise EmuError(
+            f"Whole kernels run for {one_of(able)} and their siblings, not for {target.name}. "
+            "Compile for one of those."
+        )
+    if own and asked:
+        compiled = find_target(own)
+        runs_on = (
+            specs.read("targets")["portable"]
+            .get(compiled.name, {})
+            .get("runs_on", [compiled.family])
+        )
+        if target.family not in runs_on:
+            raise EmuError(
+                f"The kernel is compiled for {own}, not for {target.name}. Leave `target` out, "
+                "or compile it anew."
+            )
+    return find_target(target.name, lanes)
+
+
+def _choose(assembly: Assembly, name: str | None) -> str:
+    names = [symbol for symbol in assembly.descriptors if symbol in assembly.kernels]
+    if not names:
+        missing = ".amdgpu_metadata" if assembly.descriptors else ".amdhsa_kernel"
+        raise EmuError(
+            f"This holds no AMD kernel: it lacks {missing}. Pass the compiler's whole output for "
+            "amdgcn-amd-amdhsa. Bare instructions run on an emu.Wave."
+        )
+    if name in names:
+        return str(name)
+    # A C++ kernel also goes by its own name, which mangling precedes with its length.
+    matching = [
+        x
+        for x in names
+        if name is None
+        or (x.startswith("_Z") and re.search(rf"(?<![0-9]){len(name)}{re.escape(name)}", x))
+    ]
+    if len(matching) != 1:
+        problem = (
+            "The file has several kernels"
+            if matching
+            else f"The file has no kernel {shorten(name)!r}"
+        )
+        raise EmuError(
+            f"{problem}.{nearest(name or '', names)} Name {shorten(one_of(matching or names), 1000)}."
+        )
+    return matching[0]

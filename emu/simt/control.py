@@ -1,0 +1,61 @@
+"""Steps that decide where a wave goes on, and whether it does."""
+
+from emu.jit.flow import when
+from emu.jit.memory import Pointer
+from emu.jit.vector import U64, Vec, where
+from emu.simt.operands import BoundOperand
+from emu.simt.scheduler import Workgroup
+from emu.simt.state import Status
+from emu.simt.steps import Frame, Handler
+
+
+@Handler
+def stop(frame: Frame, status: Status) -> None:
+    frame.stop(status)
+
+
+@Handler
+def fail(frame: Frame) -> None:
+    frame.fail()
+
+
+@Handler
+def jump(frame: Frame, target: Vec) -> None:
+    frame.jump(Pointer.from_address(target))
+
+
+@Handler
+def branch(frame: Frame, condition: BoundOperand, taken: bool, target: Vec) -> None:
+    with when(condition.read(frame) != 0 if taken else condition.read(frame) == 0):
+        frame.jump(Pointer.from_address(target))
+
+
+@Handler
+def jump_to_register(frame: Frame, address: BoundOperand, relative: Vec, table: Vec) -> None:
+    """The table has the first address, a count, and then the step at each word of code, or 0."""
+    wanted, jumps = address.read(frame) + relative.view(U64), Pointer.from_address(table)
+    distance = wanted - jumps.word(0).view(U64)
+    known = ((distance & 3) == 0) & ((distance >> 2) < jumps.word(1).view(U64))
+    step = jumps.word(where(known, distance >> 2, 0) + 2)
+    with when(~known | (step == 0)):
+        frame.fail(wanted)
+    frame.jump(Pointer.from_address(step))
+
+
+@Handler
+def arrive(frame: Frame) -> None:
+    frame.header.arrivals += 1
+
+
+@Handler
+def enter_block(frame: Frame, counter: Vec | None, length: Vec, cost: Vec) -> None:
+    """Counts a basic block's run, and ends the wave's turn or the launch if they have gone on long."""
+    workgroup = Workgroup(frame.header.workgroup)
+    if counter is not None:
+        workgroup.count(counter, 1)
+    workgroup.budget = budget = workgroup.budget - length
+    frame.header.fuel = fuel = frame.header.fuel - cost
+    with when((budget | fuel) < 0):
+        with when(budget < 0):
+            frame.fail()
+        frame.stop(Status.READY)

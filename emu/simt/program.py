@@ -1,0 +1,78 @@
+"""What a front end gives the engine: a program made from text, and a wave's starting state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.syntax import Registers
+from emu.simt.memory.regions import Region
+from emu.simt.parameters import Parameter, TritonFacts
+from emu.simt.registers import RegisterFile
+
+if TYPE_CHECKING:
+    from emu.simt.cfg import Graph
+    from emu.simt.passes import AnalysisPass, ArenaLayout
+
+
+class StartingState(NamedTuple):
+    """`values` gives registers, with a row for each wave. Those in `defined` mean something.
+
+    Each axis's workgroup id is shifted, and added to the register, that `ids` gives.
+    """
+
+    values: list[tuple[Registers, NDArray[np.uint32]]]
+    defined: list[Registers]
+    ids: list[tuple[Registers, int]]
+
+
+class MachineProgram(ABC):
+    """Instructions for one register file."""
+
+    name: str
+
+    @property
+    @abstractmethod
+    def registers(self) -> RegisterFile: ...
+
+    @property
+    @abstractmethod
+    def graph(self) -> "Graph":
+        """A launch that finds its linked code in the cache needs none, so decode it on demand."""
+
+    def own_checks(self, names: Collection[str], layout: "ArenaLayout") -> list["AnalysisPass"]:
+        """Those of the named checks that only this front end has."""
+        return []
+
+
+class KernelProgram(MachineProgram):
+    """`digest` names all that it was made from. It needs `lds` bytes, and `scratch` for each lane.
+
+    `block` is the workgroup's size if the kernel fixes one.
+    """
+
+    digest: str
+    parameters: list[Parameter]
+    triton: TritonFacts | None
+    block: tuple[int, ...] | None
+    lds: int
+    scratch: int
+
+    @property
+    @abstractmethod
+    def most_lds(self) -> int: ...
+
+    @abstractmethod
+    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def dispatch(
+        self, grid: Sequence[int], block: Sequence[int], arguments: Sequence[bytes], lds: int
+    ) -> tuple[list[Region], bytes]:
+        """The memory that the ABI adds to a launch, and the arguments that waves get in registers."""
+
+    @abstractmethod
+    def start(self, block: Sequence[int], preloaded: bytes) -> StartingState:
+        """`preloaded` is as `dispatch` gave it."""
