@@ -16,7 +16,7 @@ from scipy.special import softmax
 import emu.tiles.native  # noqa: F401  It lets numba compile the model.
 from emu.cli.output import print_table
 from emu.tiles import model, oxicuda, resources
-from emu.tiles.records import Constants, TileProblem, TileRecord
+from emu.tiles.records import Constants, Tiling, Workload
 from emu.tiles.scorer import Scorer
 
 FOLDS = 5
@@ -52,9 +52,9 @@ PHASES = ((0.1, 0.3), (0.02, 0.02), (0.007, 0.004))
 def all_cycles(machine, limits, fit, problems, tiles):
     cycles = np.empty((len(problems), len(tiles)))
     for i, p in enumerate(problems):
-        problem = TileProblem(p[0], p[1], p[2], p[3], p[4], p[5], p[6])
+        problem = Workload(p[0], p[1], p[2], p[3], p[4], p[5], p[6])
         for j, t in enumerate(tiles):
-            tile = TileRecord(t[0], t[1], t[2], t[3], t[4], t[5], t[6])
+            tile = Tiling(t[0], t[1], t[2], t[3], t[4], t[5], t[6])
             use = resources.estimate(machine, limits, problem, tile)
             cycles[i, j] = model.predict(machine, fit, problem, tile, use, tile.split_k).total
     return cycles

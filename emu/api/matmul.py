@@ -10,11 +10,11 @@ from emu.api.instruction import Instruction, form_of
 from emu.arrays import as_numpy, within_memory
 from emu.errors import EmuError
 from emu.gemm.catalogue import default_microkernel
-from emu.gemm.dispatch import multiply_in_strips, multiply_on_cpu, named_microkernel
+from emu.gemm.dispatch import keeps_c, multiply_on_cpu, named_microkernel
 from emu.gemm.elements import find_element
 from emu.gemm.like import chainable, dense_form_for, multiply_like
 from emu.gemm.packed import Packed, matrix_shape, unwrap
-from emu.gemm.product import Array, as_factor
+from emu.gemm.product import Array, as_factor, strips
 from emu.gemm.shortcut import GemmOutcome, with_shortcut
 from emu.isa.form import Form
 from emu.jit.mode import in_default_mode
@@ -54,7 +54,9 @@ def matmul(
         return multiply_like(form, k_order, factors, c, out, threads).outcome(given_out)
     if k_order is not None:
         raise EmuError("k_order is an order within a GPU instruction. Name one with like=.")
-    if multiply_in_strips(factors, panels, c, out, threads, kernel):
+    if parts := strips(*factors, c, out, keeps_c(factors[0], kernel)):
+        for rows, columns, start, target in parts:
+            multiply_on_cpu((rows, columns), panels, start, target, threads, kernel).outcome(target)
         return GemmOutcome(given_out, {}, None)
     return multiply_on_cpu(factors, panels, c, out, threads, kernel).outcome(given_out)
 

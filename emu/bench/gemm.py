@@ -17,7 +17,7 @@ import numpy as np
 
 from emu.api.matmul import matmul, pack, syrk
 from emu.bench import peers
-from emu.bench.peers import Implementation
+from emu.bench.peers import Variant
 from emu.errors import EmuError, EmuWarning
 from emu.gemm import kernels, wasm
 from emu.gemm.elements import FactorType, check_pair, find_element
@@ -130,10 +130,10 @@ def time_case(case: GemmCase, settings: Settings) -> list[Row]:
         if kernel and kernel.startswith("wasm"):
             arms[label] = _WasmArm(kernel, a, b, copies)
         else:
-            arms[label] = _RotatingArm(_own_implementation(kernel, case, settings), a, b, copies)
+            arms[label] = _RotatingArm(_own_variant(kernel, case, settings), a, b, copies)
     for peer in settings.peers:
-        for implementation in peers.implementations(peer, a, b, case.symmetric, settings.threads):
-            arms[implementation.name] = _RotatingArm(implementation, a, b, copies)
+        for variant in peers.variants(peer, a, b, case.symmetric, settings.threads):
+            arms[variant.name] = _RotatingArm(variant, a, b, copies)
 
     exact = a.astype(np.float64) @ b.astype(np.float64)
     expected = exact.astype(np.int64).astype(np.int32) if a.dtype.kind in "iu" else exact
@@ -183,17 +183,13 @@ def _more_than_cached() -> int:
     return 3 * 1024 * max((int(file.read_text().strip("K\n")) for file in files), default=65536)
 
 
-def _own_implementation(kernel: str | None, case: GemmCase, settings: Settings) -> Implementation:
+def _own_variant(kernel: str | None, case: GemmCase, settings: Settings) -> Variant:
     threads = settings.threads
     if case.symmetric:
-        return Implementation(
-            "emu", lambda a: syrk(a, None, threads, kernel=kernel), lambda a, b: (a,)
-        )
+        return Variant("emu", lambda a: syrk(a, None, threads, kernel=kernel), lambda a, b: (a,))
     if settings.packed and kernel not in ("blas", "scalar"):
-        return Implementation(
-            "emu", matmul, lambda a, b: (a, pack(b, kernel=kernel), None, threads)
-        )
-    return Implementation(
+        return Variant("emu", matmul, lambda a, b: (a, pack(b, kernel=kernel), None, threads))
+    return Variant(
         "emu", lambda a, b: matmul(a, b, None, threads, kernel=kernel), lambda a, b: (a, b)
     )
 
@@ -201,17 +197,15 @@ def _own_implementation(kernel: str | None, case: GemmCase, settings: Settings) 
 class _RotatingArm(Arm):
     """It has its own copies of the operands, in its own form, and takes the next for each call."""
 
-    def __init__(self, implementation: Implementation, a: Array, b: Array, copies: int) -> None:
-        self._implementation = implementation
-        self._turns = itertools.cycle(
-            [implementation.prepare(a.copy(), b.copy()) for _ in range(copies)]
-        )
+    def __init__(self, variant: Variant, a: Array, b: Array, copies: int) -> None:
+        self._variant = variant
+        self._turns = itertools.cycle([variant.prepare(a.copy(), b.copy()) for _ in range(copies)])
 
     def __call__(self, *arguments: Any) -> Array:
-        return self._implementation.as_array(self._implementation.function(*next(self._turns)))
+        return self._variant.as_array(self._variant.function(*next(self._turns)))
 
     def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
-        function, calls = self._implementation.function, list(itertools.islice(self._turns, passes))
+        function, calls = self._variant.function, list(itertools.islice(self._turns, passes))
         start = time.perf_counter()
         for arguments in calls:
             function(*arguments)

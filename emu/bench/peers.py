@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-class Implementation(NamedTuple):
+class Variant(NamedTuple):
     """`function(*prepare(a, b))` is the product, and `as_array` makes it one that can be checked."""
 
     name: str
@@ -28,20 +28,18 @@ def installed() -> list[str]:
     return [name for name in _PEERS if find_spec(name)]
 
 
-def implementations(
-    peer: str, a: Array, b: Array, symmetric: bool, threads: int
-) -> list[Implementation]:
+def variants(peer: str, a: Array, b: Array, symmetric: bool, threads: int) -> list[Variant]:
     """Those that take these operands. If `symmetric`, B is A's transpose, and no weight."""
     found = []
     with suppress(AttributeError):  # This build lacks the rest.
-        for implementation in _PEERS[peer](a, b, symmetric, threads):
+        for variant in _PEERS[peer](a, b, symmetric, threads):
             with suppress(Exception):  # Each library refuses a type in its own way.
-                implementation.function(*implementation.prepare(a, b))
-                found.append(implementation)
+                variant.function(*variant.prepare(a, b))
+                found.append(variant)
     return found
 
 
-def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Implementation]:
+def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Variant]:
     wide = np.dtype(np.float64 if a.dtype == np.float64 or not _fits_f32(a, b) else np.float32)
 
     def gram(a: Array) -> Any:
@@ -52,10 +50,10 @@ def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Implem
         return result.astype(np.int64).astype(np.int32) if a.dtype.kind in "iu" else result
 
     if symmetric:
-        yield Implementation("numpy", gram, lambda a, b: (a,), as_array)
+        yield Variant("numpy", gram, lambda a, b: (a,), as_array)
     else:
         product = np.dot if a.dtype == wide else lambda a, b: np.dot(a.astype(wide), b)
-        yield Implementation("numpy", product, lambda a, b: (a, b.astype(wide)), as_array)
+        yield Variant("numpy", product, lambda a, b: (a, b.astype(wide)), as_array)
 
 
 def _fits_f32(a: Array, b: Array) -> bool:
@@ -63,7 +61,7 @@ def _fits_f32(a: Array, b: Array) -> bool:
     return a.dtype.kind not in "iu" or (abs(a.astype(float)) @ abs(b.astype(float))).max() < 2**24
 
 
-def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Implementation]:
+def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Variant]:
     torch = import_module("torch")
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
@@ -83,33 +81,29 @@ def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Implem
             result.view(torch.int16).numpy().view(import_module("ml_dtypes").bfloat16)
         )
 
-    def implementation(
-        name: str, function: Any, rest: Callable[[Array], tuple[Any, ...]]
-    ) -> Implementation:
+    def variant(name: str, function: Any, rest: Callable[[Array], tuple[Any, ...]]) -> Variant:
         """fp8 has no product of its own on a CPU, and is exact in bf16."""
         product = (lambda a, *rest: function(a.bfloat16(), *rest)) if is_fp8 else function
-        return Implementation(
-            f"torch {name}", product, lambda a, b: (tensor(a), *rest(b)), as_array
-        )
+        return Variant(f"torch {name}", product, lambda a, b: (tensor(a), *rest(b)), as_array)
 
     mm, ops = torch._int_mm if is_integer else torch.mm, torch.ops
     if symmetric:
-        yield implementation("mm", lambda a: mm(a, a.T), lambda b: ())
+        yield variant("mm", lambda a: mm(a, a.T), lambda b: ())
         return
-    yield implementation("mm", mm, lambda b: (weight(b).T.contiguous(),))
-    yield implementation("mm, B by columns", mm, lambda b: (weight(b).T,))
+    yield variant("mm", mm, lambda b: (weight(b).T.contiguous(),))
+    yield variant("mm, B by columns", mm, lambda b: (weight(b).T,))
     if not is_integer:
 
         def for_onednn(b: Array) -> tuple[Any, ...]:
             return ops.mkldnn._reorder_linear_weight(weight(b), len(a)), None, "none", [], ""
 
-        yield implementation("oneDNN", ops.mkldnn._linear_pointwise.default, for_onednn)
+        yield variant("oneDNN", ops.mkldnn._linear_pointwise.default, for_onednn)
     if a.dtype == np.float32:
 
         def for_mkl(b: Array) -> tuple[Any, ...]:
             return ops.mkl._mkl_reorder_linear_weight(weight(b), len(a)), weight(b), None, len(a)
 
-        yield implementation("MKL", ops.mkl._mkl_linear.default, for_mkl)
+        yield variant("MKL", ops.mkl._mkl_linear.default, for_mkl)
     if b.dtype == np.int8 and _fits_f32(a, b):
 
         def quantized(a: Array, b: Array) -> tuple[Any, ...]:
@@ -121,10 +115,10 @@ def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Implem
             return *unsigned, *weights, None, 1.0, 0, torch.float32, "none", [], ""
 
         linear = ops.onednn.qlinear_pointwise.default
-        yield Implementation("torch oneDNN", linear, quantized, as_array)
+        yield Variant("torch oneDNN", linear, quantized, as_array)
 
 
-def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Implementation]:
+def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Variant]:
     numkong = import_module("numkong")
 
     def tensor(x: Array) -> Any:
@@ -134,9 +128,9 @@ def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Impl
         return np.asarray(np.triu(upper) + np.triu(upper, 1).T)
 
     if symmetric:
-        yield Implementation("numkong", numkong.dots_symmetric, lambda a, b: (tensor(a),), mirrored)
+        yield Variant("numkong", numkong.dots_symmetric, lambda a, b: (tensor(a),), mirrored)
     elif a.dtype == b.dtype:
-        yield Implementation(
+        yield Variant(
             "numkong", numkong.dots_packed, lambda a, b: (tensor(a), numkong.dots_pack(tensor(b.T)))
         )
 

@@ -46,9 +46,8 @@ def sweep_gemm(
         scores = explain(m, n, k, dtype, gpu, a_layout, b_layout, given, tensor_cores=tensor_cores)
         require_a_fit(scores, gpu)
         shortlist = [(x.tile, x.prediction) for x in scores if x.prediction][:count]
-        product = _SweptGemm(
-            m, n, k, dtype, a_layout, b_layout, max(x.split_k for x, _ in shortlist)
-        )
+        most_parts = max(tile.split_k for tile, _ in shortlist)
+        product = _SweptGemm(m, n, k, dtype, a_layout, b_layout, most_parts)
         reasons = dict.fromkeys(reason for tile, _ in shortlist for reason in tile.uncalibrated)
         notes = [f"The predictions are uncalibrated: {', '.join(reasons)}."] if reasons else []
         case = SweepCase(
@@ -77,9 +76,8 @@ class _SweptGemm:
         self.a = np.empty((m, k), element.factor.dtype, "C" if a_layout.lower() == "row" else "F")
         self.b = np.empty((k, n), element.factor.dtype, "C" if b_layout.lower() == "row" else "F")
         self.c = np.empty((m, n), element.output.dtype)
-        self.parts = np.empty(
-            (most_parts if most_parts > 1 else 0, m, n), element.accumulator.dtype
-        )
+        parts = most_parts if most_parts > 1 else 0
+        self.parts = np.empty((parts, m, n), element.accumulator.dtype)
 
     def launches(self, tile: TileConfig) -> list[Launch]:
         language = require("triton.language")

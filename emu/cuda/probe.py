@@ -104,9 +104,9 @@ def _save(
     arrays: dict[str, Any] = {name: codes_of(x)[*tile, i, j] for name, x in outputs.items()}
     arrays |= rows | {"b": codes_of(inputs["b"]).swapaxes(-1, -2)[*tile, j], "kind": kinds[tile[0]]}
     selector = op.options.get("index_key", 0)
-    stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}") + (
-        f"_selector{selector}" if op.sparse else ""
-    )
+    stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}")
+    if op.sparse:
+        stem += f"_selector{selector}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}.npz"
     facts: dict[str, Any] = {

@@ -88,9 +88,8 @@ class Runner:
             row = ArmResult(case.name, name, predicted_us=case.predicted_us.get(name))
             self.result.arms.append(row)
             try:
-                entry = _CompiledArm(
-                    row, launches, [compile_launch(x, self.result.sm) for x in launches]
-                )
+                binaries = [compile_launch(x, self.result.sm) for x in launches]
+                entry = _CompiledArm(row, launches, binaries)
                 row.footprint = self._footprint(entry)
                 for binary in entry.binaries:
                     self._require_fit(binary)

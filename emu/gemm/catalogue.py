@@ -65,11 +65,8 @@ def microkernels(element: FactorType) -> dict[str, Microkernel]:
     cpu = chosen_cpu()
     lanes, registers = cpu.vector_bits // element.total.bits, cpu.vector_registers
     tiles = [(rows, vectors * lanes, False) for rows, vectors in _OUTER_PRODUCT_TILES[registers]]
-    tiles += [
-        (*tile, True)
-        for tile in (*_DOT_PRODUCT_TILES[registers], *_BY_NAME_ONLY)
-        if tile[1] <= lanes
-    ]
+    dots = (*_DOT_PRODUCT_TILES[registers], *_BY_NAME_ONLY)
+    tiles += [(rows, columns, True) for rows, columns in dots if columns <= lanes]
     with on_host():
         madds = multiply_adds_for(element)
     kernels = [

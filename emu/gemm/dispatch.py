@@ -11,26 +11,11 @@ from emu.gemm.choices import prefers_blas
 from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.panels import Panels
 from emu.gemm.plain import plan_product
-from emu.gemm.product import Array, GemmArrays, strips
+from emu.gemm.product import Array, GemmArrays
 from emu.gemm.reading import DONE
 from emu.isa.formats import number_format
 from emu.matrix.casts import convert
 from emu.matrix.path import scalar_forced
-
-
-def multiply_in_strips(
-    factors: tuple[Array, Array],
-    panels: Panels | None,
-    c: ArrayLike | None,
-    out: Array | None,
-    threads: int | None,
-    kernel: str | None,
-) -> bool:
-    """Only if a large `out` is an input too, which would otherwise need a whole copy."""
-    parts = strips(*factors, c, out, _keeps_c(factors[0], kernel))
-    for rows, columns, start, target in parts:
-        multiply_on_cpu((rows, columns), panels, start, target, threads, kernel).outcome(target)
-    return bool(parts)
 
 
 def named_microkernel(element: FactorType, kernel: str | None) -> Microkernel | None:
@@ -38,7 +23,7 @@ def named_microkernel(element: FactorType, kernel: str | None) -> Microkernel | 
     return None if kernel in (None, "scalar") else find_microkernel(element, str(kernel))
 
 
-def _keeps_c(a: Array, kernel: str | None) -> bool:
+def keeps_c(a: Array, kernel: str | None) -> bool:
     """BLAS and wasm add C last, and a bf16 product starts again if it meets tiny values."""
     return str(kernel).startswith(("blas", "wasm")) or find_element("A", a.dtype).name == "bf16"
 
@@ -62,7 +47,7 @@ def multiply_on_cpu(
         )
     total = elements[0].total
     start = None if c is None else convert("C", c, number_format(f"{total.kind}{total.bits}"))
-    product = GemmArrays(a, b, elements[0].total_dtype, out, start, symmetric, _keeps_c(a, kernel))
+    product = GemmArrays(a, b, elements[0].total_dtype, out, start, symmetric, keeps_c(a, kernel))
     scalar = scalar_forced.get() or name == "scalar"
     if name == "blas" and elements[0].code.kind != "f":
         raise EmuError(f"BLAS takes float32 and float64, not {a.dtype}. Leave kernel= out.")

@@ -106,9 +106,8 @@ def _values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
 
 def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
     k_stride, line_stride = b.strides[-2:]
-    call = python_routine(
-        pack_alone, panels.packer(FactorLayout(panels.n, line_stride, k_stride, 0))
-    )
+    packer = panels.packer(FactorLayout(panels.n, line_stride, k_stride, 0))
+    call = python_routine(pack_alone, packer)
     status = DONE
     for *item, block in np.ndindex(space.shape[:-1]):
         source = b[*item, block * panels.kc :][: panels.kc]

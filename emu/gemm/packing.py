@@ -85,7 +85,7 @@ def _read_line(
     )
 
 
-def _element_at(packer: Packer, call: PackerCall, line: Vec, k: Vec) -> Pointer:
+def _source(packer: Packer, call: PackerCall, line: Vec, k: Vec) -> Pointer:
     return call.source + k * call.k_stride + line * packer.source.element.code.size
 
 
@@ -102,10 +102,9 @@ def _copy_to_panels(packer: Packer, call: PackerCall, reader: Reader) -> None:
             target = _place(packer, call, I64(0), k) + first * call.pitch
             whole = [(I64(line), None) for line in range(0, packer.panel, reader.lanes)]
             for line, lines in whole if rest is None else chunks(rest, reader.lanes):
-                source = _element_at(packer, call, first + line, k)
-                (target + line * size).store(
-                    reader.adjacent_lines(source, lines, call.k_stride, count)
-                )
+                source = _source(packer, call, first + line, k)
+                words = reader.adjacent_lines(source, lines, call.k_stride, count)
+                (target + line * size).store(words)
 
 
 def _transpose_to_panels(packer: Packer, call: PackerCall, reader: Reader) -> None:
@@ -129,14 +128,12 @@ def _transpose_to_lines(packer: Packer, call: PackerCall, reader: Reader) -> Non
         for line, lines in chunks(call.lines, lanes):
             left = call.depth - first
             for word in square.rows(left // width):
-                source = _element_at(packer, call, line, first + word * width)
+                source = _source(packer, call, line, first + word * width)
                 for k in range(width):  # The next call's lines: no hardware would foresee them.
-                    _element_at(
-                        packer, call, line + call.lines, first + word * width + k
-                    ).prefetch()
+                    _source(packer, call, line + call.lines, first + word * width + k).prefetch()
                 square.store(word, reader.adjacent_lines(source, lines, call.k_stride, None))
             with when((left < lanes * width) & (left % width > 0)):
-                source = _element_at(packer, call, line, call.depth - left % width)
+                source = _source(packer, call, line, call.depth - left % width)
                 square.store(
                     left // width, reader.adjacent_lines(source, lines, call.k_stride, left % width)
                 )

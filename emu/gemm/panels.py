@@ -68,9 +68,8 @@ def panels_for(kernel: Microkernel, element: FactorType, n: int, k: int) -> Pane
     line_bytes = _DOT_PRODUCT_BYTES // cached_lines if kernel.is_dot else _OUTER_PRODUCT_LINE_BYTES
     blocks = -(-k // (line_bytes // size)) or 1
     kc = round_up(-(-k // blocks) or 1, kernel.lanes * madd.width)
-    header = (
-        madd.total.size * (kernel.lanes if kernel.is_dot else 1) if madd.needs_compensation else 0
-    )
+    header = madd.total.size if madd.needs_compensation else 0
+    header *= kernel.lanes if kernel.is_dot else 1
     start = header * (1 if kernel.is_dot else kernel.columns)
     pitch = header + kc * size
     if kernel.is_dot:

@@ -21,6 +21,8 @@ from emu.jit.routines import python_routine
 _TASK_NANOSECONDS = 5e7  # Python looks for Ctrl-C this often.
 _THREAD_NANOSECONDS = 1.5e5  # Less work does not pay for waking a thread.
 
+KernelFor = Callable[[int, int], int]  # From a tile's rows and columns to an address.
+
 _local = threading.local()
 
 
@@ -35,7 +37,7 @@ class GemmPlan:
         problem: GemmProblem,
         sides: tuple[Side[int], Side[int]],
         kc: int,
-        kernel_for: Callable[[int, int], int],
+        kernel_for: KernelFor,
         nanoseconds: float,
         symmetrize: tuple[int, int] = (0, 1),
     ) -> None:
@@ -110,9 +112,7 @@ class GemmPlan:
         problem = self._problem
         lengths = problem.items, problem.a.lines, problem.b.lines
         most = [-(-length // grain) for length, grain in zip(lengths, self._grain, strict=True)]
-        if (
-            problem.symmetric
-        ):  # Only the task that computed an output may copy it to the other triangle.
+        if problem.symmetric:  # Only the task that computed an output may copy it.
             most[2] = 1
         parts = [1, 1, 1]
         for factor in _prime_factors(count):
@@ -153,11 +153,7 @@ def _prime_factors(number: int) -> list[int]:
 
 
 def _kernel_table(
-    problem: GemmProblem,
-    rows: int,
-    columns: int,
-    square: int,
-    kernel_for: Callable[[int, int], int],
+    problem: GemmProblem, rows: int, columns: int, square: int, kernel_for: KernelFor
 ) -> Sequence[int]:
     """Only the tiles that occur are compiled."""
     m, n = problem.a.lines, problem.b.lines

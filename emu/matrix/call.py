@@ -54,20 +54,19 @@ class MatrixCall:
         if type(c) is not np.ndarray:
             c = self._zero_c if c is None else self._c(c)
         scalar = scalar_forced.get()
-        if keywords:
+        if keywords:  # Unpacking takes time even when there are none.
             prepared = self._find(a, b, c, index, scale_a, scale_b, arithmetic, scalar, **keywords)
         else:
             prepared = self._find(a, b, c, index, scale_a, scale_b, arithmetic, scalar)
-        if prepared is None or prepared.converted:
+        if prepared is None:
             inputs = a, b, c, index, scale_a, scale_b
-            if prepared:
-                inputs = self._converted(inputs, prepared.converted)
-            elif any(map(is_tensor, inputs)):  # As arrays they may be known.
-                return self.run(
-                    tuple(map(as_numpy, _LABELS, inputs)), arithmetic, keywords, threads
-                )
-            else:
-                inputs, prepared = self._prepare(inputs, arithmetic, scalar, keywords)
+            if any(map(is_tensor, inputs)):  # As arrays they may be known.
+                inputs = tuple(map(as_numpy, _LABELS, inputs))
+                return self.run(inputs, arithmetic, keywords, threads)
+            inputs, prepared = self._prepare(inputs, arithmetic, scalar, keywords)
+            a, b, c, index, scale_a, scale_b = inputs
+        elif prepared.converted:
+            inputs = self._converted((a, b, c, index, scale_a, scale_b), prepared.converted)
             a, b, c, index, scale_a, scale_b = inputs
         if index is not None:
             check_index(index, self._form.sparsity, self._form.indices)

@@ -41,8 +41,11 @@ def _narrow(source: Type, format: Format, call: _Arrays) -> Vec:
             if source == I64:  # Nothing wider is safe to compare as f64.
                 changed.value |= given.to(I32).to(I64) != given
                 given = given.to(I32)
-            encode = _integer_codes if format.is_integer else _float_codes
-            found, back = encode(given.to(F64), format)
+            if format.is_integer:
+                found, back = _integer_codes(given.to(F64), format)
+            else:
+                found = exact_codes(given.to(F64).to(F32), format)
+                back = to_float(found, format)
             changed.value |= back.to(F64) != given.to(F64)
             (call.codes + at * cell.size).store(found.to(cell))
     return (~changed.value.any()).to(I64)
@@ -53,8 +56,3 @@ def _integer_codes(values: Vec, format: Format) -> tuple[Vec, Vec]:
     fits = (values >= -format.sign_mask) & (values <= format.magnitude_mask)
     whole = where(fits, values, 0).to(I32)
     return whole & ((1 << format.bits) - 1), whole
-
-
-def _float_codes(values: Vec, format: Format) -> tuple[Vec, Vec]:
-    codes = exact_codes(values.to(F32), format)
-    return codes, to_float(codes, format)

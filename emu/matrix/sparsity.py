@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from emu import checks
 from emu.arrays import within_memory
-from emu.errors import EmuError, one_of, shorten
-from emu.isa.form import SPARSITIES, TOO_MANY, Sparsity, indices_by_flags
+from emu.errors import EmuError
+from emu.isa.form import SPARSITIES, TOO_MANY, indices_by_flags
 from emu.isa.formats import codes_of, magnitude_bits, number_format
 from emu.jit.mode import in_default_mode
 from emu.matrix.casts import as_array, check_index, convert, place
@@ -23,7 +24,8 @@ def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDA
 
     Indices rise within each chunk. One with too few non-zeros keeps its first zeros.
     """
-    full, sparsity = as_array("The matrix", matrix), _sparsity(pattern)
+    full = as_array("The matrix", matrix)
+    sparsity = SPARSITIES[checks.choice("pattern", pattern, SPARSITIES)]
     chunk, kept, _ = sparsity
     if full.ndim == 0 or full.shape[-1] % chunk:
         raise EmuError(
@@ -47,7 +49,8 @@ def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDA
 @within_memory
 def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray[Any]:
     """The full matrix [..., K] of stored elements and indices [..., K/2]. It undoes `compress`."""
-    values, sparsity = as_array("The stored matrix", stored), _sparsity(pattern)
+    values = as_array("The stored matrix", stored)
+    sparsity = SPARSITIES[checks.choice("pattern", pattern, SPARSITIES)]
     columns = as_array("index", index)
     if values.shape != columns.shape or values.ndim == 0 or values.shape[-1] % sparsity.kept:
         raise EmuError(
@@ -60,9 +63,3 @@ def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray
     full = np.zeros(2 * values.size, values.dtype)
     full[sparsity.columns(chunks)] = values.reshape(chunks.shape)
     return full.reshape(*values.shape[:-1], 2 * values.shape[-1])
-
-
-def _sparsity(pattern: object) -> Sparsity:
-    if not isinstance(pattern, str) or pattern not in SPARSITIES:
-        raise EmuError(f"pattern is {shorten(repr(pattern))}. Use {one_of(map(repr, SPARSITIES))}.")
-    return SPARSITIES[pattern]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from emu import checks
 from emu.errors import EmuError, shorten
-from emu.tiles.records import TileRecord, pack
+from emu.tiles.records import Tiling, pack
 from emu.tiles.resources import warp_tile
 
 _SIZES = ("m", "n", "k", "stages", "warps", "split_k")
@@ -31,7 +31,7 @@ class TileConfig:
     tensor_cores: bool = field(default=True, compare=False, kw_only=True)
     uncalibrated: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
     if TYPE_CHECKING:  # Attributes, but no fields.
-        _record: TileRecord = field(init=False)
+        _record: Tiling = field(init=False)
         _packed: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,7 +41,7 @@ class TileConfig:
         vars(self).update(sizes)
         regular = all(sizes[name].bit_count() == 1 for name in ("m", "n", "k", "warps"))
         # Packed once, so that a query over a list of candidates has only to join them.
-        record = TileRecord(self.m, self.n, self.k, self.stages, self.warps, self.split_k, regular)
+        record = Tiling(self.m, self.n, self.k, self.stages, self.warps, self.split_k, regular)
         vars(self).update(_record=record, _packed=pack(record))
         if not isinstance(self.warp_tile, tuple | list):
             raise EmuError(f"warp_tile is {shorten(repr(self.warp_tile))}. Pass a pair of sizes.")

@@ -2,15 +2,7 @@
 
 from math import inf, sqrt
 
-from emu.tiles.records import (
-    Constants,
-    CycleTerms,
-    Limits,
-    Machine,
-    Resources,
-    TileProblem,
-    TileRecord,
-)
+from emu.tiles.records import Constants, Cycles, Limits, Machine, Resources, Tiling, Workload
 from emu.tiles.resources import FULL_LOAD, copies_ahead, estimate, worth_proposing
 from emu.tiles.rounding import ceil, floor
 
@@ -24,8 +16,8 @@ def score(
     machine: Machine,
     limits: Limits,
     fit: Constants,
-    problem: TileProblem,
-    tile: TileRecord,
+    problem: Workload,
+    tile: Tiling,
     given: int,
     may_split: int,
 ) -> tuple[float, float]:
@@ -48,11 +40,11 @@ def score(
 def predict(
     machine: Machine,
     fit: Constants,
-    problem: TileProblem,
-    tile: TileRecord,
+    problem: Workload,
+    tile: Tiling,
     use: Resources,
     split_k: float,
-) -> CycleTerms:
+) -> Cycles:
     # Padding: a tile that hangs over an edge computes as much as any other, but loads less.
     tiles_m, tiles_n = ceil(problem.m / tile.m), ceil(problem.n / tile.n)
     blocks, steps = tiles_m * tiles_n * split_k, ceil(problem.k / (tile.k * split_k))
@@ -105,7 +97,7 @@ def predict(
     fixed = fit.launch
     if split_k > 1:  # A second kernel sums the parts.
         fixed += fit.launch + fit.wave_start + stored / machine.dram_bytes
-    return CycleTerms(
+    return Cycles(
         fixed + slowest(on_sms, dram),
         blocks,
         blocks / (machine.sms * use.blocks_per_sm),
@@ -135,7 +127,7 @@ def _with_rows(row_cost: float, a: float, a_row: float, b: float, b_row: float) 
     return a * (1 + row_cost / a_row) + b * (1 + row_cost / b_row)
 
 
-def filling_split(machine: Machine, problem: TileProblem, tile: TileRecord) -> float:
+def filling_split(machine: Machine, problem: Workload, tile: Tiling) -> float:
     """The most parts of k that still give each SM at most one block, and each block some steps."""
     idle = floor(machine.sms / (ceil(problem.m / tile.m) * ceil(problem.n / tile.n)))
     if idle < 2:
@@ -145,12 +137,10 @@ def filling_split(machine: Machine, problem: TileProblem, tile: TileRecord) -> f
     return ceil(steps / ceil(steps / parts))  # No part is left empty.
 
 
-def describe(
-    machine: Machine, m: int, n: int, k: int, a_along_k: int, b_along_k: int
-) -> TileProblem:
+def describe(machine: Machine, m: int, n: int, k: int, a_along_k: int, b_along_k: int) -> Workload:
     a_load = widest_load((k if a_along_k else m) * int(machine.element_bytes))
     b_load = widest_load((k if b_along_k else n) * int(machine.element_bytes))
-    return TileProblem(1.0 * m, 1.0 * n, 1.0 * k, 1.0 * a_along_k, 1.0 * b_along_k, a_load, b_load)
+    return Workload(1.0 * m, 1.0 * n, 1.0 * k, 1.0 * a_along_k, 1.0 * b_along_k, a_load, b_load)
 
 
 def widest_load(row_bytes: int) -> float:

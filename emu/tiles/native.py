@@ -10,7 +10,7 @@ from numba.extending import intrinsic, register_jitable
 
 from emu.jit.scalar import array_at, scalar_function
 from emu.tiles import model, resources
-from emu.tiles.records import Constants, Limits, Machine, TileRecord
+from emu.tiles.records import Constants, Limits, Machine, Tiling
 
 for _module in (resources, model):
     for _, _function in inspect.getmembers(_module, inspect.isfunction):
@@ -33,7 +33,7 @@ def _reader(record: Any) -> Any:
 
 
 _machine_at, _limits_at, _constants_at, _tile_at = map(
-    _reader, (Machine, Limits, Constants, TileRecord)
+    _reader, (Machine, Limits, Constants, Tiling)
 )
 
 

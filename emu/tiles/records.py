@@ -59,7 +59,7 @@ class Constants(NamedTuple):
     unused_in_l2: float  # The weight, in what a wave reads, of the unused part of a cache line.
 
 
-class TileProblem(NamedTuple):
+class Workload(NamedTuple):
     """`a_along_k` is 1 if A's memory runs along k. `a_load` is the bytes of its widest load."""
 
     m: float
@@ -71,7 +71,7 @@ class TileProblem(NamedTuple):
     b_load: float
 
 
-class TileRecord(NamedTuple):
+class Tiling(NamedTuple):
     m: float
     n: float
     k: float
@@ -97,7 +97,7 @@ class Resources(NamedTuple):
     ruled_out: float
 
 
-class CycleTerms(NamedTuple):
+class Cycles(NamedTuple):
     """A prediction in cycles. The four terms after `steps` are for one step of a full wave."""
 
     total: float

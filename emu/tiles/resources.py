@@ -5,7 +5,7 @@ The estimates follow what Triton compiles. Like `model.py`, this runs both as it
 
 from math import sqrt
 
-from emu.tiles.records import Limits, Machine, Resources, TileProblem, TileRecord
+from emu.tiles.records import Limits, Machine, Resources, Tiling, Workload
 from emu.tiles.rounding import ceil, floor
 
 MOST_REGISTERS = 255
@@ -50,7 +50,7 @@ def least_depth(machine: Machine) -> float:
     return 32 if machine.element_bytes == 1 else 16
 
 
-def uses_warpgroups(machine: Machine, tile: TileRecord) -> bool:
+def uses_warpgroups(machine: Machine, tile: Tiling) -> bool:
     return machine.warpgroups > 0 and tile.m >= 64 and tile.warps >= 4
 
 
@@ -68,7 +68,7 @@ def warp_tile(m: float, n: float, warps: float, warpgroups: bool) -> tuple[float
     return max(m, 16), max(n, 8)
 
 
-def estimate(machine: Machine, limits: Limits, problem: TileProblem, tile: TileRecord) -> Resources:
+def estimate(machine: Machine, limits: Limits, problem: Workload, tile: Tiling) -> Resources:
     warpgroups, threads = uses_warpgroups(machine, tile), 32 * tile.warps
     warp_m, warp_n = warp_tile(tile.m, tile.n, tile.warps, warpgroups)
     a_bytes = tile.m * tile.k * machine.element_bytes
@@ -128,7 +128,7 @@ def estimate(machine: Machine, limits: Limits, problem: TileProblem, tile: TileR
     )
 
 
-def worth_proposing(problem: TileProblem, tile: TileRecord, use: Resources) -> bool:
+def worth_proposing(problem: Workload, tile: Tiling, use: Resources) -> bool:
     """Not if narrow loads may make it spill, or if a tile of half its size would cover the problem."""
     return (
         not use.spilt

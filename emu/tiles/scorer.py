@@ -15,7 +15,7 @@ from emu.tiles import model, resources
 from emu.tiles.config import TileConfig
 from emu.tiles.gpus import Gpu, find_data_type, find_gpu
 from emu.tiles.proposals import proposals
-from emu.tiles.records import Constants, Machine, TileProblem, pack
+from emu.tiles.records import Constants, Machine, Workload, pack
 
 # The sweeps that the constants were fitted on go no further than these.
 _MEASURED_TYPES = ("f16", "bf16")
@@ -35,25 +35,24 @@ class Scorer:
         tensor_cores: bool | None = None,
         constants: Constants | None = None,
     ) -> None:
-        self.gpu, self.element = gpu, element = find_gpu(gpu), find_data_type(dtype)
+        self.gpu = gpu = find_gpu(gpu)
+        factor, accumulator, output = find_data_type(dtype)
         self.a_along_k = checks.choice("a_layout", a_layout, ("row", "col")) == "row"
         self.b_along_k = checks.choice("b_layout", b_layout, ("row", "col")) == "col"
-        tensor_rate = gpu.rates["tensor"].get(element.factor.name)
+        tensor_rate = gpu.rates["tensor"].get(factor.name)
         if tensor_cores is not None:
             tensor_cores = checks.flag("tensor_cores", tensor_cores)
         if tensor_cores and not tensor_rate:
             raise EmuError(
-                f"The tensor cores of {gpu.name} do not take {element.factor.name}. Use "
+                f"The tensor cores of {gpu.name} do not take {factor.name}. Use "
                 f"{one_of(gpu.rates['tensor'])}, or leave tensor_cores out."
             )
         self.tensor_cores = bool(tensor_rate and (tensor_cores is None or tensor_cores))
         if self.tensor_cores:
-            rate = tensor_rate * (gpu.float_share if element.accumulator.name == "f32" else 1)
+            rate = tensor_rate * (gpu.float_share if accumulator.name == "f32" else 1)
         else:
-            rate = gpu.rates["plain"][element.accumulator.name]
-        warpgroups = (
-            self.tensor_cores and "warpgroups" in gpu.rates and element.factor.name != "f64"
-        )
+            rate = gpu.rates["plain"][accumulator.name]
+        warpgroups = self.tensor_cores and "warpgroups" in gpu.rates and factor.name != "f64"
         self.machine = Machine(
             gpu.sm,
             gpu.sms,
@@ -62,20 +61,18 @@ class Scorer:
             gpu.l2_mib * 2**20,
             self.tensor_cores,
             warpgroups,
-            element.factor.itemsize,
-            element.accumulator.itemsize,
-            element.output.itemsize,
+            factor.itemsize,
+            accumulator.itemsize,
+            output.itemsize,
         )
         fitted_on = "h100" if warpgroups else "a100"
         self.constants = constants or Constants(**specs.read("tile_constants")[fitted_on])
-        self.proposals = Shortlist(
-            self, proposals(element.factor.itemsize, gpu.sm, self.tensor_cores)
-        )
+        self.proposals = Shortlist(self, proposals(factor.itemsize, gpu.sm, self.tensor_cores))
         self._shortlists: dict[tuple[int, ...], Shortlist] = {}
         self._records = tuple(map(pack, (self.machine, gpu.limits, self.constants)))
         self.uncalibrated = {
             f"the GPU {gpu.name}": not gpu.measured,
-            f"the type {element.factor.name}": element.factor.name not in _MEASURED_TYPES,
+            f"the type {factor.name}": factor.name not in _MEASURED_TYPES,
             "no tensor cores": not self.tensor_cores,
         }
 
@@ -115,7 +112,7 @@ class Scorer:
         best = int(cycles.argmin()) if cycles.min() < np.inf else -1
         return best, np.concatenate([cycles, splits * count + np.arange(count)])
 
-    def problem(self, m: int, n: int, k: int) -> TileProblem:
+    def problem(self, m: int, n: int, k: int) -> Workload:
         return model.describe(self.machine, m, n, k, self.a_along_k, self.b_along_k)
 
 

@@ -14,7 +14,7 @@ from emu.errors import EmuError, shorten
 from emu.tiles import model, resources
 from emu.tiles.config import TileConfig
 from emu.tiles.gpus import Gpu
-from emu.tiles.records import Resources, TileProblem
+from emu.tiles.records import Resources, Workload
 from emu.tiles.scorer import Scorer
 
 _LARGEST_SIZE = 2**40
@@ -188,7 +188,7 @@ class _Query:
             None if fits else self._limit(tile, use),
         )
 
-    def _prediction(self, problem: TileProblem, tile: TileConfig, use: Resources) -> Prediction:
+    def _prediction(self, problem: Workload, tile: TileConfig, use: Resources) -> Prediction:
         machine, constants = self.scorer.machine, self.scorer.constants
         terms = model.predict(machine, constants, problem, tile._record, use, tile.split_k)
         cycles_per_us = 1e3 * self.scorer.gpu.ghz

@@ -1,7 +1,7 @@
 import pytest
 
 from emu.bench.gemm import GemmCase, Settings, time_case
-from emu.bench.peers import Implementation
+from emu.bench.peers import Variant
 from emu.gemm import wasm
 from emu_tests.cli.conftest import emu_command as emu_command
 
@@ -28,11 +28,11 @@ def test_cold_inputs_rotate_and_a_wrong_peer_is_not_timed(monkeypatch):
         seen.add(a.ctypes.data)
         return a @ b
 
-    implementations = [
-        Implementation("right", product, lambda *x: x),
-        Implementation("wrong", lambda a, b: -a @ b, lambda *x: x),
+    variants = [
+        Variant("right", product, lambda *x: x),
+        Variant("wrong", lambda a, b: -a @ b, lambda *x: x),
     ]
-    monkeypatch.setattr("emu.bench.peers.implementations", lambda *_: implementations)
+    monkeypatch.setattr("emu.bench.peers.variants", lambda *_: variants)
     monkeypatch.setattr("emu.bench.gemm._more_than_cached", lambda: 5 * 4 * (9 + 3) * 203)
     _, right, wrong = time_case(GemmCase("f32", 9, 3, 203), Settings([], ["any"], 1, 3, True, True))
     assert len(seen) == 5
