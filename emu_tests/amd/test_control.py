@@ -195,7 +195,9 @@ def test_vgpr_msbs_pick_each_operands_bank(setter):
 
 
 def test_only_gfx1250_loads_vgpr_msbs_and_only_a_constant_may_change_them():
-    assert after("gfx1201", f"{MSB_SETTERS[1]}\nv_mov_b32 v7, 9").wave.v[7, 0] == 9
+    reads = "v_mov_b32 v7, 9\ns_getreg_b32 s8, hwreg(HW_REG_WAVE_MODE, 12, 8)"
+    wave = after("gfx1201", f"{MSB_SETTERS[2]}\n{reads}").wave
+    assert (wave.v[7, 0], wave.s[8]) == (9, 0x27)
     lines = "s_set_vgpr_msb 0x40\ns_mov_b32 s8, {}\ns_setreg_b32 hwreg(HW_REG_WAVE_MODE, 4, 4), s8"
     assert after("gfx1250", lines.format(0x100F) + "\nv_mov_b32 v7, 9").wave.v[256 + 7, 0] == 9
     with pytest.raises(emu.EmuError, match="also loads the VGPR MSBs"):

@@ -11,7 +11,7 @@ from emu_tests.amd import test_atomics
 from emu_tests.amd.addressing import RAW, addressed, descriptor
 from emu_tests.amd.batches import WINDOW, Case, State, check
 from emu_tests.amd.mnemonics import untested
-from emu_tests.kernels.snippets import after, launch
+from emu_tests.kernels.snippets import after, launch, source, with_pointer
 
 # What memory holds and which half of a register it meets, then its spellings: gfx9's, gfx11's, LDS's.
 NARROW_LOADS = [
@@ -185,7 +185,7 @@ def buffer_ranges(rng, target):
         ("buffer_load_b128 v[8:11], v[4:5], s[24:27], s28 idxen offen", 16, 4),
         ("buffer_store_b96 v[8:10], v5, s[24:27], s28 offen", 12, 4),
         ("buffer_load_u16 v8, off, s[24:27], s28", 2, 2),
-        ("buffer_atomic_swap_b64 v[8:9], v4, s[24:27], s28 idxen", 8, 8),
+        ("buffer_atomic_swap_b64 v[8:9], v4, s[24:27], s28 idxen glc", 8, 8),
     ]
     for (line, size, unit), number in product(forms, range(16)):
         state, atomic = State(rng, lanes), "atomic" in line
@@ -212,8 +212,8 @@ def buffer_ranges(rng, target):
                     loaded[at : at + unit] = place
                     if atomic or "store" in line:
                         place[:] = bytes_of(state, lane, 8, unit, at)
-            if "load" in line:
-                load_into(case, lane, loaded, f"u{unit}")
+            if "store" not in line:
+                load_into(case, lane, loaded, f"u{min(unit, 4)}")
         yield case
 
 
@@ -422,6 +422,29 @@ def test_scratch_is_the_same_through_a_buffer_and_through_a_flat_address():
     """
     values = np.arange(-32, 32, dtype="i4")
     assert np.array_equal(after("gfx90a", lines, [values]).wave.v[2].view("i4"), values)
+
+
+def test_each_operand_of_a_memory_instruction_has_its_own_vgpr_msbs():
+    """Bank n holds 8n in v1, and 100 + n in v2. The address is a first source, and data follow it."""
+    lines = [
+        f"s_set_vgpr_msb {64 * n}\nv_mov_b32 v1, {8 * n}\nv_mov_b32 v2, {100 + n}" for n in range(4)
+    ]
+    lines += ["s_set_vgpr_msb 0x39", "ds_store_2addr_b32 v1, v2, v2 offset1:1"]
+    lines += ["ds_cmpstore_b32 v1, v2, v2 offset:4", "global_store_b32 v1, v2, s[2:3]"]
+    lines += ["s_set_vgpr_msb 0xc1", "ds_load_b64 v[4:5], v1", "global_load_b32 v6, v1, s[2:3]"]
+    lines += ["s_set_vgpr_msb 0x39", "ds_store_2addr_b32 v1, v2, v2 offset1:1"]
+    lines += ["s_set_vgpr_msb 0xc1", "ds_load_b32 v7, v1 offset:4"]
+    wave = after("gfx1250", "\n".join(lines), [np.int32(0)]).wave
+    assert wave.v[768 + 4 : 768 + 8, 0].tolist() == [102, 102, 102, 103]
+
+
+def test_a_scalar_load_may_finish_the_word_in_which_an_array_ends():
+    lines, memory = "s_load_dwordx2 s[8:9], s[2:3], 0\ns_waitcnt 0", np.arange(1, 17, dtype="u1")
+    kernel = emu.load_kernel(source("gfx942", with_pointer("gfx942", lines)))
+    (visit,) = kernel.trace(1, 1, [memory[:5]], "s_endpgm", checks=False)
+    assert visit.wave.s[8:10].tolist() == [0x04030201, 5]
+    with pytest.raises(emu.EmuError, match="4 bytes past the end"):
+        kernel.launch(1, 1, [memory[:4]], checks=False)
 
 
 def _through(target, word, high=0, flags="offen"):
