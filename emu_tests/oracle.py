@@ -133,7 +133,7 @@ def rdna(generation, a, b, c, saturate=False):
         elif len(infinite) > 1 or any(map(math.isnan, infinite)):
             code = invalid
         elif math.isnan(total):
-            code |= 1 << ml_dtypes.finfo(output).nmant - 1
+            code |= 1 << (ml_dtypes.finfo(output).nmant - 1)
         elif math.isinf(total):
             code = invalid if -total in infinite else code
         elif infinite:
@@ -158,7 +158,7 @@ def _rdna3_step(terms, c, output):
     grids = [term.exponent - 24 for term in terms if term.value]
     if not grids and not c:
         return 0
-    unit = TWO ** max(grids + [stored_exponent(c, output) - 26] * bool(c or output == F16))
+    unit = TWO ** max([*grids, stored_exponent(c, output) - 26] if c or output == F16 else grids)
     count = abs(Fraction(c)) // unit
     for term in terms:
         units = abs(term.value) // unit

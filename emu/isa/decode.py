@@ -1,4 +1,4 @@
-"""Holds a statement against the catalogue, and says what it asks for."""
+"""Decodes a matrix instruction's statement into a form, modifiers and checked operands."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -120,7 +120,7 @@ def _check_range(form: Form, role: str, registers: Registers) -> None:
     needed = form.operands[role].registers
     if registers.length != needed:
         raise EmuError(
-            f"{name}, but {form} takes {needed} register{'s' * (needed > 1)} there, not "
+            f"{name}, but {form} takes {needed} register{'s' if needed > 1 else ''} there, not "
             f"{registers.length}. Write {registers._replace(length=needed)}."
             f"{_where_it_fits(form, role, registers.length)}"
         )

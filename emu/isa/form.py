@@ -224,7 +224,7 @@ class Form:
         lane, sources = np.arange(self.lanes), {}
         if modifiers.cbsz:
             block = lane // self.m % self.blocks
-            chosen = (block >> modifiers.cbsz << modifiers.cbsz) + modifiers.abid
+            chosen = ((block >> modifiers.cbsz) << modifiers.cbsz) + modifiers.abid
             sources["a"] = lane + self.m * (chosen - block)
         if modifiers.blgp:
             formula = specs.read("amd_assembly")["lane_controls"]["blgp"][modifiers.blgp]

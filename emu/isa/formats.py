@@ -73,7 +73,7 @@ class Format:
 
     @property
     def quiet_bit(self) -> int:
-        return 1 << self.fraction_bits >> 1
+        return (1 << self.fraction_bits) >> 1
 
     @property
     def largest_finite(self) -> int:

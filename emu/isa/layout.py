@@ -96,7 +96,7 @@ class Layout:
             filled = flat.take(self._slots.elements, axis=-1)
             return filled.view(np.uint32).reshape(*batch, self.registers, self.lanes)
         element, mask, left, right = self._fields_by_word
-        fields = (flat.take(element.astype(np.intp), axis=-1) & mask) << left >> right
+        fields = ((flat.take(element.astype(np.intp), axis=-1) & mask) << left) >> right
         words: NDArray[np.uint32] = np.bitwise_or.reduce(fields, axis=-2).astype(
             np.uint32, copy=False
         )

@@ -16,7 +16,8 @@ _LANE_CONTROLS = ("cbsz", "abid", "blgp")
 def modifier_names(form: Form) -> list[str]:
     """The modifiers that a form takes, as assembly spells them."""
     names = [name for keyword in form.option_choices for name in _spellings(form, keyword)]
-    names += ["cbsz"] * ("abid" in names)
+    if "abid" in names:
+        names.append("cbsz")
     names += [name for name in form.lane_controls if name == "blgp" or form.blocks > 1]
     names += [name for name, legal in form.legal_bits.items() if legal]
     return list(dict.fromkeys([*names, *form.flags]))
@@ -57,7 +58,7 @@ def spell_options(form: Form) -> list[str]:
     for keyword, row in syntax["bit_options"].items():
         for bit, name in enumerate(row["modifiers"] if keyword in changed else ()):
             bits = lists.setdefault(name, [0, 0, 0])
-            bits[row["position"]] = int(changed[keyword]) >> bit & 1
+            bits[row["position"]] = (int(changed[keyword]) >> bit) & 1
     for keyword in (keyword for keyword in syntax["options"] if keyword in changed):
         value, names = changed[keyword], _value_names(keyword)
         if names:

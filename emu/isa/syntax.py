@@ -160,4 +160,4 @@ def float_code(number: float, name: str, bits: int) -> int:
         packed = struct.pack(f"<{code}", inline_floats().get(round(number, 8), number))
     except OverflowError:
         raise EmuError(f"{number} does not fit {name}.") from None
-    return int.from_bytes(packed, "little") >> 16 * (name == "bf16")
+    return int.from_bytes(packed, "little") >> (16 if name == "bf16" else 0)

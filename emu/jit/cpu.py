@@ -95,14 +95,15 @@ class Cpu:
         It inlines a function that needs a feature only into a function that has it.
         """
         probe = ir.Module()
-        needy, caller = (
+        needs_it, caller = (
             ir.Function(probe, ir.FunctionType(ir.IntType(32), []), name) for name in "nc"
         )
         set.add(
-            needy.attributes, f'"target-features"="{self.features},+{feature}"'.replace('",', '"')
+            needs_it.attributes,
+            f'"target-features"="{self.features},+{feature}"'.replace('",', '"'),
         )
-        outside = ir.Function(probe, needy.ftype, "outside")
-        for function, callee in ((needy, outside), (caller, needy)):
+        outside = ir.Function(probe, needs_it.ftype, "outside")
+        for function, callee in ((needs_it, outside), (caller, needs_it)):
             builder = ir.IRBuilder(function.append_basic_block())
             builder.ret(builder.call(callee, []))
         module = llvm.parse_assembly(str(probe))
@@ -122,7 +123,9 @@ def chosen_cpu() -> Cpu:
     # Whatever the host lacks stays off, so that naming a greater CPU cannot crash. LLVM would abort
     # on an x86 name without "+64bit".
     flags = [f"-{feature}" for feature, present in sorted(host.items()) if not present]
-    cpu = Cpu(triple, name, ",".join(flags + ["+64bit"] * ("64bit" in host)))
+    if "64bit" in host:
+        flags.append("+64bit")
+    cpu = Cpu(triple, name, ",".join(flags))
     if not cpu.has("fxsr" if cpu.is_x86 else "neon"):
         raise EmuError(
             f"EMU_CPU is {shorten(name)!r}, which LLVM does not know as a 64-bit CPU of this kind. "

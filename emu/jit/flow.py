@@ -13,10 +13,10 @@ from emu.jit.engine import Generator, symbol
 from emu.jit.memory import POINTER, Pointer, Variable
 from emu.jit.vector import I64, Vec, unify
 
-Body = Callable[..., Vec | int | None]
+FunctionBody = Callable[..., Vec | int | None]
 
 
-def function(body: Body, arguments: int) -> Generator:
+def function(body: FunctionBody, arguments: int) -> Generator:
     """A generator for `engine.native`, of a function that takes pointers and returns an int64.
 
     `body` runs once, at compile time: its Python loops unroll, and its Python branches vanish. It
@@ -25,7 +25,7 @@ def function(body: Body, arguments: int) -> Generator:
     return functions([body], arguments)
 
 
-def functions(bodies: Sequence[Body], arguments: int) -> Generator:
+def functions(bodies: Sequence[FunctionBody], arguments: int) -> Generator:
     """The same for several in one module, which spares each the fixed costs of LLVM's pipeline."""
 
     def generate(cpu: Cpu) -> llvm.ModuleRef:
@@ -112,7 +112,7 @@ def chunks(total: Vec, size: int) -> Iterator[tuple[Vec, Vec | None]]:
         yield total - rest, rest
 
 
-class Pipeline:
+class SoftwarePipeline:
     """A `loop` whose body finds in `ready` what `prepare` gave for its index.
 
     If `ahead`, that is worked out a round early. A CPU then has two short chains of operations to

@@ -37,12 +37,12 @@ def ieee_mode(rounding: str = "nearest", flush: bool = False) -> Iterator[None]:
     """Sets the rounding and keeps subnormals, whatever mode another library has left the CPU in.
 
     With `flush`, a subnormal result is a zero of its sign. LLVM assumes the default mode, so another
-    is only for work that it cannot move out: a call, or work on what a `disguised` pointer gives.
+    is only for work that it cannot move out: a call, or work on what an `opaque` pointer gives.
     """
     if cpu().is_x86:
         saved, default = stack(4), stack(4)
         default.store(
-            U32(0x1F80 | ("nearest", "down", "up", "zero").index(rounding) << 13 | flush << 15)
+            U32(0x1F80 | (("nearest", "down", "up", "zero").index(rounding) << 13) | (flush << 15))
         )
         call_intrinsic("llvm.x86.sse.stmxcsr", ir.VoidType(), saved.value)
         call_intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), default.value)
@@ -50,7 +50,7 @@ def ieee_mode(rounding: str = "nearest", flush: bool = False) -> Iterator[None]:
         call_intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), saved.value)
     else:
         mode = call_intrinsic("llvm.aarch64.get.fpcr", I64.llvm())
-        wanted = I64(("nearest", "up", "down", "zero").index(rounding) << 22 | flush << 24)
+        wanted = I64((("nearest", "up", "down", "zero").index(rounding) << 22) | (flush << 24))
         call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), wanted.value)
         yield
         call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), mode)
@@ -67,8 +67,8 @@ def half_to_float(codes: Vec) -> Vec:
     wide = codes.view(U16).to(U32)
     magnitude = (wide & 0x7FFF) << 13
     finite = (magnitude.view(F32) * 2.0**112).view(U32)
-    bits = where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
-    return (bits | (wide & 0x8000) << 16).view(F32)
+    bits = where(magnitude >= (0x7C00 << 13), magnitude | 0x7F800000, finite)
+    return (bits | ((wide & 0x8000) << 16)).view(F32)
 
 
 def float_to_half(values: Vec) -> Vec:
@@ -76,20 +76,20 @@ def float_to_half(values: Vec) -> Vec:
     if _converts_halves():
         return values.to(F16).view(U16)
     bits = abs(values).view(U32)
-    normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
+    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
     subnormal = (abs(values) + 0.5).view(U32)  # 0.5 has the spacing of f16's subnormals.
-    code = where(bits < 113 << 23, subnormal, minimum(normal, 0x7C00))
-    code = where(values != values, bits >> 13 & 0x1FF | 0x7E00, code)
-    return (code | values.view(U32) >> 16 & 0x8000).to(U16)
+    code = where(bits < (113 << 23), subnormal, minimum(normal, 0x7C00))
+    code = where(values != values, ((bits >> 13) & 0x1FF) | 0x7E00, code)
+    return (code | ((values.view(U32) >> 16) & 0x8000)).to(U16)
 
 
-def _rounds_as_told() -> bool:
+def _has_embedded_rounding() -> bool:
     """AVX-512 can give each conversion its own direction."""
     return cpu().vector_bits == 512
 
 
 def floor_to_int(values: Vec) -> Vec:
-    if not _rounds_as_told():
+    if not _has_embedded_rounding():
         return floor(values).to(I32)
     lanes = 512 // values.type.bits
     name = f"mask.cvt{'ps' if values.type == F32 else 'pd'}2dq.512"
@@ -98,7 +98,7 @@ def floor_to_int(values: Vec) -> Vec:
 
 def to_float_towards_zero(integers: Vec) -> Vec:
     """For integers that are not within 2^7 of overflowing."""
-    if _rounds_as_told():
+    if _has_embedded_rounding():
         return _to_float(integers, _TOWARDS_ZERO)
     nearest = integers.to(F32)
     return (nearest.view(I32) - (abs(nearest.to(I32)) > abs(integers)).to(I32)).view(F32)
@@ -106,11 +106,11 @@ def to_float_towards_zero(integers: Vec) -> Vec:
 
 def to_float_rounding_to_odd(integers: Vec) -> Vec:
     """Integers as f32 with a sticky last bit, so that rounding to f16 rounds only once."""
-    if not _rounds_as_told():
-        inexact = (abs(integers) >= 1 << 24) & (integers & 255 != 0)
-        return where(inexact, integers & ~255 | 128, integers).to(F32)
+    if not _has_embedded_rounding():
+        inexact = (abs(integers) >= (1 << 24)) & ((integers & 255) != 0)
+        return where(inexact, (integers & ~255) | 128, integers).to(F32)
     below, above = _to_float(integers, _DOWNWARDS), _to_float(integers, _UPWARDS)
-    return where(below.view(U32) & 1 != 0, below, above)
+    return where((below.view(U32) & 1) != 0, below, above)
 
 
 def _to_float(integers: Vec, direction: int) -> Vec:
@@ -163,7 +163,7 @@ def dot_halves(total: Vec, a: Vec, b: Vec) -> Vec:
     """`dot` of signed halves, on any CPU."""
     if 2 in dot_widths():
         return dot(total, a, b, 2, (True, True))
-    return total + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+    return total + ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
 
 
 def _has_vnni() -> bool:

@@ -35,7 +35,7 @@ class Pointer:
         count = offset.to(I64) if isinstance(offset, Vec) else I64(offset)
         return Pointer(builder().offset(self.value, count.value))
 
-    def disguised(self) -> "Pointer":
+    def opaque(self) -> "Pointer":
         """The same address, though LLVM cannot tell, and so shares no work between the two."""
         signature = ir.FunctionType(POINTER, [POINTER])
         return Pointer(builder().asm(signature, "", "=r,0", [self.value], side_effect=True))

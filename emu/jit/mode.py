@@ -11,18 +11,18 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _LEAST_NORMAL = sys.float_info.min
 _FENV_BYTES = 64  # More than any host's fenv_t.
 
 
-def in_default_mode(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def in_default_mode(function: Callable[P, R]) -> Callable[P, R]:
     """The function rounds to nearest and keeps subnormals, and then restores its caller's mode."""
 
     @wraps(function)
-    def wrapper(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> R:
         __tracebackhide__ = True
         keeps_subnormals = _LEAST_NORMAL / 2 > 0
         rounds_to_nearest = 1 + _LEAST_NORMAL == 1 - _LEAST_NORMAL

@@ -27,7 +27,7 @@ def load_first(
         operands = source.value, _mask(count, zero), zero.value
         return zero.like(call_intrinsic(_masked("load", zero), zero.value.type, *operands))
     result, index = Variable(zero), Type("i", type.bits)
-    within_page = (count > 0) & (source.address & _PAGE - 1 <= _PAGE - lanes * type.size)
+    within_page = (count > 0) & ((source.address & (_PAGE - 1)) <= _PAGE - lanes * type.size)
     for reads_on in branches(within_page):
         if reads_on:
             wanted = constants(index, range(lanes)) < count.to(index)

@@ -18,7 +18,7 @@ from emu.jit.cpu import Cpu
 from emu.jit.engine import ENTRY, Generator
 
 Values: TypeAlias = NDArray[np.float64]
-Function = TypeVar("Function", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Code that neither allocates nor raises needs nothing of numba's at run time.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -27,9 +27,9 @@ INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True
 _SETTINGS = {"DISABLE_JIT": 0, "BOUNDSCHECK": None, "DEBUGINFO_DEFAULT": 0}
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: F) -> F:
     """Makes a function callable from scalar code."""
-    return cast(Function, register_jitable(**INNER_OPTIONS)(function))
+    return cast(F, register_jitable(**INNER_OPTIONS)(function))
 
 
 def scalar_function(body: Callable[..., int], arguments: Sequence[types.Type]) -> Generator:

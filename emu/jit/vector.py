@@ -67,17 +67,19 @@ I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 
-Operand: TypeAlias = "Vec | float"
-Operator: TypeAlias = Callable[["Vec", Operand], "Vec"]
+VecLike: TypeAlias = "Vec | float"
+_VecOperator: TypeAlias = Callable[["Vec", VecLike], "Vec"]
 
 # General code often shifts by 0 or scales by 1, and each instruction costs time to compile.
 _IDENTITIES = {"add": 0, "sub": 0, "or_": 0, "xor": 0, "shl": 0, "ashr": 0, "mul": 1}
 
 
-def _arithmetic(signed: str, unsigned: str = "", real: str = "", swap: bool = False) -> Operator:
+def _arithmetic(
+    signed: str, unsigned: str = "", real: str = "", swap: bool = False
+) -> _VecOperator:
     identity = None if swap else _IDENTITIES.get(signed)
 
-    def operator(self: "Vec", other: Operand) -> "Vec":
+    def operator(self: "Vec", other: VecLike) -> "Vec":
         if type(other) is int and other == identity and self.type.kind != "f":
             return self
         left, right = self, other if isinstance(other, Vec) else self.type(other, self.lanes)
@@ -91,8 +93,8 @@ def _arithmetic(signed: str, unsigned: str = "", real: str = "", swap: bool = Fa
     return operator
 
 
-def _comparison(symbol: str) -> Operator:
-    def operator(self: "Vec", other: Operand) -> "Vec":
+def _comparison(symbol: str) -> _VecOperator:
+    def operator(self: "Vec", other: VecLike) -> "Vec":
         left, right = unify(self, other)
         real = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
         name = {"i": "icmp_signed", "u": "icmp_unsigned", "f": real}[left.type.kind]
@@ -185,7 +187,7 @@ class Vec:
         return self.packed != 0
 
 
-def unify(*operands: Operand) -> list[Vec]:
+def unify(*operands: VecLike) -> list[Vec]:
     """Gives Python numbers and scalars the type and the lanes of the vectors beside them."""
     vectors = [operand for operand in operands if isinstance(operand, Vec)]
     type, lanes = vectors[0].type, max(vector.lanes for vector in vectors)
@@ -198,7 +200,7 @@ def constants(type: Type, values: Iterable[int]) -> Vec:
     return _integers(type, tuple(map(int, values)))
 
 
-def intrinsic(name: str, *operands: Operand, flags: Sequence[bool] = ()) -> Vec:
+def intrinsic(name: str, *operands: VecLike, flags: Sequence[bool] = ()) -> Vec:
     """A lane-wise LLVM intrinsic whose operands and result share one type."""
     vectors = unify(*operands)
     type, lanes = vectors[0].type, vectors[0].lanes
@@ -215,24 +217,24 @@ def trailing_zeros(x: Vec) -> Vec:
     return intrinsic("cttz", x, flags=[False])
 
 
-def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
+def where(condition: Vec, chosen: VecLike, otherwise: VecLike) -> Vec:
     yes, no = unify(chosen, otherwise)
     lanes = max(condition.lanes, yes.lanes)
     yes, no = yes.broadcast(lanes), no.broadcast(lanes)
     return yes.like(builder().select(condition.value, yes.value, no.value))
 
 
-def maximum(first: Vec, *others: Operand) -> Vec:
+def maximum(first: Vec, *others: VecLike) -> Vec:
     for other in others:
         first = intrinsic({"i": "smax", "u": "umax"}[first.type.kind], first, other)
     return first
 
 
-def minimum(first: Vec, second: Operand) -> Vec:
+def minimum(first: Vec, second: VecLike) -> Vec:
     return intrinsic({"i": "smin", "u": "umin"}[first.type.kind], first, second)
 
 
-def fma(a: Operand, b: Operand, c: Operand) -> Vec:
+def fma(a: VecLike, b: VecLike, c: VecLike) -> Vec:
     """a * b + c, rounded once."""
     return intrinsic("fma", a, b, c)
 
@@ -280,7 +282,7 @@ def deinterleave(vectors: Sequence[Vec]) -> list[Vec]:
     # With an odd count, each part has every lane once. So blends gather it, and one shuffle sorts it.
     parts = [vectors[part * pow(lanes, -1, count) % count] for part in range(count)]
     for turn in (1 << bit for bit in range((count - 1).bit_length())):
-        blend = [lane + lanes * bool(lane % count & turn) for lane in range(lanes)]
+        blend = [lane + lanes if (lane % count) & turn else lane for lane in range(lanes)]
         parts = [_shuffle(parts[part], parts[part - turn], blend) for part in range(count)]
     order = range(0, count * lanes, count)
     return [x.shuffle((at + part) % lanes for at in order) for part, x in enumerate(parts)]

@@ -14,7 +14,7 @@ from emu.isa.form import ROLES
 from emu.jit.cpu import Cpu
 from emu.jit.engine import compile_module, find, native
 from emu.matrix.parts import Parts
-from emu.matrix.scalar.plan import Plan
+from emu.matrix.scalar.plan import ScalarPlan
 from emu.matrix.tile import Tile
 
 # Multiply-adds that a path does in some hundredths of a second. Python looks for Ctrl-C that often.
@@ -41,7 +41,7 @@ def compile_tile(tile: Tile, scalar: bool, quick: bool = False) -> Kernel:
     if (key := (tile.key, scalar, quick)) not in _kernels:
         whole = tile.has_small_blocks and not scalar
         part, moves = (tile, _UNMOVED) if whole else tile.split()
-        plan: Plan | Parts | None = Plan(part) if scalar else None
+        plan: ScalarPlan | Parts | None = ScalarPlan(part) if scalar else None
         function = _scalar_function(part.model.rule) if scalar else _simd_function(part, quick)
         if len(moves) > 1 or tile.model.rounding != "nearest":
             plan = Parts(function, plan, moves, tile.model.rounding)
@@ -56,10 +56,10 @@ def calls_per_slice(tile: Tile, scalar: bool) -> int:
     return max((_SCALAR_SLICE if scalar else _SIMD_SLICE) // work, 1)
 
 
-def compile_traced(tile: Tile) -> tuple[Kernel, Plan, object]:
-    """For a tile of one output: a scalar kernel, the plan that it leaves its notes in, and what
+def compile_traced(tile: Tile) -> tuple[Kernel, ScalarPlan, object]:
+    """For a tile of one output: a scalar kernel, the plan that it logs its events in, and what
     else must stay alive while it runs."""
-    plan, function = Plan(tile, traced=True), _scalar_function(tile.model.rule, traced=True)
+    plan, function = ScalarPlan(tile, traced=True), _scalar_function(tile.model.rule, traced=True)
     whole = Parts(function, plan, _UNMOVED, tile.model.rounding)
     return Kernel(whole.function, whole.address, 1), plan, whole
 
@@ -84,4 +84,4 @@ def _scalar_function(rule: str, traced: bool = False) -> int:
 
         return generator(rule, traced)(cpu)
 
-    return native(f"scalar {rule}" + " traced" * traced, generate)
+    return native(f"scalar {rule} {traced=}", generate)

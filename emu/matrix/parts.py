@@ -11,7 +11,7 @@ from emu.jit.engine import native
 from emu.jit.flow import function, loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer
-from emu.matrix.scalar.plan import Plan
+from emu.matrix.scalar.plan import ScalarPlan
 from emu.matrix.tile import DONE
 
 # Its plan is these words, and then each part's move for each role.
@@ -22,7 +22,11 @@ class Parts:
     """It also sets a directed rounding, since LLVM cannot move arithmetic across a call."""
 
     def __init__(
-        self, kernel: int, plan: "Plan | Parts | None", moves: NDArray[np.int64], rounding: str
+        self,
+        kernel: int,
+        plan: "ScalarPlan | Parts | None",
+        moves: NDArray[np.int64],
+        rounding: str,
     ) -> None:
         self._plan = plan
         self._words = np.array(

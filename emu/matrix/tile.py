@@ -23,7 +23,7 @@ COPIES_DIFFER = 1
 
 # A kernel computes at most this many columns, and decodes at most this many elements of A.
 STRIP = 16
-MOST_FACTORS = 4096
+MAX_FACTORS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ class Tile:
 
         Returns the first part, and for each part how many bytes on its operands lie, by `ROLES`.
         """
-        height, width = min(self.rows, MOST_FACTORS // self.depth), math.gcd(self.columns, STRIP)
+        height, width = min(self.rows, MAX_FACTORS // self.depth), math.gcd(self.columns, STRIP)
         if self.model.rule in ("fma", "integer") and self.depth <= STRIP:
             height = min(height, STRIP)  # Keeping all sums in registers beats decoding B only once.
         blocks = math.prod(self.operands["d"].offsets.shape[1:-2])

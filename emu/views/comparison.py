@@ -16,7 +16,7 @@ from emu.views.table import Cell, Table, as_text
 _MOST_TERMS_SHOWN = 16
 
 
-class Outcome(NamedTuple):
+class TargetResult(NamedTuple):
     """A target's D, and the signed error of each element of it."""
 
     instruction: str
@@ -44,14 +44,14 @@ class Comparison:
         for row, col in np.ndindex(c.shape):
             products = zip(a[row].tolist(), b[:, col].tolist(), strict=True)
             self.exact[row, col] = exact_sum([[float(c[row, col])], *products])
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, TargetResult] = {}
         for form, d in results.items():
             pairs = zip(d.ravel().tolist(), self.exact.flat, strict=True)
             errors = np.reshape([ulps(*pair, form.operands["d"].format) for pair in pairs], d.shape)
             name = form.target.name
             if name in self.outcomes:
                 name += f" {form.name.partition('.')[0]}"
-            self.outcomes[name] = Outcome(form.name, form.arithmetic_name(), d, errors)
+            self.outcomes[name] = TargetResult(form.name, form.arithmetic_name(), d, errors)
         codes = np.sort([codes_of(d) for d in results.values()], axis=0)
         answers = (codes[1:] != codes[:-1]).sum(axis=0)
         self.element = tuple(map(int, np.unravel_index(answers.argmax(), c.shape)))
@@ -92,7 +92,7 @@ class Comparison:
         )
         lines = [
             f"{name} = {', '.join(map(spell, values[:_MOST_TERMS_SHOWN].tolist()))}"
-            + ", ..." * (len(values) > _MOST_TERMS_SHOWN)
+            + (", ..." if len(values) > _MOST_TERMS_SHOWN else "")
             for name, values in (("a", self._a[row]), ("b", self._b[:, col]))
         ]
         lines.append(f"c = {spell(float(self._c[row, col]))}")
@@ -102,38 +102,25 @@ class Comparison:
         return Table(f"c + a . b, with {types}", notes=lines)
 
     def _results(self) -> Table:
-        several = self._c.size > 1
+        headers = ["target", "generation", "instruction", "arithmetic", "result", "bits"]
+        headers += ["error in ulps", "worst in D"]
+        rows = [list(map(Cell, ("exact", "", "", "", spell(self.exact[self.element]), "", "", "")))]
         answers: dict[int, int] = {}
-        rows = [
-            [Cell(text) for text in ("exact", "", "", "", spell(self.exact[self.element]), "", "")]
-        ]
-        rows[0] += [Cell("")] * several
         for form, outcome in zip(self._forms, self.outcomes.values(), strict=True):
             code = int(codes_of(outcome.d)[self.element])
+            colour = answers.setdefault(code, len(answers))
+            names = form.target.name, form.target.generation, form.name, outcome.arithmetic
             rows.append(
                 [
-                    Cell(form.target.name),
-                    Cell(form.target.generation),
-                    Cell(form.name),
-                    Cell(outcome.arithmetic),
-                    Cell(
-                        spell(float(outcome.d[self.element])),
-                        answers.setdefault(code, len(answers)),
-                    ),
+                    *map(Cell, names),
+                    Cell(spell(float(outcome.d[self.element])), colour),
                     Cell(f"{code:#0{2 + 2 * outcome.d.itemsize}x}"),
                     Cell(f"{outcome.ulps[self.element]:+.2f}"),
-                    *[Cell(f"{np.abs(outcome.ulps).max():.2f}")] * several,
+                    Cell(f"{np.abs(outcome.ulps).max():.2f}"),
                 ]
             )
-        headers = [
-            "target",
-            "generation",
-            "instruction",
-            "arithmetic",
-            "result",
-            "bits",
-            "error in ulps",
-        ]
+        if self._c.size == 1:
+            headers, rows = headers[:-1], [row[:-1] for row in rows]
         count = len({form.target.name for form in self._forms})
         who = "1 target gives" if count == 1 else f"{count} targets give"
         notes = [f"{who} {len(answers)} different answers."]
@@ -143,4 +130,4 @@ class Comparison:
             notes.append("fma stands in where the device's own rounding is not public.")
         if self.skipped:
             notes.append(f"No instruction for this format: {', '.join(self.skipped)}.")
-        return Table("Results", headers + ["worst in D"] * several, rows, notes)
+        return Table("Results", headers, rows, notes)

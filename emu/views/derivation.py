@@ -1,4 +1,4 @@
-"""One output element, followed through the notes that the scalar definition leaves."""
+"""One output element, followed through the trace of the scalar definition."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from emu.matrix.scalar import trace
 from emu.matrix.scalar.plan import NO_GRID
 from emu.matrix.tile import Tile
 from emu.views.exact import Exact, exact_sum, exactly, last_place, ulps
-from emu.views.places import Entry, Places, share
+from emu.views.places import Entry, Places, operand_slices
 
 _TERMS = {
     trace.FACTOR_A: "A of p{k}",
@@ -46,7 +46,7 @@ _ACTIONS = {
 }
 
 
-class Source(NamedTuple):
+class InputElement(NamedTuple):
     """An element that was read. Its `value` is as given, and `places` is empty without a layout."""
 
     name: str
@@ -54,14 +54,14 @@ class Source(NamedTuple):
     places: list[Entry]
 
 
-class Product(NamedTuple):
+class ProductTerm(NamedTuple):
     """`sources` has "a" and "b", and "index" or the scales if the form does. `value` is unscaled."""
 
-    sources: dict[str, Source]
+    sources: dict[str, InputElement]
     value: Exact
 
 
-class Operation(NamedTuple):
+class TermRounding(NamedTuple):
     """`action` turned a term's `exact` value into `kept`, a multiple of 2**grid if there is one."""
 
     term: str
@@ -76,11 +76,11 @@ class Operation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class SummationStep:
     """`products` has the numbers of those that it sums."""
 
     title: str
-    operations: list[Operation] = field(default_factory=list)
+    operations: list[TermRounding] = field(default_factory=list)
     products: range = range(0)
 
 
@@ -88,7 +88,7 @@ class Derivation:
     """How one element of D came about.
 
     `value` and `bits` are the instruction's result, `exact` is the answer without any rounding, and
-    `ulps` is their difference. `products` and `steps` are the account.
+    `ulps` is their difference. `products` and `steps` show the work.
     """
 
     def __init__(
@@ -104,18 +104,18 @@ class Derivation:
         self.format, self._arrays["d"] = output.format, np.zeros(output.shape, output.format.dtype)
         kernel, plan, _alive = compile_traced(self._tile)
         Batch(kernel, self._arrays, len(element)).run(tuple(map(self._arrays.get, ROLES)))
-        notes = plan.notes()
+        events = plan.events()
 
         self.c, self.d = self._source("c", 0, 0), self._source("d", 0, 0)
         self.value = self.d.value
         self.bits = int(self._arrays["d"].view(self.format.code_dtype)[element])
-        self.products = [self._product(note) for note in notes[: tile.depth]]
-        self.steps = self._shortened(notes[: tile.depth]) + self._steps(notes[tile.depth :])
+        self.products = [self._product(event) for event in events[: tile.depth]]
+        self.steps = self._ignored_bits(events[: tile.depth]) + self._steps(events[tile.depth :])
         addend = abs(self.c.value) if tile.absolute_c else self.c.value
         self.exact = exact_sum([[-addend if tile.negate_c else addend], *self._scaled_products()])
         self.ulps = ulps(self.value, self.exact, self.format)
 
-    def _source(self, role: str, row: int, col: int) -> Source:
+    def _source(self, role: str, row: int, col: int) -> InputElement:
         """By its place in the tile of one output, which may take k in another order."""
         array = self._arrays[role]
         position = self._tile.operands[role].offsets[0, row, col] // (8 * array.itemsize)
@@ -124,11 +124,11 @@ class Derivation:
         entries = self.places.where(role, row, col, block) if self.places.has_layout(role) else []
         whole = self._tile.operands[role].format.is_integer
         name = self.places.name(label(role), block, row, col)
-        return Source(name, int(value) if whole else float(value), entries)
+        return InputElement(name, int(value) if whole else float(value), entries)
 
-    def _product(self, note: trace.Note) -> Product:
-        k = int(note.term) - trace.FACTORS
-        sources = {"a": self._source("a", 0, k), "b": self._source("b", int(note.z), 0)}
+    def _product(self, event: trace.TraceEvent) -> ProductTerm:
+        k = int(event.term) - trace.FACTORS
+        sources = {"a": self._source("a", 0, k), "b": self._source("b", int(event.z), 0)}
         if self._tile.sparse:
             sources["index"] = self._source("index", 0, k)
         if self._tile.scale_blocks:
@@ -136,62 +136,68 @@ class Derivation:
             sources["scale_a"] = self._source("scale_a", 0, block)
             sources["scale_b"] = self._source("scale_b", block, 0)
         if self.model.xor:
-            return Product(sources, Fraction(int(note.x) ^ int(note.y)))
-        # The note has the modifiers' sign, and the source has the bits that tf32 ignores.
-        factors = math.copysign(sources["a"].value, note.x), sources["b"].value
-        return Product(sources, exact_sum([factors]))
+            return ProductTerm(sources, Fraction(int(event.x) ^ int(event.y)))
+        # The event has the modifiers' sign, and the source has the bits that tf32 ignores.
+        factors = math.copysign(sources["a"].value, event.x), sources["b"].value
+        return ProductTerm(sources, exact_sum([factors]))
 
     def _scaled_products(self) -> Iterator[list[Exact]]:
         for sources, value in self.products:
             yield [value, *(x.value for role, x in sources.items() if role.startswith("scale"))]
 
-    def _steps(self, notes: Sequence[trace.Note]) -> list[Step]:
-        stepped = any(note.term // trace.KIND * trace.KIND == trace.STEP for note in notes)
-        steps = [Step("Before the first step" if stepped else "One product at a time, from C")]
+    def _steps(self, events: Sequence[trace.TraceEvent]) -> list[SummationStep]:
+        stepped = any(event.term // trace.KIND * trace.KIND == trace.STEP for event in events)
+        steps = [
+            SummationStep("Before the first step" if stepped else "One product at a time, from C")
+        ]
         first = 0
-        for note in notes:
-            number = int(note.term) % trace.KIND
-            if note.term - number == trace.STEP:
+        for event in events:
+            number = int(event.term) % trace.KIND
+            if event.term - number == trace.STEP:
                 first, in_block = number, self._tile.depth // max(self._tile.scale_blocks, 1)
                 summed = range(self._tile.depth)[first:][: min(self._tile.step, in_block)]
                 what = f"p{summed[0]} to p{summed[-1]}" if summed else "add C"
-                steps.append(Step(f"Step {len(steps)}: {what}", products=summed))
+                steps.append(SummationStep(f"Step {len(steps)}: {what}", products=summed))
                 continue
             operations = steps[-1].operations
-            operation = self._operation(note, first, operations)
-            if _tells_something(operation, note, operations):
+            operation = self._operation(event, first, operations)
+            if _is_informative(operation, event, operations):
                 operations.append(operation)
         return [step for step in steps if step.operations]
 
-    def _shortened(self, factors: Sequence[trace.Note]) -> list[Step]:
+    def _ignored_bits(self, factors: Sequence[trace.TraceEvent]) -> list[SummationStep]:
         """What tf32 and xf32 lose before anything is summed."""
         format = self.places.form.operands["a"].format
         operations = [
-            Operation(f"p{k}", "of shortened factors", value, exact_sum([[note.x, note.y]]), None)
-            for k, (note, (_, value)) in enumerate(zip(factors, self.products, strict=True))
+            TermRounding(
+                f"p{k}", "of shortened factors", value, exact_sum([[event.x, event.y]]), None
+            )
+            for k, (event, (_, value)) in enumerate(zip(factors, self.products, strict=True))
         ]
         changed = [x for x in operations if format.ignored_bits and str(x.exact) != str(x.kept)]
         title = f"{format.name} ignores the low {format.ignored_bits} bits of each factor"
-        return [Step(title, changed)] if changed else []
+        return [SummationStep(title, changed)] if changed else []
 
-    def _operation(self, note: trace.Note, first: int, before: list[Operation]) -> Operation:
-        number, action = int(note.term) % trace.KIND, int(note.action)
-        term = _TERMS[int(note.term) - number].format(number=number, k=first + number)
-        exact = exact_sum([[note.x, note.y], [note.z]])
+    def _operation(
+        self, event: trace.TraceEvent, first: int, before: list[TermRounding]
+    ) -> TermRounding:
+        number, action = int(event.term) % trace.KIND, int(event.action)
+        term = _TERMS[int(event.term) - number].format(number=number, k=first + number)
+        exact = exact_sum([[event.x, event.y], [event.z]])
         if action == trace.NARROW_STEP:
             exact = exact_sum([operation.kept] for operation in before)
         if action in _ACTIONS:
-            idle = action in (trace.CLAMP, trace.WRAP) and exact == note.kept
+            idle = action in (trace.CLAMP, trace.WRAP) and exact == event.kept
             words = "in range" if idle else _ACTIONS[action]
-            grid = None if note.grid == NO_GRID or not exact else int(note.grid)
-            return Operation(term, words, exact, exactly(note.kept), grid)
+            grid = None if event.grid == NO_GRID or not exact else int(event.grid)
+            return TermRounding(term, words, exact, exactly(event.kept), grid)
         format = self._running_format if action in (trace.ROUND, trace.FUSE) else self.format
-        towards = f", {self.model.rounding}" * (self.model.rounding != "nearest")
-        return Operation(
+        towards = "" if self.model.rounding == "nearest" else f", {self.model.rounding}"
+        return TermRounding(
             f"sum + {term}" if action == trace.FUSE else term,
             f"rounded to {format.name}{towards.replace('zero', 'towards 0')}",
             exact,
-            exactly(note.kept),
+            exactly(event.kept),
             last_place(exact, format) if isinstance(exact, Fraction) and exact else None,
         )
 
@@ -200,19 +206,21 @@ class Derivation:
         return self.format if self.format.bits == 64 else number_format("f32")
 
 
-def _tells_something(operation: Operation, note: trace.Note, before: list[Operation]) -> bool:
-    """A flush that finds no subnormal does not, nor does rounding what was just rounded."""
+def _is_informative(
+    operation: TermRounding, event: trace.TraceEvent, before: list[TermRounding]
+) -> bool:
+    """A flush that finds no subnormal is not, nor is rounding what was just rounded."""
     if str(operation.exact) != str(operation.kept):
         return True
-    if note.action == trace.NARROW and before and before[-1].action == operation.action:
+    if event.action == trace.NARROW and before and before[-1].action == operation.action:
         return False
-    return note.action != trace.FLUSH and not (before and before[-1].term == operation.term)
+    return event.action != trace.FLUSH and not (before and before[-1].term == operation.term)
 
 
 def _one_output(tile: Tile, element: tuple[int, ...]) -> Tile:
     *block, row, col = element
     operands = {}
     for role, storage in tile.operands.items():
-        index: Any = (slice(None), *block, *share(role, row, col))
+        index: Any = (slice(None), *block, *operand_slices(role, row, col))
         operands[role] = replace(storage, offsets=storage.offsets[index])
     return replace(tile, operands=operands)

@@ -29,7 +29,7 @@ def exact_sum(terms: Iterable[Sequence[float | Fraction]]) -> Exact:
     return other or Fraction(total, scale)
 
 
-def lead(value: Fraction) -> int:
+def ilogb(value: Fraction) -> int:
     """floor(log2 |value|) of a non-zero value. Its denominator is a power of two."""
     return value.numerator.bit_length() - value.denominator.bit_length()
 
@@ -39,7 +39,7 @@ def last_place(value: Fraction, format: Format) -> int:
     if format.is_integer:
         return 0
     least = format.least_exponent
-    return (max(lead(value), least) if value else least) - format.fraction_bits
+    return (max(ilogb(value), least) if value else least) - format.fraction_bits
 
 
 def ulps(result: float, exact: Exact, format: Format) -> float:
@@ -59,13 +59,13 @@ def spell(value: float | Fraction, digits: int = 17) -> str:
         return f"{float(value):g}"
     if exact.denominator == 1 and abs(exact) < 10**12:
         return str(exact)
-    return f"{float(exact) if abs(lead(exact)) < 1000 else _decimal(exact):.{digits}g}"
+    return f"{float(exact) if abs(ilogb(exact)) < 1000 else _decimal(exact):.{digits}g}"
 
 
 def for_json(value: float | Fraction) -> float | str:
     """The nearest float, or text for what JSON has no number for."""
     exact = exactly(value)
-    if isinstance(exact, float) or (exact and lead(exact) > 1022 and isinstance(value, Fraction)):
+    if isinstance(exact, float) or (exact and ilogb(exact) > 1022 and isinstance(value, Fraction)):
         return spell(value)
     return value if isinstance(value, int) else float(value)
 

@@ -1,4 +1,4 @@
-"""The derivation of one output, told in tables."""
+"""The derivation of one output, as tables."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -7,13 +7,13 @@ from typing import Any
 
 from emu.isa.decode import label
 from emu.jit.mode import in_default_mode
-from emu.views.derivation import Derivation, Operation, Source, Step
-from emu.views.exact import for_json, lead, spell
+from emu.views.derivation import Derivation, InputElement, SummationStep, TermRounding
+from emu.views.exact import for_json, ilogb, spell
 from emu.views.svg import stacked
 from emu.views.table import Cell, Table, as_text
 
 _DROPPED_SHOWN, _MOST_BITS = 8, 64
-_CHANGED = 1  # The tone of a term that lost something.
+_CHANGED = 1  # The colour of a term that lost something.
 
 
 class Explanation(Derivation):
@@ -60,11 +60,11 @@ class Explanation(Derivation):
 
     @in_default_mode
     def as_json(self) -> dict[str, Any]:
-        def source(found: Source) -> dict[str, Any]:
+        def source(found: InputElement) -> dict[str, Any]:
             places = [entry._asdict() for entry in found.places]
             return {"name": found.name, "value": for_json(found.value), "places": places}
 
-        def operation(found: Operation) -> dict[str, Any]:
+        def operation(found: TermRounding) -> dict[str, Any]:
             numbers = {name: for_json(getattr(found, name)) for name in ("exact", "kept", "change")}
             return found._asdict() | numbers
 
@@ -96,25 +96,28 @@ class Explanation(Derivation):
     def _number(self, value: float | Fraction) -> str:
         return spell(value, 17 if self.format.bits == 64 else 10)
 
-    def _place(self, source: Source) -> Cell:
+    def _place(self, source: InputElement) -> Cell:
         if not source.places:
             return Cell("no layout")
         return Cell(self.places.spell(source.places), source.places[0].register)
 
-    def _told(self, source: Source) -> str:
+    def _describe(self, source: InputElement) -> str:
         sign = source.places[0].sign if source.places else ""
-        return f"{source.name} = {self._number(source.value)}" + f" ({sign})" * bool(sign)
+        text = f"{source.name} = {self._number(source.value)}"
+        return f"{text} ({sign})" if sign else text
 
     def _factor_table(self) -> Table:
         roles = [role for role in self.products[0].sources if not role.startswith("scale")]
         rows = []
-        scales: dict[str, Source] = {}
+        scales: dict[str, InputElement] = {}
         for k, (sources, value) in enumerate(self.products):
-            pairs = ((Cell(self._told(sources[x])), self._place(sources[x])) for x in roles)
+            pairs = ((Cell(self._describe(sources[x])), self._place(sources[x])) for x in roles)
             rows.append([Cell(f"p{k}"), *sum(pairs, ()), Cell(self._number(value))])
             scales |= {found.name: found for x, found in sources.items() if x not in roles}
         headers = [word for role in roles for word in (label(role), "place")]
-        notes = [f"{self._told(x)}, at {self._place(x).text}" for x in (*scales.values(), self.c)]
+        notes = [
+            f"{self._describe(x)}, at {self._place(x).text}" for x in (*scales.values(), self.c)
+        ]
         return Table(
             "Products", ["", *headers, "xor" if self.model.xor else "product"], rows, notes
         )
@@ -129,11 +132,11 @@ class Explanation(Derivation):
             else:
                 yield from map(self._step_table, steps)
 
-    def _adds_only_zeros(self, step: Step) -> bool:
+    def _adds_only_zeros(self, step: SummationStep) -> bool:
         zeros = bool(step.products) and not any(self.products[k].value for k in step.products)
         return zeros and not any(operation.change for operation in step.operations)
 
-    def _step_table(self, step: Step) -> Table:
+    def _step_table(self, step: SummationStep) -> Table:
         headers = ["term", "value", "aligned bits", "action", "unit", "change"]
         rows = [
             [
@@ -163,21 +166,21 @@ class Explanation(Derivation):
         return Table(f"Result{place}", notes=lines)
 
 
-def _change(operation: Operation) -> Cell:
+def _change(operation: TermRounding) -> Cell:
     if not isinstance(operation.kept, Fraction):
         overflowed = isinstance(operation.exact, Fraction)
         return Cell(f"to {operation.kept}", _CHANGED) if overflowed else Cell("")
     change = operation.change
-    return Cell("+" * (change > 0) + spell(change, 3), _CHANGED) if change else Cell("")
+    return Cell(("+" if change > 0 else "") + spell(change, 3), _CHANGED) if change else Cell("")
 
 
-def _aligned(operations: Sequence[Operation]) -> list[str]:
+def _aligned(operations: Sequence[TermRounding]) -> list[str]:
     """Each value in binary, with equal weights in equal columns. Integer steps have none."""
     values = [x.exact if isinstance(x.exact, Fraction) else Fraction(0) for x in operations]
     grids = [x.grid for x in operations if x.grid is not None]
     if not grids or not any(values):
         return [""] * len(operations)
-    top = max(lead(value) for value in values if value)
+    top = max(ilogb(value) for value in values if value)
     low = min(max(min(grids) - _DROPPED_SHOWN, top + 1 - _MOST_BITS), top)
     lines = []
     for value, operation in zip(values, operations, strict=True):

@@ -20,7 +20,7 @@ KEY = "Each element shows its register and its lane (L)."
 
 def heading(places: Places, *notes: str) -> Table:
     form = places.form
-    blocks = f", in {form.blocks} blocks" * (form.blocks > 1)
+    blocks = f", in {form.blocks} blocks" if form.blocks > 1 else ""
     title = f"{form}: D = C + A @ B, {form.m}x{form.n}x{form.k}{blocks}, over {form.lanes} lanes"
     return Table(title, notes=notes)
 
@@ -60,7 +60,7 @@ def by_register(places: Places, role: str) -> Table:
     for (register, bit), lanes in sorted(held.items()):
         first = next(iter(lanes.values()))[0]
         name = places.register_name(register, bit + first.bits)
-        headers.append(name + f" {bit_range(first)}" * (first.bits < 32))
+        headers.append(f"{name} {bit_range(first)}" if first.bits < 32 else name)
         columns.append([_holding(places, lanes[lane]) for lane in range(places.form.lanes)])
     rows = [[Cell(str(lane)), *row] for lane, row in enumerate(zip(*columns, strict=True))]
     notes = [f"Colours are rows of {label(role)}.", *_caveats(places, role)]
@@ -78,7 +78,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
         for element, copies in _copies(places.whole(role, _CORNER)).items():
             lane, register = copies[0].lane, copies[0].register
             text = f"{places.register_name(register)} L{lane}" if registers else str(lane)
-            tip = f"{places.name(*copies[0][:4])}: {places.spell(copies)}" * registers
+            tip = f"{places.name(*copies[0][:4])}: {places.spell(copies)}" if registers else ""
             cells[element] = Cell(text, register, tip)
         notes = [] if registers else [_first_lane(places, role)]
         if max(places.layout(role).shape[-2:]) > _CORNER:
@@ -95,9 +95,9 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
 def instruction_picture(places: Places, *above: Table) -> str:
     tables = overview(places, registers=True)
     key = f"{KEY} Colours are registers too."
-    shelves = [[tables.pop(role) for role in "abcd" if role in tables], list(tables.values())]
-    top = heading(places, *[key] * places.has_layout("d"))
-    return as_svg(*([table] for table in (*above, top)), *filter(None, shelves))
+    table_rows = [[tables.pop(role) for role in "abcd" if role in tables], list(tables.values())]
+    top = heading(places, key) if places.has_layout("d") else heading(places)
+    return as_svg(*([table] for table in (*above, top)), *filter(None, table_rows))
 
 
 def operand_picture(places: Places, role: str) -> str:
@@ -143,7 +143,7 @@ def _matrix(
     for (block, row, _), cell in cells.items():
         lines[f"{block},{row}" if several else str(row)].append(cell)
     rows = [[Cell(name), *line] for name, line in lines.items()]
-    headers = ["block," * several + "row\\col", *map(str, range(len(rows[0]) - 1))]
+    headers = ["block,row\\col" if several else "row\\col", *map(str, range(len(rows[0]) - 1))]
     return Table(_title(places, role), headers, rows, [*notes, *_caveats(places, role)], grid=True)
 
 
@@ -155,10 +155,10 @@ def _holding(places: Places, entries: Sequence[Entry]) -> Cell:
 
 def _title(places: Places, role: str) -> str:
     operand = places.form.operands[role]
-    count = f", in {operand.registers} register{'s' * (operand.registers > 1)}"
+    count = f", in {operand.registers} register{'s' if operand.registers > 1 else ''}"
     shape = "x".join(map(str, operand.shape))
     kind = f"of {operand.format.bits} bits" if role == "index" else operand.format.name
-    return f"{label(role)}: {shape} {kind}" + count * bool(operand.registers)
+    return f"{label(role)}: {shape} {kind}" + (count if operand.registers else "")
 
 
 def _caveats(places: Places, role: str) -> list[str]:

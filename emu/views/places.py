@@ -78,11 +78,9 @@ class Places:
         """Checked coordinates, with the block first if there are several."""
         name, (rows, cols) = label(role), self.form.operands[role].shape[-2:]
         block = checks.whole_number(f"The block of {name}", block, 0, self.form.blocks - 1)
-        return (
-            *[block] * (self.form.blocks > 1),
-            checks.whole_number(f"The row of {name}", row, 0, rows - 1),
-            checks.whole_number(f"The column of {name}", col, 0, cols - 1),
-        )
+        row = checks.whole_number(f"The row of {name}", row, 0, rows - 1)
+        col = checks.whole_number(f"The column of {name}", col, 0, cols - 1)
+        return (block, row, col) if self.form.blocks > 1 else (row, col)
 
     def whole(self, role: str, corner: int | None = None) -> list[Entry]:
         """Every entry, or those of the first `corner` rows and columns."""
@@ -111,7 +109,9 @@ class Places:
         self.layout("d")
         *blocks, row, col = self.element("d", row, col, block)
         roles = [x for x in INPUTS if x in self.form.operands and self.has_layout(x)]
-        return [x for role in roles for x in self._part(role, *blocks, *share(role, row, col))]
+        return [
+            x for role in roles for x in self._part(role, *blocks, *operand_slices(role, row, col))
+        ]
 
     def span(self, role: str, position: int) -> range | None:
         """The k that a position along k stands for, in a sparse A, its index or a scale."""
@@ -131,7 +131,7 @@ class Places:
         return f"{verbs.get(role, 'scales k')} {span[0]} to {span[-1]}" if span else ""
 
     def name(self, operand: str, block: int, row: int, col: int) -> str:
-        return f"{operand}[{f'{block},' * (self.form.blocks > 1)}{row},{col}]"
+        return operand + (f"[{block},{row},{col}]" if self.form.blocks > 1 else f"[{row},{col}]")
 
     def register_name(self, register: int, end: int = 32) -> str:
         """`end` is the bit after an element's last."""
@@ -142,7 +142,7 @@ class Places:
         """An element's place, such as "v2 L3,19 31:16". Copies differ only in their lanes."""
         first, lanes = copies[0], ",".join(str(copy.lane) for copy in copies)
         register = self.register_name(first.register, first.bit + first.bits)
-        return f"{register} L{lanes}" + f" {bit_range(first)}" * (first.bits < 32)
+        return f"{register} L{lanes}" + (f" {bit_range(first)}" if first.bits < 32 else "")
 
     def _lanes(self, role: str) -> NDArray[Any]:
         lanes = self.layout(role).lane
@@ -172,13 +172,15 @@ class Places:
         if self.form.integer or role not in ("a", "b", "c"):
             return ""
         if role == "c":
-            return " ".join(["neg"] * ("c" in low + whole) + ["abs"] * ("c" in high))
+            return " ".join(
+                word for word, bits in (("neg", low + whole), ("abs", high)) if "c" in bits
+            )
         if role == "b" and self.form.sparse and ("b" in low) != ("b" in high):
             return "neg if picked " + ("first" if "b" in low else "second")
-        return "neg" * (role in (high if k % 2 else low) + whole)
+        return "neg" if role in (high if k % 2 else low) + whole else ""
 
 
-def share(role: str, row: int, col: int) -> tuple[slice, slice]:
+def operand_slices(role: str, row: int, col: int) -> tuple[slice, slice]:
     """The rows and columns of an operand that belong to D[row, col]."""
     rows = slice(None) if role in ("b", "scale_b") else slice(row, row + 1)
     return rows, slice(None) if role in ("a", "index", "scale_a") else slice(col, col + 1)

@@ -1,4 +1,4 @@
-"""Tables as one SVG picture. It has its own white ground, so it reads on a dark page too."""
+"""Tables as one SVG picture. It has its own white background, so it reads on a dark page too."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,22 +10,24 @@ from emu.views.table import Cell, Table, printable
 _LETTER, _LINE, _PADDING, _GAP = 7.3, 14, 4, 18
 
 
-def as_svg(*shelves: Sequence[Table]) -> str:
-    """The tables of a shelf stand side by side, and each shelf lies under the one before."""
+def as_svg(*table_rows: Sequence[Table]) -> str:
+    """The tables of a row stand side by side, and each row lies under the one before."""
     picture = Element(
         "svg",
         {"font-family": "'DejaVu Sans Mono', Menlo, Consolas, monospace", "font-size": "12"},
         xmlns="http://www.w3.org/2000/svg",
         role="img",
     )
-    SubElement(picture, "title").text = printable(shelves[0][0].title)
+    SubElement(picture, "title").text = printable(table_rows[0][0].title)
     SubElement(picture, "rect", width="100%", height="100%", fill="#fff")
     width, top = 0, _GAP
-    for shelf in shelves:
+    for table_row in table_rows:
         left, tallest = _GAP, 0
-        for table in shelf:
-            across, down = _draw(SubElement(picture, "g", transform=_moved(left, top)), table)
-            left, tallest = left + across + _GAP, max(tallest, down)
+        for table in table_row:
+            extent_x, extent_y = _draw(
+                SubElement(picture, "g", transform=_translate(left, top)), table
+            )
+            left, tallest = left + extent_x + _GAP, max(tallest, extent_y)
         width, top = max(width, left), top + tallest + _GAP
     picture.attrib |= {"width": str(width), "height": str(top), "viewBox": f"0 0 {width} {top}"}
     return tostring(picture, encoding="unicode")
@@ -38,11 +40,11 @@ def stacked(tables: Sequence[Table]) -> str:
 def _draw(group: Element, table: Table) -> tuple[int, int]:
     """Returns the width and the height that it took."""
     _write(group, printable(table.title), 0, 0).set("font-weight", "bold")
-    across, down = _draw_cells(group, table, _LINE + _PADDING) if table.rows else (0, _LINE)
+    extent_x, extent_y = _draw_cells(group, table, _LINE + _PADDING) if table.rows else (0, _LINE)
     for note in table.notes:
-        _write(group, note, 0, down + _PADDING)
-        down += _LINE + _PADDING
-    return max(across, *map(_width, (table.title, *table.notes))), down
+        _write(group, note, 0, extent_y + _PADDING)
+        extent_y += _LINE + _PADDING
+    return max(extent_x, *map(_width, (table.title, *table.notes))), extent_y
 
 
 def _draw_cells(group: Element, table: Table, top: int) -> tuple[int, int]:
@@ -63,7 +65,7 @@ def _draw_cells(group: Element, table: Table, top: int) -> tuple[int, int]:
         for cell, left, width in zip(row, lefts, widths, strict=False):
             if not cell.text:
                 continue
-            box = SubElement(group, "g", transform=_moved(left, top))
+            box = SubElement(group, "g", transform=_translate(left, top))
             if cell.tip:
                 SubElement(box, "title").text = cell.tip
             if cell.colour:
@@ -91,5 +93,5 @@ def _width(text: str) -> int:
     return round(len(text) * _LETTER)
 
 
-def _moved(left: int, top: int) -> str:
+def _translate(left: int, top: int) -> str:
     return f"translate({left} {top})"

@@ -81,7 +81,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     for table in tables:
         rows = [[cell.text for cell in row] for row in table.rows]
         lines += [table.headers, *rows] if rows else [[printable(table.title)]]
-    return csv_lines(map(_inert, line) for line in lines)
+    return csv_lines(map(_escape_formula, line) for line in lines)
 
 
 def csv_lines(lines: Iterable[Iterable[object]]) -> str:
@@ -90,7 +90,7 @@ def csv_lines(lines: Iterable[Iterable[object]]) -> str:
     return stream.getvalue().removesuffix("\n")
 
 
-def _inert(text: str) -> str:
+def _escape_formula(text: str) -> str:
     """A spreadsheet would run text that starts as a formula does."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -104,7 +104,7 @@ def _bands(table: Table, colours: str | None, width: int | None) -> Iterator[str
     if not table.rows:
         return
     if not table.grid:
-        rows = [[_painted(cell.text, cell, colours) for cell in row] for row in table.rows]
+        rows = [[_coloured(cell.text, cell, colours) for cell in row] for row in table.rows]
         yield tabulate(
             rows, table.headers, "plain", disable_numparse=True, preserve_whitespace=True
         )
@@ -116,23 +116,27 @@ def _bands(table: Table, colours: str | None, width: int | None) -> Iterator[str
     size += 1 + (size > 4)
     count = len(table.headers)
     if width:
-        count = count if margin + size * (count - 1) <= width else _fitting(width - margin, size)
+        count = (
+            count
+            if margin + size * (count - 1) <= width
+            else _columns_in_band(width - margin, size)
+        )
     for first in range(1, len(table.headers), count):
         yield "\n".join(
             (
                 line[0].text.ljust(margin)
-                + "".join(_painted(x.text.rjust(size), x, colours) for x in line[first:][:count])
+                + "".join(_coloured(x.text.rjust(size), x, colours) for x in line[first:][:count])
             ).rstrip()
             for line in lines
         )
 
 
-def _fitting(room: int, size: int) -> int:
+def _columns_in_band(width: int, size: int) -> int:
     """A power of two, so that bands break where layouts do."""
-    return 1 << max(room // size, 1).bit_length() - 1
+    return 1 << (max(width // size, 1).bit_length() - 1)
 
 
-def _painted(text: str, cell: Cell, colours: str | None) -> str:
+def _coloured(text: str, cell: Cell, colours: str | None) -> str:
     if not (colours and cell.colour):
         return text
     from rich.console import COLOR_SYSTEMS

@@ -180,8 +180,8 @@ def test_an_inline_constant_is_every_element_of_c(name, constant, code, path):
 def test_a_damaged_line_is_refused_or_stays_inside_the_wave(op, data):
     text = (
         op.example
-        + " neg_lo:[0,0,0]" * ("neg_lo" in op.modifiers)
-        + " blgp:1" * ("blgp" in op.modifiers)
+        + (" neg_lo:[0,0,0]" if "neg_lo" in op.modifiers else "")
+        + (" blgp:1" if "blgp" in op.modifiers else "")
     )
     start = data.draw(st.integers(0, len(text)))
     patch = data.draw(st.text("vsa0123456789[]:,.-+ex /*\n\0²٣", max_size=4) | st.just("9" * 400))

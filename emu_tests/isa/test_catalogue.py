@@ -24,7 +24,7 @@ def test_each_cdna_row_agrees_with_its_mnemonic():
         assert (op.m, op.n, op.k, op.d.format) == (int(m), int(n), int(k), d)
         assert (op.sparse, op.scaled) == (bool(sparse), bool(scale))
         assert op.target < "gfx942" or op.blocks == int(blocks or 1)
-        dialect = "_fnuz" * (op.target == "gfx942" and a in ("fp8", "bf8"))
+        dialect = "_fnuz" if op.target == "gfx942" and a in ("fp8", "bf8") else ""
         assert a == "f8f6f4" or (op.a.format, op.b.format) == (a + dialect, (b or a) + dialect)
 
 

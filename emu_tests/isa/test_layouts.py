@@ -53,7 +53,9 @@ def test_pack_and_unpack_are_inverse(op, seed):
         code = (0b0100, 0b1110)[code] if operand.format == "index_of_two" else code
         for place in operand.locate(row, col, *block):
             lane = int.from_bytes(registers[:, place.lane].tobytes(), "little")
-            assert (lane >> 32 * place.register + place.bit) & (1 << code.bit_length()) - 1 == code
+            assert (
+                (lane >> (32 * place.register + place.bit)) & ((1 << code.bit_length()) - 1)
+            ) == code
 
 
 def deal(k, run, groups):

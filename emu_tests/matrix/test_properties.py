@@ -103,7 +103,7 @@ def test_integer_forms(op, arithmetic, seed):
 )
 @given(seed=seeds)
 def test_integer_forms_with_modifiers(op, clamp, seed):
-    signs = [seed & 1, seed >> 1 & 1]
+    signs = [seed & 1, (seed >> 1) & 1]
     for kind in ("raw bits", "directed"):
         matrices = probing_inputs(op, kind, seed)
         for role, signed in zip("ab", signs, strict=True):
@@ -135,8 +135,8 @@ def test_negation_flips_sign_bits_of_even_and_odd_k(target, name, neg_lo, neg_hi
     for parity, (of_a, of_b, _) in enumerate([neg_lo, neg_hi]):
         a[:, parity::2] ^= 0x8000 * of_a
         b[parity::2] ^= 0x8000 * of_b
-    sign = 1 << 8 * c.itemsize - 1
-    c[:] = (c & sign - 1 if neg_hi[2] else c) ^ sign * neg_lo[2]
+    sign = 1 << (8 * c.itemsize - 1)
+    c[:] = (c & (sign - 1) if neg_hi[2] else c) ^ (sign * neg_lo[2])
     assert_same_bits(d, op(**matrices))
 
 

@@ -43,7 +43,7 @@ def test_quantised_matrices_feed_the_scaled_instruction(format, scale_format, bl
     near_x, near_y = emu.dequantize(a, scale_a), emu.dequantize(b, scale_b, axis=-2)
     assert np.linalg.norm(near_x - x) < error * np.linalg.norm(x)
 
-    name = f"v_wmma_scale{'16' * (block == 16)}_f32_16x16x128_f8f6f4"
+    name = f"v_wmma_scale{('16' if block == 16 else '')}_f32_16x16x128_f8f6f4"
     op = emu.instruction("gfx1250", name, a_format=format, scale_a_format=scale_format)
     np.testing.assert_allclose(
         op(a, b, scale_a=scale_a, scale_b=scale_b), near_x @ near_y, atol=1e-4

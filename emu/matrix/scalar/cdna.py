@@ -5,17 +5,7 @@ import math
 import numpy as np
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import (
-    begin_step,
-    chopped,
-    encoded,
-    encoded_without_negative_zero,
-    flushed,
-    note,
-    record,
-    rounded_down,
-)
-from emu.matrix.scalar.numbers import decode, down, encode, exponent_of, lead, power_of_two
+from emu.matrix.scalar.numbers import decode, down, encode, exponent_of, ilogb, power_of_two
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.steps import LEAST_F32_EXPONENT, in_steps, product_grid
 from emu.matrix.scalar.trace import (
@@ -33,16 +23,26 @@ from emu.matrix.scalar.trace import (
     SCALED,
     SUM,
 )
+from emu.matrix.scalar.tracing import (
+    begin_step,
+    chopped,
+    encoded,
+    encoded_without_negative_zero,
+    flushed,
+    log,
+    record,
+    rounded_down,
+)
 
 
 @compiled
 def cdna1_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     """The exact sum, rounded once."""
     terms, total = a, decode(code, plan.d.format)
-    note(plan, ACCUMULATOR, EXACT, total, total)
+    log(plan, ACCUMULATOR, EXACT, total, total)
     for k in range(len(a)):
         terms[k] *= b[k]
-        note(plan, PRODUCT + k, EXACT, terms[k], terms[k])
+        log(plan, PRODUCT + k, EXACT, terms[k], terms[k])
     # Each sweep keeps the exact sum and moves its weight towards `total`. When nothing moves, every
     # term is below the last bit of the next.
     moved = True
@@ -58,8 +58,8 @@ def cdna1_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> i
                 total = rounded
     if total == 0:
         return 0
-    if terms[-1] != 0 and total == down(total, lead(total) - 51):  # Round to odd, so not twice.
-        total += math.copysign(power_of_two(lead(total) - 52), terms[-1])
+    if terms[-1] != 0 and total == down(total, ilogb(total) - 51):  # Round to odd, so not twice.
+        total += math.copysign(power_of_two(ilogb(total) - 52), terms[-1])
     return encoded(plan, total, NARROW_STEP)
 
 
@@ -111,11 +111,11 @@ def cdna3_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> i
         products += rounded_down(plan, GROUP + group, group_sum, largest - plan.group_bits)
     if scale != 1:
         record(plan, SCALED, EXACT, products, scale, 0.0, products * scale, NO_GRID)
-        largest, products = largest + lead(scale), products * scale
+        largest, products = largest + ilogb(scale), products * scale
     c = decode(code, output)
     largest = max(largest, exponent_of(c, output))
     if plan.reach and exponent_of(c, output) < largest - plan.reach:
-        c = note(plan, ACCUMULATOR, DROP, c, 0.0)
+        c = log(plan, ACCUMULATOR, DROP, c, 0.0)
     total = rounded_down(plan, PRODUCTS, products, largest - plan.sum_bits)
     total += rounded_down(plan, ACCUMULATOR, c, largest - plan.accumulator_bits)
     if total == 0:

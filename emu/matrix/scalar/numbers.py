@@ -14,9 +14,9 @@ def power_of_two(exponent: int) -> float:
 
 
 @compiled
-def lead(value: float) -> int:
+def ilogb(value: float) -> int:
     """floor(log2 |value|), and less than any exponent for zero."""
-    return (np.float64(value).view(np.int64) >> 52 & 0x7FF) - 1023
+    return ((np.float64(value).view(np.int64) >> 52) & 0x7FF) - 1023
 
 
 @compiled
@@ -28,7 +28,7 @@ def is_negative(value: float) -> bool:
 @compiled
 def exponent_of(value: float, format: Record) -> int:
     """The exponent as it is stored: subnormals are not normalised."""
-    return max(lead(value), format.least_exponent)
+    return max(ilogb(value), format.least_exponent)
 
 
 @compiled
@@ -52,7 +52,7 @@ def nearest(value: float, grid: int) -> float:
 @compiled
 def flush(value: float, least_exponent: int) -> float:
     """Keeps only the sign of a subnormal."""
-    return value * 0.0 if lead(value) < least_exponent else value
+    return value * 0.0 if ilogb(value) < least_exponent else value
 
 
 @compiled
@@ -89,7 +89,7 @@ def encode(value: float, format: Record) -> int:
         return sign | format.infinity
     significand = int(np.rint(abs(value) * power_of_two(format.fraction_bits - exponent)))
     # The significand's leading one lands in the exponent field, and so does a carry out of it.
-    return sign | ((exponent - format.least_exponent) << format.fraction_bits) + significand
+    return sign | (((exponent - format.least_exponent) << format.fraction_bits) + significand)
 
 
 @compiled

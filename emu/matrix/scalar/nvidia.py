@@ -3,24 +3,24 @@
 import math
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import (
+from emu.matrix.scalar.numbers import decode, exponent_of, ilogb
+from emu.matrix.scalar.plan import Record
+from emu.matrix.scalar.steps import in_steps, is_half, product_grid
+from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW_STEP, PRODUCT, PRODUCTS, SUM
+from emu.matrix.scalar.tracing import (
     begin_step,
     chopped,
     encoded,
     encoded_without_negative_zero,
-    note,
+    log,
 )
-from emu.matrix.scalar.numbers import decode, exponent_of, lead
-from emu.matrix.scalar.plan import Record
-from emu.matrix.scalar.steps import in_steps, is_half, product_grid
-from emu.matrix.scalar.trace import ACCUMULATOR, EXACT, NARROW_STEP, PRODUCT, PRODUCTS, SUM
 
 
 @compiled
 def step(plan: Record, a: Values, b: Values, code: int, scale: float) -> int:
     output = plan.d.format
     c = decode(code, output)
-    grid = product_grid(plan, a, b, 0, 1) + lead(scale)
+    grid = product_grid(plan, a, b, 0, 1) + ilogb(scale)
     grid = max(grid, plan.least_exponent - plan.product_bits)
     if c != 0:
         grid = max(grid, exponent_of(c, output) - plan.product_bits)
@@ -43,7 +43,7 @@ def nvidia(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
         return steps(plan, a, b, c, scales)
     products, addend = decode(steps(plan, a, b, 0, scales), plan.d.format), decode(c, plan.c.format)
     begin_step(plan, len(a))
-    note(plan, ACCUMULATOR, EXACT, addend, addend)
-    note(plan, PRODUCTS, EXACT, products, products)
+    log(plan, ACCUMULATOR, EXACT, addend, addend)
+    log(plan, PRODUCTS, EXACT, products, products)
     total = products + addend
     return plan.nan if math.isnan(total) else encoded(plan, total, NARROW_STEP)

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from emu.isa.form import ROLES
-from emu.matrix.scalar.trace import MOST_NOTES, Note
-from emu.matrix.tile import MOST_FACTORS, Tile
+from emu.matrix.scalar.trace import MAX_EVENTS, TraceEvent
+from emu.matrix.tile import MAX_FACTORS, Tile
 
 Record: TypeAlias = Any  # numba reads a record's fields as attributes.
 
-# What the compiled function has room for on its stack, beside MOST_FACTORS.
-MOST_OUTPUTS, MOST_PRODUCTS, MOST_SCALES = 1024, 256, 256
+# The sizes of the compiled function's stack arrays, beside MAX_FACTORS.
+MAX_OUTPUTS, MAX_PRODUCTS, MAX_SCALES = 1024, 256, 256
 NO_GRID = -500  # Finer than any grid: that of terms which are all zero.
 
 
@@ -35,19 +35,23 @@ PLAN = _record(
     **dict.fromkeys(ROLES, OPERAND),
 )
 TRACED_PLAN = np.dtype(
-    [*PLAN.descr, ("noted", np.int64), ("trace", np.float64, (MOST_NOTES, len(Note._fields)))]
+    [
+        *PLAN.descr,
+        ("event_count", np.int64),
+        ("trace", np.float64, (MAX_EVENTS, len(TraceEvent._fields))),
+    ]
 )
 
 
-class Plan:
+class ScalarPlan:
     """Owns the record and the tables that it points to. An absent operand has no rows."""
 
     def __init__(self, tile: Tile, traced: bool = False) -> None:
         longest = max(tile.rows, tile.columns)
-        assert tile.depth <= MOST_PRODUCTS and tile.rows * tile.columns <= MOST_OUTPUTS
-        assert all(tile.operands[role].offsets[0].size <= MOST_FACTORS for role in "ab")
-        assert longest * tile.scale_blocks <= MOST_SCALES
-        assert not traced or tile.rows * tile.columns == 1, "A trace has room for one output."
+        assert tile.depth <= MAX_PRODUCTS and tile.rows * tile.columns <= MAX_OUTPUTS
+        assert all(tile.operands[role].offsets[0].size <= MAX_FACTORS for role in "ab")
+        assert longest * tile.scale_blocks <= MAX_SCALES
+        assert not traced or tile.rows * tile.columns == 1, "A trace holds one output."
         self._record = np.zeros((), TRACED_PLAN if traced else PLAN)
         self._tables = {}
         for role, storage in tile.operands.items():
@@ -76,5 +80,8 @@ class Plan:
             self._record[name] = value
         self.address: int = self._record.ctypes.data
 
-    def notes(self) -> list[Note]:
-        return [Note(*row) for row in self._record["trace"][: self._record["noted"]].tolist()]
+    def events(self) -> list[TraceEvent]:
+        return [
+            TraceEvent(*row)
+            for row in self._record["trace"][: self._record["event_count"]].tolist()
+        ]

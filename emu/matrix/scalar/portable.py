@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 from emu.jit.scalar import Values, compiled, fma
-from emu.matrix.scalar.noted import begin_step, encoded, note, record
 from emu.matrix.scalar.numbers import decode, encode, saturated
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import (
@@ -24,6 +23,7 @@ from emu.matrix.scalar.trace import (
     SUM,
     WRAP,
 )
+from emu.matrix.scalar.tracing import begin_step, encoded, log, record
 
 Real = TypeVar("Real", float, np.float32)
 
@@ -60,11 +60,11 @@ def integer(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
     for step in range(len(a) // plan.step):
         first = step * plan.step
         begin_step(plan, first)
-        note(plan, ACCUMULATOR, EXACT, total, total)
+        log(plan, ACCUMULATOR, EXACT, total, total)
         for k in range(first, first + plan.step):
             product = int(a[k]) ^ int(b[k]) if plan.xor else int(a[k] * b[k])
-            total += note(plan, PRODUCT + k - first, EXACT, product, product)
+            total += log(plan, PRODUCT + k - first, EXACT, product, product)
         if plan.clamp:
-            total = note(plan, SUM, CLAMP, total, min(max(total, -(2**31)), 2**31 - 1))
-    note(plan, SUM, WRAP, total, decode(total, plan.d.format))
+            total = log(plan, SUM, CLAMP, total, min(max(total, -(2**31)), 2**31 - 1))
+    log(plan, SUM, WRAP, total, decode(total, plan.d.format))
     return total & 0xFFFFFFFF

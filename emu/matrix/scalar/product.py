@@ -9,19 +9,19 @@ from emu.isa.form import ROLES
 from emu.jit.engine import Generator
 from emu.jit.scalar import Values, array_at, compiled, scalar_function, stack
 from emu.matrix.scalar import cdna, nvidia, portable, rdna
-from emu.matrix.scalar.noted import record
 from emu.matrix.scalar.numbers import decode
 from emu.matrix.scalar.plan import (
-    MOST_OUTPUTS,
-    MOST_PRODUCTS,
-    MOST_SCALES,
+    MAX_OUTPUTS,
+    MAX_PRODUCTS,
+    MAX_SCALES,
     NO_GRID,
     PLAN,
     TRACED_PLAN,
     Record,
 )
 from emu.matrix.scalar.trace import FACTORS, READ
-from emu.matrix.tile import COPIES_DIFFER, DONE, MOST_FACTORS
+from emu.matrix.scalar.tracing import record
+from emu.matrix.tile import COPIES_DIFFER, DONE, MAX_FACTORS
 
 _RULES = {
     "fma": portable.fused,
@@ -53,15 +53,15 @@ def generator(rule_name: str, traced: bool = False) -> Generator:
         if copies_differ(plan.a, a_at) or copies_differ(plan.b, b_at):
             return COPIES_DIFFER
         depth, blocks = plan.a.cols, plan.scale_a.cols
-        a = array_at(stack(MOST_FACTORS), shape(plan.a), np.float64)
-        b = array_at(stack(MOST_FACTORS), shape(plan.b), np.float64)
-        d = array_at(stack(MOST_OUTPUTS), shape(plan.d), np.int64)
-        index = array_at(stack(MOST_FACTORS), shape(plan.index), np.float64)
-        scale_a = array_at(stack(MOST_SCALES), shape(plan.scale_a), np.float64)
-        scale_b = array_at(stack(MOST_SCALES), shape(plan.scale_b), np.float64)
-        row = array_at(stack(MOST_PRODUCTS), (depth,), np.float64)
-        column = array_at(stack(MOST_PRODUCTS), (depth,), np.float64)
-        scales = array_at(stack(MOST_PRODUCTS), (blocks,), np.float64)
+        a = array_at(stack(MAX_FACTORS), shape(plan.a), np.float64)
+        b = array_at(stack(MAX_FACTORS), shape(plan.b), np.float64)
+        d = array_at(stack(MAX_OUTPUTS), shape(plan.d), np.int64)
+        index = array_at(stack(MAX_FACTORS), shape(plan.index), np.float64)
+        scale_a = array_at(stack(MAX_SCALES), shape(plan.scale_a), np.float64)
+        scale_b = array_at(stack(MAX_SCALES), shape(plan.scale_b), np.float64)
+        row = array_at(stack(MAX_PRODUCTS), (depth,), np.float64)
+        column = array_at(stack(MAX_PRODUCTS), (depth,), np.float64)
+        scales = array_at(stack(MAX_PRODUCTS), (blocks,), np.float64)
 
         read_values(plan.a, a_at, a)
         read_values(plan.b, b_at, b)
@@ -73,9 +73,9 @@ def generator(rule_name: str, traced: bool = False) -> Generator:
                 for k in range(depth):
                     negated = plan.negate_odd if k % 2 else plan.negate_even
                     row[k] = -a[i, k] if negated else a[i, k]
-                    met = selected(plan, k, int(index[i, k])) if len(index) else k
-                    column[k] = b[met, j]
-                    record(plan, FACTORS + k, READ, row[k], column[k], met, 0.0, NO_GRID)
+                    b_row = selected(plan, k, int(index[i, k])) if len(index) else k
+                    column[k] = b[b_row, j]
+                    record(plan, FACTORS + k, READ, row[k], column[k], b_row, 0.0, NO_GRID)
                 for block in range(blocks):
                     scales[block] = scale_a[i, block] * scale_b[block, j]
                 c = read(plan.c, c_at, 0, i, j)
@@ -114,7 +114,7 @@ def read(operand: Record, address: int, copy: int, row: int, col: int) -> int:
     bits = np.int64(array_at(word, (1,), np.uint32)[0])
     if bit + operand.format.bits > 32:
         bits |= np.int64(array_at(word + operand.spill, (1,), np.uint32)[0]) << 32
-    return bits if operand.format.bits == 64 else bits >> bit & (1 << operand.format.bits) - 1
+    return bits if operand.format.bits == 64 else (bits >> bit) & ((1 << operand.format.bits) - 1)
 
 
 @compiled
@@ -141,6 +141,6 @@ def write(operand: Record, address: int, codes: Codes) -> None:
         for col in range(operand.cols):
             place, bit = locate(operand, address, 0, row, col)
             word = array_at(place, (1,), np.uint32)
-            word[0] = word[0] & ~(mask << bit) | codes[row, col] << bit
+            word[0] = (word[0] & ~(mask << bit)) | (codes[row, col] << bit)
             if operand.format.bits == 64:
                 array_at(place + operand.spill, (1,), np.uint32)[0] = codes[row, col] >> 32

@@ -3,8 +3,7 @@
 import math
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import chopped, encoded, flushed, note, rounded, rounded_down
-from emu.matrix.scalar.numbers import decode, exponent_of, is_negative, lead, power_of_two
+from emu.matrix.scalar.numbers import decode, exponent_of, ilogb, is_negative, power_of_two
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.steps import LEAST_F32_EXPONENT, in_steps, is_half, product_grid
 from emu.matrix.scalar.trace import (
@@ -18,6 +17,7 @@ from emu.matrix.scalar.trace import (
     PRODUCT,
     SUM,
 )
+from emu.matrix.scalar.tracing import chopped, encoded, flushed, log, rounded, rounded_down
 
 
 @compiled
@@ -36,11 +36,11 @@ def rdna3_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> i
             total += abs(product)
         else:  # A one's complement: a unit too low, even for an exact or a zero product.
             magnitude = abs(product) + power_of_two(grid)
-            note(plan, PRODUCT + k, COMPLEMENT, product, math.copysign(magnitude, product))
+            log(plan, PRODUCT + k, COMPLEMENT, product, math.copysign(magnitude, product))
             total -= magnitude
     value = -total if is_negative(c) else total
     if not is_half(output) and value != 0:
-        value = flushed(plan, SUM, rounded(plan, SUM, value, lead(value) - 23), LEAST_F32_EXPONENT)
+        value = flushed(plan, SUM, rounded(plan, SUM, value, ilogb(value) - 23), LEAST_F32_EXPONENT)
     return narrow(plan, value)
 
 
@@ -50,7 +50,7 @@ def rdna4_step(plan: Record, a: Values, b: Values, code: int, scale: float) -> i
     c = decode(code, output)
     grid = max(product_grid(plan, a, b, 0, 1), exponent_of(c, output) - plan.accumulator_bits)
     if abs(c) < power_of_two(grid) and grid > output.least_exponent:
-        total = note(plan, ACCUMULATOR, DROP, c, 0.0)
+        total = log(plan, ACCUMULATOR, DROP, c, 0.0)
     else:
         total = rounded_down(plan, ACCUMULATOR, c, grid)
     for group in range(len(a) // plan.group):

@@ -8,19 +8,19 @@ import math
 from collections.abc import Callable
 
 from emu.jit.scalar import Values, compiled
-from emu.matrix.scalar.noted import begin_step, note
-from emu.matrix.scalar.numbers import decode, encode, lead, saturated
+from emu.matrix.scalar.numbers import decode, encode, ilogb, saturated
 from emu.matrix.scalar.plan import NO_GRID, Record
 from emu.matrix.scalar.trace import NON_FINITE, SUM
+from emu.matrix.scalar.tracing import begin_step, log
 
-Step = Callable[[Record, Values, Values, int, float], int]
-Rule = Callable[[Record, Values, Values, int, Values], int]
+StepFunction = Callable[[Record, Values, Values, int, float], int]
+RuleFunction = Callable[[Record, Values, Values, int, Values], int]
 
 ALL_FINITE = -1
 LEAST_F32_EXPONENT = -126
 
 
-def in_steps(finite_step: Step) -> Rule:
+def in_steps(finite_step: StepFunction) -> RuleFunction:
     @compiled
     def rule(plan: Record, a: Values, b: Values, c: int, scales: Values) -> int:
         for step in range(len(a) // plan.step):
@@ -32,7 +32,7 @@ def in_steps(finite_step: Step) -> Rule:
                 c = finite_step(plan, a[first:last], b[first:last], c, scale)
             else:
                 c, value = special, decode(special, plan.d.format)
-                note(plan, SUM, NON_FINITE, value, value)
+                log(plan, SUM, NON_FINITE, value, value)
             if plan.clamp:
                 c = saturated(c, plan.d.format, special == ALL_FINITE)
         return c
@@ -49,7 +49,7 @@ def non_finite(plan: Record, a: Values, b: Values, code: int, scale: float) -> i
             return plan.nan
         product = a[k] * b[k]
         products += (
-            product * math.inf if plan.products_overflow and lead(product) > 127 else product
+            product * math.inf if plan.products_overflow and ilogb(product) > 127 else product
         )
     if plan.keeps_nan and math.isnan(c) and not math.isnan(products):
         return code | plan.d.format.quiet_bit
@@ -68,8 +68,8 @@ def product_grid(plan: Record, a: Values, b: Values, first: int, stride: int) ->
     for number in range((len(a) - first + stride - 1) // stride):
         k = first + number * stride
         if a[k] * b[k] != 0:
-            exponent = max(lead(a[k]), plan.a.least_exponent) + max(
-                lead(b[k]), plan.b.least_exponent
+            exponent = max(ilogb(a[k]), plan.a.least_exponent) + max(
+                ilogb(b[k]), plan.b.least_exponent
             )
             grid = max(grid, exponent - plan.product_bits)
     return grid

@@ -1,11 +1,11 @@
-"""The trace: what the scalar steps note about one output, for `explain`.
+"""The trace: what the scalar steps log about one output, for `explain`.
 
-Each note says that an action turned a term's exact value, x * y + z, into `kept`.
+Each event says that an action turned a term's exact value, x * y + z, into `kept`.
 """
 
 from typing import NamedTuple
 
-MOST_NOTES = 2048
+MAX_EVENTS = 2048
 
 # Terms. A numbered one is its kind plus its number, and products count from their step's first.
 KIND = 1000
@@ -20,8 +20,8 @@ ROUND, FUSE = 11, 12  # To the running sum's f32 or f64. FUSE first adds the pro
 NARROW, NARROW_STEP = 13, 14  # To D's format. NARROW_STEP takes the exact sum of the step's terms.
 
 
-class Note(NamedTuple):
-    """A note of FACTORS has A's value in x, B's in y and B's row in z."""
+class TraceEvent(NamedTuple):
+    """An event of FACTORS has A's value in x, B's in y and B's row in z."""
 
     term: float
     action: float

@@ -1,7 +1,7 @@
 """Steps that multiply as floats, and cut each group of products at a grid that its largest sets.
 
-A grid is the `Power` that is one unit. Its top 16 bits are a sum of two shares, one from each
-factor, so finding the grids takes lanes of only that width.
+A grid is the `PowerOfTwo` that is one unit. Its top 16 bits are a sum of two exponents, one from
+each factor, so finding the grids takes lanes of only that width.
 """
 
 from abc import abstractmethod
@@ -28,23 +28,23 @@ from emu.jit.vector import (
     where,
 )
 from emu.matrix.simd.numbers import to_float
-from emu.matrix.simd.operands import Factors, Scales, rows_in_vector
-from emu.matrix.simd.powers import Power, format_of
-from emu.matrix.simd.steps import Steps
+from emu.matrix.simd.operands import FactorPanels, ScalePanels, rows_in_vector
+from emu.matrix.simd.powers import PowerOfTwo, format_of
+from emu.matrix.simd.steps import StepLoop
 
 _FINEST_IN_F32 = -124
 _CHAINS = 2  # Of fused multiply-adds, side by side.
 _VALUES, _EXPONENTS = range(2)  # The panels of a factor.
 
 
-class Group(NamedTuple):
+class ProductGroup(NamedTuple):
     """Its products are cut `spare` binades above its grid."""
 
     factors: list[tuple[Vec, Vec]]
-    grid: Power
+    grid: PowerOfTwo
     spare: int = 0
 
-    def cut_sum(self, grid: Power) -> Vec:
+    def cut_sum(self, grid: PowerOfTwo) -> Vec:
         """Chops each product, and rounds their sum down to `grid`."""
         scale = self._in_units(self.spare)
         terms = [a * b * scale for a, b in self.factors]
@@ -68,7 +68,7 @@ class Group(NamedTuple):
         return (grid << spare).inverse.to(real)
 
 
-class Aligned(Steps):
+class AlignedSteps(StepLoop):
     sums_all_rows_first = True
 
     @abstractmethod
@@ -76,7 +76,7 @@ class Aligned(Steps):
         """The products of a step that share each grid."""
 
     @abstractmethod
-    def sum(self, groups: Sequence[Group], c: Vec, scale: Vec | None) -> Sequence[Vec]:
+    def sum(self, groups: Sequence[ProductGroup], c: Vec, scale: Vec | None) -> Sequence[Vec]:
         """The first half of a step. Adding `scale` to a power's bits applies the block scales."""
 
     @abstractmethod
@@ -92,11 +92,11 @@ class Aligned(Steps):
         """Where all terms are zero, any grid serves whose unit and its inverse are numbers."""
         return -400 if self.wide else _FINEST_IN_F32
 
-    def scaled(self, grid: Power, scale: Vec | None) -> Power:
+    def scaled(self, grid: PowerOfTwo, scale: Vec | None) -> PowerOfTwo:
         """Products that are all zero set no grid, whatever their block scales."""
         if scale is None:
             return grid
-        return Power(where(grid.exceeds(self.finest_grid()), grid.bits + scale, grid.bits))
+        return PowerOfTwo(where(grid.exceeds(self.finest_grid()), grid.bits + scale, grid.bits))
 
     def narrowest_lane(self) -> Type:
         return I32 if self.tile.sparse else I16  # Each sparse row meets its own rows of B.
@@ -105,13 +105,13 @@ class Aligned(Steps):
         """One vector of a short sparse step leaves the CPU idle."""
         return 2 if self.tile.sparse and self.tile.step <= 4 else super().vectors_at_once()
 
-    def read_factors(self) -> Factors:
+    def read_factors(self) -> FactorPanels:
         def exponent(role: str, codes: Vec) -> Vec:
-            power = self.screened(role, codes).to(Type("i", self.real.bits))
+            power = self.observed(role, codes).to(Type("i", self.real.bits))
             bias = self.tile.operands[role].format.bias
             return (power - bias) << format_of(self.real).fraction_bits
 
-        self._scales = Scales(self.tile, self.at, exponent) if self.tile.scale_blocks else None
+        self._scales = ScalePanels(self.tile, self.at, exponent) if self.tile.scale_blocks else None
         return super().read_factors()
 
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:
@@ -124,10 +124,10 @@ class Aligned(Steps):
         lane, magnitude = self.narrowest_lane(), codes & format.magnitude_mask
         field = maximum((magnitude >> format.fraction_bits).to(lane), 1)
         # Each side brings half of the real's bias, and A the distance from a product to its grid.
-        bias = real.bias // 2 + (1 - self.grid_bits) * (role == "a") - format.bias
-        share = field + bias << lane.bits - 1 - real.exponent_bits
+        bias = real.bias // 2 + (1 - self.grid_bits if role == "a" else 0) - format.bias
+        exponent = (field + bias) << (lane.bits - 1 - real.exponent_bits)
         # A zero makes any sum negative, and two of them just do not wrap round.
-        return value, where(magnitude == 0, -1 << lane.bits - 2, share)
+        return value, where(magnitude == 0, -1 << (lane.bits - 2), exponent)
 
     def step(self, first: Vec) -> None:
         def pairs(row: Vec, panel: int) -> list[list[tuple[Vec, Vec]]]:
@@ -144,7 +144,10 @@ class Aligned(Steps):
         def add_terms(row: Vec) -> Sequence[Vec]:
             factors = pairs(row, _VALUES)
             spare = self.grid_bits - self.model.product_bits
-            groups = [Group(x, Power(y), spare) for x, y in zip(factors, grids(row), strict=True)]
+            groups = [
+                ProductGroup(x, PowerOfTwo(y), spare)
+                for x, y in zip(factors, grids(row), strict=True)
+            ]
             scale = add(*self._scales.pair(row, first, self.rows_at_once)) if self._scales else None
             return self.sum(groups, self.c(row).to(self.real), scale)
 
@@ -156,7 +159,9 @@ class Aligned(Steps):
         lane, real = tops[0].type, format_of(self.real)
         while len(tops) > 1:  # A tree, for a short chain.
             tops = [maximum(*tops[start : start + 2]) for start in range(0, len(tops), 2)]
-        top = maximum(tops[0], self.finest_grid() + real.bias << lane.bits - 1 - real.exponent_bits)
+        top = maximum(
+            tops[0], (self.finest_grid() + real.bias) << (lane.bits - 1 - real.exponent_bits)
+        )
         # Each lane goes to its place among the sums, above zero bits that fill the width of a real.
         folds = rows_in_vector(self.tile, lane), rows_in_vector(self.tile)
         places = np.arange(top.lanes).reshape(-1, self.tile.columns, folds[0] // folds[1], folds[1])

@@ -9,7 +9,7 @@ from emu.matrix.tile import Tile
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks(Tile):
+class JoinedBlocks(Tile):
     """Each row of C and D is all the outputs of a few blocks, in the order of D's memory.
 
     A has every block's rows, and B every block's columns. A row of D takes the next `span` of each,
@@ -21,7 +21,7 @@ class Blocks(Tile):
     b_lanes: tuple[int, ...] = ()
 
     @classmethod
-    def joining(cls, tile: Tile) -> "Blocks":
+    def joining(cls, tile: Tile) -> "JoinedBlocks":
         a, b, c, d = (tile.operands[role] for role in "abcd")
         count = max(1, cpu().vector_bits // 32 // tile.columns)  # Their factors fill a vector.
         order = np.argsort(d.offsets[0, :count].ravel())

@@ -6,15 +6,15 @@ from operator import add
 
 from emu.jit.host import floor_to_int, shift_up, to_float_rounding_to_odd, to_float_towards_zero
 from emu.jit.vector import F32, F64, I32, U32, Vec, intrinsic, minimum, shift_down, where
-from emu.matrix.simd.aligned import Aligned, Group
+from emu.matrix.simd.aligned import AlignedSteps, ProductGroup
 from emu.matrix.simd.lines import Panel
 from emu.matrix.simd.numbers import rounded_to_half
 from emu.matrix.simd.operands import each_row, rows_in_vector
-from emu.matrix.simd.powers import Power, greatest
-from emu.matrix.simd.unusual import nan_of
+from emu.matrix.simd.powers import PowerOfTwo, greatest
+from emu.matrix.simd.special import nan_of
 
 
-class Cdna3(Aligned):
+class Cdna3(AlignedSteps):
     """CDNA4's steps too."""
 
     def grouping(self) -> Sequence[range]:
@@ -25,7 +25,7 @@ class Cdna3(Aligned):
             return [range(start, step, step // size) for start in range(step // size)]
         return [range(start, start + size) for start in range(0, step, size)]
 
-    def sum(self, groups: Sequence[Group], c: Vec, scale: Vec | None) -> Sequence[Vec]:
+    def sum(self, groups: Sequence[ProductGroup], c: Vec, scale: Vec | None) -> Sequence[Vec]:
         model, least = self.model, self.output.least_exponent
         products_grid = reduce(greatest, (group.grid for group in groups))
         if self._cuts_nothing:
@@ -33,22 +33,22 @@ class Cdna3(Aligned):
         else:
             products = reduce(add, (group.cut_sum(products_grid) for group in groups))
         products_grid = self.scaled(products_grid, scale)
-        lead = Power.of(c).at_least(least) if self.wide else Power.of(c)
+        leading = PowerOfTwo.of(c).at_least(least) if self.wide else PowerOfTwo.of(c)
         # Only a grid that the products set can cut c, so a finer one than the device's does no harm.
-        grid = greatest(products_grid, lead >> self._bits_in_lane)
+        grid = greatest(products_grid, leading >> self._bits_in_lane)
         units = floor_to_int(c * grid.inverse)
         if model.reach:
-            units = where(lead < products_grid >> (model.reach - self.grid_bits), 0, units)
+            units = where(leading < (products_grid >> (model.reach - self.grid_bits)), 0, units)
         distance = grid.binades_above(products_grid)
         total = units + shift_down(products, distance)
         return total, shift_up(products, 32 - distance).view(U32), grid.bits
 
     def round(self, parts: Sequence[Vec]) -> Vec:
         least, in_lane = self.output.least_exponent, self._bits_in_lane
-        total, fraction, grid = parts[0], parts[1], Power(parts[2])
+        total, fraction, grid = parts[0], parts[1], PowerOfTwo(parts[2])
         # The device keeps a few bits of the fraction, and one less for each binade that the sum has
         # gained. They lie far below the result's last bit, so all that counts is whether any is set.
-        gained = abs(total).view(U32) | abs(total).view(U32) >> 1
+        gained = abs(total).view(U32) | (abs(total).view(U32) >> 1)
         if self.wide:  # A subnormal result is cut as if it had the least normal exponent.
             gained |= where(grid.exceeds(least - in_lane), U32(0), 1 << in_lane)
         kept = fraction & ~gained & (-1 << (32 - self.model.sum_bits + in_lane))
@@ -68,7 +68,7 @@ class Cdna3(Aligned):
         return places <= self.model.product_bits
 
 
-class Nvidia(Aligned):
+class Nvidia(AlignedSteps):
     def grouping(self) -> Sequence[range]:
         return [range(self.tile.step)]
 
@@ -89,21 +89,25 @@ class Nvidia(Aligned):
             total = self.totals.load(row, count) + c.load(row, count)
             self.totals.store(row, where(total != total, nan, total))
 
-    def sum(self, groups: Sequence[Group], c: Vec, scale: Vec | None) -> Sequence[Vec]:
-        [(factors, products_grid, _)], lead = groups, Power.of(c)
+    def sum(self, groups: Sequence[ProductGroup], c: Vec, scale: Vec | None) -> Sequence[Vec]:
+        [(factors, products_grid, _)], leading = groups, PowerOfTwo.of(c)
         if self.half or self.wide:
-            lead = Power(where(c == 0, 0, lead.at_least(self.output.least_exponent).bits))
+            leading = PowerOfTwo(
+                where(c == 0, 0, leading.at_least(self.output.least_exponent).bits)
+            )
         scaled = self.scaled(products_grid, scale)
-        grid = cut = greatest(scaled, lead >> self.model.product_bits)
+        grid = cut = greatest(scaled, leading >> self.model.product_bits)
         if scale is not None:
             grid = grid.at_least(self.finest_grid())
             # The products are cut before they are scaled. Nothing of them is left 32 binades up.
-            cut = Power(products_grid.bits + minimum(grid.bits, (scaled << 32).bits) - scaled.bits)
+            cut = PowerOfTwo(
+                products_grid.bits + minimum(grid.bits, (scaled << 32).bits) - scaled.bits
+            )
         units = (c * grid.inverse).to(I32)
         # Each product is below 4 * 2**product_bits units, and this many leave room for c in an i32.
         if len(factors) <= 2 ** (28 - self.model.product_bits):
-            return Group(factors, cut).cut_sum(cut) + units, grid.value
-        x, y = (Group(factors[half::2], cut).cut_sum(cut) for half in range(2))
+            return ProductGroup(factors, cut).cut_sum(cut) + units, grid.value
+        x, y = (ProductGroup(factors[half::2], cut).cut_sum(cut) for half in range(2))
         total, halved = _sum_or_half(x + units, y)
         return total, where(halved, grid.value * 2, grid.value)
 
@@ -112,7 +116,7 @@ class Nvidia(Aligned):
         (total, unit), kept = parts, self.model.result_bits
         if self.half:
             return rounded_to_half(to_float_rounding_to_odd(total) * unit) + 0.0
-        units = (to_float_towards_zero(total).view(I32) & -1 << 23 - kept).view(F32)
+        units = (to_float_towards_zero(total).view(I32) & (-1 << (23 - kept))).view(F32)
         if not self.wide:
             return units * unit
         last = 2.0 ** (self.output.least_exponent - kept)  # A subnormal result keeps fewer bits.
@@ -122,5 +126,5 @@ class Nvidia(Aligned):
 def _sum_or_half(x: Vec, y: Vec) -> tuple[Vec, Vec]:
     """x + y, or where that is large half of it, rounded to odd so that no later rounding changes."""
     half = (x & y) + ((x ^ y) >> 1)
-    large = abs(half) >= 1 << 28
-    return where(large, half | (x ^ y) & 1, x + y), large
+    large = abs(half) >= (1 << 28)
+    return where(large, half | ((x ^ y) & 1), x + y), large

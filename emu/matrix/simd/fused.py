@@ -7,14 +7,14 @@ import numpy as np
 from emu.jit.flow import loop
 from emu.jit.memory import Variable
 from emu.jit.vector import F32, F64, Vec, concatenate, fenced, fma, where
-from emu.matrix.simd.lines import Chunk, Index, Lines, Panel
+from emu.matrix.simd.lines import Chunk, Chunks, IntLike, Panel
 from emu.matrix.simd.numbers import code_type, from_float, saturated, to_float
 from emu.matrix.simd.operands import (
     Addresses,
-    Factors,
-    Scales,
+    FactorPanels,
+    ScalePanels,
+    chunks_of,
     codes_of_c,
-    lines_of,
     read_c,
     read_factor,
     rows_in_registers,
@@ -46,9 +46,9 @@ def multiply(tile: Tile, at: Addresses) -> None:
         return _multiply_in_registers(tile, at, decode, encode)
     count, fold = rows_in_registers(tile), rows_in_vector(tile)
     one_pass = count == tile.rows
-    factors = Factors(tile, at, decode, lazy=one_pass)
+    factors = FactorPanels(tile, at, decode, lazy=one_pass)
     totals = read_c(tile, at, lambda codes: to_float(codes, formats["c"]), unroll=one_pass)
-    scales = Scales(tile, at, decode_scale) if tile.scale_blocks else None
+    scales = ScalePanels(tile, at, decode_scale) if tile.scale_blocks else None
     for first_row in loop(tile.rows, step=count):
         rows = [first_row + row for row in range(0, count, fold)]
         if scales:
@@ -61,7 +61,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
 
 
 def _fits_registers(tile: Tile, at: Addresses) -> bool:
-    is_plain = tile.operands.keys() == {*"abcd"} and not lines_of(tile, at, "a").transposed
+    is_plain = tile.operands.keys() == {*"abcd"} and not chunks_of(tile, at, "a").transposed
     is_shallow = tile.depth in range(_QUAD, _DEEPEST_IN_REGISTERS + 1, _QUAD)
     return is_plain and is_shallow and rows_in_vector(tile) > 1
 
@@ -75,7 +75,7 @@ def _multiply_in_registers(
     """For a shallow tile of narrow rows, whose few products would not pay for folding them."""
 
     def chunks(role: str) -> Iterator[Chunk]:
-        return Lines(tile.operands[role], at[role]).unrolled()
+        return Chunks(tile.operands[role], at[role]).unrolled()
 
     a, b = (concatenate([decode(role, chunk)[0] for chunk in chunks(role)]) for role in "ab")
     c = concatenate([codes_of_c(tile, chunk) for chunk in chunks("c")])
@@ -91,7 +91,7 @@ def _multiply_in_registers(
 
 
 def chain(
-    factors: Factors, rows: list[Vec], starts: list[Vec], first: Index, count: int
+    factors: FactorPanels, rows: list[Vec], starts: list[Vec], first: IntLike, count: int
 ) -> list[Vec]:
     """Adds `count` products to each row's start, in ascending order."""
     sums = [Variable(start) for start in starts]
@@ -105,7 +105,7 @@ def chain(
 
 
 def _add_scaled_blocks(
-    tile: Tile, factors: Factors, rows: list[Vec], totals: Panel, scales: Scales
+    tile: Tile, factors: FactorPanels, rows: list[Vec], totals: Panel, scales: ScalePanels
 ) -> None:
     size, fold = tile.depth // tile.scale_blocks, rows_in_vector(tile)
     for first in loop(tile.depth, step=size):

@@ -4,8 +4,8 @@ from emu.isa.form import ROLES
 from emu.jit.engine import Generator
 from emu.jit.flow import function
 from emu.jit.memory import Pointer
-from emu.matrix.simd import chopped, fused, integer, rdna3, rdna4, summed
-from emu.matrix.simd.blocks import Blocks
+from emu.matrix.simd import chopped, fused, integer, rdna3, rdna4, whole_products
+from emu.matrix.simd.blocks import JoinedBlocks
 from emu.matrix.simd.operands import leave_if_copies_differ
 from emu.matrix.tile import DONE, Tile
 
@@ -14,8 +14,8 @@ _RULES = {
     "integer": integer.multiply,
     "rdna3": rdna3.Rdna3.multiply,
     "rdna4": rdna4.multiply,
-    "cdna1": summed.multiply_cdna1,
-    "cdna2": summed.multiply_cdna2,
+    "cdna1": whole_products.multiply_cdna1,
+    "cdna2": whole_products.multiply_cdna2,
     "cdna3": chopped.Cdna3.multiply,
     "nvidia": chopped.Nvidia.multiply,
 }
@@ -25,7 +25,7 @@ def generator(tile: Tile) -> Generator:
     def body(*pointers: Pointer) -> int:
         at = dict(zip(ROLES, pointers, strict=False))
         leave_if_copies_differ(tile, at)
-        _RULES[tile.model.rule](Blocks.joining(tile) if tile.has_small_blocks else tile, at)
+        _RULES[tile.model.rule](JoinedBlocks.joining(tile) if tile.has_small_blocks else tile, at)
         return DONE
 
     return function(body, len(ROLES) + 1)

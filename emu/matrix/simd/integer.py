@@ -4,12 +4,12 @@ from emu.jit.flow import leave, loop, when
 from emu.jit.host import TOP_BITS, dot, dot_needs_opposite_signs, dot_widths
 from emu.jit.memory import CACHE_LINE, Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
-from emu.matrix.simd.blocks import Blocks
-from emu.matrix.simd.expanded import expanded
+from emu.matrix.simd.blocks import JoinedBlocks
+from emu.matrix.simd.densify import densified
 from emu.matrix.simd.lines import TILES_AHEAD, Chunk
 from emu.matrix.simd.operands import (
     Addresses,
-    Factors,
+    FactorPanels,
     in_words,
     read_c,
     read_words,
@@ -22,7 +22,7 @@ from emu.matrix.tile import DONE, Tile
 
 def multiply(tile: Tile, at: Addresses) -> None:
     if tile.sparse and tile.sparsity.unit == 1 and 4 in dot_widths():
-        dense, addresses, failed = expanded(tile, at)
+        dense, addresses, failed = densified(tile, at)
         with when(~failed):
             _multiply(dense, addresses)
             leave(DONE)
@@ -37,7 +37,7 @@ def _multiply(tile: Tile, at: Addresses) -> None:
         else next(width for width in dot_widths() if step % width == 0)
     )
     a_signed, b_signed = (tile.operands[role].format.signed for role in "ab")
-    # Flipping a byte's top bit swaps its signedness, and adds the value that 0x80 then has.
+    # Flipping a byte's top bit swaps its signedness, and needs zero-point compensation.
     flip = width == 4 and (a_signed != b_signed) != dot_needs_opposite_signs()
     signed = a_signed != flip, b_signed
 
@@ -45,17 +45,17 @@ def _multiply(tile: Tile, at: Addresses) -> None:
         words = read_words(tile, role, chunk, width)
         return [words ^ TOP_BITS if flip and role == "a" else words]
 
-    factors = Factors(in_words(tile, width), at, decode)
+    factors = FactorPanels(in_words(tile, width), at, decode)
     totals = read_c(tile, at, lambda codes: codes.view(I32), unroll=True)
     count, fold = rows_in_registers(tile), rows_in_vector(tile)
-    if flip and isinstance(tile, Blocks):  # Its rows meet different B, so cannot share an excess.
+    if flip and isinstance(tile, JoinedBlocks):  # Each row needs its own compensation.
         count = 1
     words, zero = step // width, I32(0, fold * tile.columns)
     unrolled = min(words, max(2, tile.sparsity.kept))
     for first_row in loop(tile.rows, step=count):
         rows = [first_row + row for row in range(0, count, fold)]
         for first in loop(tile.depth // width, step=words):
-            sums, excess = [Variable(zero) for _ in rows], Variable(zero)
+            sums, compensation = [Variable(zero) for _ in rows], Variable(zero)
             for k in loop(first + words, start=first, step=unrolled):
                 _fetch_ahead(tile, at, k, unrolled, tile.depth // width)
                 for offset in range(unrolled):
@@ -66,9 +66,11 @@ def _multiply(tile: Tile, at: Addresses) -> None:
                         else:
                             total.value = dot(total.value, a, b, width, signed)
                     if flip:
-                        excess.value = dot(excess.value, I32(TOP_BITS), b, width, signed)
+                        compensation.value = dot(
+                            compensation.value, I32(TOP_BITS), b, width, signed
+                        )
             for row, total in zip(rows, sums, strict=True):
-                before, exact = totals.load(row, fold), total.value - excess.value
+                before, exact = totals.load(row, fold), total.value - compensation.value
                 totals.store(row, saturating_add(before, exact) if tile.clamp else before + exact)
     write_d(tile, at, totals, lambda values: values.view(U32), unroll=True)
 
@@ -78,7 +80,7 @@ def _fetch_ahead(tile: Tile, at: Addresses, first: Vec, count: int, words: int) 
     for role in "abc":
         storage = tile.operands[role]
         if storage.next_tile == storage.offsets.size * storage.format.itemsize:
-            share = storage.next_tile // words
-            start = at[role] + (TILES_AHEAD + 1) * storage.next_tile + first * share
-            for line in range(count * share // CACHE_LINE):
+            per_word = storage.next_tile // words
+            start = at[role] + (TILES_AHEAD + 1) * storage.next_tile + first * per_word
+            for line in range(count * per_word // CACHE_LINE):
                 (start + line * CACHE_LINE).prefetch()

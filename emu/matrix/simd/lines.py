@@ -1,7 +1,7 @@
 """Moves operands between their storage and panels of decoded values, a vector at a time.
 
-On AMD's targets a row of B, C or D, and a column of A, lies in consecutive lanes of one register.
-So one load and a shift fetch such a line, and nothing is gathered.
+On AMD's targets a row of B, C or D lies in consecutive lanes of one register, and so does a column
+of A, which is therefore read transposed. One load and a shift fetch a row, and nothing is gathered.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from emu.jit.memory import CACHE_LINE, Pointer, constant_table, stack
 from emu.jit.vector import Type, Vec, concatenate
 from emu.matrix.tile import STRIP, Storage
 
-Index = Vec | int
+IntLike = Vec | int
 
 _LEAST_CHUNK = 64  # Elements, so that even 8-bit codes fill a vector.
 TILES_AHEAD = 2
@@ -25,7 +25,7 @@ TILES_AHEAD = 2
 
 @dataclass(frozen=True)
 class Panel:
-    """A matrix in scratch memory, as lines of `width`: its rows, or if transposed its columns.
+    """A matrix in scratch memory, as rows of `width`. If `transposed`, those are its columns.
 
     Loads and stores go in pieces of one size, so that LLVM can match them and keep it in registers.
     """
@@ -36,46 +36,46 @@ class Panel:
     transposed: bool = False
 
     @classmethod
-    def empty(cls, type: Type, lines: int, width: int, transposed: bool = False) -> "Panel":
-        return cls(stack(lines * width * type.size), type, width, transposed)
+    def empty(cls, type: Type, rows: int, width: int, transposed: bool = False) -> "Panel":
+        return cls(stack(rows * width * type.size), type, width, transposed)
 
-    def at(self, row: Index, col: Index, count: int = 1) -> Vec:
+    def at(self, row: IntLike, col: IntLike, count: int = 1) -> Vec:
         """An element, or those of `count` rows from `row` on, which must have been folded."""
-        line, position = (col, row) if self.transposed else (row, col * count)
-        return (self._address(line) + position * self.type.size).load(self.type, count)
+        major, position = (col, row) if self.transposed else (row, col * count)
+        return (self._address(major) + position * self.type.size).load(self.type, count)
 
-    def load(self, line: Index, count: int = 1, skip: Index = 0) -> Vec:
-        """`count` lines as one vector, from `skip` elements past the start of `line`."""
-        start = self._address(line) + skip * self.type.size
+    def load(self, row: IntLike, count: int = 1, skip: IntLike = 0) -> Vec:
+        """`count` rows as one vector, from `skip` elements past the start of `row`."""
+        start = self._address(row) + skip * self.type.size
         lanes = min(self._piece, count * self.width)
         places = (start + first * self.type.size for first in range(0, count * self.width, lanes))
         return concatenate([place.load(self.type, lanes) for place in places])
 
-    def store(self, line: Index, values: Vec) -> None:
+    def store(self, row: IntLike, values: Vec) -> None:
         lanes = min(self._piece, values.lanes)
         for first in range(0, values.lanes, lanes):
-            (self._address(line) + first * self.type.size).store(values[first : first + lanes])
+            (self._address(row) + first * self.type.size).store(values[first : first + lanes])
 
     @property
     def _piece(self) -> int:
         return max(STRIP, min(self.width, 2 * STRIP))
 
-    def _address(self, line: Index) -> Pointer:
-        return self.start + line * (self.width * self.type.size)
+    def _address(self, row: IntLike) -> Pointer:
+        return self.start + row * (self.width * self.type.size)
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive lines of an operand, from line `first` on. `offsets` count bits from `base`."""
+    """Consecutive rows of an operand, from row `first` on. `offsets` count bits from `base`."""
 
     storage: Storage
     base: Pointer
     offsets: NDArray[np.int64]
-    first: Index
+    first: IntLike
     transposed: bool
 
     def read(self, type: Type, bits: int = 0, further: int = 0) -> Vec:
-        """The codes of all the lines, or else `bits` bits from `further` bits past each code."""
+        """The codes of all the rows, or else `bits` bits from `further` bits past each code."""
         bits = bits or self.storage.format.bits
         return self._read(self.offsets.ravel() + further, bits, type)
 
@@ -84,7 +84,7 @@ class Chunk:
         width, mask = self.offsets.shape[1], (1 << self.storage.format.bits) - 1
         if len(self.offsets) > 1 and not np.diff(self.offsets.ravel(), 2).any():
             return replace(self, offsets=self.offsets.reshape(1, -1)).write(codes)
-        if np.diff(self.offsets[0], 2).any():  # Each line lies in several pieces.
+        if np.diff(self.offsets[0], 2).any():  # Each row lies in several pieces.
             return replace(self, offsets=self.offsets.reshape(-1, width // 2)).write(codes)
         cell = Type("u", int(self.offsets[0, 1] - self.offsets[0, 0]))
         if cell.bits < self.storage.format.bits:  # An f64, in two registers.
@@ -93,19 +93,19 @@ class Chunk:
             replace(half, base=self.base + self.storage.spill).write(codes >> 32)
             return
         cells: dict[int, tuple[Vec | int, int]] = {}
-        for line, offset in enumerate(self.offsets[:, 0].tolist()):
+        for row, offset in enumerate(self.offsets[:, 0].tolist()):
             number, shift = divmod(offset, cell.bits)
-            field = codes[line * width : (line + 1) * width].to(cell) << shift
+            field = codes[row * width : (row + 1) * width].to(cell) << shift
             value, filled = cells.get(number, (0, 0))
-            cells[number] = field | value, filled | mask << shift
+            cells[number] = field | value, filled | (mask << shift)
         for number, (value, filled) in cells.items():
             place = self.base + number * cell.size
-            place.store(place.load(cell, width) & ~filled | value)
+            place.store((place.load(cell, width) & ~filled) | value)
 
     def lookup(self, matrix: NDArray[Any], type: Type) -> Vec:
         """The entries of a constant matrix that go with these elements."""
-        lines = (matrix.T if self.transposed else matrix).astype(f"{type.kind}{type.size}")
-        table = Panel(constant_table(lines), type, lines.shape[1])
+        rows = (matrix.T if self.transposed else matrix).astype(f"{type.kind}{type.size}")
+        table = Panel(constant_table(rows), type, rows.shape[1])
         return table.load(self.first, len(self.offsets))
 
     def _read(self, offsets: NDArray[np.int64], bits: int, type: Type) -> Vec:
@@ -123,11 +123,11 @@ class Chunk:
         if shift + bits > cell.bits:
             wide = Type("u", max(bits, cell.bits))
             rest = (place + self.storage.spill).load(cell, lanes).to(wide)
-            codes = codes.to(wide) | rest << (cell.bits - shift)
-        return (codes & (1 << bits) - 1).to(type).broadcast(len(offsets))
+            codes = codes.to(wide) | (rest << (cell.bits - shift))
+        return (codes & ((1 << bits) - 1)).to(type).broadcast(len(offsets))
 
 
-class Lines:
+class Chunks:
     """An operand's rows, or if `transposed` its columns, in chunks of `period`."""
 
     def __init__(
@@ -152,38 +152,38 @@ class Lines:
         for number in range(len(self._starts)):
             self.chunk(number)
 
-    def chunk(self, number: Index) -> Chunk:
+    def chunk(self, number: IntLike) -> Chunk:
         base = self._base + constant_table(self._starts).word(number)
         offsets, first = self._offsets[: self.period], number * self.period
         if ahead := TILES_AHEAD * self._storage.next_tile:
             # Spread through the kernel like this, prefetches overlap the arithmetic.
-            for line in np.unique(offsets // (8 * CACHE_LINE)).tolist():
-                (base + (ahead + line * CACHE_LINE)).prefetch()
+            for cache_line in np.unique(offsets // (8 * CACHE_LINE)).tolist():
+                (base + (ahead + cache_line * CACHE_LINE)).prefetch()
         return Chunk(self._storage, base, offsets, first, self.transposed)
 
 
 class Unpacker:
     """Fills one panel for each of the vectors that `decode` makes of a chunk."""
 
-    def __init__(self, lines: Lines, decode: Callable[[Chunk], Sequence[Vec]]) -> None:
-        self.lines, self._decode = lines, decode
+    def __init__(self, chunks: Chunks, decode: Callable[[Chunk], Sequence[Vec]]) -> None:
+        self.chunks, self._decode = chunks, decode
         self.panels: list[Panel] = []
 
     def fill(self, chunks: Iterable[Chunk]) -> list[Panel]:
         for chunk in chunks:
-            planes = self._decode(chunk)
-            self.panels = self.panels or [_panel_for(chunk, x) for x in planes]
-            for panel, plane in zip(self.panels, planes, strict=True):
-                panel.store(chunk.first, plane)
+            fields = self._decode(chunk)
+            self.panels = self.panels or [_panel_for(chunk, x) for x in fields]
+            for panel, field in zip(self.panels, fields, strict=True):
+                panel.store(chunk.first, field)
         return self.panels
 
 
-def folded(lines: Vec, width: int, fold: int) -> Vec:
-    """Interleaves each `fold` lines of `width`. Folding that by `width` undoes it."""
+def folded(rows: Vec, width: int, fold: int) -> Vec:
+    """Interleaves each `fold` rows of `width`. Folding that by `width` undoes it."""
     if 1 in (width, fold):
-        return lines
-    return lines.shuffle(
-        np.arange(lines.lanes).reshape(-1, fold, width).swapaxes(1, 2).ravel().tolist()
+        return rows
+    return rows.shuffle(
+        np.arange(rows.lanes).reshape(-1, fold, width).swapaxes(1, 2).ravel().tolist()
     )
 
 
@@ -193,20 +193,20 @@ def pieces(values: Vec, lanes: int) -> list[Vec]:
     return [values.shuffle(piece) for piece in order.tolist()]
 
 
-def unpack(lines: Lines, decode: Callable[[Chunk], Sequence[Vec]]) -> list[Panel]:
-    return Unpacker(lines, decode).fill(lines)
+def unpack(chunks: Chunks, decode: Callable[[Chunk], Sequence[Vec]]) -> list[Panel]:
+    return Unpacker(chunks, decode).fill(chunks)
 
 
-def _panel_for(chunk: Chunk, plane: Vec) -> Panel:
-    lines = chunk.storage.offsets[0].size // chunk.offsets.shape[1]
-    return Panel.empty(plane.type, lines, plane.lanes // len(chunk.offsets), chunk.transposed)
+def _panel_for(chunk: Chunk, field: Vec) -> Panel:
+    rows = chunk.storage.offsets[0].size // chunk.offsets.shape[1]
+    return Panel.empty(field.type, rows, field.lanes // len(chunk.offsets), chunk.transposed)
 
 
-def _period(lines: NDArray[np.int64], least: int) -> int:
-    """The fewest lines after which the pattern repeats, a whole number of words further on."""
+def _period(rows: NDArray[np.int64], least: int) -> int:
+    """The fewest rows after which the pattern repeats, a whole number of words further on."""
     count = least
-    while count < len(lines):
-        moves = lines.reshape(-1, count * lines.shape[1]) - lines[:count].ravel()
+    while count < len(rows):
+        moves = rows.reshape(-1, count * rows.shape[1]) - rows[:count].ravel()
         if (
             moves.shape[1] >= _LEAST_CHUNK
             and (moves == moves[:, :1]).all()

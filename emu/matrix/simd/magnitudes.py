@@ -8,7 +8,7 @@ from emu.matrix.simd.lines import pieces
 from emu.matrix.simd.numbers import is_finite, narrowest_type
 
 
-class Magnitudes:
+class MagnitudeRange:
     """The greatest among some codes, and the least but for zero, lane by lane."""
 
     def __init__(self, format: Format) -> None:
@@ -35,4 +35,4 @@ class Magnitudes:
         return (self._greatest.value > min(self._code(exponent), self._format.largest_finite)).any()
 
     def _code(self, exponent: int) -> int:
-        return exponent + self._format.bias << self._format.fraction_bits
+        return (exponent + self._format.bias) << self._format.fraction_bits

@@ -10,24 +10,24 @@ from emu.jit.flow import leave, loop, when
 from emu.jit.host import look_up_words
 from emu.jit.memory import Pointer, Variable, constant_table
 from emu.jit.vector import BOOL, I32, I64, U32, U64, Type, Vec, concatenate
-from emu.matrix.simd.blocks import Blocks
-from emu.matrix.simd.lines import Chunk, Index, Lines, Panel, Unpacker, folded, unpack
+from emu.matrix.simd.blocks import JoinedBlocks
+from emu.matrix.simd.lines import Chunk, Chunks, IntLike, Panel, Unpacker, folded, unpack
 from emu.matrix.simd.numbers import code_type
 from emu.matrix.tile import COPIES_DIFFER, Tile
 
 Addresses = Mapping[str, Pointer]
-Pair = tuple[list[Vec], list[Vec]]
+FactorPair = tuple[list[Vec], list[Vec]]
 
 _ALL = slice(None)
 
 
-class Factors:
+class FactorPanels:
     """A and B, each decoded into panels, and the index that pairs them if A is sparse.
 
     With `lazy`, B waits for `decode_from`. It then goes straight into registers, decoded by units
     that the arithmetic leaves idle.
 
-    A plane of 16-bit lanes has twice as many rows in a vector. `narrowest` says if there is one.
+    A panel of 16-bit lanes has twice as many rows in a vector. `narrowest` says if there is one.
     """
 
     def __init__(
@@ -38,10 +38,10 @@ class Factors:
         lazy: bool = False,
         narrowest: Type = I32,
     ) -> None:
-        def in_vector_order(chunk: Chunk, planes: Sequence[Vec]) -> Sequence[Vec]:
+        def in_vector_order(chunk: Chunk, fields: Sequence[Vec]) -> Sequence[Vec]:
             if chunk.transposed:
-                return planes
-            return [folded(x, chunk.offsets.shape[1], rows_in_vector(tile, x.type)) for x in planes]
+                return fields
+            return [folded(x, chunk.offsets.shape[1], rows_in_vector(tile, x.type)) for x in fields]
 
         def decode_a(chunk: Chunk) -> Sequence[Vec]:
             return in_vector_order(chunk, decode("a", chunk))
@@ -53,36 +53,36 @@ class Factors:
         def decode_b(chunk: Chunk) -> Sequence[Vec]:
             return [x if tile.sparse else once_for_each_row(x) for x in decode("b", chunk)]
 
-        def once_for_each_row(plane: Vec) -> Vec:
-            return plane.shuffle(np.arange(plane.lanes).repeat(rows_in_vector(tile, plane.type)))
+        def once_for_each_row(field: Vec) -> Vec:
+            return field.shuffle(np.arange(field.lanes).repeat(rows_in_vector(tile, field.type)))
 
         self._tile = tile
-        self._a = unpack(lines_of(tile, at, "a", narrowest), decode_a)
+        self._a = unpack(chunks_of(tile, at, "a", narrowest), decode_a)
         if tile.sparse:
-            [self._index] = unpack(lines_of(tile, at, "index"), decode_index)
-        self._b = Unpacker(lines_of(tile, at, "b"), decode_b)
+            [self._index] = unpack(chunks_of(tile, at, "index"), decode_index)
+        self._b = Unpacker(chunks_of(tile, at, "b"), decode_b)
         # LLVM spills the factors of folded rows in a loop whose body is a whole chunk.
-        fits = rows_in_vector(tile) == 1 or self._b.lines.period == tile.depth
-        self._lazy = lazy and fits and not (tile.sparse or isinstance(tile, Blocks))
-        self.stride = self._b.lines.period if self._lazy else min(2, tile.depth)
+        fits = rows_in_vector(tile) == 1 or self._b.chunks.period == tile.depth
+        self._lazy = lazy and fits and not (tile.sparse or isinstance(tile, JoinedBlocks))
+        self.stride = self._b.chunks.period if self._lazy else min(2, tile.depth)
         if not self._lazy:
-            self._b.fill(self._b.lines)
+            self._b.fill(self._b.chunks)
 
     def decode_from(self, first: Vec) -> None:
         """Makes the next `stride` products ready."""
         if self._lazy:
-            self._b.fill([self._b.lines.chunk(first // self.stride)])
+            self._b.fill([self._b.chunks.chunk(first // self.stride)])
 
     def pair(
-        self, row: Index, first: Index, offset: int, count: int = 0, panels: slice = _ALL
-    ) -> Pair:
+        self, row: IntLike, first: IntLike, offset: int, count: int = 0, panels: slice = _ALL
+    ) -> FactorPair:
         """A's stored element `first + offset`, and the row of B that it meets, for a vector of sums
         or else for `count` rows of them.
 
         If A is sparse, `first` starts a chunk.
         """
 
-        def joined(panel: Panel, vector: Callable[[Panel, Index, Index, int], Vec]) -> Vec:
+        def joined(panel: Panel, vector: Callable[[Panel, IntLike, IntLike, int], Vec]) -> Vec:
             fold = rows_in_vector(self._tile, panel.type)
             starts = range(0, count or fold, fold)
             return concatenate([vector(panel, row + start, first, offset) for start in starts])
@@ -91,9 +91,9 @@ class Factors:
         a, b = self._a[panels], self._b.panels[panels]
         return [joined(x, self._of_a) for x in a], [joined(x, of_b) for x in b]
 
-    def _of_a(self, panel: Panel, row: Index, first: Index, offset: int) -> Vec:
+    def _of_a(self, panel: Panel, row: IntLike, first: IntLike, offset: int) -> Vec:
         k = first + offset
-        if isinstance(blocks := self._tile, Blocks):
+        if isinstance(blocks := self._tile, JoinedBlocks):
             return panel.at(row * blocks.span, k, blocks.span).shuffle(blocks.a_lanes)
         fold = rows_in_vector(self._tile, panel.type)
         elements = panel.at(row, k, fold)
@@ -101,12 +101,12 @@ class Factors:
             return elements.broadcast(self._tile.columns)
         return elements.shuffle([*range(fold)] * self._tile.columns)
 
-    def _of_b(self, panel: Panel, row: Index, first: Index, offset: int) -> Vec:
-        if isinstance(blocks := self._tile, Blocks):
+    def _of_b(self, panel: Panel, row: IntLike, first: IntLike, offset: int) -> Vec:
+        if isinstance(blocks := self._tile, JoinedBlocks):
             return panel.at(first + offset, row, blocks.span).shuffle(blocks.b_lanes)
         return panel.load(first + offset)
 
-    def _selected(self, panel: Panel, row: Index, first: Index, offset: int) -> Vec:
+    def _selected(self, panel: Panel, row: IntLike, first: IntLike, offset: int) -> Vec:
         """The elements of B that the index picks."""
         fold, columns = rows_in_vector(self._tile, panel.type), self._tile.columns
         chunk, kept, unit = self._tile.sparsity
@@ -118,23 +118,23 @@ class Factors:
             return look_up_words(candidates, skips + column_of_lane.load(I32, skips.lanes))
         skips = self._index.at(row, first + offset, fold)
         each = [skips[n : n + 1] for n in range(fold)] if fold > 1 else [skips]
-        lines = [panel.load(group, skip=skip.to(I64) * unit) for skip in each]
-        return folded(concatenate(lines), columns, fold)
+        rows = [panel.load(group, skip=skip.to(I64) * unit) for skip in each]
+        return folded(concatenate(rows), columns, fold)
 
 
-class Scales:
+class ScalePanels:
     """The block scales of A and B, each decoded into a panel."""
 
     def __init__(self, tile: Tile, at: Addresses, decode: Callable[[str, Vec], Vec]) -> None:
         def panel(role: str) -> Panel:
             type = code_type(tile.operands[role].format)
-            return unpack(lines_of(tile, at, role), lambda x: [decode(role, x.read(type))])[0]
+            return unpack(chunks_of(tile, at, role), lambda x: [decode(role, x.read(type))])[0]
 
         self._a, self._b = panel("scale_a"), panel("scale_b")
         self._fold = rows_in_vector(tile)
         self._size = tile.depth // tile.scale_blocks
 
-    def pair(self, row: Index, k: Vec, count: int) -> tuple[Vec, Vec]:
+    def pair(self, row: IntLike, k: Vec, count: int) -> tuple[Vec, Vec]:
         """Those that product `k` has in `count` rows of sums."""
         block = (k.view(U64) // self._size).view(I64)
         of_b = self._b.load(block)
@@ -143,19 +143,19 @@ class Scales:
         return a, b
 
 
-def disguised(at: Addresses) -> Addresses:
+def opaque(at: Addresses) -> Addresses:
     """For a pass that must decode the operands anew, and take nothing from an earlier one."""
-    return {role: address.disguised() for role, address in at.items()}
+    return {role: address.opaque() for role, address in at.items()}
 
 
-def lines_of(tile: Tile, at: Addresses, role: str, lane: Type = I32) -> Lines:
-    """What goes with A is read one element at a time, so its lines may run either way."""
+def chunks_of(tile: Tile, at: Addresses, role: str, lane: Type = I32) -> Chunks:
+    """What goes with A is read one element at a time, so it may be transposed."""
     fold = rows_in_vector(tile, lane) if role in ("a", "index", "c", "d") else 1
     storage, transposed = tile.operands[role], False
     if role in ("a", "index", "scale_a"):
         down_a_column = int(storage.offsets[0, 1, 0] - storage.offsets[0, 0, 0])
-        transposed = down_a_column <= 32 or isinstance(tile, Blocks)
-    return Lines(storage, at[role], transposed, fold)
+        transposed = down_a_column <= 32 or isinstance(tile, JoinedBlocks)
+    return Chunks(storage, at[role], transposed, fold)
 
 
 def read_factor(tile: Tile, role: str, chunk: Chunk, type: Type) -> Vec:
@@ -168,32 +168,32 @@ def read_factor(tile: Tile, role: str, chunk: Chunk, type: Type) -> Vec:
 
 
 def in_words(tile: Tile, width: int) -> Tile:
-    """The tile as `Factors` sees it if each of them is a word of `width` consecutive k."""
+    """The tile as `FactorPanels` sees it if each of them is a word of `width` consecutive k."""
     a, b = tile.operands["a"], tile.operands["b"]
     a, b = replace(a, offsets=a.offsets[:, :, ::width]), replace(b, offsets=b.offsets[:, ::width])
     return replace(tile, operands={**tile.operands, "a": a, "b": b})
 
 
 def read_words(tile: Tile, role: str, chunk: Chunk, width: int) -> Vec:
-    """As `read_factor`, but words of `width` consecutive k, each widened to its share of the word."""
-    storage, share = tile.operands[role], 32 // width
+    """As `read_factor`, but words of `width` consecutive k, each widened to its field of the word."""
+    storage, field_bits = tile.operands[role], 32 // width
     along_k = storage.offsets[0, 0, :width] if role == "a" else storage.offsets[0, :width, 0]
     distances = (along_k - along_k[0]).tolist()
-    if storage.format.bits == share and distances == list(range(0, 32, share)):
+    if storage.format.bits == field_bits and distances == list(range(0, 32, field_bits)):
         words = chunk.read(I32, bits=32)
     else:
         words = I32(0)
         for position, distance in enumerate(distances):
-            words |= read_share(chunk, share, distance) << position * share
+            words |= read_field(chunk, field_bits, distance) << (position * field_bits)
     negated = (k for k in range(width) if role == "a" and tile.negate_products[k % 2])
-    return words ^ sum(storage.format.sign_mask << k * share for k in negated)
+    return words ^ sum(storage.format.sign_mask << (k * field_bits) for k in negated)
 
 
-def read_share(chunk: Chunk, share: int, further: int) -> Vec:
-    """The elements so many bits `further` on, each widened to the low `share` bits of a word."""
+def read_field(chunk: Chunk, field_bits: int, further: int) -> Vec:
+    """The elements that lie `further` bits on, each widened to the low `field_bits` bits of a word."""
     format, elements = chunk.storage.format, chunk.read(I32, further=further)
     spare = 32 - format.bits
-    return elements << spare >> spare & (1 << share) - 1 if format.signed else elements
+    return ((elements << spare) >> spare) & ((1 << field_bits) - 1) if format.signed else elements
 
 
 def codes_of_c(tile: Tile, chunk: Chunk) -> Vec:
@@ -209,15 +209,15 @@ def read_c(tile: Tile, at: Addresses, decode: Callable[[Vec], Vec], unroll: bool
     def modified(chunk: Chunk) -> list[Vec]:
         return [folded(decode(codes_of_c(tile, chunk)), tile.columns, rows_in_vector(tile))]
 
-    lines = lines_of(tile, at, "c")
-    return Unpacker(lines, modified).fill(lines.unrolled() if unroll else lines)[0]
+    chunks = chunks_of(tile, at, "c")
+    return Unpacker(chunks, modified).fill(chunks.unrolled() if unroll else chunks)[0]
 
 
 def write_d(
     tile: Tile, at: Addresses, totals: Panel, encode: Callable[[Vec], Vec], unroll: bool = False
 ) -> None:
-    lines = lines_of(tile, at, "d")
-    for chunk in lines.unrolled() if unroll else lines:
+    chunks = chunks_of(tile, at, "d")
+    for chunk in chunks.unrolled() if unroll else chunks:
         values = totals.load(chunk.first, len(chunk.offsets))
         chunk.write(encode(folded(values, rows_in_vector(tile), tile.columns)))
 
@@ -228,10 +228,10 @@ def leave_if_copies_differ(tile: Tile, at: Addresses) -> None:
         if len(storage.offsets) == 1:
             continue
         per_word = 32 // storage.format.bits
-        lines = storage.offsets.swapaxes(1, 2) if role == "a" else storage.offsets
+        offsets = storage.offsets.swapaxes(1, 2) if role == "a" else storage.offsets
         differ = Variable(BOOL(0))
-        for chunk in Lines(replace(storage, offsets=lines[:, ::per_word]), at[role]):
-            for distance in (lines[1:, 0, 0] - lines[0, 0, 0]).tolist():
+        for chunk in Chunks(replace(storage, offsets=offsets[:, ::per_word]), at[role]):
+            for distance in (offsets[1:, 0, 0] - offsets[0, 0, 0]).tolist():
                 differ.value |= (chunk.read(I32, 32) != chunk.read(I32, 32, distance)).any()
         with when(differ.value):
             leave(COPIES_DIFFER)
@@ -242,7 +242,7 @@ def rows_in_vector(tile: Tile, lane: Type = I32) -> int:
 
     In that order, A's factors for them are still one broadcast from memory.
     """
-    if isinstance(tile, Blocks):
+    if isinstance(tile, JoinedBlocks):
         return 1
     return min(max(1, cpu().vector_bits // _row_bits(tile)) * max(1, 32 // lane.bits), tile.rows)
 

@@ -9,19 +9,19 @@ from collections.abc import Sequence
 from functools import partial
 
 from emu.isa.formats import Format
-from emu.jit.flow import Pipeline
+from emu.jit.flow import SoftwarePipeline
 from emu.jit.host import to_float_rounding_to_odd
 from emu.jit.vector import F32, F64, I32, I64, U16, U32, Type, Vec, maximum, minimum, where
 from emu.matrix.simd.numbers import chopped_to, rounded_to_half
-from emu.matrix.simd.steps import Steps
+from emu.matrix.simd.steps import StepLoop
 
 # The exponent of a zero factor. Any product with one is as far out of range.
 ZERO = -1000
 
 
-class Shifted(Steps):
+class ShiftedSteps(StepLoop):
     signed_significands: bool
-    works_ahead = False  # Whether it pays to work out `products` a round early.
+    is_pipelined = False  # Whether it pays to work out `products` a round early.
 
     @abstractmethod
     def products(self, row: Vec, first: Vec) -> Sequence[Vec]:
@@ -35,8 +35,8 @@ class Shifted(Steps):
     def to_f32(self, total: Vec, grid: Vec) -> Vec: ...
 
     def step(self, first: Vec) -> None:
-        products, ahead = partial(self.products, first=first), self.works_ahead and not self.wide
-        rows = Pipeline(self.tile.rows, self.rows_at_once, products, ahead)
+        products, ahead = partial(self.products, first=first), self.is_pipelined and not self.wide
+        rows = SoftwarePipeline(self.tile.rows, self.rows_at_once, products, ahead)
 
         def sum(row: Vec) -> tuple[Vec, Vec]:
             return self.sum(rows.ready, self.c(row))
@@ -62,7 +62,7 @@ class Shifted(Steps):
         format = self.tile.operands[role].format
         significand, exponent = fields(codes, format, self.signed_significands)
         spare = self.model.product_bits // 2 - format.fraction_bits
-        return significand << spare, exponent + self.grid_bias * (role == "a")
+        return significand << spare, exponent + (self.grid_bias if role == "a" else 0)
 
     @property
     def grid_bias(self) -> int:
@@ -83,11 +83,11 @@ def fields(codes: Vec, format: Format, signed: bool) -> tuple[Vec, Vec]:
     """Whole significands and unbiased exponents, in lanes as wide as the codes'."""
     lane = Type("i", codes.type.bits)
     magnitude, one = codes & format.magnitude_mask, 1 << format.fraction_bits
-    significand = minimum(magnitude, codes & one - 1 | one).view(lane)
+    significand = minimum(magnitude, (codes & (one - 1)) | one).view(lane)
     if signed:
-        significand = where(codes & format.sign_mask != 0, -significand, significand)
+        significand = where((codes & format.sign_mask) != 0, -significand, significand)
     exponent = maximum(magnitude >> format.fraction_bits, 1).view(lane) - format.bias
-    return significand, where(magnitude == 0, max(ZERO, -1 << lane.bits - 1), exponent)
+    return significand, where(magnitude == 0, max(ZERO, -1 << (lane.bits - 1)), exponent)
 
 
 def exponent_field(values: Vec) -> Vec:

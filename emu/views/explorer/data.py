@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 @cache
 def catalogue() -> Json:
-    operands, targets = _Operands(), []
+    operands, targets = _OperandList(), []
     for family in families():
         target = find_target(family)
         waves = {
@@ -43,7 +43,7 @@ def catalogue() -> Json:
     return {"targets": targets, "operands": operands.listed, "evidence": evidence}
 
 
-class _Operands:
+class _OperandList:
     def __init__(self) -> None:
         self.listed: list[Json] = []
         self._numbers: dict[str, int] = {}
@@ -62,7 +62,7 @@ class _Operands:
         return numbers
 
 
-def _instruction(form: Form, operands: _Operands) -> Json:
+def _instruction(form: Form, operands: _OperandList) -> Json:
     """Each value of an option lists the operands that it changes."""
     plain, options = operands.of(form), {}
     for keyword, choices in form.option_choices.items():

@@ -12,13 +12,13 @@ from emu.jit.host import ieee_mode
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, F64, U32, U64, Vec, where
 from emu.matrix.simd.lines import Chunk, pieces
-from emu.matrix.simd.magnitudes import Magnitudes
+from emu.matrix.simd.magnitudes import MagnitudeRange
 from emu.matrix.simd.numbers import field_type, to_float, with_sticky_bit
 from emu.matrix.simd.operands import (
     Addresses,
-    Factors,
-    disguised,
+    FactorPanels,
     each_row,
+    opaque,
     read_c,
     read_factor,
     rows_in_vector,
@@ -32,7 +32,7 @@ _MOST_SWEEPS = 1000  # A handful always suffice.
 _TINY = -43
 
 
-class _Summed:
+class _WholeProducts:
     """The decoded operands, and a loop over their steps."""
 
     def __init__(self, tile: Tile, at: Addresses, decode: Callable[[str, Vec], Vec]) -> None:
@@ -41,7 +41,7 @@ class _Summed:
                 decode(role, read_factor(tile, role, chunk, field_type(tile.operands[role].format)))
             ]
 
-        self._tile, self._at, self._factors = tile, at, Factors(tile, at, decode_factor)
+        self._tile, self._at, self._factors = tile, at, FactorPanels(tile, at, decode_factor)
         self._totals = read_c(tile, at, partial(decode, "c"))
 
     def run(self, step: Callable[[list[Vec], Vec], Vec]) -> None:
@@ -59,25 +59,25 @@ def multiply_cdna1(tile: Tile, at: Addresses) -> None:
     def decode(role: str, codes: Vec) -> Vec:
         return to_float(codes, tile.operands[role].format).to(F32 if role == "c" else F64)
 
-    _Summed(tile, at, decode).run(_rounded_once)
+    _WholeProducts(tile, at, decode).run(_rounded_once)
 
 
 def multiply_cdna2(tile: Tile, at: Addresses) -> None:
     """Products, then pairs, then the accumulator, each rounded to f32 and flushed."""
-    factors = Magnitudes(tile.operands["a"].format)
+    factors = MagnitudeRange(tile.operands["a"].format)
 
     def decode(role: str, codes: Vec) -> Vec:
         format = tile.operands[role].format
-        codes = where(codes & format.infinity == 0, 0, codes)
+        codes = where((codes & format.infinity) == 0, 0, codes)
         if role != "c":
             factors.include(codes)
         return to_float(codes, format)
 
-    operands = _Summed(tile, at, decode)
+    operands = _WholeProducts(tile, at, decode)
     for flushing in branches(factors.any_below(_TINY)):
         if flushing:
             with ieee_mode(flush=True):
-                _Summed(tile, disguised(at), decode).run(_in_pairs)
+                _WholeProducts(tile, opaque(at), decode).run(_in_pairs)
         else:
             operands.run(_in_pairs)
 
@@ -119,7 +119,7 @@ def _sum_rounding_to_odd(values: Sequence[Vec], wanted: Vec) -> Vec:
             moved |= above.value.view(U64) ^ x.view(U64)
         # The last two terms are a rounded sum and its error, so only the others can need more.
         others = reduce(or_, (term.value.view(U64) for term in terms[:-2]))
-        settled.value = ~_any_nonzero(where(wanted & (others << 1 != 0), moved, 0))
+        settled.value = ~_any_nonzero(where(wanted & ((others << 1) != 0), moved, 0))
     return with_sticky_bit(terms[-1].value, terms[-2].value)
 
 

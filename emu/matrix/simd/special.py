@@ -11,15 +11,15 @@ from emu.jit.flow import when
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, I32, U32, Vec, fma, where
 from emu.matrix.simd.lines import Chunk, Panel
-from emu.matrix.simd.magnitudes import Magnitudes
+from emu.matrix.simd.magnitudes import MagnitudeRange
 from emu.matrix.simd.numbers import field_type, is_finite, to_float
 from emu.matrix.simd.operands import (
     Addresses,
-    Factors,
-    Pair,
-    Scales,
+    FactorPair,
+    FactorPanels,
+    ScalePanels,
+    chunks_of,
     each_row,
-    lines_of,
     read_factor,
     rows_in_vector,
 )
@@ -31,37 +31,37 @@ _ORDINARY = {"a": (-35, 38), "b": (-35, 38), "c": (-94, 120)}
 _QUIET_NAN = 0x7FC00000
 
 
-class Unusual:
-    """`watch` is cheap, and sees every code. `survey` looks closer, if any of them was suspect."""
+class SpecialValues:
+    """`observe` is cheap, and sees every code. `classify` looks closer, if any was out of range."""
 
     def __init__(self, tile: Tile) -> None:
         self._tile, self._output = tile, tile.operands["d"].format
         self._non_finite = Variable(BOOL(0))
         self._ordinary = _ORDINARY | (_ordinary_scales(tile) if tile.scale_blocks else {})
-        self._seen = {role: Magnitudes(tile.operands[role].format) for role in self._ordinary}
+        self._seen = {role: MagnitudeRange(tile.operands[role].format) for role in self._ordinary}
 
-    def watch(self, role: str, codes: Vec) -> None:
+    def observe(self, role: str, codes: Vec) -> None:
         self._seen[role].include(codes)
 
-    def suspected(self) -> Vec:
+    def any_seen(self) -> Vec:
         return self._any_outside(self._seen)
 
-    def survey(self, at: Addresses, flushed: Callable[[Vec, Format], Vec]) -> Vec:
-        """Prepares `laid_over`, and tells whether any finite value is extreme."""
+    def classify(self, at: Addresses, flushed: Callable[[Vec, Format], Vec]) -> Vec:
+        """Prepares `overriding`, and tells whether any finite value is extreme."""
         tile, extreme = self._tile, Variable(BOOL(1))
         # A product of finite factors can be infinite only if one is above 2^63.
         most = 63 if self._products_can_overflow else 128
         above = (x.any_above(most if role in "ab" else 128) for role, x in self._seen.items())
         self._non_finite.value = reduce(or_, above)
-        finite = {role: Magnitudes(tile.operands[role].format) for role in "abc"}
+        finite = {role: MagnitudeRange(tile.operands[role].format) for role in "abc"}
 
-        def note_finite(role: str, codes: Vec) -> None:
+        def observe_finite(role: str, codes: Vec) -> None:
             finite[role].include(where(is_finite(codes, tile.operands[role].format), codes, 0))
 
         def decode(role: str, chunk: Chunk) -> list[Vec]:
             format = tile.operands[role].format
             codes = read_factor(tile, role, chunk, field_type(format))
-            note_finite(role, codes)
+            observe_finite(role, codes)
             value = to_float(flushed(codes, format), format)
             if format.exponent_bits == 8 and not self._products_can_overflow:
                 large = (abs(value) > 1) & (abs(value) < math.inf)  # Only its sign matters.
@@ -72,23 +72,23 @@ class Unusual:
             return to_float(codes, tile.operands[role].format) * 0.0
 
         with when(self._non_finite.value):
-            if self._suspect_products:
-                self._factors = Factors(tile, at, decode)
-            for chunk in lines_of(tile, at, "c"):
-                note_finite("c", chunk.read(field_type(self._output)))
+            if self._possibly_non_finite:
+                self._factors = FactorPanels(tile, at, decode)
+            for chunk in chunks_of(tile, at, "c"):
+                observe_finite("c", chunk.read(field_type(self._output)))
             if tile.scale_blocks:
-                self._scales = Scales(tile, at, zero_or_nan)
+                self._scales = ScalePanels(tile, at, zero_or_nan)
             extreme.value = self._any_outside(self._seen | finite)
         return extreme.value
 
     @contextmanager
-    def laid_over(self, first: Vec, before: Panel, totals: Panel) -> Iterator[None]:
+    def overriding(self, first: Vec, before: Panel, totals: Panel) -> Iterator[None]:
         """Surrounds a step, which may make anything of a sum that has a non-finite term."""
         tile, count = self._tile, rows_in_vector(self._tile)
         outcomes = Panel.empty(F32, tile.rows, tile.columns)
         with when(self._non_finite.value):
             for row in each_row(tile):
-                pairs = [self._factors.pair(row, first, k) for k in self._suspect_products]
+                pairs = [self._factors.pair(row, first, k) for k in self._possibly_non_finite]
                 c = before.load(row, count)
                 if tile.scale_blocks:
                     c += add(*self._scales.pair(row, first, count))
@@ -99,7 +99,7 @@ class Unusual:
                 outcome = outcomes.load(row, count)
                 totals.store(row, where(abs(outcome) < math.inf, totals.load(row, count), outcome))
 
-    def _outcome(self, pairs: list[Pair], c: Vec) -> Vec:
+    def _outcome(self, pairs: list[FactorPair], c: Vec) -> Vec:
         """The step's result, or some finite value if all of its terms are finite."""
         model, products = self._tile.model, F32(0, c.lanes)
         for [a, *_], [b, *_] in pairs:
@@ -118,7 +118,7 @@ class Unusual:
         return outcome
 
     @property
-    def _suspect_products(self) -> range:
+    def _possibly_non_finite(self) -> range:
         """Those of a step that can be non-finite. Formats below 8 bits have only numbers."""
         are_numbers = all(self._tile.operands[role].format.special == "none" for role in "ab")
         return range(0 if are_numbers else self._tile.step)
@@ -128,7 +128,7 @@ class Unusual:
         tile = self._tile
         return tile.model.products_overflow and tile.operands["a"].format.exponent_bits == 8
 
-    def _any_outside(self, seen: Mapping[str, Magnitudes]) -> Vec:
+    def _any_outside(self, seen: Mapping[str, MagnitudeRange]) -> Vec:
         bounds = ((seen[role], low, high) for role, (low, high) in self._ordinary.items())
         return reduce(or_, (x.any_below(low) | x.any_above(high) for x, low, high in bounds))
 
@@ -145,5 +145,5 @@ def _ordinary_scales(tile: Tile) -> dict[str, tuple[int, int]]:
 def nan_of(codes: Mapping[str, int], format: Format) -> Vec:
     """A model's NaN for that format, as f32."""
     payload = codes[format.name] & format.magnitude_mask & ~format.infinity
-    sign = (codes[format.name] & format.sign_mask) << 32 - format.bits
-    return U32(sign | _QUIET_NAN | payload << 23 - format.fraction_bits).view(F32)
+    sign = (codes[format.name] & format.sign_mask) << (32 - format.bits)
+    return U32(sign | _QUIET_NAN | (payload << (23 - format.fraction_bits))).view(F32)

@@ -6,30 +6,30 @@ import numpy as np
 
 from emu.jit.memory import Pointer, constant_table, stack
 from emu.jit.vector import F32, Vec, concatenate, where
-from emu.matrix.simd.lines import Index, Panel, pieces
+from emu.matrix.simd.lines import IntLike, Panel, pieces
 from emu.matrix.simd.operands import Addresses, rows_in_vector
 from emu.matrix.tile import Tile
 
 
 @dataclass(frozen=True)
-class _Scattered(Panel):
-    """Its lines begin so many bytes from its start."""
+class _IndirectPanel(Panel):
+    """Its rows begin so many bytes from its start."""
 
     places: Pointer = field(kw_only=True)
 
-    def load(self, line: Index, count: int = 1, skip: Index = 0) -> Vec:
+    def load(self, row: IntLike, count: int = 1, skip: IntLike = 0) -> Vec:
         load = super().load
-        return concatenate([load(line + n, 1, skip) for n in range(count)])
+        return concatenate([load(row + n, 1, skip) for n in range(count)])
 
-    def store(self, line: Index, values: Vec) -> None:
+    def store(self, row: IntLike, values: Vec) -> None:
         for n, part in enumerate(pieces(values, self.width)):
-            super().store(line + n, part)
+            super().store(row + n, part)
 
-    def _address(self, line: Index) -> Pointer:
-        return self.start + self.places.word(line)
+    def _address(self, row: IntLike) -> Pointer:
+        return self.start + self.places.word(row)
 
 
-def can_be_direct(tile: Tile) -> bool:
+def can_be_in_place(tile: Tile) -> bool:
     """D may overlap C, so the caller must also read all of C before it writes any of D."""
     c, d = tile.operands["c"], tile.operands["d"]
     is_as_given = not (tile.absolute_c or tile.negate_c or tile.model.through_f16)
@@ -45,6 +45,6 @@ def before_and_after(tile: Tile, at: Addresses, first: Vec) -> tuple[Panel, Pane
 
     def panel(role: str, is_end: Vec) -> Panel:
         start = Pointer.from_address(where(is_end, at[role].address, between.address))
-        return _Scattered(start, F32, tile.columns, places=places)
+        return _IndirectPanel(start, F32, tile.columns, places=places)
 
     return panel("c", first == 0), panel("d", first == tile.depth - tile.step)
