@@ -24,7 +24,7 @@ from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.listing import default_kernel
 from emu.gemm.product import Array
 from emu.measure import Arm, compare
-from emu.measure.arms import Arguments
+from emu.measure.arms import ArmArguments
 from emu.measure.yardstick import blas_environment
 
 SEVEN_BITS = "uint7"  # int8 from 0 to 127.
@@ -204,7 +204,7 @@ class _RotatingArm(Arm):
     def __call__(self, *arguments: Any) -> Array:
         return self._variant.as_array(self._variant.function(*next(self._turns)))
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         function, calls = self._variant.function, list(itertools.islice(self._turns, passes))
         start = time.perf_counter()
         for arguments in calls:
@@ -224,7 +224,7 @@ class _WasmArm(Arm):
         self._instance.run()
         return self._instance.result()
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         start = time.perf_counter()
         self._instance.run(passes)
         return time.perf_counter() - start

@@ -14,7 +14,7 @@ from emu.isa.formats import codes_of
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar
 from emu.measure import Arm, compare
-from emu.measure.arms import Arguments
+from emu.measure.arms import ArmArguments
 
 _BATCH_OUTPUTS = 2**17
 
@@ -44,7 +44,7 @@ class WaveArm(Arm):
         self.seconds([arguments], 1)
         return self._places[0]
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         total = 0.0
         with force_scalar(self._scalar):
             for operands in inputs:
@@ -69,7 +69,7 @@ class BatchArm(Arm):
             )
         return codes_of(d)
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         total = 0.0
         with force_scalar(self._scalar):
             for [operands] in inputs:
@@ -82,11 +82,11 @@ class BatchArm(Arm):
         return total
 
 
-def random_registers(op: Instruction, rng: np.random.Generator) -> Arguments:
+def random_registers(op: Instruction, rng: np.random.Generator) -> ArmArguments:
     return tuple(operand.pack(operand.random(rng)) for operand in op.operands.values())
 
 
-def random_batch(op: Instruction, rng: np.random.Generator) -> Arguments:
+def random_batch(op: Instruction, rng: np.random.Generator) -> ArmArguments:
     count = max(1, _BATCH_OUTPUTS // (op.blocks * op.m * op.n))
     operands = {"c": op.c, **op.operands}
     return ({role: x.random(rng, (count,)) for role, x in operands.items() if role != "d"},)

@@ -15,7 +15,7 @@ from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.views import layouts
 from emu.views.places import Entry, Places
-from emu.views.table import Table, csv_lines
+from emu.views.table import TextTable, csv_lines
 
 _NEXT = (
     "-A shows all of A's places, and -A --by register its registers. Ask about one element with",
@@ -128,7 +128,7 @@ def _print_entries(places: Places, entries: list[Entry], arguments: Namespace) -
     print_json({**facts, "options": dict(form.options), **answer})
 
 
-def _print_grids(places: Places, grids: list[Table], arguments: Namespace, *notes: str) -> None:
+def _print_grids(places: Places, grids: list[TextTable], arguments: Namespace, *notes: str) -> None:
     grids = [x.transposed() if arguments.transpose and x.rows else x for x in grids]
     above = [] if arguments.style == "csv" else [layouts.heading(places, *notes)]
     print_tables([*above, *grids], arguments)

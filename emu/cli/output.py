@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from emu.cli.arguments import refuse_options
 from emu.errors import EmuError
 from emu.tables import format_table
-from emu.views.table import Table, as_csv, as_markup, as_text
+from emu.views.table import TextTable, as_csv, as_markup, as_text
 
 Item = TypeVar("Item")
 
@@ -18,7 +18,7 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_tables(tables: Sequence[Table], arguments: Namespace) -> None:
+def print_tables(tables: Sequence[TextTable], arguments: Namespace) -> None:
     """In the style that the arguments of `add_styles` ask for."""
     tables = [*own_title(arguments), *tables]
     if arguments.style == "svg":
@@ -42,8 +42,8 @@ def terminal() -> tuple[str | None, int | None]:
     return colours, console.width if console.is_terminal else None
 
 
-def own_title(arguments: Namespace) -> list[Table]:
-    return [Table(arguments.title)] if arguments.title else []
+def own_title(arguments: Namespace) -> list[TextTable]:
+    return [TextTable(arguments.title)] if arguments.title else []
 
 
 def wants_json(arguments: Namespace) -> bool:

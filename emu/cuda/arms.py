@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from emu.cuda.driver import Device, Function
 from emu.measure import Arm
-from emu.measure.arms import Arguments
+from emu.measure.arms import ArmArguments
 from emu.triton.compiler import Binary
 from emu.triton.launch import Launch
 
@@ -71,7 +71,7 @@ class DeviceArm(Arm):
         self._device.download(self._buffers.address(self._output), result)
         return result
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         runs = passes * len(inputs)
         if runs not in self._graphs:
             self._graphs[runs] = self._device.record(lambda: self._launch(runs))

@@ -15,16 +15,25 @@ from emu.jit.flow import function, loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
 from emu.jit.objects import data_of, item_of
+from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import I64, minimum, where
-from emu.matrix.kernel import Kernel
+from emu.matrix.kernel import TileKernel
 from emu.threads import cores, run_all
 
-# A job is int64 words: this header, then for each axis, innermost first, its length and a stride
-# in bytes for each role.
-_FUNCTION, _PLAN, _START, _STOP, _NONE, _AXES, _HEADER = range(7)
-_AXIS_WORDS = 1 + len(ROLES)
-
 _JOBS_IN_SLICE = 16  # Each is still long enough to be worth waking a thread for.
+
+
+class _BatchAxis(Struct):
+    length = Integer()
+    strides = Array(len(ROLES))  # In bytes.
+
+
+class _BatchJob(Struct):
+    """Items `start` to `stop` of a batch. `none` is the id of None."""
+
+    function, plan = Address(), Address()
+    start, stop, none, axis_count = Integer(), Integer(), Integer(), Integer()
+    axes = Array()  # Innermost first.
 
 
 class Batch:
@@ -34,7 +43,7 @@ class Batch:
     """
 
     def __init__(
-        self, kernel: Kernel, arrays: Mapping[str, NDArray[Any]], tile_axes: int = 2
+        self, kernel: TileKernel, arrays: Mapping[str, NDArray[Any]], tile_axes: int = 2
     ) -> None:
         shape = arrays["d"].shape[:-tile_axes]
         strides = {
@@ -42,16 +51,19 @@ class Batch:
             for role, array in arrays.items()
         }
         axes = [
-            [length, *(strides[role][axis] if role in strides else 0 for role in ROLES)]
-            for axis, length in reversed(list(enumerate(shape)))
-            if length > 1
-        ] or [[1] + [0] * len(ROLES)]
+            _BatchAxis.pack(
+                length=n, strides=[strides[x][axis] if x in strides else 0 for x in ROLES]
+            )
+            for axis, n in reversed(list(enumerate(shape)))
+            if n > 1
+        ] or [_BatchAxis.pack(length=1)]
         count, size = math.prod(shape), max(kernel.calls_per_slice // _JOBS_IN_SLICE, 1)
-        tail = [id(None), len(axes), *(word for axis in axes for word in axis)]
+        common = {"function": kernel.function, "plan": kernel.plan, "none": id(None)}
+        common["axis_count"], words = len(axes), [word for axis in axes for word in axis]
 
         def job(start: int) -> NDArray[np.int64]:
-            bounds = start, min(start + size, count)
-            return np.array([kernel.function, kernel.plan, *bounds, *tail], np.int64)
+            header = _BatchJob.pack(start=start, stop=min(start + size, count), **common)
+            return np.array(header + words, np.int64)
 
         self._run = _native_loop()
         self._jobs = [job(start) for start in range(0, count, size)]
@@ -75,22 +87,22 @@ def _native_loop() -> Callable[..., int]:
 
 
 def _run_job(job_array: Pointer, arrays: Pointer) -> int:
-    job = data_of(job_array)
-    kernel, plan = job.pointer(_FUNCTION), job.pointer(_PLAN)
-    start, stop, innermost = job.word(_START), job.word(_STOP), job + 8 * _HEADER
-    length, strides = innermost.word(0), [innermost.word(1 + n) for n in range(len(ROLES))]
+    job = _BatchJob(data_of(job_array))
+    kernel, plan, start, stop = job.function, job.plan, job.start, job.stop
+    innermost = _BatchAxis(job.axes)
+    length, strides = innermost.length, [innermost.strides.word(n) for n in range(len(ROLES))]
     items = [item_of(arrays, n).address for n in range(len(ROLES))]
     # None has no data pointer to read, so A stands in for an absent operand.
-    objects = [where(item == job.word(_NONE), items[0], item) for item in items]
+    objects = [where(item == job.none, items[0], item) for item in items]
     bases = [data_of(Pointer.from_address(array)) for array in objects]
     with ieee_mode():
         for row in loop((stop - 1) // length + 1, start=start // length):
             offsets, rest = [Variable(I64(0)) for _ in ROLES], Variable(row)
-            for number in loop(job.word(_AXES), start=1):
-                axis = innermost + number * (8 * _AXIS_WORDS)
-                position, rest.value = rest.value % axis.word(0), rest.value // axis.word(0)
+            for number in loop(job.axis_count, start=1):
+                axis = _BatchAxis.row(job.axes, number)
+                position, rest.value = rest.value % axis.length, rest.value // axis.length
                 for n, offset in enumerate(offsets):
-                    offset.value += position * axis.word(1 + n)
+                    offset.value += position * axis.strides.word(n)
             first = row * length
             for item in loop(minimum(stop - first, length), start=start - minimum(first, start)):
                 places = zip(bases, offsets, strides, strict=True)

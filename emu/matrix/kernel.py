@@ -21,10 +21,10 @@ from emu.matrix.tile import Tile
 _SIMD_SLICE = 2**29
 _SCALAR_SLICE = 2**22
 
-_UNMOVED = np.zeros((1, len(ROLES)), np.int64)
+_ONE_PART = np.zeros((1, len(ROLES)), np.int64)
 
 
-class Kernel(NamedTuple):
+class TileKernel(NamedTuple):
     """Addresses that stay valid for the life of the process."""
 
     function: int
@@ -33,21 +33,21 @@ class Kernel(NamedTuple):
 
 
 # Each with the plan that it points to, which must stay alive.
-_kernels: dict[tuple[str, bool, bool], tuple[Kernel, object]] = {}
+_kernels: dict[tuple[str, bool, bool], tuple[TileKernel, object]] = {}
 
 
-def compile_tile(tile: Tile, scalar: bool, quick: bool = False) -> Kernel:
+def compile_tile(tile: Tile, scalar: bool, quick: bool = False) -> TileKernel:
     """If `quick`, a SIMD kernel that is not in the cache yet is compiled without optimisation."""
     if (key := (tile.key, scalar, quick)) not in _kernels:
         whole = tile.has_small_blocks and not scalar
-        part, moves = (tile, _UNMOVED) if whole else tile.split()
+        part, offsets = (tile, _ONE_PART) if whole else tile.split()
         plan: ScalarPlan | Parts | None = ScalarPlan(part) if scalar else None
         function = _scalar_function(part.model.rule) if scalar else _simd_function(part, quick)
-        if len(moves) > 1 or tile.model.rounding != "nearest":
-            plan = Parts(function, plan, moves, tile.model.rounding)
+        if len(offsets) > 1 or tile.model.rounding != "nearest":
+            plan = Parts(function, plan, offsets, tile.model.rounding)
             function = plan.function
         calls = calls_per_slice(tile, scalar)
-        _kernels.setdefault(key, (Kernel(function, plan.address if plan else 0, calls), plan))
+        _kernels.setdefault(key, (TileKernel(function, plan.address if plan else 0, calls), plan))
     return _kernels[key][0]
 
 
@@ -56,12 +56,12 @@ def calls_per_slice(tile: Tile, scalar: bool) -> int:
     return max((_SCALAR_SLICE if scalar else _SIMD_SLICE) // work, 1)
 
 
-def compile_traced(tile: Tile) -> tuple[Kernel, ScalarPlan, object]:
+def compile_traced(tile: Tile) -> tuple[TileKernel, ScalarPlan, object]:
     """For a tile of one output: a scalar kernel, the plan that it logs its events in, and what
     else must stay alive while it runs."""
     plan, function = ScalarPlan(tile, traced=True), _scalar_function(tile.model.rule, traced=True)
-    whole = Parts(function, plan, _UNMOVED, tile.model.rounding)
-    return Kernel(whole.function, whole.address, 1), plan, whole
+    whole = Parts(function, plan, _ONE_PART, tile.model.rounding)
+    return TileKernel(whole.function, whole.address, 1), plan, whole
 
 
 def _simd_function(tile: Tile, quick: bool) -> int:

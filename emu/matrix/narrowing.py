@@ -11,7 +11,7 @@ from emu.jit.host import ieee_mode
 from emu.jit.memory import Variable
 from emu.jit.routines import Data, python_routine
 from emu.jit.vector import BOOL, F32, F64, I32, I64, Type, Vec, minimum, where
-from emu.matrix.simd.numbers import exact_codes, to_float
+from emu.matrix.simd.numbers import from_float, to_float
 
 _SOURCES = {np.dtype(f"{x.kind}{x.size}"): x for x in (F32, F64, I32, I64)}
 _LANES = 16
@@ -44,7 +44,7 @@ def _narrow(source: Type, format: Format, call: _Arrays) -> Vec:
             if format.is_integer:
                 found, back = _integer_codes(given.to(F64), format)
             else:
-                found = exact_codes(given.to(F64).to(F32), format)
+                found = from_float(given.to(F64).to(F32), format)
                 back = to_float(found, format)
             changed.value |= back.to(F64) != given.to(F64)
             (call.codes + at * cell.size).store(found.to(cell))

@@ -11,11 +11,14 @@ from emu.jit.engine import native
 from emu.jit.flow import function, loop
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer
+from emu.jit.struct import Address, Array, Integer, Struct
 from emu.matrix.scalar.plan import ScalarPlan
 from emu.matrix.tile import DONE
 
-# Its plan is these words, and then each part's move for each role.
-_FUNCTION, _PLAN, _COUNT, _MOVES = range(4)
+
+class _PartList(Struct):
+    function, plan, count = Address(), Address(), Integer()
+    starts = Array()  # For each part, the bytes from each operand's start to its own.
 
 
 class Parts:
@@ -25,13 +28,14 @@ class Parts:
         self,
         kernel: int,
         plan: "ScalarPlan | Parts | None",
-        moves: NDArray[np.int64],
+        offsets: NDArray[np.int64],
         rounding: str,
     ) -> None:
         self._plan = plan
-        self._words = np.array(
-            [kernel, plan.address if plan else 0, len(moves), *moves.flat], np.int64
+        header = _PartList.pack(
+            function=kernel, plan=plan.address if plan else 0, count=len(offsets)
         )
+        self._words = np.array([*header, *offsets.flat], np.int64)
         self.address: int = self._words.ctypes.data
         self.function = native(
             f"parts {rounding}", function(partial(_call_each, rounding), len(ROLES) + 1)
@@ -39,10 +43,10 @@ class Parts:
 
 
 def _call_each(rounding: str, *pointers: Pointer) -> int:
-    *operands, words = pointers
-    kernel, plan = words.pointer(_FUNCTION), words.pointer(_PLAN)
+    operands, parts = pointers[:-1], _PartList(pointers[-1])
+    kernel, plan = parts.function, parts.plan
     with nullcontext() if rounding == "nearest" else ieee_mode(rounding):
-        for part in loop(words.word(_COUNT)):
-            moves = words + (part * len(ROLES) + _MOVES) * 8
-            kernel.call([*(start + moves.word(n) for n, start in enumerate(operands)), plan])
+        for part in loop(parts.count):
+            offsets = parts.starts + part * (8 * len(ROLES))
+            kernel.call([*(start + offsets.word(n) for n, start in enumerate(operands)), plan])
     return DONE  # Only copies can fail, and no tile that has them has parts.

@@ -1,4 +1,7 @@
-"""One A/B method: `compare` checks its arms' results, then times them against a control."""
+"""One A/B method: `compare` checks its arms' results, then times them against a control.
+
+Start at `method.py`. `arms.py` and `native.py` run an arm, and `results.py` compares what it gives.
+"""
 
 from emu.measure.arms import Arm
 from emu.measure.method import compare

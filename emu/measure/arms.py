@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-Arguments = tuple[Any, ...]
+ArmArguments = tuple[Any, ...]
 
 
 class Arm(ABC):
@@ -18,7 +18,7 @@ class Arm(ABC):
         """Does the job once. Returns its result, or None if it writes that into its arguments."""
 
     @abstractmethod
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         """The time that it takes to do the job `passes` times on each input."""
 
 
@@ -29,7 +29,7 @@ class PythonArm(Arm):
     def __call__(self, *arguments: Any) -> Any:
         return self._function(*arguments)
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         function, calls = self._function, list(inputs) * passes
         start = time.perf_counter()
         for arguments in calls:

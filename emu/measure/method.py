@@ -13,11 +13,18 @@ import numpy as np
 from emu import checks
 from emu.arrays import is_tensor
 from emu.errors import EmuError
-from emu.measure.arms import Arguments, Arm, PythonArm
+from emu.measure.arms import Arm, ArmArguments, PythonArm
 from emu.measure.report import Report, Timing, Verdict
-from emu.measure.results import Result, effects_of, mismatch, misplaced_writes, restored, spoilt
+from emu.measure.results import (
+    ResultArrays,
+    corrupted,
+    effects_of,
+    mismatch,
+    misplaced_writes,
+    restored,
+)
 
-Inputs = Iterable[Any] | Callable[[np.random.Generator], Any]
+InputSource = Iterable[Any] | Callable[[np.random.Generator], Any]
 
 _GENERATED_INPUTS = 4
 _SAMPLE_SECONDS = 0.003
@@ -27,7 +34,7 @@ _LEAST_NOISE = 0.01  # Where code happens to lie in memory moves its time by abo
 
 def compare(
     arms: Mapping[str, Callable[..., Any]],
-    inputs: Inputs,
+    inputs: InputSource,
     reference: Callable[..., Any] | None = None,
     *,
     tolerance: float | None = None,
@@ -45,18 +52,18 @@ def compare(
         )
     check_tolerance(tolerance)
     rounds = checks.whole_number("rounds", rounds, 3)
-    entrants = {name: _as_arm(name, arm) for name, arm in arms.items()}
-    control, rows = next(iter(entrants)), _as_rows(inputs)
-    judge = entrants[control] if reference is None else _as_arm("reference", reference)
-    faults = _check(entrants, judge, rows, tolerance)
+    all_arms = {name: _as_arm(name, arm) for name, arm in arms.items()}
+    control, rows = next(iter(all_arms)), _as_rows(inputs)
+    oracle = all_arms[control] if reference is None else _as_arm("reference", reference)
+    faults = _check(all_arms, oracle, rows, tolerance)
     if control in faults:
         against = "itself from one call to the next" if reference is None else "the reference"
         raise EmuError(f"The control {control!r} differs from {against}: {faults[control]}.")
     timings, noise = _time(
-        {name: arm for name, arm in entrants.items() if name not in faults}, rows, rounds
+        {name: arm for name, arm in all_arms.items() if name not in faults}, rows, rounds
     )
     wrong = {name: Timing(Verdict.WRONG, mismatch=fault) for name, fault in faults.items()}
-    return Report({name: (timings | wrong)[name] for name in entrants}, noise)
+    return Report({name: (timings | wrong)[name] for name in all_arms}, noise)
 
 
 def check_tolerance(tolerance: float | None) -> None:
@@ -76,7 +83,7 @@ def _as_arm(name: str, arm: object) -> Arm:
     return PythonArm(arm)
 
 
-def _as_rows(inputs: Inputs) -> list[Arguments]:
+def _as_rows(inputs: InputSource) -> list[ArmArguments]:
     if callable(inputs):
         rng = np.random.default_rng(0)
         inputs = [inputs(rng) for _ in range(_GENERATED_INPUTS)]
@@ -95,12 +102,12 @@ def _as_rows(inputs: Inputs) -> list[Arguments]:
 
 
 def _check(
-    arms: Mapping[str, Arm], judge: Arm, rows: list[Arguments], tolerance: float | None
+    arms: Mapping[str, Arm], oracle: Arm, rows: list[ArmArguments], tolerance: float | None
 ) -> dict[str, str]:
     """The first mismatch of each wrong arm."""
     faults: dict[str, str] = {}
     for number, arguments in enumerate(rows):
-        expected = effects_of(judge, arguments)
+        expected = effects_of(oracle, arguments)
         if number == 0:
             _prove_check_can_fail(expected.result, tolerance)
         control = None
@@ -118,18 +125,18 @@ def _check(
     return faults
 
 
-def _prove_check_can_fail(expected: Result, tolerance: float | None) -> None:
+def _prove_check_can_fail(expected: ResultArrays, tolerance: float | None) -> None:
     if not any(array.size for array in expected):
         raise EmuError(
             "There is nothing to check: the control or the reference neither returns a result nor "
             "writes to an array of its first input. Make it do one of these."
         )
-    if mismatch(spoilt(expected), expected, tolerance) is None:
+    if mismatch(corrupted(expected), expected, tolerance) is None:
         raise EmuError("A deliberately wrong arm passes the check. Pass a smaller tolerance.")
 
 
 def _time(
-    arms: Mapping[str, Arm], rows: list[Arguments], rounds: int
+    arms: Mapping[str, Arm], rows: list[ArmArguments], rounds: int
 ) -> tuple[dict[str, Timing], float]:
     control = next(iter(arms))
     times: dict[str, list[float]] = {name: [] for name in arms}
@@ -165,7 +172,7 @@ def _time(
     return timings, noise
 
 
-def _warm_up(arm: Arm, rows: list[Arguments]) -> int:
+def _warm_up(arm: Arm, rows: list[ArmArguments]) -> int:
     """Runs an arm until a sample is long enough to time, and returns that sample's passes."""
     arm.seconds(rows, 1)
     passes = 1

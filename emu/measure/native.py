@@ -15,11 +15,17 @@ from emu.errors import EmuError
 from emu.jit.engine import native
 from emu.jit.flow import function, loop
 from emu.jit.memory import Pointer
+from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import Type
-from emu.measure.arms import Arguments, Arm
+from emu.measure.arms import Arm, ArmArguments
 from emu.measure.results import memory_of
 
-_HEADER_WORDS = 3  # The function, the passes and the inputs; then a word for each argument.
+
+class _TimedLoop(Struct):
+    function = Address()
+    passes = Integer()
+    inputs = Integer()
+    arguments = Array()  # For each input, a word for each argument.
 
 
 class CArm(Arm):
@@ -46,19 +52,20 @@ class CArm(Arm):
         # As a Python float, it would be held to the tolerance of a double.
         return np.float32(result) if self._function.restype is ctypes.c_float else result
 
-    def seconds(self, inputs: Sequence[Arguments], passes: int) -> float:
+    def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
         rows = [self._values(arguments) for arguments in inputs]
         dtypes = {tuple(value.dtype for value in row) for row in rows}
         if len(dtypes) > 1:
             raise EmuError("The inputs of a C function differ in their types. Make them alike.")
         words = b"".join(value.tobytes().ljust(8, b"\0") for row in rows for value in row)
-        job = np.array([self._address, passes, len(rows)], np.int64).tobytes() + words
+        header = _TimedLoop.pack(function=self._address, passes=passes, inputs=len(rows))
+        job = _TimedLoop.array([header]).tobytes() + words
         repeat = _native_loop(dtypes.pop())
         start = time.perf_counter()
         repeat(job)
         return time.perf_counter() - start
 
-    def _values(self, arguments: Arguments) -> list[Any]:
+    def _values(self, arguments: ArmArguments) -> list[Any]:
         declared = self._function.argtypes
         if declared is not None and len(declared) != len(arguments):
             raise EmuError(
@@ -106,11 +113,12 @@ def _pointee(declared: Any) -> np.dtype[Any] | None:
 def _native_loop(dtypes: tuple[np.dtype[Any], ...]) -> Callable[[bytes], int]:
     types = [Type("f" if dtype.kind == "f" else "i", 8 * dtype.itemsize) for dtype in dtypes]
 
-    def body(job: Pointer) -> int:
-        target, passes, count = Pointer.from_address(job.word(0)), job.word(1), job.word(2)
-        for _ in loop(passes):
+    def body(pointer: Pointer) -> int:
+        job = _TimedLoop(pointer)
+        target, count = job.function, job.inputs
+        for _ in loop(job.passes):
             for number in loop(count):
-                row = job + (number * len(types) + _HEADER_WORDS) * 8
+                row = job.arguments + number * (8 * len(types))
                 target.call([(row + 8 * n).load(type) for n, type in enumerate(types)])
         return 0
 

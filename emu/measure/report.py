@@ -6,7 +6,7 @@ from typing import Any
 
 from emu.tables import format_table
 
-_LOUD = 0.1
+_HIGH_NOISE = 0.1
 
 
 class Verdict(StrEnum):
@@ -56,6 +56,8 @@ class Report:
                 rows.append([name, *times, f"{arm.ratio:.3g}", arm.verdict])
         table = format_table(("arm", *figures, "verdict"), rows, figures)
         text = f"{table}\nNoise floor {self.noise:.1%}. The check caught a deliberately wrong arm."
-        if self.noise > _LOUD and any(arm.verdict == Verdict.TIE for arm in self.arms.values()):
+        if self.noise > _HIGH_NOISE and any(
+            arm.verdict == Verdict.TIE for arm in self.arms.values()
+        ):
             text += "\nWith so much noise a tie says little. Repeat it on a quiet machine."
         return text

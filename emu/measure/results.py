@@ -1,4 +1,4 @@
-"""Takes an arm's results, and holds them against the expected ones."""
+"""Takes an arm's results, and compares them with the expected ones."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from emu.arrays import as_ndarray, as_numpy, is_tensor
 from emu.errors import EmuError, shorten
-from emu.measure.arms import Arguments
+from emu.measure.arms import ArmArguments
 
-Result = list[NDArray[Any]]
+ResultArrays = list[NDArray[Any]]
 Writes = dict[int, NDArray[Any]]  # By the argument's position.
 
 
 class Effects(NamedTuple):
     """What one call gave, and the positions of the arguments that it changed."""
 
-    result: Result
+    result: ResultArrays
     written: frozenset[int]
 
 
@@ -33,7 +33,7 @@ def memory_of(position: int, argument: Any) -> Any:
 
 
 @contextmanager
-def restored(inputs: Sequence[Arguments]) -> Iterator[Callable[[], Writes]]:
+def restored(inputs: Sequence[ArmArguments]) -> Iterator[Callable[[], Writes]]:
     """Undoes writes to the inputs' arrays. What it yields does so at once, and returns the writes."""
     arrays = [
         (position, array, array.copy())
@@ -57,7 +57,7 @@ def restored(inputs: Sequence[Arguments]) -> Iterator[Callable[[], Writes]]:
         restore()
 
 
-def effects_of(arm: Callable[..., Any], arguments: Arguments) -> Effects:
+def effects_of(arm: Callable[..., Any], arguments: ArmArguments) -> Effects:
     """The result is what an arm returns or, if that is None, the arrays that it writes."""
     with restored([arguments]) as restore:
         returned = arm(*arguments)
@@ -75,7 +75,10 @@ def misplaced_writes(written: frozenset[int], expected: frozenset[int]) -> str |
 
 
 def mismatch(
-    result: Result, expected: Result, tolerance: float | None, control: Result | None = None
+    result: ResultArrays,
+    expected: ResultArrays,
+    tolerance: float | None,
+    control: ResultArrays | None = None,
 ) -> str | None:
     """Describes the first difference, if there is one.
 
@@ -100,20 +103,20 @@ def mismatch(
     return None
 
 
-def spoilt(result: Result) -> Result:
+def corrupted(result: ResultArrays) -> ResultArrays:
     """The result of a deliberately wrong arm: one element is off."""
-    spoiled = [array.copy() for array in result]
-    array = next(array for array in reversed(spoiled) if array.size)
+    copies = [array.copy() for array in result]
+    array = next(array for array in reversed(copies) if array.size)
     if _is_inexact(array):
         value = _wide(array).flat[-1]
         change = (abs(value) + _typical(array) or 1) / 2
         array.flat[-1] = value - np.copysign(change, value.real) if np.isfinite(value) else 0
     else:
         array.flat[-1] = not array.flat[-1]
-    return spoiled
+    return copies
 
 
-def _as_arrays(value: Any) -> Result:
+def _as_arrays(value: Any) -> ResultArrays:
     """Copies of the arrays in a result. A mapping's keys and a ragged list's length come first."""
     if isinstance(value, Mapping):
         keys = sorted(value, key=repr)

@@ -1,4 +1,8 @@
-"""Assertions that say which mistake a lowering made, and inputs that bring mistakes out."""
+"""Assertions that say which mistake a lowering made, and inputs that bring mistakes out.
+
+Start at `mma.py`. `bounds.py` and `acceptance.py` decide whether a result is right. If it is not,
+`diagnosis.py` tries each known `Mistake`, which predicts a result from a changed `ProductCase`.
+"""
 
 from emu.testing.gemm import assert_gemm
 from emu.testing.inputs import exact_operands, operands, scales

@@ -9,7 +9,7 @@ import numpy as np
 
 from emu.isa.form import Form
 from emu.isa.formats import Format, codes_of
-from emu.testing.partial_sums import Array as Array
+from emu.testing.partial_sums import AnyArray as AnyArray
 from emu.testing.partial_sums import PartialSums
 
 _PLUS_INFINITY, _MINUS_INFINITY, _NAN = 1, 2, 4
@@ -17,60 +17,62 @@ _FLUSHING_RULES = ("cdna2", "rdna3")
 _FINE_BITS = 20  # A cut that keeps more is counted in full, whatever the signs.
 
 
-class Terms(NamedTuple):
+class SumTerms(NamedTuple):
     """c + a @ b, in f64. If A is sparse, `rows` has the row of B that each element of it meets."""
 
-    a: Array
-    b: Array
-    c: Array
-    rows: Array | None = None
+    a: AnyArray
+    b: AnyArray
+    c: AnyArray
+    rows: AnyArray | None = None
 
-    def total(self) -> Array:
+    def total(self) -> AnyArray:
         a, b, c, rows = self
-        total: Array = (a @ b if rows is None else (a[..., None, :] @ self.met())[..., 0, :]) + c
+        total: AnyArray = (
+            a @ b if rows is None else (a[..., None, :] @ self.selected_b())[..., 0, :]
+        ) + c
         return total
 
-    def met(self) -> Array:
+    def selected_b(self) -> AnyArray:
         """[..., m, stored k, n]: what each element of a sparse A is multiplied by."""
         *batch, k, n = self.b.shape
         starts = np.arange(0, k * math.prod(batch), k).reshape(*batch, 1, 1)
         return self.b.reshape(-1, n).take(self.rows + starts, axis=0)
 
-    def dense(self) -> "Terms":
+    def dense(self) -> "SumTerms":
         if self.rows is None:
             return self
         a, rows = np.broadcast_arrays(self.a, self.rows)
         full = np.zeros((*a.shape[:-1], self.b.shape[-2]))
         np.add.at(full, (*np.indices(a.shape, sparse=True)[:-1], rows), a)
-        return Terms(full, self.b, self.c)
+        return SumTerms(full, self.b, self.c)
 
-    def each(self, change: Callable[[Array], Array]) -> "Terms":
-        return Terms(change(self.a), change(self.b), change(self.c), self.rows)
+    def each(self, change: Callable[[AnyArray], AnyArray]) -> "SumTerms":
+        return SumTerms(change(self.a), change(self.b), change(self.c), self.rows)
 
 
 class Expectation(NamedTuple):
-    """A result lies within `bound` of `value`, or is a non-finite one that `escapes` allows."""
+    """A result lies within `bound` of `value`, or is a non-finite one that `non_finite` allows."""
 
-    value: Array
-    bound: Array
-    escapes: Array | None = None
+    value: AnyArray
+    bound: AnyArray
+    non_finite: AnyArray | None = None
 
     @classmethod
-    def exactly(cls, result: Array) -> "Expectation":
+    def exactly(cls, result: AnyArray) -> "Expectation":
         value = result.astype(np.float64)
         return cls(value, np.zeros_like(value), _kind(value))
 
-    def wrong(self, got: Array) -> Array:
-        right: Array = np.abs(got - self.value) <= self.bound
-        if self.escapes is not None:
-            right |= _kind(got) & self.escapes != 0
+    def wrong(self, got: AnyArray) -> AnyArray:
+        right: AnyArray = np.abs(got - self.value) <= self.bound
+        if self.non_finite is not None:
+            right |= (_kind(got) & self.non_finite) != 0
         return ~right
 
-    def each(self, change: Callable[[Array], Array]) -> "Expectation":
-        escapes = None if self.escapes is None else change(self.escapes)
-        return Expectation(change(self.value), change(self.bound), escapes)
+    def each(self, change: Callable[[AnyArray], AnyArray]) -> "Expectation":
+        non_finite = None if self.non_finite is None else change(self.non_finite)
+        return Expectation(change(self.value), change(self.bound), non_finite)
 
-    def where(self, kept: Array, other: "Expectation") -> "Expectation":
+    def where(self, kept: AnyArray, other: "Expectation") -> "Expectation":
         pairs = zip(self, other, strict=True)
         return Expectation(*(np.where(kept, *(0 if x is None else x for x in xs)) for xs in pairs))
 
@@ -94,7 +96,9 @@ class Summation(NamedTuple):
     def flushes(self) -> bool:
         return self.form.model(self.arithmetic).rule in _FLUSHING_RULES
 
-    def expect(self, terms: Terms, scales: tuple[Array, Array] | None = None) -> Expectation:
+    def expect(
+        self, terms: SumTerms, scales: tuple[AnyArray, AnyArray] | None = None
+    ) -> Expectation:
         """`scales` are those that the elements of A and B have been multiplied by."""
         if self.form.integer:
             return self._of_integers(terms)
@@ -112,7 +116,7 @@ class Summation(NamedTuple):
         bound = rates.typical_bound(dense.c, value, PartialSums.of(dense.a, dense.b))
         return Expectation(value, np.minimum(bound, worst.bound)).where(np.isfinite(bound), worst)
 
-    def _near_infinity(self, terms: Terms, rates: "Rates") -> Expectation:
+    def _near_infinity(self, terms: SumTerms, rates: "Rates") -> Expectation:
         """Whether a partial sum overflows can depend on the order, so both outcomes are right."""
         model = self.form.model(self.arithmetic)
         if self.form.operands["d"].format.bits == 64:
@@ -121,22 +125,22 @@ class Summation(NamedTuple):
         value, part = terms.total(), finite.total()
         size, bound = rates.size_and_bound(finite, part)
         rises, falls = ((size + x) / 2 + bound >= rates.largest for x in (part, -part))
-        escapes = rises * _PLUS_INFINITY | falls * _MINUS_INFINITY
+        non_finite = (rises * _PLUS_INFINITY) | (falls * _MINUS_INFINITY)
         if model.rule == "cdna2" or model.products_overflow:  # Opposite infinities can meet.
-            escapes |= (rises & falls) * _NAN
+            non_finite |= (rises & falls) * _NAN
         if model.rounding != "nearest":  # A sum can stick at the largest number.
             bound = np.where(rises | falls, size, bound)
         opposed = np.where(value > 0, falls, rises)
-        escapes = np.where(np.isfinite(value), escapes, _kind(value) | opposed * _NAN)
-        return Expectation(value, bound, escapes)
+        non_finite = np.where(np.isfinite(value), non_finite, _kind(value) | (opposed * _NAN))
+        return Expectation(value, bound, non_finite)
 
-    def _of_integers(self, terms: Terms) -> Expectation:
+    def _of_integers(self, terms: SumTerms) -> Expectation:
         model, value = self.form.model(self.arithmetic), terms.total()
         if not self.saturates:
             wrapped = value.astype(np.int64).astype(np.int32)
             return Expectation(wrapped.astype(np.float64), np.zeros_like(value))
 
-        def clamp(x: Array) -> Array:
+        def clamp(x: AnyArray) -> AnyArray:
             return x.clip(-(2**31), 2**31 - 1)
 
         if terms.a.shape[-1] <= (model.products or self.form.operands["a"].shape[-1]):
@@ -159,18 +163,18 @@ class Rates(NamedTuple):
     of_products: float
     of_result: float
     floor: float  # What underflow adds.
-    grain: float  # Half of the last bit that a partial sum keeps, relative to it.
+    half_ulp: float  # Half of the last bit that a partial sum keeps, relative to it.
     depth: int
     least: float
     largest: float
-    least_factors: tuple[float | Array, ...]
+    least_factors: tuple[float | AnyArray, ...]
 
     @property
-    def memory(self) -> float:
+    def retention(self) -> float:
         """The share of the first terms that survives if every later step cuts the sum."""
         return math.exp(-self.biased / 2)
 
-    def size_and_bound(self, terms: Terms, value: Array) -> tuple[Array, Array]:
+    def size_and_bound(self, terms: SumTerms, value: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The worst case. No partial sum exceeds the sum of the terms of one sign."""
         sizes = terms.each(np.abs)
         for factor, least in zip(sizes[:2], self.least_factors, strict=False):
@@ -182,14 +186,14 @@ class Rates(NamedTuple):
         of_result = min(of_partial / 2 + self.of_result, 1) * growth
         return size, size * of_size + np.abs(value) * of_result + self.floor
 
-    def typical_bound(self, c: Array, value: Array, sums: PartialSums) -> Array:
+    def typical_bound(self, c: AnyArray, value: AnyArray, sums: PartialSums) -> AnyArray:
         """Symmetric errors add up as a random walk does. It is infinite where a sum can overflow."""
         walk, imbalance = 3 * math.sqrt(self.depth), sums.imbalance
-        symmetric = self.symmetric * imbalance + 2 * self.grain * walk * bool(self.symmetric)
-        of_partial, reach = self.biased + symmetric, sums.reach + np.abs(c)
-        bound = reach * of_partial + np.abs(value) * self.of_result + self.floor
+        symmetric = self.symmetric * imbalance + 2 * self.half_ulp * walk * bool(self.symmetric)
+        of_partial, mean_sum = self.biased + symmetric, sums.mean_sum + np.abs(c)
+        bound = mean_sum * of_partial + np.abs(value) * self.of_result + self.floor
         bound += sums.size * self.of_products * np.minimum(imbalance + walk / self.depth, 1)
-        highest = 2 * reach + np.minimum(bound, sums.size)
+        highest = 2 * mean_sum + np.minimum(bound, sums.size)
         return np.where(highest < self.largest, bound, np.inf)
 
 
@@ -224,13 +228,14 @@ def error_rates(summation: Summation, depth: int) -> Rates:
     last = rounding + (2.0**-stored.fraction_bits if stored else 0)
     formats = [output, *filter(None, [stored])]
     least = max(x.least_normal for x in formats)
+    flushing = 2.0**-125 * (depth + 1) if summation.flushes else 0
     return Rates(
         biased,
         symmetric,
         of_products,
         of_result=last,
-        floor=least * 2 * (biased + symmetric + last) + 2.0**-125 * (depth + 1) * summation.flushes,
-        grain=unit / 2,
+        floor=least * 2 * (biased + symmetric + last) + flushing,
+        half_ulp=unit / 2,
         depth=max(depth, 1),
         least=least,
         largest=min(x.largest_value for x in formats),
@@ -241,17 +246,19 @@ def error_rates(summation: Summation, depth: int) -> Rates:
     )
 
 
-def differing_bits(got: Array, expected: Array) -> Array:
+def differing_bits(got: AnyArray, expected: AnyArray) -> AnyArray:
     """A result in another type is compared by value."""
     if got.dtype == expected.dtype:
         got, expected = codes_of(got), codes_of(expected)
     else:
         got, expected = got.astype(np.float64), expected.astype(np.float64)
-    wrong: Array = (got != expected) & ((got == got) | (expected == expected))
+    wrong: AnyArray = (got != expected) & ((got == got) | (expected == expected))
     return wrong
 
 
-def _kind(values: Array) -> Array:
-    kinds: Array = (values == np.inf) * _PLUS_INFINITY | (values == -np.inf) * _MINUS_INFINITY
+def _kind(values: AnyArray) -> AnyArray:
+    kinds: AnyArray = ((values == np.inf) * _PLUS_INFINITY) | (
+        (values == -np.inf) * _MINUS_INFINITY
+    )
     kinds |= np.isnan(values) * _NAN
     return kinds

@@ -12,18 +12,18 @@ from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
 from emu.matrix.call import MatrixCall, array_tile, checked_keywords, with_lanes_moved
 from emu.matrix.casts import widened
-from emu.testing.bounds import Array, Expectation, Summation, Terms
+from emu.testing.bounds import AnyArray, Expectation, Summation, SumTerms
 
 
 @dataclass(frozen=True)
-class Case:
+class ProductCase:
     """In a `chained` case, A, B and the indices have an axis of K steps before their rows.
 
     An `ideal` one keeps what the instruction drops of its inputs: subnormals, and tf32's low bits.
     """
 
     summation: Summation
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, AnyArray]
     modifiers: Modifiers = field(default_factory=Modifiers)
     keywords: Mapping[str, Any] = field(default_factory=dict)
     chained: bool = False
@@ -32,7 +32,7 @@ class Case:
     @classmethod
     def of(
         cls, form: Form, given: dict[str, Any], arithmetic: str, keywords: Mapping[str, Any]
-    ) -> "Case":
+    ) -> "ProductCase":
         """Checks and converts the arguments as the call itself does."""
         call = MatrixCall(form)
         arrays = call.arrays(given)
@@ -44,25 +44,25 @@ class Case:
     def form(self) -> Form:
         return self.summation.form
 
-    def having(self, **arrays: Array) -> "Case":
+    def having(self, **arrays: AnyArray) -> "ProductCase":
         return replace(self, arrays={**self.arrays, **arrays})
 
-    def summed(self, **changes: Any) -> "Case":
+    def summed(self, **changes: Any) -> "ProductCase":
         return replace(self, summation=self.summation._replace(**changes))
 
-    def only(self, row: int, column: int) -> "Case":
+    def only(self, row: int, column: int) -> "ProductCase":
         """One element of a chained case, which has no modifier that moves lanes."""
         rows, columns = slice(row, row + 1), slice(column, column + 1)
         parts = {"b": (slice(None), columns), "c": (rows, columns)}
         arrays = {x: y[..., *parts.get(x, (rows, slice(None)))] for x, y in self.arrays.items()}
         return replace(self, arrays=arrays)
 
-    def run(self) -> Array:
+    def run(self) -> AnyArray:
         """The instruction's own bits."""
         op, arrays = instruction_of(self.form), dict[str, Any](self.arrays)
         if not self.chained:
             return op(**arrays, arithmetic=self.summation.arithmetic, **self.keywords)
-        d: Array = arrays.pop("c")
+        d: AnyArray = arrays.pop("c")
         for step in range(arrays["a"].shape[-3]):
             inputs = {role: x[..., step, :, :] for role, x in arrays.items()}
             d = op(**inputs, c=d, arithmetic=self.summation.arithmetic)
@@ -73,14 +73,14 @@ class Case:
         return self.summation.expect(self.terms, self._scales if self.form.scaled else None)
 
     @cached_property
-    def _scales(self) -> tuple[Array, Array]:
+    def _scales(self) -> tuple[AnyArray, AnyArray]:
         """The scale of each element of A and of B."""
         a, b = (self.arrays[role].astype(np.float64) for role in ("scale_a", "scale_b"))
         block = self.form.k // a.shape[-1]
         return a.repeat(block, axis=-1), b.repeat(block, axis=-2)
 
     @cached_property
-    def terms(self) -> Terms:
+    def terms(self) -> SumTerms:
         form, arrays, modifiers = self.form, dict(self.arrays), self.modifiers
         if modifiers.cbsz or modifiers.blgp:
             for role, lanes in form.lane_sources(modifiers).items():
@@ -98,14 +98,14 @@ class Case:
             index = None if index is None else _joined(index)
         if form.hardware and form.hardware.xor:
             a, b = np.concatenate([a, 1 - a], axis=-1), np.concatenate([1 - b, b], axis=-2)
-        return Terms(a, b, c, None if index is None else rows_met(form, index))
+        return SumTerms(a, b, c, None if index is None else selected_rows(form, index))
 
-    def _values(self, role: str, array: Array) -> Array:
+    def _values(self, role: str, array: AnyArray) -> AnyArray:
         format = self.form.operands[role].format
         if self.ideal:
             return array.astype(np.float64)
         if format.ignored_bits:
-            codes = array.view(format.code_dtype) >> format.ignored_bits << format.ignored_bits
+            codes = (array.view(format.code_dtype) >> format.ignored_bits) << format.ignored_bits
             array = codes.view(array.dtype)
         values = widened(array)
         if self.summation.flushes and (format.name != "f16" or self._flushes_f16):
@@ -117,16 +117,16 @@ class Case:
         return self.form.model(self.summation.arithmetic).rule == "cdna2"
 
 
-def _joined(steps: Array) -> Array:
+def _joined(steps: AnyArray) -> AnyArray:
     """[..., steps, m, k] as [..., m, steps * k]."""
     return steps.swapaxes(-3, -2).reshape(*steps.shape[:-3], steps.shape[-2], -1)
 
 
-def flushed(values: Array, format: Format) -> Array:
+def flushed(values: AnyArray, format: Format) -> AnyArray:
     return np.where(np.abs(values) < format.least_normal, 0, values)
 
 
-def rows_met(form: Form, index: Array) -> Array:
+def selected_rows(form: Form, index: AnyArray) -> AnyArray:
     """The row of B that each stored element of a sparse A meets."""
     sparsity = SPARSITIES[form.sparsity]
     chunks = index.reshape(*index.shape[:-1], index.shape[-1] // sparsity.kept, sparsity.kept)

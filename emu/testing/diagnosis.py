@@ -8,73 +8,82 @@ import numpy as np
 
 from emu.api.instruction import instruction_of
 from emu.testing import fitting, mnemonics, places, precision, sparse, values
-from emu.testing.bounds import Array
-from emu.testing.case import Case
-from emu.testing.suspects import Suspect
+from emu.testing.bounds import AnyArray
+from emu.testing.case import ProductCase
+from emu.testing.mistakes import Mistake
 
 _MOST_NAMED = 3
-# These say no more than the result itself shows, or are the kind that any rival would have.
+# These say no more than the result itself shows, or are the kind that any alternative would have.
 _SELF_EVIDENT = ("precision", "output map", "input map")
 # The wrong mnemonic is one way to make these.
 _BY_MNEMONIC = ("packing", "fp8 dialect", "signedness")
 
-Verdict = Callable[[Suspect], bool]
+MistakeFilter = Callable[[Mistake], bool]
 
 
-def reproduces(case: Case, got: Array, known: Array | bool = True) -> Verdict:
-    """Whether a suspect gives `got`, wherever that is `known`."""
+def reproduces(case: ProductCase, got: AnyArray, known: AnyArray | bool = True) -> MistakeFilter:
+    """Whether a mistake gives `got`, wherever that is `known`."""
 
     # Over a long K, each mistake is first tried on one wrong element.
     is_long = case.chained and got.ndim == 2
     probe = np.argwhere(case.expectation.wrong(got) & known)[:1].tolist() if is_long else []
 
-    def verdict(suspect: Suspect) -> bool:
-        if suspect.fits:
-            return suspect.fits(case, got, known)
-        if probe and suspect.changed:
-            other = suspect.changed(case)
+    def reproduced_by(mistake: Mistake) -> bool:
+        if mistake.fits:
+            return mistake.fits(case, got, known)
+        if probe and mistake.changed:
+            other = mistake.changed(case)
             if not other or other.only(*probe[0]).expectation.wrong(got[*probe[0]]).any():
                 return False
-        predicted = suspect.predict(case)
+        predicted = mistake.predict(case)
         return predicted is not None and not (predicted.wrong(got) & known).any()
 
-    return verdict
+    return reproduced_by
 
 
 def diagnose(
-    case: Case, got: Array, verdict: Verdict, registers: Array | None = None
-) -> list[Suspect]:
-    """The suspects of the first rank in which any fits."""
+    case: ProductCase,
+    got: AnyArray,
+    reproduced_by: MistakeFilter,
+    registers: AnyArray | None = None,
+) -> list[Mistake]:
+    """The mistakes of the first rank in which any fits."""
     for rank in _ranks(case, got, registers):
-        if fitting_ones := list(filter(verdict, rank)):
+        if fitting_ones := list(filter(reproduced_by, rank)):
             kind = fitting_ones[0].kind
             if kind in _BY_MNEMONIC:
-                others = filter(verdict, mnemonics.other_instructions(case, registers))
+                others = filter(reproduced_by, mnemonics.other_instructions(case, registers))
                 fitting_ones[1:1] = [x._replace(kind=kind) for x in others][:1]
-            return fitting_ones + _rivals(case, fitting_ones, verdict)
+            return fitting_ones + _alternatives(case, fitting_ones, reproduced_by)
     return []
 
 
-def _rivals(case: Case, suspects: list[Suspect], verdict: Verdict) -> list[Suspect]:
+def _alternatives(
+    case: ProductCase, mistakes: list[Mistake], reproduced_by: MistakeFilter
+) -> list[Mistake]:
     """On thin inputs, such as Hypothesis shrinks to, a mistake can fit by chance.
 
-    So this looks for a slip that fits too, and yet differs from the suspects on dense inputs.
+    So this looks for an index error that fits too, and yet differs from the mistakes on dense inputs.
     """
-    if suspects[0].kind in _SELF_EVIDENT:
+    if mistakes[0].kind in _SELF_EVIDENT:
         return []
     op, rng = instruction_of(case.form), np.random.default_rng(0)
     roles = [*"abc", "index"] if case.chained and case.form.sparse else "abc"
     arrays = {x: getattr(op, x).random(rng).view(case.arrays[x].dtype) for x in roles}
     dense = replace(case.having(**arrays), chained=False)
-    known = [x for suspect in suspects if (x := suspect.predict(dense))]
-    slips = chain(places.k_slips(case), *(places.index_slips(case, x, "input map") for x in "ab"))
-    for slip in filter(verdict, slips):
-        if (other := slip.predict(dense)) and all(x.wrong(other.value).any() for x in known):
-            return [slip]
+    known = [x for mistake in mistakes if (x := mistake.predict(dense))]
+    errors = chain(
+        places.k_errors(case), *(places.index_errors(case, x, "input map") for x in "ab")
+    )
+    for error in filter(reproduced_by, errors):
+        if (other := error.predict(dense)) and all(x.wrong(other.value).any() for x in known):
+            return [error]
     return []
 
 
-def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable[Suspect]]:
+def _ranks(
+    case: ProductCase, got: AnyArray, registers: AnyArray | None
+) -> Iterator[Iterable[Mistake]]:
     """From single, well-known mistakes to families so wide that they contain those too."""
     if not case.expectation.wrong(got).any():
         yield precision.k_orders(case)
@@ -97,38 +106,40 @@ def _ranks(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable
         if got.any() and (got != case.terms.c).any():
             yield from _families(case, got, registers)
         yield precision.running_sums(case, got)
-    yield from ([suspect] for suspect in precision.arithmetics(case, got))
+    yield from ([mistake] for mistake in precision.arithmetics(case, got))
 
 
-def _families(case: Case, got: Array, registers: Array | None) -> Iterator[Iterable[Suspect]]:
+def _families(
+    case: ProductCase, got: AnyArray, registers: AnyArray | None
+) -> Iterator[Iterable[Mistake]]:
     yield sparse.other_widths(case)
     if len(np.unique(got)) > 1:
         yield mnemonics.other_instructions(case, registers)
     yield fitting.rearranged_result(case, got)
-    yield chain(fitting.rearranged_lines(case, got), fitting.dropped_products(case, got))
-    yield places.k_slips(case)
+    yield chain(fitting.rearranged_vectors(case, got), fitting.dropped_products(case, got))
+    yield places.k_errors(case)
     kinds = {"index": "sparse index", "scale_a": "block scale", "scale_b": "block scale"}
-    yield chain(*(places.index_slips(case, x, kinds[x]) for x in kinds if x in case.arrays))
+    yield chain(*(places.index_errors(case, x, kinds[x]) for x in kinds if x in case.arrays))
     yield chain(fitting.any_scales(case, got), fitting.any_indices(case, got))
     yield fitting.any_k_order(case, got)
-    yield chain(*(places.index_slips(case, role, "input map") for role in "abc"))
+    yield chain(*(places.index_errors(case, role, "input map") for role in "abc"))
     yield fitting.any_factor(case, got)
 
 
-def conclusion(suspects: list[Suspect]) -> list[str]:
+def conclusion(mistakes: list[Mistake]) -> list[str]:
     """Paragraphs for a message. Unless the cause is settled, a drawing follows them."""
-    if not suspects:
+    if not mistakes:
         return ["No known mistake reproduces it. The mismatches lie in:"]
-    if not is_settled(suspects):
-        one_of_each = {suspect.kind: suspect for suspect in reversed(suspects)}
+    if not is_settled(mistakes):
+        one_of_each = {mistake.kind: mistake for mistake in reversed(mistakes)}
         return [
             "Different mistakes give this same result, and these inputs cannot tell them apart:",
-            *(f"- {suspect.description}" for suspect in reversed(one_of_each.values())),
+            *(f"- {mistake.description}" for mistake in reversed(one_of_each.values())),
             "Use distinct values of both signs, and a C that is not zero. The mismatches lie in:",
         ]
-    first, *others = dict.fromkeys(suspect.description for suspect in suspects[:_MOST_NAMED])
-    return [f"{suspects[0].kind}: {first}", *(f"Or, with the same result: {x}" for x in others)]
+    first, *others = dict.fromkeys(mistake.description for mistake in mistakes[:_MOST_NAMED])
+    return [f"{mistakes[0].kind}: {first}", *(f"Or, with the same result: {x}" for x in others)]
 
 
-def is_settled(suspects: list[Suspect]) -> bool:
-    return len({suspect.kind for suspect in suspects}) == 1
+def is_settled(mistakes: list[Mistake]) -> bool:
+    return len({mistake.kind for mistake in mistakes}) == 1

@@ -7,18 +7,18 @@ from itertools import chain
 import numpy as np
 
 from emu.testing import values
-from emu.testing.bounds import Array, Expectation, Terms
-from emu.testing.case import Case
+from emu.testing.bounds import AnyArray, Expectation, SumTerms
+from emu.testing.case import ProductCase
 from emu.testing.diagnosis import reproduces
 from emu.testing.fitting import describe_weights, kind_of_weights, step_weights
+from emu.testing.mistakes import Mistake, Mistakes
 from emu.testing.report import element, runs
-from emu.testing.suspects import Suspect, Suspects
 
 _SAMPLE, _MOST_WEIGHTS, _FEWEST_VALUES = 48, 2048, 3
 _TILE_SIZES = (16, 32, 64, 128, 256)
 
 
-def of_whole(case: Case, got: Array, wrong: Array) -> list[Suspect]:
+def of_whole(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
     """Each is tried on a sample of the wrong rows and columns first, since products are costly."""
     rows, columns = (np.flatnonzero(wrong.any(axis=axis))[:_SAMPLE] for axis in (1, 0))
     a, b, c, _ = case.terms
@@ -34,36 +34,42 @@ def of_whole(case: Case, got: Array, wrong: Array) -> list[Suspect]:
     if fitting := list(filter(reproduces(case, got), formats)):
         return fitting
 
-    sample = Terms(a[rows], b[:, columns], c[corner])
+    sample = SumTerms(a[rows], b[:, columns], c[corner])
     for kind, text, x, y in _products(case, sample, got[corner]):
-        if case.summation.expect(Terms(x[rows], y[:, columns], sample.c)).wrong(got[corner]).any():
+        if (
+            case.summation.expect(SumTerms(x[rows], y[:, columns], sample.c))
+            .wrong(got[corner])
+            .any()
+        ):
             continue
-        suspect = Suspect(kind, text, partial(_expect, Terms(x, y, c)))
-        if reproduces(case, got, touched)(suspect):
-            return [suspect]
+        mistake = Mistake(kind, text, partial(_expect, SumTerms(x, y, c)))
+        if reproduces(case, got, touched)(mistake):
+            return [mistake]
     fitting = list(filter(reproduces(case, got), chain(_border(case, got), _transposed(case, got))))
     return fitting or _unwritten_tiles(case, got, wrong)
 
 
-def _expect(terms: Terms, case: Case) -> Expectation:
+def _expect(terms: SumTerms, case: ProductCase) -> Expectation:
     return case.summation.expect(terms)
 
 
-def _products(case: Case, sample: Terms, got: Array) -> Iterator[tuple[str, str, Array, Array]]:
+def _products(
+    case: ProductCase, sample: SumTerms, got: AnyArray
+) -> Iterator[tuple[str, str, AnyArray, AnyArray]]:
     """Kinds and texts, each with the A and B that would have been multiplied."""
     a, b, *_ = case.terms
     depth, step = len(b), case.form.k
     k = np.arange(depth)
-    for size in (step << shift for shift in range(5) if step << shift < depth):
+    for size in (step << shift for shift in range(5) if (step << shift) < depth):
         text = f"Every K step used k 0-{size - 1} of {{}}, which never advanced."
         stuck_a, stuck_b = a[:, k % size], b[k % size]
         yield "tile edge", text.format("A"), stuck_a, b
         yield "tile edge", text.format("B"), a, stuck_b
         yield "tile edge", text.format("A and B"), stuck_a, stuck_b
-    excess = got - sample.total()
-    for size in (step, 1) if np.isfinite(excess).all() else ():
-        if 0 < depth // size <= min(_MOST_WEIGHTS, excess.size // 2) or 0 < depth < size:
-            weights = step_weights(sample.a, sample.b, excess, size)
+    residual = got - sample.total()
+    for size in (step, 1) if np.isfinite(residual).all() else ():
+        if 0 < depth // size <= min(_MOST_WEIGHTS, residual.size // 2) or 0 < depth < size:
+            weights = step_weights(sample.a, sample.b, residual, size)
             if weights.min() >= 0 and weights.any() and (weights != 1).any():
                 text = f"{describe_weights(weights)} K is {depth}, and an instruction takes {step}."
                 yield kind_of_weights(weights, step), text, a * weights, b
@@ -74,15 +80,15 @@ def _products(case: Case, sample: Terms, got: Array) -> Iterator[tuple[str, str,
     yield "input map", text.format("B"), a, b.T.reshape(b.shape)
 
 
-def _transposed(case: Case, got: Array) -> Suspects:
+def _transposed(case: ProductCase, got: AnyArray) -> Mistakes:
     if got.shape[0] > case.form.m or got.shape[1] > case.form.n:
         text = "D has the right values in the wrong places: the whole matrix is transposed."
-        yield Suspect(
+        yield Mistake(
             "output map", text, lambda x: x.expectation.each(lambda y: y.T.reshape(got.shape))
         )
 
 
-def _border(case: Case, got: Array) -> Suspects:
+def _border(case: ProductCase, got: AnyArray) -> Mistakes:
     """The last rows or columns were never written. What they held before is unknown."""
     wrong, border = case.expectation.wrong(got), np.zeros(got.shape, bool)
     parts, is_ragged = [], True
@@ -95,13 +101,15 @@ def _border(case: Case, got: Array) -> Suspects:
             is_ragged &= start >= length // own * own
     held = np.unique(got[border])
     if parts and (is_ragged or len(held) == 1):
-        fate = f"were never written: all hold {held[0]:g}" if len(held) == 1 else "are wrong"
-        text = f"Only {' and '.join(parts)}, past the last whole tile, {fate}. Check their masks."
+        contents = f"were never written: all hold {held[0]:g}" if len(held) == 1 else "are wrong"
+        text = (
+            f"Only {' and '.join(parts)}, past the last whole tile, {contents}. Check their masks."
+        )
         stale = Expectation.exactly(got).where(border, case.expectation)
-        yield Suspect("tile edge", text, lambda _: stale)
+        yield Mistake("tile edge", text, lambda _: stale)
 
 
-def _unwritten_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:
+def _unwritten_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
     """Every tile that is wrong holds one and the same number, or C."""
     m, n = min(case.form.m, _TILE_SIZES[0]), min(case.form.n, _TILE_SIZES[0])
     tiles = _whole_tiles(wrong, m, n)
@@ -109,22 +117,22 @@ def _unwritten_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:
     # Where the right results are all alike, so are those of most mistakes.
     is_varied = len(np.unique(case.expectation.value[tiles])) > _FEWEST_VALUES
     if len(held) == 1 and (is_varied or not (held[0] and np.isfinite(held[0]))):
-        fate = f"all hold {held[0]:g}"
+        contents = f"all hold {held[0]:g}"
     elif (got == case.terms.c)[tiles].all():
-        fate = "they still hold C"
+        contents = "they still hold C"
     else:
         return []
     rows, columns = (runs(x) for x in np.nonzero(tiles))
     text = (
         f"{tiles[::m, ::n].sum()} of {tiles[::m, ::n].size} tiles of {m} x {n}, in rows {rows} and "
-        f"columns {columns}, were never written: {fate}. Check the grid, and how a program finds "
+        f"columns {columns}, were never written: {contents}. Check the grid, and how a program finds "
         "its tile."
     )
     stale = Expectation.exactly(got).where(tiles, case.expectation)
-    return [Suspect("tile edge", text, lambda _: stale)] if tiles.sum() > 1 else []
+    return [Mistake("tile edge", text, lambda _: stale)] if tiles.sum() > 1 else []
 
 
-def _whole_tiles(marked: Array, height: int, width: int) -> Array:
+def _whole_tiles(marked: AnyArray, height: int, width: int) -> AnyArray:
     """Spreads each mark over its tile."""
     for axis, size in enumerate((height, width)):
         index = np.arange(marked.shape[axis])
@@ -132,7 +140,7 @@ def _whole_tiles(marked: Array, height: int, width: int) -> Array:
     return marked
 
 
-def exchanged_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:
+def exchanged_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
     """Whole tiles that are right, but lie in each other's places."""
     m, n = case.form.m, case.form.n
     if got.shape[0] % m or got.shape[1] % n:
@@ -153,5 +161,5 @@ def exchanged_tiles(case: Case, got: Array, wrong: Array) -> list[Suspect]:
         f"{element('D', there)}."
     )
     moved = sources.reshape(got.shape)
-    suspect = Suspect("output map", text, lambda x: x.expectation.each(lambda y: y.take(moved)))
-    return [suspect] * reproduces(case, got)(suspect)
+    mistake = Mistake("output map", text, lambda x: x.expectation.each(lambda y: y.take(moved)))
+    return [mistake] if reproduces(case, got)(mistake) else []

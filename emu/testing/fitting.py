@@ -8,41 +8,41 @@ from numpy.linalg import multi_dot
 
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES
-from emu.testing.bounds import Array, Expectation
-from emu.testing.case import Case
+from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.case import ProductCase
+from emu.testing.mistakes import Mistake, Mistakes, changing, flat_indices, gather, moving
 from emu.testing.places import k_disagreement, misplaced, moved_result
 from emu.testing.report import element, runs
-from emu.testing.suspects import Suspect, Suspects, changing, flat_indices, gather, moving
 
-_ROUNDS, _ROUNDS_A_LOOK, _LONGEST_ORDER = 600, 20, 128
+_ROUNDS, _ROUNDS_PER_CHECK, _LONGEST_ORDER = 600, 20, 128
 
 
-def _nearest_lines(got: Array, wanted: Array, axis: int) -> Array:
+def _nearest_vectors(got: AnyArray, wanted: AnyArray, axis: int) -> AnyArray:
     """For each row or column of `got` the closest one of `wanted`: its own if it can, -1 if zero."""
     got, wanted = (np.moveaxis(x, axis, -2).reshape(-1, x.shape[-3 - axis]) for x in (got, wanted))
     wanted = np.vstack([wanted, np.zeros(wanted.shape[1])])
-    distance = np.stack([np.abs(line - wanted).max(axis=1) for line in got])
+    distance = np.stack([np.abs(vector - wanted).max(axis=1) for vector in got])
     best, own = distance.argmin(axis=1), np.arange(len(got))
     best = np.where(distance[own, own] <= distance[own, best], own, best)
     return np.where(best == len(got), -1, best)
 
 
-def _by_lines(lines: Array, shape: tuple[int, ...], axis: int) -> Array:
+def _by_vectors(order: AnyArray, shape: tuple[int, ...], axis: int) -> AnyArray:
     index = np.moveaxis(flat_indices(shape), axis, -2)
-    moved = np.where(lines[:, None] < 0, -1, index.reshape(len(lines), -1)[lines])
+    moved = np.where(order[:, None] < 0, -1, index.reshape(len(order), -1)[order])
     return np.moveaxis(moved.reshape(index.shape), -2, axis)
 
 
-def rearranged_result(case: Case, got: Array) -> Suspects:
+def rearranged_result(case: ProductCase, got: AnyArray) -> Mistakes:
     value, bound, _ = case.expectation
     text = "D has the right values in the wrong"
     for axis, name in ((-2, "row"), (-1, "column")):
-        lines = _nearest_lines(got, value, axis)
-        moved = lines != np.arange(len(lines))
-        if moved.any() and (np.sort(lines) == np.arange(len(lines))).all():
-            sources, at = _by_lines(lines, got.shape, axis), moved.argmax()
-            how = f"{text} {name}s: {name} {at} holds {name} {lines[at]}."
-            yield Suspect(
+        order = _nearest_vectors(got, value, axis)
+        moved = order != np.arange(len(order))
+        if moved.any() and (np.sort(order) == np.arange(len(order))).all():
+            sources, at = _by_vectors(order, got.shape, axis), moved.argmax()
+            how = f"{text} {name}s: {name} {at} holds {name} {order[at]}."
+            yield Mistake(
                 "output map",
                 f"{how} {misplaced(case, 'd', sources)}",
                 partial(moved_result, sources),
@@ -57,54 +57,55 @@ def rearranged_result(case: Case, got: Array) -> Suspects:
         sources = sources.reshape(got.shape)
         if (sources != flat_indices(got.shape)).any():
             how = f"{text} places. {misplaced(case, 'd', sources)}"
-            yield Suspect("output map", how, partial(moved_result, sources))
+            yield Mistake("output map", how, partial(moved_result, sources))
 
 
-def rearranged_lines(case: Case, got: Array) -> Suspects:
+def rearranged_vectors(case: ProductCase, got: AnyArray) -> Mistakes:
     """Rows of A or columns of B that are exchanged, loaded twice or left zero."""
     c = case.terms.c
     for role, axis in (("a", -2), ("b", -1)):
-        lines = _nearest_lines(got - c, case.expectation.value - c, axis)
-        if (lines != np.arange(len(lines))).any() and lines.max() >= 0:
-            sources = _by_lines(lines, case.form.operands[role].shape, axis)
+        order = _nearest_vectors(got - c, case.expectation.value - c, axis)
+        if (order != np.arange(len(order))).any() and order.max() >= 0:
+            sources = _by_vectors(order, case.form.operands[role].shape, axis)
             text = f"The result fits {label(role)} with other {('rows', 'columns')[axis]}. "
             text += misplaced(case, role, sources)
             text += f" Storing D's {('rows', 'columns')[axis]} in those places would look the same."
             others = [x for x in ("index", "scale_a") if x in case.arrays] if role == "a" else []
-            others += ["scale_b"] * (role == "b" and case.form.scaled)
-            yield Suspect("input map", text, partial(_with_lines, [role, *others], lines, axis))
+            if role == "b" and case.form.scaled:
+                others.append("scale_b")
+            yield Mistake("input map", text, partial(_with_vectors, [role, *others], order, axis))
 
 
-def _with_lines(roles: list[str], lines: Array, axis: int, case: Case) -> Expectation:
+def _with_vectors(roles: list[str], order: AnyArray, axis: int, case: ProductCase) -> Expectation:
     shapes = {role: case.form.operands[role].shape for role in roles}
     arrays = {
-        x: gather(case.arrays[x], _by_lines(lines if x in "ab" else lines.clip(0), shape, axis))
+        x: gather(case.arrays[x], _by_vectors(order if x in "ab" else order.clip(0), shape, axis))
         for x, shape in shapes.items()
     }
     return case.having(**arrays).expectation
 
 
-def _is_plain(case: Case, got: Array) -> bool:
+def _is_plain(case: ProductCase, got: AnyArray) -> bool:
     """Whether the result is a finite product of the case's own A and B."""
     terms, depth = case.terms, case.form.operands["a"].shape[-1]
     finite = all(np.isfinite(x).all() for x in (got, case.expectation.value))
     return finite and got.ndim == 2 and (case.chained or terms.a.shape[-1] == depth)
 
 
-def step_weights(a: Array, b: Array, excess: Array, step: int) -> Array:
+def step_weights(a: AnyArray, b: AnyArray, residual: AnyArray, step: int) -> AnyArray:
     """How many times each k was added, if that is the same for `step` in a row and in all of D."""
     starts = np.arange(0, len(b), step)
     if step == 1:
-        gram, moments = (a.T @ a) * (b @ b.T), ((a.T @ excess) * b).sum(axis=1)
+        gram, moments = (a.T @ a) * (b @ b.T), ((a.T @ residual) * b).sum(axis=1)
     else:
         parts = np.stack([(a[:, k : k + step] @ b[k : k + step]).ravel() for k in starts])
-        gram, moments = parts @ parts.T, parts @ excess.ravel()
+        gram, moments = parts @ parts.T, parts @ residual.ravel()
     ridge = np.diag(np.diag(gram) * 1e-10 + np.finfo(float).tiny)
-    extra: Array = np.rint(np.linalg.solve(gram + ridge, moments))
+    extra: AnyArray = np.rint(np.linalg.solve(gram + ridge, moments))
     return 1 + extra.repeat(step)[: len(b)]
 
 
-def describe_weights(weights: Array) -> str:
+def describe_weights(weights: AnyArray) -> str:
     counts = {0: "never added", 2: "added twice"}
     return " ".join(
         f"The products of k {runs(np.flatnonzero(weights == x))} were "
@@ -113,22 +114,22 @@ def describe_weights(weights: Array) -> str:
     )
 
 
-def kind_of_weights(weights: Array, step: int) -> str:
+def kind_of_weights(weights: AnyArray, step: int) -> str:
     """A loop loses or repeats whole runs of k, and an index map single ones."""
     changes = np.flatnonzero(np.diff(weights)) + 1
     return "tile edge" if (changes % min(step, 8) == 0).all() or len(changes) == 1 else "input map"
 
 
-def dropped_products(case: Case, got: Array) -> Suspects:
+def dropped_products(case: ProductCase, got: AnyArray) -> Mistakes:
     if case.chained or case.form.sparse or not _is_plain(case, got):
         return
     weights = step_weights(case.terms.a, case.terms.b, got - case.expectation.value, 1)
     if weights.min() >= 0 and weights.max() <= 2 and weights.any():
         terms = case.terms._replace(a=case.terms.a * weights)
-        yield Suspect("input map", describe_weights(weights), lambda x: x.summation.expect(terms))
+        yield Mistake("input map", describe_weights(weights), lambda x: x.summation.expect(terms))
 
 
-def any_k_order(case: Case, got: Array) -> Suspects:
+def any_k_order(case: ProductCase, got: AnyArray) -> Mistakes:
     """Finds the permutation W in D = C + A W B.
 
     There may be fewer equations than unknowns. But W is non-negative and its rows and columns sum
@@ -149,14 +150,14 @@ def any_k_order(case: Case, got: Array) -> Suspects:
         w = guess - guess.mean(axis=0) - guess.mean(axis=1)[:, None] + guess.mean() + even
         w += multi_dot([left, got - c - multi_dot([a, w, b]), right])
         guess = guess + np.maximum(2 * w - guess, 0) - w
-        if number % _ROUNDS_A_LOOK == 0:
+        if number % _ROUNDS_PER_CHECK == 0:
             order = w.argmax(axis=0)
             if len(set(order)) == k and order.tobytes() not in seen:
                 seen.add(order.tobytes())
                 yield k_disagreement(order)
 
 
-def _k_order_of_chain(case: Case, got: Array) -> Suspects:
+def _k_order_of_chain(case: ProductCase, got: AnyArray) -> Mistakes:
     """The same W in every step: least squares, if the tile has as many elements as W."""
     k = case.form.k
     if k * k <= got.size:
@@ -166,7 +167,7 @@ def _k_order_of_chain(case: Case, got: Array) -> Suspects:
         yield k_disagreement(w.argmax(axis=0))
 
 
-def any_factor(case: Case, got: Array) -> Suspects:
+def any_factor(case: ProductCase, got: AnyArray) -> Mistakes:
     """Where one factor can be divided out, the other is as the instruction saw it."""
     form, (a, b, c, _) = case.form, case.terms
     if case.chained or form.sparse or form.scaled or not _is_plain(case, got):
@@ -184,14 +185,14 @@ def any_factor(case: Case, got: Array) -> Suspects:
             yield changing("input map", misplaced(case, role, sources), [role], moving(sources))
 
 
-def _nearest_elements(seen: Array, own: Array) -> Array:
+def _nearest_elements(seen: AnyArray, own: AnyArray) -> AnyArray:
     """For each of `seen` the flat index of the closest in `own`: its own if it can, -1 if zero."""
     values, first = np.unique(np.append(0, own), return_index=True)
     nearest = np.searchsorted((values[1:] + values[:-1]) / 2, seen)
     return np.where(values[nearest] == own, flat_indices(own.shape), first[nearest] - 1)
 
 
-def any_scales(case: Case, got: Array) -> Suspects:
+def any_scales(case: ProductCase, got: AnyArray) -> Mistakes:
     """Each row has more elements than blocks, so least squares gives the scales that it had."""
     if not case.form.scaled or not _is_plain(case, got):
         return
@@ -216,19 +217,19 @@ def any_scales(case: Case, got: Array) -> Suspects:
             yield changing("block scale", text, [role], partial(_constant, seen))
 
 
-def _constant(array: Array, case: Case, role: str) -> Array:
+def _constant(array: AnyArray, case: ProductCase, role: str) -> AnyArray:
     return array
 
 
-def any_indices(case: Case, got: Array) -> Suspects:
-    """In each row, mends the group whose other indices help most, until none does."""
+def any_indices(case: ProductCase, got: AnyArray) -> Mistakes:
+    """In each row, corrects the group whose other indices help most, until none does."""
     if case.chained or "index" not in case.arrays or not _is_plain(case, got):
         return
     chunk, kept, unit = SPARSITIES[case.form.sparsity]
     (a, b, c, _), own = case.terms, case.arrays["index"]
     patterns = np.repeat(list(product(range(chunk // unit), repeat=kept // unit)), unit, axis=1)
-    met = b.reshape(-1, chunk, b.shape[1])[:, patterns * unit + np.arange(kept) % unit]
-    options = np.einsum("igs,gpsj->igpj", a.reshape(len(a), -1, kept), met)
+    selected_b = b.reshape(-1, chunk, b.shape[1])[:, patterns * unit + np.arange(kept) % unit]
+    options = np.einsum("igs,gpsj->igpj", a.reshape(len(a), -1, kept), selected_b)
     groups, rows = own.reshape(len(a), -1, kept), np.arange(len(a))
     first = (groups[:, :, None] == patterns).all(axis=-1).argmax(axis=-1)
     chosen = first.copy()

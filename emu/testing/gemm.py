@@ -16,9 +16,11 @@ from emu.jit.mode import in_default_mode
 from emu.matrix.casts import as_array, convert
 from emu.matrix.sparsity import compress
 from emu.testing import edges
-from emu.testing.bounds import Array, Summation, differing_bits
-from emu.testing.case import Case
+from emu.testing.acceptance import Judgement, cannot_tell, judge, step_of
+from emu.testing.bounds import AnyArray, Summation, differing_bits
+from emu.testing.case import ProductCase
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
+from emu.testing.mistakes import Mistake
 from emu.testing.report import (
     SAME_VALUES,
     WITHIN_ROUNDING,
@@ -28,8 +30,6 @@ from emu.testing.report import (
     first_mismatch,
     misread_dialect,
 )
-from emu.testing.ruling import Ruling, cannot_tell, rule, step_of
-from emu.testing.suspects import Suspect
 from emu.testing.values import in_other_dialect
 
 _MOST_TILES, _LEAST_CHANGED = 64, 16
@@ -70,20 +70,20 @@ def assert_gemm(
         if exact:
             expected, wrong = _closest_bits(case, got, k_order)
             if wrong.any():
-                raise _explained(rule(case, got.astype(np.float64)), got, (expected, wrong))
+                raise _explained(judge(case, got.astype(np.float64)), got, (expected, wrong))
             return
-        ruling = rule(case, got.astype(np.float64))
-        if ruling.passes:
+        judgement = judge(case, got.astype(np.float64))
+        if judgement.passes:
             return
         if _has_own_bits(case, got):
-            if not (ruling.is_random and _loses_steps(case, got)):
+            if not (judgement.is_random and _loses_steps(case, got)):
                 return
-        elif ruling.fails:
-            raise _explained(ruling, got)
+        elif judgement.fails:
+            raise _explained(judgement, got)
         raise cannot_tell(case)
 
 
-def _has_own_bits(case: Case, got: Array) -> bool:
+def _has_own_bits(case: ProductCase, got: AnyArray) -> bool:
     if case.expectation.wrong(got.astype(np.float64)).any():
         return False
     try:
@@ -92,7 +92,7 @@ def _has_own_bits(case: Case, got: Array) -> bool:
         return False
 
 
-def _loses_steps(case: Case, got: Array) -> bool:
+def _loses_steps(case: ProductCase, got: AnyArray) -> bool:
     """Whether the device's result hardly changes without its first or its last K step."""
     a, step = case.arrays["a"], step_of(case)
     for ks in (slice(step), slice(-step, None)):
@@ -105,22 +105,22 @@ def _loses_steps(case: Case, got: Array) -> bool:
 
 
 def _check_dialect(
-    got: Array, factors: tuple[Array, Array], c: ArrayLike | None, like: object
+    got: AnyArray, factors: tuple[AnyArray, AnyArray], c: ArrayLike | None, like: object
 ) -> None:
-    """Factors in the other 8-bit dialect are refused, unless D shows that their bits were used."""
+    """Factors in the other 8-bit dialect are rejected, unless D shows that their bits were used."""
     __tracebackhide__ = True
     viewed = [in_other_dialect(x) for x in factors]
     for a, b in ((viewed[0], viewed[1]), (viewed[0], factors[1]), (factors[0], viewed[1])):
         with suppress(EmuError):
             case, shape = _whole_case(got, a, b, c, like)
-            if got.shape == shape and rule(case, got.astype(np.float64)).passes:
+            if got.shape == shape and judge(case, got.astype(np.float64)).passes:
                 role, given = ("a", factors[0]) if a is not factors[0] else ("b", factors[1])
                 raise misread_dialect(case.form, role, given) from None
 
 
 def _whole_case(
-    got: Array, a: Array, b: Array, c: ArrayLike | None, like: object
-) -> tuple[Case, tuple[int, ...]]:
+    got: AnyArray, a: AnyArray, b: AnyArray, c: ArrayLike | None, like: object
+) -> tuple[ProductCase, tuple[int, ...]]:
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
         raise EmuError(f"A is {a.shape} and B is {b.shape}. Pass [..., M, K] and [..., K, N].")
     form = form_like(like, a.dtype, b.dtype)
@@ -135,10 +135,10 @@ def _whole_case(
         shapes = ", ".join(f"{role.upper()} {x.shape}" for role, x in arrays.items())
         raise EmuError(f"{shapes} do not broadcast. Make their lengths equal, or 1.") from None
     summation = Summation(form, "auto", form.model("auto").clamp, _stored(form, got))
-    return Case(summation, arrays), shape
+    return ProductCase(summation, arrays), shape
 
 
-def _stored(form: Form, got: Array) -> Format | None:
+def _stored(form: Form, got: AnyArray) -> Format | None:
     """The type that a kernel cast its sums to, if it did."""
     for format in map(number_format, ("f16", "bf16", "f32")):
         if got.dtype.name == format.dtype_name and format.bits < form.operands["d"].format.bits:
@@ -147,8 +147,8 @@ def _stored(form: Form, got: Array) -> Format | None:
 
 
 def _closest_bits(
-    case: Case, got: Array, k_order: Sequence[int] | str | None
-) -> tuple[Array, Array]:
+    case: ProductCase, got: AnyArray, k_order: Sequence[int] | str | None
+) -> tuple[AnyArray, AnyArray]:
     form, (a, b, c) = case.form, case.arrays.values()
     orders = [k_order]
     if k_order is None and not (form.sparse or form.target.is_nvidia):
@@ -164,17 +164,17 @@ def _closest_bits(
 
 
 def _explained(
-    ruling: Ruling, got: Array, bits: tuple[Array, Array] | None = None
+    judgement: Judgement, got: AnyArray, bits: tuple[AnyArray, AnyArray] | None = None
 ) -> AssertionError:
     """`bits` are the result that `exact` asked for, and where D differs from it."""
-    case, finding = ruling.case, ruling.finding
+    case, systematic = judgement.case, judgement.systematic
     lines = [f"Like {case.summation}:"]
     expected, wrong = bits or (
         case.expectation.value.astype(case.form.operands["d"].format.dtype),
-        ruling.wrong,
+        judgement.wrong,
     )
     if not wrong.any():
-        return failure(*lines, *ruling.of_the_whole)
+        return failure(*lines, *judgement.systematic_message)
     lines.append(first_mismatch(got, expected, wrong, None if bits else case.expectation.bound))
     if bits and np.array_equal(got.astype(float), expected.astype(float), equal_nan=True):
         return failure(*lines, SAME_VALUES)
@@ -184,25 +184,26 @@ def _explained(
         shapes = {x: batch + case.arrays[x].shape[-2:] for x in "ab"} | {"c": wrong.shape}
         arrays = {x: np.broadcast_to(case.arrays[x], shape)[at] for x, shape in shapes.items()}
         case, got, wrong = replace(case, arrays=arrays), got[at], wrong[at]
-        finding = finding if at == ruling.at else None
+        systematic = systematic if at == judgement.at else None
 
     values = got.astype(np.float64)
-    if not ruling.fails:
+    if not judgement.fails:
         lines.append(WITHIN_ROUNDING)
-    suspects = edges.of_whole(case, values, wrong) if ruling.fails else []
-    if not suspects and finding and finding.kind:
-        return failure(*lines, str(finding))
-    if not suspects:
-        suspects, scope = _of_tiles(case, values, wrong)
-        lines += [scope] * is_settled(suspects)
-    if not suspects and ruling.fails:
-        suspects = edges.exchanged_tiles(case, values, wrong)
-    if not suspects and finding:
-        lines.append(str(finding))
-    return failure(*lines, *conclusion(suspects), "" if is_settled(suspects) else drawing(wrong))
+    mistakes = edges.of_whole(case, values, wrong) if judgement.fails else []
+    if not mistakes and systematic and systematic.kind:
+        return failure(*lines, str(systematic))
+    if not mistakes:
+        mistakes, scope = _of_tiles(case, values, wrong)
+        if is_settled(mistakes):
+            lines.append(scope)
+    if not mistakes and judgement.fails:
+        mistakes = edges.exchanged_tiles(case, values, wrong)
+    if not mistakes and systematic:
+        lines.append(str(systematic))
+    return failure(*lines, *conclusion(mistakes), "" if is_settled(mistakes) else drawing(wrong))
 
 
-def _of_tiles(case: Case, got: Array, wrong: Array) -> tuple[list[Suspect], str]:
+def _of_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> tuple[list[Mistake], str]:
     """Diagnoses the worst tile, and keeps what holds for the other wrong ones too."""
     form = case.form
     m, n, k = form.m, form.n, form.k
@@ -222,18 +223,18 @@ def _of_tiles(case: Case, got: Array, wrong: Array) -> tuple[list[Suspect], str]
         _as_tiles(np.broadcast_to(x, got.shape), m, n) for x in (case.arrays["c"], got, np.True_)
     )
 
-    def at(i: Array | np.intp, j: Array | np.intp) -> tuple[Case, Array, Array]:
+    def at(i: AnyArray | np.intp, j: AnyArray | np.intp) -> tuple[ProductCase, AnyArray, AnyArray]:
         arrays = {role: x[i] for role, x in of_a.items()} | {"b": b[j], "c": c[i, j]}
         return replace(case, arrays=arrays, chained=True), d[i, j], known[i, j]
 
     worst, others = at(*np.unravel_index(counts.argmax(), counts.shape)), at(*chosen.T)
     on_worst, on_others = reproduces(*worst), reproduces(*others)
-    suspects = diagnose(*worst[:2], lambda suspect: on_worst(suspect) and on_others(suspect))
+    mistakes = diagnose(*worst[:2], lambda mistake: on_worst(mistake) and on_others(mistake))
     sample = f"all {len(chosen)} tried" if len(chosen) < len(places) else "each"
-    return suspects, f"{len(places)} of {counts.size} tiles of {m} x {n} are wrong. In {sample}:"
+    return mistakes, f"{len(places)} of {counts.size} tiles of {m} x {n} are wrong. In {sample}:"
 
 
-def _as_tiles(matrix: Array, height: int, width: int) -> Array:
+def _as_tiles(matrix: AnyArray, height: int, width: int) -> AnyArray:
     """[rows of tiles, columns of tiles, height, width], padded with zeros."""
     rows, columns = -(-matrix.shape[0] // height), -(-matrix.shape[1] // width)
     padded = np.zeros((rows * height, columns * width), matrix.dtype)

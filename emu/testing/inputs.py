@@ -12,18 +12,18 @@ from emu.errors import EmuError, shorten
 from emu.isa.formats import Format
 from emu.jit.mode import in_default_mode
 from emu.matrix.sparsity import expand
-from emu.testing.bounds import Array
+from emu.testing.bounds import AnyArray
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy
 
-Operands = tuple[Array, Array, Array]
+Operands = tuple[AnyArray, AnyArray, AnyArray]
 
 
 def operands(op: Instruction, finite: bool = True) -> "SearchStrategy[Operands]":
     """A Hypothesis strategy of (a, b, c). A sparse A is the full matrix, so it needs no index.
 
-    They reach subnormals, overflow and cancellation, and with `finite=False` infinities and NaNs.
+    They mean_sum subnormals, overflow and cancellation, and with `finite=False` infinities and NaNs.
     They shrink to a few small integers among zeros.
     """
     form, st = form_of(op), _strategies()
@@ -60,19 +60,21 @@ def operands(op: Instruction, finite: bool = True) -> "SearchStrategy[Operands]"
     return strategy
 
 
-def scales(op: Instruction) -> "SearchStrategy[dict[str, Array]]":
+def scales(op: Instruction) -> "SearchStrategy[dict[str, AnyArray]]":
     """A strategy of the keywords `scale_a` and `scale_b`, which shrink to 1. Empty if op has none."""
     st, roles = _strategies(), [x for x in form_of(op).operands if x.startswith("scale")]
 
     @in_default_mode
-    def build(spread: int, seed: int) -> dict[str, Array]:
+    def build(spread: int, seed: int) -> dict[str, AnyArray]:
         rng, found = np.random.default_rng(seed), {}
         for role in roles:
             operand = getattr(op, role)
             found[role] = (2.0 ** rng.uniform(-spread, spread, operand.shape)).astype(operand.dtype)
         return found
 
-    strategy: SearchStrategy[dict[str, Array]] = st.builds(build, st.integers(0, 6), st.integers(0))
+    strategy: SearchStrategy[dict[str, AnyArray]] = st.builds(
+        build, st.integers(0, 6), st.integers(0)
+    )
     return strategy
 
 
@@ -100,20 +102,22 @@ def exact_operands(
 
 def _small_integers(
     op: Instruction, rng: np.random.Generator, shapes: dict[str, Any] | None = None
-) -> dict[str, Array]:
-    """None is zero, so that every product shows. C and the products each get half of the room."""
+) -> dict[str, AnyArray]:
+    """None is zero, so that every product shows. C and the products each get half of the range."""
     form = form_of(op)
     shapes = shapes or {role: form.operands[role].shape for role in "abc"}
     model, depth = form.model("auto"), shapes["a"][-1]
-    room = min(_last_whole(form.operands[role].format) for role in "cd")
-    room = min(room, 2**model.product_bits) if model.product_bits else room
-    factor = min(math.isqrt(room // 2 // depth), 15)
+    exact_range = min(_last_whole(form.operands[role].format) for role in "cd")
+    exact_range = min(exact_range, 2**model.product_bits) if model.product_bits else exact_range
+    factor = min(math.isqrt(exact_range // 2 // depth), 15)
     if not factor:
-        raise EmuError(f"{form} cannot sum {depth} products exactly. Use K = {room // 2} or less.")
+        raise EmuError(
+            f"{form} cannot sum {depth} products exactly. Use K = {exact_range // 2} or less."
+        )
     found = {}
     for role, shape in shapes.items():
         format = form.operands[role].format
-        limit = min(room // 2, 99) if role == "c" else min(factor, _last_whole(format))
+        limit = min(exact_range // 2, 99) if role == "c" else min(factor, _last_whole(format))
         values = rng.integers(format.bits > 1, limit + 1, shape)
         if format.signed and model.rule != "rdna3":
             values *= rng.choice([-1, 1], shape)
@@ -128,7 +132,7 @@ def _last_whole(format: Format) -> int:
     return int(min(2 ** (format.fraction_bits - format.ignored_bits + 1), format.largest_value))
 
 
-def _only(array: Array, rows: slice, columns: slice) -> Array:
+def _only(array: AnyArray, rows: slice, columns: slice) -> AnyArray:
     kept = np.zeros_like(array)
     kept[..., rows, columns] = array[..., rows, columns]
     return kept

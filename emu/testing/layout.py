@@ -1,4 +1,4 @@
-"""`assert_layout`: a user's index functions, held against the catalogue."""
+"""`assert_layout`: a user's index functions, compared with the catalogue."""
 
 import operator
 from collections import Counter
@@ -12,13 +12,13 @@ from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
 from emu.isa.layout import Layout
 from emu.testing.places import SWAPS
-from emu.testing.relatives import elements, other_layouts
 from emu.testing.report import element, failure, runs
+from emu.testing.similar_forms import elements, other_layouts
 from emu.views.places import Places
 
 IndexFunction = Callable[[int, int], Sequence[int] | None]
-Index = tuple[int, ...]
-Table = dict[tuple[int, int], Index | None]  # By lane and element.
+Coordinates = tuple[int, ...]
+LaneMap = dict[tuple[int, int], Coordinates | None]  # By lane and element.
 
 _MOST_LISTED = 4
 _K_AXIS = {"a": 1, "b": 0}
@@ -54,15 +54,17 @@ def assert_layout(
     lines = []
     for role in wrong:
         cause = _cause(form, role, tables[role], wanted[role], orders)
-        lines += [cause] * (cause not in lines) + [_listing(role, tables[role], wanted[role])]
+        if cause not in lines:
+            lines.append(cause)
+        lines.append(_listing(role, tables[role], wanted[role]))
     if lines:
         raise failure(f"{form}:", *lines)
 
 
-def _evaluate(role: str, function: IndexFunction, layout: Layout) -> Table:
+def _evaluate(role: str, function: IndexFunction, layout: Layout) -> LaneMap:
     if not callable(function):
         raise EmuError(f"{role} must be a function of (lane, element), not {shorten(function)}.")
-    table: Table = {}
+    table: LaneMap = {}
     for place in _table(layout):
         index = function(*place)
         try:
@@ -77,7 +79,7 @@ def _evaluate(role: str, function: IndexFunction, layout: Layout) -> Table:
     return table
 
 
-def _table(layout: Layout, like: Table | None = None) -> Table:
+def _table(layout: Layout, like: LaneMap | None = None) -> LaneMap:
     """It names blocks only if `like` does."""
     width = max((len(index) for index in (like or {}).values() if index), default=2)
     _, *block, row, col = np.indices(layout.lane.shape).reshape(layout.lane.ndim, -1).tolist()
@@ -86,7 +88,7 @@ def _table(layout: Layout, like: Table | None = None) -> Table:
     return dict(sorted(zip(places, indices, strict=True)))
 
 
-def _k_order(role: str, table: Table, wanted: Table) -> list[int]:
+def _k_order(role: str, table: LaneMap, wanted: LaneMap) -> list[int]:
     """The k that stands in for each k, if the table differs by no more than that. Otherwise []."""
     axis, order = _K_AXIS[role], dict[int, int]()
     for place, right in wanted.items():
@@ -116,7 +118,9 @@ def _shared(form: Form, of_a: list[int], of_b: list[int]) -> bool:
     return of_a == of_b
 
 
-def _cause(form: Form, role: str, table: Table, wanted: Table, orders: dict[str, list[int]]) -> str:
+def _cause(
+    form: Form, role: str, table: LaneMap, wanted: LaneMap, orders: dict[str, list[int]]
+) -> str:
     name, layout = label(role), form.operands[role].layout
     kind = "output map" if role == "d" else "input map"
     for targets, other in other_layouts(form, "d" if role == "c" else role):
@@ -149,7 +153,7 @@ def _disagreement(form: Form, role: str, orders: dict[str, list[int]]) -> str:
     return f"A and B disagree on K: the slot holding A's k={of_a} meets B's k={of_b}."
 
 
-def _listing(role: str, table: Table, wanted: Table) -> str:
+def _listing(role: str, table: LaneMap, wanted: LaneMap) -> str:
     name = label(role)
     places = [place for place in wanted if table[place] != wanted[place]]
     lines = [f"  misplaced: {len(places)} of {len(wanted)}, in lanes {runs(x for x, _ in places)}"]

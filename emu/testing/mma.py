@@ -12,10 +12,10 @@ from emu.isa.decode import label
 from emu.isa.form import Form
 from emu.jit.mode import in_default_mode
 from emu.matrix.casts import as_array
-from emu.testing.bounds import Array, differing_bits
-from emu.testing.case import Case
+from emu.testing.acceptance import Judgement, cannot_tell, judge
+from emu.testing.bounds import AnyArray, differing_bits
+from emu.testing.case import ProductCase
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
-from emu.testing.relatives import forms_with_result, targets_with_registers
 from emu.testing.report import (
     SAME_VALUES,
     WITHIN_ROUNDING,
@@ -25,7 +25,7 @@ from emu.testing.report import (
     first_mismatch,
     misread_dialect,
 )
-from emu.testing.ruling import Ruling, cannot_tell, rule
+from emu.testing.similar_forms import forms_with_result, targets_with_registers
 
 
 @in_default_mode
@@ -57,7 +57,7 @@ def assert_mma(
         result = as_array("D", d)
         got = _result(op, result)
         try:
-            case = Case.of(form, given, arithmetic, modifiers)
+            case = ProductCase.of(form, given, arithmetic, modifiers)
             expected = case.run()
         except EmuError:
             _check_dialect(form, got, given, arithmetic, modifiers)
@@ -66,16 +66,16 @@ def assert_mma(
             raise failure(f"D has shape {got.shape}, but these batches give {expected.shape}.")
         if got.dtype == expected.dtype and got.tobytes() == expected.tobytes():
             return
-        ruling = rule(case, got.astype(np.float64))
-        wrong = differing_bits(got, expected) if exact else ruling.wrong
+        judgement = judge(case, got.astype(np.float64))
+        wrong = differing_bits(got, expected) if exact else judgement.wrong
         if wrong.any():
             is_packed = result.dtype == np.uint32 and result.shape[-1] == op.lanes
-            raise _explained(ruling, got, expected, wrong, exact, result if is_packed else None)
+            raise _explained(judgement, got, expected, wrong, exact, result if is_packed else None)
         if exact or not differing_bits(got, expected).any():
             return
-        if ruling.finding:
-            raise failure(f"{case.summation}:", *ruling.of_the_whole)
-        if ruling.is_open:
+        if judgement.systematic:
+            raise failure(f"{case.summation}:", *judgement.systematic_message)
+        if judgement.is_inconclusive:
             raise cannot_tell(case)
 
 
@@ -99,7 +99,7 @@ def _input(op: Instruction, role: str, value: Any) -> Any:
         raise failure(f"replication: {error}") from None
 
 
-def _result(op: Instruction, d: Array) -> Array:
+def _result(op: Instruction, d: AnyArray) -> AnyArray:
     __tracebackhide__ = True
     shape = op.d.shape
     is_matrix = d.shape[-len(shape) :] == shape
@@ -127,9 +127,9 @@ def _misshapen(form: Form, role: str, shape: tuple[int, ...]) -> AssertionError:
 
 
 def _check_dialect(
-    form: Form, got: Array, given: dict[str, Any], arithmetic: str, modifiers: dict[str, Any]
+    form: Form, got: AnyArray, given: dict[str, Any], arithmetic: str, modifiers: dict[str, Any]
 ) -> None:
-    """Factors in another 8-bit type are refused, unless D shows that their bits were used as is."""
+    """Factors in another 8-bit type are rejected, unless D shows that their bits were used as is."""
     __tracebackhide__ = True
     own = {role: form.operands[role].format.dtype for role in "ab"}
     foreign = {
@@ -141,15 +141,20 @@ def _check_dialect(
     if not foreign:
         return
     viewed = {role: array.view(own[role]) for role, array in foreign.items()}
-    expectation = Case.of(form, given | viewed, arithmetic, modifiers).expectation
+    expectation = ProductCase.of(form, given | viewed, arithmetic, modifiers).expectation
     if expectation.value.shape == got.shape and not expectation.wrong(got.astype(float)).any():
         raise misread_dialect(form, *next(iter(foreign.items()))) from None
 
 
 def _explained(
-    ruling: Ruling, got: Array, expected: Array, wrong: Array, exact: bool, registers: Array | None
+    judgement: Judgement,
+    got: AnyArray,
+    expected: AnyArray,
+    wrong: AnyArray,
+    exact: bool,
+    registers: AnyArray | None,
 ) -> AssertionError:
-    case = ruling.case
+    case = judgement.case
     form, tile_axes = case.form, len(case.form.operands["d"].shape)
     bound = None if exact else case.expectation.bound
     lines = [f"{case.summation}:", first_mismatch(got, expected, wrong, bound)]
@@ -167,8 +172,8 @@ def _explained(
     if np.array_equal(values, expected[at].astype(np.float64), equal_nan=True):
         return failure(*lines, SAME_VALUES)
     words = None if registers is None else registers[at]
-    suspects = diagnose(case, values, reproduces(case, values), words)
-    if not ruling.fails:
+    mistakes = diagnose(case, values, reproduces(case, values), words)
+    if not judgement.fails:
         lines.append(WITHIN_ROUNDING)
-    picture = "" if is_settled(suspects) else drawing(wrong[at], form)
-    return failure(*lines, *conclusion(suspects), picture)
+    picture = "" if is_settled(mistakes) else drawing(wrong[at], form)
+    return failure(*lines, *conclusion(mistakes), picture)

@@ -8,26 +8,30 @@ import numpy as np
 
 from emu.isa.form import Form, Modifiers, OperandForm
 from emu.isa.formats import Format, codes_of
-from emu.testing.bounds import Array
-from emu.testing.case import Case
-from emu.testing.relatives import forms_with_same_registers
-from emu.testing.suspects import Suspect, Suspects
+from emu.testing.bounds import AnyArray
+from emu.testing.case import ProductCase
+from emu.testing.mistakes import Mistake, Mistakes
+from emu.testing.similar_forms import forms_with_same_registers
 
 _FEWEST_SHARP = 8
 
 
-def other_instructions(case: Case, registers: Array | None) -> Suspects:
+def other_instructions(case: ProductCase, registers: AnyArray | None) -> Mistakes:
     """D's own `registers` also hold the bits that its matrix leaves out."""
     for other in forms_with_same_registers(case.form):
         if not (case.chained and other.blocks > 1):
             text = f"The result fits {other.name}, which takes the same registers."
-            yield Suspect(
+            yield Mistake(
                 "wrong instruction", text, lambda _: None, partial(_fits, other, registers)
             )
 
 
 def _fits(
-    other: Form, registers: Array | None, case: Case, got: Array, known: Array | bool
+    other: Form,
+    registers: AnyArray | None,
+    case: ProductCase,
+    got: AnyArray,
+    known: AnyArray | bool,
 ) -> bool:
     """Compares in the other's elements, since its roundings may lie anywhere in this one's bits."""
     own, d = case.form.operands, other.operands["d"]
@@ -56,15 +60,15 @@ def _fits(
     return False
 
 
-def _packed(operand: OperandForm, array: Array) -> Array:
+def _packed(operand: OperandForm, array: AnyArray) -> AnyArray:
     return operand.layout.pack(codes_of(array))
 
 
-def _unpacked(operand: OperandForm, registers: Array) -> Array:
-    first_copy: Array = operand.layout.unpack(registers).take(0, axis=-1 - len(operand.shape))
+def _unpacked(operand: OperandForm, registers: AnyArray) -> AnyArray:
+    first_copy: AnyArray = operand.layout.unpack(registers).take(0, axis=-1 - len(operand.shape))
     return first_copy.astype(operand.format.code_dtype).view(operand.format.dtype)
 
 
-def _signs(format: Format, array: Array) -> list[Array]:
+def _signs(format: Format, array: AnyArray) -> list[AnyArray]:
     """AMD's integer forms take each factor's sign from a modifier."""
     return [array, array.view(format.as_unsigned().dtype)] if format.unsigned_dtype else [array]

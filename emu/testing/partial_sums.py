@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+AnyArray = NDArray[Any]
 
 _STRETCHES = 8
 
@@ -17,13 +17,13 @@ class PartialSums(NamedTuple):
     the terms of one sign outnumber the others.
     """
 
-    size: Array
-    norm: Array
-    drift: Array
-    surplus: Array
+    size: AnyArray
+    norm: AnyArray
+    drift: AnyArray
+    surplus: AnyArray
 
     @classmethod
-    def of(cls, a: Array, b: Array) -> "PartialSums":
+    def of(cls, a: AnyArray, b: AnyArray) -> "PartialSums":
         pairs = zip(
             np.array_split(a, _STRETCHES, -1), np.array_split(b, _STRETCHES, -2), strict=True
         )
@@ -39,20 +39,20 @@ class PartialSums(NamedTuple):
         )
 
     @property
-    def reach(self) -> Array:
+    def mean_sum(self) -> AnyArray:
         """The mean over k of the partial sums' magnitudes: a random walk adds to the drift."""
         return self.drift + 1.5 * self.norm
 
     @property
-    def imbalance(self) -> Array:
+    def imbalance(self) -> AnyArray:
         """The share of the terms whose rounding errors need not cancel."""
         share = self.drift / np.where(self.size, self.size, 1)
         return np.where(share > 0.25, 1, np.maximum(share, self.surplus))
 
 
-def drift_when_sorted(a: Array, b: Array, row: int, column: int) -> Array:
+def drift_when_sorted(a: AnyArray, b: AnyArray, row: int, column: int) -> AnyArray:
     """The drift of every element, in the order that adds one element's positive terms first."""
     is_positive = a[row] * b[:, column] > 0
     rise, fall = (np.abs(a[:, ks] @ b[ks]) for ks in (is_positive, ~is_positive))
-    drift: Array = np.maximum(rise, fall)
+    drift: AnyArray = np.maximum(rise, fall)
     return drift

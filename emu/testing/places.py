@@ -8,13 +8,11 @@ import numpy as np
 
 from emu.isa.decode import label
 from emu.isa.layout import Layout
-from emu.testing.bounds import Array, Expectation
-from emu.testing.case import Case
-from emu.testing.relatives import elements, other_layouts
-from emu.testing.report import element, runs, whereabouts
-from emu.testing.suspects import (
-    Suspect,
-    Suspects,
+from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.case import ProductCase
+from emu.testing.mistakes import (
+    Mistake,
+    Mistakes,
     changing,
     either_or_both,
     flat_indices,
@@ -23,9 +21,11 @@ from emu.testing.suspects import (
     reorderings,
     repetitions,
 )
+from emu.testing.report import element, location, runs
+from emu.testing.similar_forms import elements, other_layouts
 
 
-def output_maps(case: Case) -> Suspects:
+def output_maps(case: ProductCase) -> Mistakes:
     d = case.form.operands["d"]
     index = flat_indices(d.shape)
     maps = [("transposed", index.mT.reshape(d.shape))]
@@ -39,36 +39,36 @@ def output_maps(case: Case) -> Suspects:
             continue
         text = f"D has the right values in the wrong places: it was {how}. "
         text += misplaced(case, "d", sources)
-        yield Suspect("output map", text, partial(moved_result, sources))
-        yield Suspect("output map", f"{text} C went the same way.", partial(_with_c, sources))
+        yield Mistake("output map", text, partial(moved_result, sources))
+        yield Mistake("output map", f"{text} C went the same way.", partial(_with_c, sources))
         yield changing("input map", f"C was {how}.", ["c"], moving(sources))
 
 
-def moved_result(sources: Array, case: Case) -> Expectation:
+def moved_result(sources: AnyArray, case: ProductCase) -> Expectation:
     return case.expectation.each(lambda x: gather(x, sources))
 
 
-def _with_c(sources: Array, case: Case) -> Expectation | None:
+def _with_c(sources: AnyArray, case: ProductCase) -> Expectation | None:
     """C is loaded by the map that D is stored by, so C alone ends where it should."""
     c = gather(case.arrays["c"], sources.ravel().argsort().reshape(sources.shape))
     same = c.tobytes() == case.arrays["c"].tobytes()
     return None if same else moved_result(sources, case.having(c=c))
 
 
-def _read_as(written: Layout, read: Layout) -> Array:
+def _read_as(written: Layout, read: Layout) -> AnyArray:
     """Both are taken as one list of elements, register after register."""
     places = [elements(x)[0] * x.lanes + x.lane[0] for x in (written, read)]
-    sources: Array = places[0].ravel().argsort()[places[1]]
+    sources: AnyArray = places[0].ravel().argsort()[places[1]]
     return sources
 
 
-def misplaced(case: Case, role: str, sources: Array) -> str:
+def misplaced(case: ProductCase, role: str, sources: AnyArray) -> str:
     """Describes a rearrangement by its first element, and by what it loses."""
     name, operand = label(role), case.form.operands[role]
     at = tuple(np.argwhere(sources != flat_indices(sources.shape))[0])
     source = np.unravel_index(max(sources[at], 0), sources.shape)
     held = element(name, source) if sources[at] >= 0 else "zero"
-    where = f" ({whereabouts(operand.layout, at)})" if operand.make_layout else ""
+    where = f" ({location(operand.layout, at)})" if operand.make_layout else ""
     text = f"The place of {element(name, at)}{where} holds {held}."
     lost = np.nonzero(~np.isin(flat_indices(sources.shape), sources))
     if len(lost[0]):
@@ -76,47 +76,47 @@ def misplaced(case: Case, role: str, sources: Array) -> str:
     return text
 
 
-def halves(case: Case, registers: Array | None) -> Suspects:
+def halves(case: ProductCase, registers: AnyArray | None) -> Mistakes:
     d = case.form.operands["d"]
     if d.format.bits == 16 and d.make_layout:
         is_selected = "op_sel" in case.form.options
         yield from _selected_half(case, registers) if is_selected else _paired_halves(d.layout)
 
 
-def _paired_halves(layout: Layout) -> Suspects:
+def _paired_halves(layout: Layout) -> Mistakes:
     partner, own = _sources(layout, layout.slot ^ 1), flat_indices(layout.shape)
     text = "The two 16-bit halves of each register of D are swapped."
-    yield Suspect("half select", text, partial(moved_result, partner))
+    yield Mistake("half select", text, partial(moved_result, partner))
     for bit in (0, 16):
         text, kept = f"Bits {bit + 15}:{bit} of D's registers", layout.bit[0] != bit
         for how, other in (("repeat the other half", partner), ("are zero", -1)):
             sources = np.where(kept, own, other)
-            yield Suspect("half select", f"{text} {how}.", partial(moved_result, sources))
-        yield Suspect("half select", f"{text} still hold C.", partial(_stale_but, kept))
+            yield Mistake("half select", f"{text} {how}.", partial(moved_result, sources))
+        yield Mistake("half select", f"{text} still hold C.", partial(_stale_but, kept))
 
 
-def _selected_half(case: Case, registers: Array | None) -> Suspects:
+def _selected_half(case: ProductCase, registers: AnyArray | None) -> Mistakes:
     d, select, kind = case.form.operands["d"], case.form.options["op_sel"], "half select"
     own, other = ("31:16", "15:0") if select else ("15:0", "31:16")
     rule = f"With op_sel={select}, only bits {own} of each register hold C and D."
     if registers is not None:
         got, beside = (
             d.layout.unpack(words)[0].astype(np.uint16).view(d.format.dtype)
-            for words in (registers, (registers >> 16 | registers << 16).astype(np.uint32))
+            for words in (registers, ((registers >> 16) | (registers << 16)).astype(np.uint32))
         )
         if not case.expectation.wrong(beside.astype(np.float64)).any():
             text = f"{rule} Yours are in bits {other}."
-            yield Suspect(kind, text, lambda _: Expectation.exactly(got))
+            yield Mistake(kind, text, lambda _: Expectation.exactly(got))
             return
     text = f"{rule} Your values came from bits {other}, which"
-    yield Suspect(kind, f"{text} are zero.", partial(moved_result, np.full(d.shape, -1)))
-    yield Suspect(kind, f"{text} still hold C.", partial(_stale_but, np.zeros(d.shape, bool)))
+    yield Mistake(kind, f"{text} are zero.", partial(moved_result, np.full(d.shape, -1)))
+    yield Mistake(kind, f"{text} still hold C.", partial(_stale_but, np.zeros(d.shape, bool)))
     in_pairs = _sources(d.layout, elements(d.layout))
-    yield Suspect(kind, f"{rule} You read two from each.", partial(moved_result, in_pairs))
+    yield Mistake(kind, f"{rule} You read two from each.", partial(moved_result, in_pairs))
     yield from _all_halves_live(d.layout, f"{rule} The result fits")
 
 
-def _all_halves_live(layout: Layout, lead: str) -> Suspects:
+def _all_halves_live(layout: Layout, lead: str) -> Mistakes:
     """Every half of a lane's registers is taken for a row of its column, as A's elements are."""
     slots, (rows, columns) = 2 * layout.registers, np.indices(layout.shape)
     in_slot = (layout.slot[0] + slots * (layout.lane[0] // 16)) % 16 * 16 + columns
@@ -127,31 +127,33 @@ def _all_halves_live(layout: Layout, lead: str) -> Suspects:
     for first in range(0, layout.lanes, layout.lanes // 2):
         sources = table[first + columns + 16 * (rows // slots), rows % slots]
         text = f"{lead} as D was read from lanes {first}-{first + layout.lanes // 2 - 1}"
-        yield Suspect("half select", f"{text}.", partial(moved_result, sources))
+        yield Mistake("half select", f"{text}.", partial(moved_result, sources))
         for keeps_c in (True, False):
             predict = partial(_with_live_halves, in_slot, sources, keeps_c)
-            yield Suspect("half select", f"{text} and C was loaded.", predict)
+            yield Mistake("half select", f"{text} and C was loaded.", predict)
 
 
-def _with_live_halves(of_c: Array, of_d: Array, keeps_c: bool, case: Case) -> Expectation:
+def _with_live_halves(
+    of_c: AnyArray, of_d: AnyArray, keeps_c: bool, case: ProductCase
+) -> Expectation:
     c = case.arrays["c"]
     moved = moved_result(of_d, case.having(c=gather(c, of_c)))
     return moved.where(of_d >= 0, Expectation.exactly(c)) if keeps_c else moved
 
 
-def _stale_but(kept: Array, case: Case) -> Expectation:
+def _stale_but(kept: AnyArray, case: ProductCase) -> Expectation:
     return case.expectation.where(kept, Expectation.exactly(case.arrays["c"]))
 
 
-def _sources(layout: Layout, slots: Array) -> Array:
+def _sources(layout: Layout, slots: AnyArray) -> AnyArray:
     """The element that lies in another slot of each element's lane, or -1."""
     table = np.full((layout.lanes, max(slots.max(), layout.slot.max()) + 1), -1)
     table[layout.lane, layout.slot] = flat_indices(layout.shape)
-    sources: Array = table[layout.lane[0], slots[0]]
+    sources: AnyArray = table[layout.lane[0], slots[0]]
     return sources
 
 
-def replication(case: Case) -> Suspects:
+def replication(case: ProductCase) -> Mistakes:
     a, d = case.form.operands["a"], case.form.operands["d"]
     if not a.make_layout or len(a.layout.lane) == 1:
         return
@@ -160,28 +162,28 @@ def replication(case: Case) -> Suspects:
             f"{case.form.target.name} needs lanes 0-15 of A and of B repeated in all the others. "
             f"The result fits zeros in lanes {filled}-{case.form.lanes - 1} of A or B."
         )
-        yield Suspect("replication", text, partial(_stale_but, d.layout.lane[0] < filled))
+        yield Mistake("replication", text, partial(_stale_but, d.layout.lane[0] < filled))
 
 
-def _factors(case: Case) -> list[str]:
+def _factors(case: ProductCase) -> list[str]:
     return [role for role in "ab" if case.form.operands[role].make_layout]
 
 
-def repacked(written: dict[str, Layout], case: Case, role: str) -> Array:
+def repacked(written: dict[str, Layout], case: ProductCase, role: str) -> AnyArray:
     """What the instruction reads from registers that were filled by another layout."""
     operand, array = case.form.operands[role], case.arrays[role]
     layout, codes = operand.layout, operand.format.code_dtype
     words = written[role].pack(array.view(codes))[..., : layout.registers, : layout.lanes]
     filled = np.zeros((*words.shape[:-2], layout.registers, layout.lanes), np.uint32)
     filled[..., : words.shape[-2], : words.shape[-1]] = words
-    first_copy: Array = layout.unpack(filled).take(0, axis=-1 - len(operand.shape))
+    first_copy: AnyArray = layout.unpack(filled).take(0, axis=-1 - len(operand.shape))
     return first_copy.astype(codes).view(array.dtype)
 
 
-def packing(case: Case) -> Suspects:
+def packing(case: ProductCase) -> Mistakes:
     layouts = {role: case.form.operands[role].layout for role in _factors(case)}
 
-    def rewritten(text: str, written: dict[str, Layout]) -> Suspects:
+    def rewritten(text: str, written: dict[str, Layout]) -> Mistakes:
         text = f"The result fits {{}} with {text}."
         return either_or_both("packing", text, list(written), partial(repacked, written))
 
@@ -207,7 +209,7 @@ SWAPS = [
 ]
 
 
-def input_maps(case: Case) -> Suspects:
+def input_maps(case: ProductCase) -> Mistakes:
     for role in "ab":
         index = flat_indices(case.form.operands[role].shape)
         views = [index.mT.reshape(index.shape), index.reshape(index.mT.shape).mT]
@@ -223,12 +225,12 @@ def input_maps(case: Case) -> Suspects:
         yield from either_or_both(kind, text, list(layouts), partial(repacked, layouts))
 
 
-def missing_c(case: Case) -> Suspects:
+def missing_c(case: ProductCase) -> Mistakes:
     nowhere = np.full(case.form.operands["c"].shape, -1)
     yield changing("input map", "C was left out: the sum began at zero.", ["c"], moving(nowhere))
 
 
-def k_disagreement(order: Array) -> Suspect:
+def k_disagreement(order: AnyArray) -> Mistake:
     """Row `k` of B meets column `order[k]` of A."""
     k = int(np.argmax(order != np.arange(len(order))))
     text = f"A and B disagree on K: the slot holding A's k={order[k]} meets B's k={k}."
@@ -237,14 +239,14 @@ def k_disagreement(order: Array) -> Suspect:
     return changing("input map", text, ["a"], lambda x, role: x.arrays[role][..., order])
 
 
-def k_slips(case: Case) -> Suspects:
+def k_errors(case: ProductCase) -> Mistakes:
     depth = case.form.operands["a"].shape[-1]
     for order in [*reorderings(depth), *repetitions(depth)]:
         yield k_disagreement(order)
 
 
-def index_slips(case: Case, role: str, kind: str) -> Suspects:
-    """Slips in an operand's flat index, and two of its registers exchanged."""
+def index_errors(case: ProductCase, role: str, kind: str) -> Mistakes:
+    """Errors in an operand's flat index, and two of its registers exchanged."""
     operand = case.form.operands[role]
     size = int(np.prod(operand.shape))
     maps = [order.reshape(operand.shape) for order in (*reorderings(size), *repetitions(size))]

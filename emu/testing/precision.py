@@ -7,21 +7,21 @@ import numpy as np
 
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
-from emu.testing.bounds import Array, Expectation, Terms
-from emu.testing.case import Case, flushed
-from emu.testing.relatives import narrower_forms, other_models
-from emu.testing.suspects import Suspect, Suspects, changing, either_or_both, reorderings
+from emu.testing.bounds import AnyArray, Expectation, SumTerms
+from emu.testing.case import ProductCase, flushed
+from emu.testing.mistakes import Mistake, Mistakes, changing, either_or_both, reorderings
+from emu.testing.similar_forms import narrower_forms, other_models
 
 _KIND = "precision"
 
 
 def _narrower(format: Format) -> list[Format]:
     if format.is_integer:
-        return [number_format("f32")] * (format.bits == 32)
+        return [number_format("f32")] if format.bits == 32 else []
     return [x for x in map(number_format, ("f32", "f16", "bf16")) if x.bits < format.bits]
 
 
-def inputs(case: Case) -> Suspects:
+def inputs(case: ProductCase) -> Mistakes:
     form = case.form
     if form.integer:
         return
@@ -35,7 +35,7 @@ def inputs(case: Case) -> Suspects:
             else "flushes subnormal inputs to zero"
         )
         text = f"Not a layout fault: {form.target.name} {loss}, and your result kept them."
-        yield Suspect(_KIND, text, lambda x: replace(x, ideal=True).expectation)
+        yield Mistake(_KIND, text, lambda x: replace(x, ideal=True).expectation)
     for role in ("ab", "c"):
         for format in _narrower(form.operands[role[0]].format):
             text = f"Not a layout fault: {{}} went through {format.name}."
@@ -46,78 +46,78 @@ def inputs(case: Case) -> Suspects:
             yield changing(_KIND, text, "ab", partial(_as_tf32, carry))
 
 
-def _flushed(case: Case, role: str) -> Array:
+def _flushed(case: ProductCase, role: str) -> AnyArray:
     array = case.arrays[role]
     return flushed(array.astype(np.float64), case.form.operands[role].format).astype(array.dtype)
 
 
-def _through(format: Format, case: Case, role: str) -> Array:
+def _through(format: Format, case: ProductCase, role: str) -> AnyArray:
     return case.arrays[role].astype(format.dtype).astype(case.arrays[role].dtype)
 
 
-def _as_tf32(carry: int, case: Case, role: str) -> Array:
+def _as_tf32(carry: int, case: ProductCase, role: str) -> AnyArray:
     ignored = number_format("tf32").ignored_bits
-    return ((case.arrays[role].view(np.uint32) + carry) >> ignored << ignored).view(np.float32)
+    return (((case.arrays[role].view(np.uint32) + carry) >> ignored) << ignored).view(np.float32)
 
 
-def results(case: Case) -> Suspects:
+def results(case: ProductCase) -> Mistakes:
     output = case.form.operands["d"].format
     for format in _narrower(output):
         text = f"Not a layout fault: the result went through {format.name}."
-        yield Suspect(_KIND, text, partial(_rounded, format))
+        yield Mistake(_KIND, text, partial(_rounded, format))
     if not output.is_integer:
         text = "Not a layout fault: subnormal results were flushed to zero."
-        yield Suspect(_KIND, text, partial(_flushed_result, output))
+        yield Mistake(_KIND, text, partial(_flushed_result, output))
 
 
-def _rounded(format: Format, case: Case) -> Expectation:
+def _rounded(format: Format, case: ProductCase) -> Expectation:
     """Between the roundings of the least and the greatest right result."""
     value, bound, _ = case.expectation
     low, high = ((value + x).astype(format.dtype).astype(np.float64) for x in (-bound, bound))
     return Expectation.exactly((low + high) / 2)._replace(bound=np.nan_to_num(high - low) / 2)
 
 
-def _flushed_result(format: Format, case: Case) -> Expectation:
+def _flushed_result(format: Format, case: ProductCase) -> Expectation:
     return case.expectation._replace(value=flushed(case.expectation.value, format))
 
 
-def running_sums(case: Case, got: Array) -> Suspects:
+def running_sums(case: ProductCase, got: AnyArray) -> Mistakes:
     own = case.form.operands["a"].shape[-1]
     for format in _narrower(case.form.operands["d"].format):
         if not np.array_equal(got.astype(format.dtype).astype(float), got, equal_nan=True):
             continue
         text = f"Not a layout fault: the sum was kept in {format.name} from step to step."
         for step in (own >> shift for shift in range(own.bit_length())):
-            yield Suspect(_KIND, text, partial(_accumulated, format, step))
+            yield Mistake(_KIND, text, partial(_accumulated, format, step))
 
 
-def _accumulated(format: Format, step: int, case: Case) -> Expectation:
+def _accumulated(format: Format, step: int, case: ProductCase) -> Expectation:
     a, b, total, rows = case.terms
     for start in range(0, a.shape[-1], step):
         ks = slice(start, start + step)
         total = total.astype(format.dtype).astype(np.float64)
         if rows is None:
-            total = Terms(a[..., ks], b[..., ks, :], total).total()
+            total = SumTerms(a[..., ks], b[..., ks, :], total).total()
         else:
-            total = Terms(a[..., ks], b, total, rows[..., ks]).total()
+            total = SumTerms(a[..., ks], b, total, rows[..., ks]).total()
     return Expectation.exactly(total.astype(format.dtype))
 
 
-def k_orders(case: Case) -> Suspects:
+def k_orders(case: ProductCase) -> Mistakes:
     """These and `arithmetics` must give the very bits."""
     if "index" in case.arrays or case.form.scaled:
         return
     for order in reorderings(case.form.k):
         text = f"Not a layout fault: A and B share the K order {order.tolist()}, which is legal."
-        yield Suspect(_KIND, text, partial(_in_order, order))
+        yield Mistake(_KIND, text, partial(_in_order, order))
 
 
-def _in_order(order: Array, case: Case) -> Expectation:
+def _in_order(order: AnyArray, case: ProductCase) -> Expectation:
     a, b = case.arrays["a"][..., order], case.arrays["b"][..., order, :]
     return Expectation.exactly(case.having(a=a, b=b).run())
 
 
-def arithmetics(case: Case, got: Array) -> Suspects:
+def arithmetics(case: ProductCase, got: AnyArray) -> Mistakes:
     """Each costs a compilation, so it is offered only if its own bound admits the result."""
     form = case.form
     if form.integer:
@@ -133,7 +133,7 @@ def arithmetics(case: Case, got: Array) -> Suspects:
     for name, variant, arithmetic in others:
         if not case.summed(form=variant, arithmetic=arithmetic).expectation.wrong(got).any():
             text = f"Not a layout fault: these are the bits of {name}."
-            yield Suspect(_KIND, text, partial(_bits, variant, arithmetic))
+            yield Mistake(_KIND, text, partial(_bits, variant, arithmetic))
 
 
 @cache
@@ -141,6 +141,6 @@ def _with_model(form: Form, number: int) -> Form:
     return replace(form, hardware=other_models(form)[number][1])
 
 
-def _bits(form: Form, arithmetic: str, case: Case) -> Expectation:
+def _bits(form: Form, arithmetic: str, case: ProductCase) -> Expectation:
     c = case.arrays["c"].astype(form.operands["c"].format.dtype)
     return Expectation.exactly(case.summed(form=form, arithmetic=arithmetic).having(c=c).run())

@@ -1,4 +1,4 @@
-"""The words and pictures of a failure."""
+"""Formats failure messages and their maps of wrong elements."""
 
 import textwrap
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from emu.isa.decode import label
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
 from emu.isa.layout import Layout
-from emu.testing.bounds import Array
+from emu.testing.bounds import AnyArray
 
 SAME_VALUES = "Only the signs of zeros or the bits of NaNs differ."
 WITHIN_ROUNDING = "It is within rounding of the right result, so it passes without exact=True."
@@ -27,7 +27,7 @@ def failure(*paragraphs: str) -> AssertionError:
     return AssertionError("\n".join(lines))
 
 
-def misread_dialect(form: Form, role: str, given: Array) -> AssertionError:
+def misread_dialect(form: Form, role: str, given: AnyArray) -> AssertionError:
     return failure(
         f"fp8 dialect: {label(role)} is {given.dtype}, but {form} read its bits as "
         f"{form.operands[role].format.dtype}, which has another bias. Convert the values, not the bits."
@@ -39,20 +39,22 @@ def runs(numbers: Iterable[int]) -> str:
     values = np.unique(list(numbers))
     groups = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
     texts = [f"{x[0]}-{x[-1]}" if len(x) > 1 else f"{x[0]}" for x in groups if len(x)]
-    return ", ".join(texts[:_MOST_RUNS] + ["..."] * (len(texts) > _MOST_RUNS))
+    return ", ".join([*texts[:_MOST_RUNS], "..."] if len(texts) > _MOST_RUNS else texts)
 
 
 def element(name: str, index: Iterable[int | np.intp]) -> str:
     return f"{name}[{', '.join(map(str, index))}]"
 
 
-def whereabouts(layout: Layout, index: tuple[int, ...]) -> str:
+def location(layout: Layout, index: tuple[int, ...]) -> str:
     register, lane, bit = layout.locate(*index)[0]
     bits = f", bits {bit + layout.bits - 1}:{bit}" if layout.bits < 32 else ""
     return f"register {register}, lane {lane}{bits}"
 
 
-def first_mismatch(got: Array, expected: Array, wrong: Array, bound: Array | None) -> str:
+def first_mismatch(
+    got: AnyArray, expected: AnyArray, wrong: AnyArray, bound: AnyArray | None
+) -> str:
     """The count and the first case. Without a `bound`, bits were compared."""
     at = np.unravel_index(wrong.argmax(), wrong.shape)
     values = [str(x[at]) for x in (got, expected)]
@@ -66,7 +68,7 @@ def first_mismatch(got: Array, expected: Array, wrong: Array, bound: Array | Non
     )
 
 
-def drawing(wrong: Array, form: Form | None = None) -> str:
+def drawing(wrong: AnyArray, form: Form | None = None) -> str:
     """Where the mismatches of one matrix, or of one instruction's blocks, lie."""
     axes = zip(("blocks", "rows", "columns")[-wrong.ndim :], np.nonzero(wrong), strict=True)
     places = dict(axes)

@@ -11,10 +11,10 @@ from emu.isa.decode import label
 from emu.isa.form import Modifiers
 from emu.isa.formats import number_format
 from emu.matrix.casts import is_unsigned
-from emu.testing.bounds import Array, Expectation
-from emu.testing.case import Case
+from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.case import ProductCase
+from emu.testing.mistakes import Mistake, Mistakes, changing, either_or_both
 from emu.testing.report import element
-from emu.testing.suspects import Suspect, Suspects, changing, either_or_both
 
 # The format that each is mistaken for, by kind of mistake.
 _DIALECTS = {"fp8": "fp8_fnuz", "bf8": "bf8_fnuz", "fp8_fnuz": "fp8", "bf8_fnuz": "bf8"}
@@ -22,18 +22,18 @@ _WIDTHS = {"fp8": "bf8", "bf8": "fp8", "fp8_fnuz": "bf8_fnuz", "bf8_fnuz": "fp8_
 _LOOKALIKES = {"f16": "bf16", "bf16": "f16", "fp6": "bf6", "bf6": "fp6"}
 
 
-def _viewed(formats: dict[str, str], case: Case, role: str) -> Array:
+def _viewed(formats: dict[str, str], case: ProductCase, role: str) -> AnyArray:
     return case.arrays[role].view(number_format(formats[role]).dtype)
 
 
-def formats(case: Case) -> Suspects:
+def formats(case: ProductCase) -> Mistakes:
     own = {role: case.form.operands[role].format for role in "ab"}
-    for kind, twins in (
+    for kind, confusable in (
         ("fp8 dialect", _DIALECTS),
         ("fp8 dialect", _WIDTHS),
         ("packing", _LOOKALIKES),
     ):
-        read = {role: twins[x.name] for role, x in own.items() if x.name in twins}
+        read = {role: confusable[x.name] for role, x in own.items() if x.name in confusable}
         pairs = {(number_format(name), own[role]): None for role, name in read.items()}
         text = "; ".join(
             f"as {x.dtype_name} (bias {x.bias}), not {y.dtype_name} (bias {y.bias})"
@@ -41,13 +41,13 @@ def formats(case: Case) -> Suspects:
         )
         text = f"The bits of {{}} were read {text}."
         yield from either_or_both(kind, text, list(read), partial(_viewed, read))
-        if twins is _DIALECTS:
+        if confusable is _DIALECTS:
             text = "The values of {} were encoded in the other dialect, OCP for FNUZ or the "
             text += f"reverse. {case.form.target.name} reads {own['a'].dtype_name} for A."
             yield from either_or_both(kind, text, list(read), partial(_encoded, read))
 
 
-def in_other_dialect(array: Array) -> Array:
+def in_other_dialect(array: AnyArray) -> AnyArray:
     """The same bits as FNUZ if they are OCP, or the reverse. Other types stay as they are."""
     for own, other in _DIALECTS.items():
         if array.dtype == number_format(own).dtype:
@@ -55,12 +55,12 @@ def in_other_dialect(array: Array) -> Array:
     return array
 
 
-def _encoded(formats: dict[str, str], case: Case, role: str) -> Array:
+def _encoded(formats: dict[str, str], case: ProductCase, role: str) -> AnyArray:
     array = case.arrays[role]
     return array.astype(np.float32).astype(number_format(formats[role]).dtype).view(array.dtype)
 
 
-def integers(case: Case) -> Suspects:
+def integers(case: ProductCase) -> Mistakes:
     form = case.form
     if not form.integer:
         return
@@ -84,10 +84,10 @@ def integers(case: Case) -> Suspects:
         f"{element('D', at)} {did} to {other[at]:.0f}; {would} it would be "
         f"{case.expectation.value[at]:.0f}."
     )
-    yield Suspect("overflow", text, lambda x: x.summed(saturates=not saturates).expectation)
+    yield Mistake("overflow", text, lambda x: x.summed(saturates=not saturates).expectation)
 
 
-def lane_modifiers(case: Case) -> Suspects:
+def lane_modifiers(case: ProductCase) -> Mistakes:
     form, own = case.form, case.modifiers
     if not form.lane_controls:
         return
@@ -103,18 +103,18 @@ def lane_modifiers(case: Case) -> Suspects:
         for role, lanes in form.lane_sources(other).items():
             lane = int(np.argmax(np.array(lanes) != np.arange(form.lanes)))
             text += f" So lane {lane} read {label(role)} from lane {lanes[lane]}."
-        yield Suspect("lane modifier", text, partial(_modified, other))
+        yield Mistake("lane modifier", text, partial(_modified, other))
 
 
 def _spelled(modifiers: Modifiers) -> str:
     return f"cbsz={modifiers.cbsz} abid={modifiers.abid} blgp={modifiers.blgp}"
 
 
-def _modified(modifiers: Modifiers, case: Case) -> Expectation:
+def _modified(modifiers: Modifiers, case: ProductCase) -> Expectation:
     return replace(case, modifiers=modifiers).expectation
 
 
-def block_scales(case: Case) -> Suspects:
+def block_scales(case: ProductCase) -> Mistakes:
     if not case.form.scaled:
         return
     roles, kind = ["scale_a", "scale_b"], "block scale"
@@ -139,6 +139,6 @@ def block_scales(case: Case) -> Suspects:
         yield changing(kind, "{} are exchanged.", roles, lambda x, role: x.arrays[other[role]].mT)
 
 
-def _one_block(block: int, case: Case, role: str) -> Array:
+def _one_block(block: int, case: ProductCase, role: str) -> AnyArray:
     scales, axis = case.arrays[role], -1 if role == "scale_a" else -2
     return scales.take([block] * scales.shape[axis], axis)

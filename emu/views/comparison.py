@@ -11,7 +11,7 @@ from emu.isa.formats import codes_of
 from emu.jit.mode import in_default_mode
 from emu.views.exact import exact_sum, for_json, spell, ulps
 from emu.views.svg import stacked
-from emu.views.table import Cell, Table, as_text
+from emu.views.table import Cell, TextTable, as_text
 
 _MOST_TERMS_SHOWN = 16
 
@@ -64,7 +64,7 @@ class Comparison:
         return stacked(self.tables())
 
     @in_default_mode
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         return [self._inputs(), self._results()]
 
     @in_default_mode
@@ -85,7 +85,7 @@ class Comparison:
         facts = {"element": self.element, "targets": targets, "skipped": self.skipped}
         return {name: plain(matrix) for name, matrix in matrices.items()} | facts
 
-    def _inputs(self) -> Table:
+    def _inputs(self) -> TextTable:
         (row, col), form = self.element, self._forms[0]
         types = (
             f"{form.operands['a'].format.name} factors and {form.operands['d'].format.name} sums"
@@ -98,10 +98,10 @@ class Comparison:
         lines.append(f"c = {spell(float(self._c[row, col]))}")
         if self._c.size > 1:
             lines.append(f"Targets differ in {self.disputed} of {self._c.size} outputs.")
-            return Table(f"D[{row},{col}] = c + a . b, with {types}", notes=lines)
-        return Table(f"c + a . b, with {types}", notes=lines)
+            return TextTable(f"D[{row},{col}] = c + a . b, with {types}", notes=lines)
+        return TextTable(f"c + a . b, with {types}", notes=lines)
 
-    def _results(self) -> Table:
+    def _results(self) -> TextTable:
         headers = ["target", "generation", "instruction", "arithmetic", "result", "bits"]
         headers += ["error in ulps", "worst in D"]
         rows = [list(map(Cell, ("exact", "", "", "", spell(self.exact[self.element]), "", "", "")))]
@@ -130,4 +130,4 @@ class Comparison:
             notes.append("fma stands in where the device's own rounding is not public.")
         if self.skipped:
             notes.append(f"No instruction for this format: {', '.join(self.skipped)}.")
-        return Table("Results", headers, rows, notes)
+        return TextTable("Results", headers, rows, notes)

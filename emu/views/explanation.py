@@ -10,7 +10,7 @@ from emu.jit.mode import in_default_mode
 from emu.views.derivation import Derivation, InputElement, SummationStep, TermRounding
 from emu.views.exact import for_json, ilogb, spell
 from emu.views.svg import stacked
-from emu.views.table import Cell, Table, as_text
+from emu.views.table import Cell, TextTable, as_text
 
 _DROPPED_SHOWN, _MOST_BITS = 8, 64
 _CHANGED = 1  # The colour of a term that lost something.
@@ -35,7 +35,7 @@ class Explanation(Derivation):
         return "hardware" if self.model == self.places.form.hardware else "fma"
 
     @in_default_mode
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         form, evidence = self.places.form, self.places.form.evidence.arithmetic
         basis = f" ({evidence}: {evidence.description})"
         chosen = self.arithmetic == "fma" and form.hardware
@@ -52,7 +52,7 @@ class Explanation(Derivation):
                 "In aligned bits, x is a 1 below the unit, . is a 0 there, and > hides more."
             )
         return [
-            Table(f"{self.d.name} of {form}", notes=notes),
+            TextTable(f"{self.d.name} of {form}", notes=notes),
             self._factor_table(),
             *self._step_tables(),
             self.result(),
@@ -106,7 +106,7 @@ class Explanation(Derivation):
         text = f"{source.name} = {self._number(source.value)}"
         return f"{text} ({sign})" if sign else text
 
-    def _factor_table(self) -> Table:
+    def _factor_table(self) -> TextTable:
         roles = [role for role in self.products[0].sources if not role.startswith("scale")]
         rows = []
         scales: dict[str, InputElement] = {}
@@ -118,17 +118,17 @@ class Explanation(Derivation):
         notes = [
             f"{self._describe(x)}, at {self._place(x).text}" for x in (*scales.values(), self.c)
         ]
-        return Table(
+        return TextTable(
             "Products", ["", *headers, "xor" if self.model.xor else "product"], rows, notes
         )
 
-    def _step_tables(self) -> Iterator[Table]:
+    def _step_tables(self) -> Iterator[TextTable]:
         for idle, group in groupby(self.steps, self._adds_only_zeros):
             steps = list(group)
             if idle:
                 first, last = (step.title.partition(":")[0] for step in (steps[0], steps[-1]))
                 names = first if first == last else f"{first} to {last.lower()}"
-                yield Table(f"{names}: every product is zero, and nothing changes.")
+                yield TextTable(f"{names}: every product is zero, and nothing changes.")
             else:
                 yield from map(self._step_table, steps)
 
@@ -136,7 +136,7 @@ class Explanation(Derivation):
         zeros = bool(step.products) and not any(self.products[k].value for k in step.products)
         return zeros and not any(operation.change for operation in step.operations)
 
-    def _step_table(self, step: SummationStep) -> Table:
+    def _step_table(self, step: SummationStep) -> TextTable:
         headers = ["term", "value", "aligned bits", "action", "unit", "change"]
         rows = [
             [
@@ -153,9 +153,9 @@ class Explanation(Derivation):
         last = step.operations[-1]
         notes = [f"That leaves {self._number(last.kept)}."] if "sum" in last.term else []
         rows = [[row[n] for n in used] for row in rows]
-        return Table(step.title, [headers[n] for n in used], rows, notes)
+        return TextTable(step.title, [headers[n] for n in used], rows, notes)
 
-    def result(self) -> Table:
+    def result(self) -> TextTable:
         code = f"{self.format.name} {self.bits:#0{2 + self.format.bits // 4}x}"
         lines = [
             f"exact = {spell(self.exact)}",
@@ -163,7 +163,7 @@ class Explanation(Derivation):
             f"{self.d.name} = {self.value!r} ({code})",
         ]
         place = f", written to {self._place(self.d).text}" if self.d.places else ""
-        return Table(f"Result{place}", notes=lines)
+        return TextTable(f"Result{place}", notes=lines)
 
 
 def _change(operation: TermRounding) -> Cell:

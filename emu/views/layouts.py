@@ -11,21 +11,21 @@ from numpy.typing import NDArray
 from emu.isa.decode import label
 from emu.views.places import Entry, Places, bit_range
 from emu.views.svg import as_svg
-from emu.views.table import Cell, Table
+from emu.views.table import Cell, TextTable
 
 _CORNER = 32  # The most rows and columns of an operand in an overview.
 _MOST_REGISTERS = 64  # In the picture of a wave.
 KEY = "Each element shows its register and its lane (L)."
 
 
-def heading(places: Places, *notes: str) -> Table:
+def heading(places: Places, *notes: str) -> TextTable:
     form = places.form
     blocks = f", in {form.blocks} blocks" if form.blocks > 1 else ""
     title = f"{form}: D = C + A @ B, {form.m}x{form.n}x{form.k}{blocks}, over {form.lanes} lanes"
-    return Table(title, notes=notes)
+    return TextTable(title, notes=notes)
 
 
-def listing(places: Places, title: str, entries: Sequence[Entry]) -> Table:
+def listing(places: Places, title: str, entries: Sequence[Entry]) -> TextTable:
     """A row for each entry."""
     rows = []
     for entry in entries:
@@ -36,10 +36,10 @@ def listing(places: Places, title: str, entries: Sequence[Entry]) -> Table:
     headers = ["element", "register", "lane", "bits", "note"]
     if not any(row[-1].text for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
-    return Table(title, headers, rows, [] if rows else ["The instruction reads nothing there."])
+    return TextTable(title, headers, rows, [] if rows else ["The instruction reads nothing there."])
 
 
-def by_matrix(places: Places, role: str) -> Table:
+def by_matrix(places: Places, role: str) -> TextTable:
     """The matrix, with each element's place."""
     cells = {
         element: Cell(f"{copies[0].sign} {places.spell(copies)}".strip(), copies[0].register)
@@ -51,7 +51,7 @@ def by_matrix(places: Places, role: str) -> Table:
     return _matrix(places, role, cells, [note])
 
 
-def by_register(places: Places, role: str) -> Table:
+def by_register(places: Places, role: str) -> TextTable:
     """A row for each lane, and a column for each field of each register."""
     held: dict[tuple[int, int], dict[int, list[Entry]]] = defaultdict(lambda: defaultdict(list))
     for entry in places.whole(role):
@@ -64,15 +64,15 @@ def by_register(places: Places, role: str) -> Table:
         columns.append([_holding(places, lanes[lane]) for lane in range(places.form.lanes)])
     rows = [[Cell(str(lane)), *row] for lane, row in enumerate(zip(*columns, strict=True))]
     notes = [f"Colours are rows of {label(role)}.", *_caveats(places, role)]
-    return Table(_title(places, role), headers, rows, notes, grid=True)
+    return TextTable(_title(places, role), headers, rows, notes, grid=True)
 
 
-def overview(places: Places, registers: bool = False) -> dict[str, Table]:
+def overview(places: Places, registers: bool = False) -> dict[str, TextTable]:
     """Each operand with the lane of each element, and its register too if `registers`."""
     tables = {}
     for role in places.roles:
         if not places.has_layout(role):
-            tables[role] = Table(_title(places, role), notes=[places.why_no_layout])
+            tables[role] = TextTable(_title(places, role), notes=[places.why_no_layout])
             continue
         cells = {}
         for element, copies in _copies(places.whole(role, _CORNER)).items():
@@ -92,7 +92,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, Table]:
     return tables
 
 
-def instruction_picture(places: Places, *above: Table) -> str:
+def instruction_picture(places: Places, *above: TextTable) -> str:
     tables = overview(places, registers=True)
     key = f"{KEY} Colours are registers too."
     table_rows = [[tables.pop(role) for role in "abcd" if role in tables], list(tables.values())]
@@ -125,7 +125,7 @@ def wave_picture(
     headers = ["register\\lane", *map(str, range(files["v"].shape[1]))]
     notes = notes if rows else ["Every vector register is zero."]
     notes += [f"s{number} = {scalars[number]:#010x}" for number in np.flatnonzero(scalars)]
-    return as_svg([Table(title, headers, rows, notes, grid=True)])
+    return as_svg([TextTable(title, headers, rows, notes, grid=True)])
 
 
 def _copies(entries: Sequence[Entry]) -> dict[tuple[Any, ...], list[Entry]]:
@@ -137,14 +137,16 @@ def _copies(entries: Sequence[Entry]) -> dict[tuple[Any, ...], list[Entry]]:
 
 def _matrix(
     places: Places, role: str, cells: Mapping[tuple[Any, ...], Cell], notes: Sequence[str]
-) -> Table:
+) -> TextTable:
     several = places.form.blocks > 1
     lines: dict[str, list[Cell]] = defaultdict(list)
     for (block, row, _), cell in cells.items():
         lines[f"{block},{row}" if several else str(row)].append(cell)
     rows = [[Cell(name), *line] for name, line in lines.items()]
     headers = ["block,row\\col" if several else "row\\col", *map(str, range(len(rows[0]) - 1))]
-    return Table(_title(places, role), headers, rows, [*notes, *_caveats(places, role)], grid=True)
+    return TextTable(
+        _title(places, role), headers, rows, [*notes, *_caveats(places, role)], grid=True
+    )
 
 
 def _holding(places: Places, entries: Sequence[Entry]) -> Cell:

@@ -11,7 +11,7 @@ from emu.files import write_files
 
 
 def check_plot_path(path: Path) -> None:
-    """Refuses what `save_bars` would, before anything is measured."""
+    """Rejects what `save_bars` would, before anything is measured."""
     kinds = (".svg", ".png", ".pdf")
     if path.suffix.lower() not in kinds:
         raise EmuError(f"Cannot plot to {path}. End its name in {one_of(kinds)}.")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from itertools import accumulate
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from emu.views.table import Cell, Table, printable
+from emu.views.table import Cell, TextTable, printable
 
 # In pixels, for a 12-pixel monospaced font.
 _LETTER, _LINE, _PADDING, _GAP = 7.3, 14, 4, 18
 
 
-def as_svg(*table_rows: Sequence[Table]) -> str:
+def as_svg(*table_rows: Sequence[TextTable]) -> str:
     """The tables of a row stand side by side, and each row lies under the one before."""
     picture = Element(
         "svg",
@@ -33,11 +33,11 @@ def as_svg(*table_rows: Sequence[Table]) -> str:
     return tostring(picture, encoding="unicode")
 
 
-def stacked(tables: Sequence[Table]) -> str:
+def stacked(tables: Sequence[TextTable]) -> str:
     return as_svg(*([table] for table in tables))
 
 
-def _draw(group: Element, table: Table) -> tuple[int, int]:
+def _draw(group: Element, table: TextTable) -> tuple[int, int]:
     """Returns the width and the height that it took."""
     _write(group, printable(table.title), 0, 0).set("font-weight", "bold")
     extent_x, extent_y = _draw_cells(group, table, _LINE + _PADDING) if table.rows else (0, _LINE)
@@ -47,7 +47,7 @@ def _draw(group: Element, table: Table) -> tuple[int, int]:
     return max(extent_x, *map(_width, (table.title, *table.notes))), extent_y
 
 
-def _draw_cells(group: Element, table: Table, top: int) -> tuple[int, int]:
+def _draw_cells(group: Element, table: TextTable, top: int) -> tuple[int, int]:
     def lines(cell: Cell) -> list[str]:
         return cell.text.split() or [""] if table.grid else [cell.text]
 

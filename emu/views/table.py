@@ -30,7 +30,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """In a `grid` the first column labels the rows, and the others are alike."""
 
     title: str
@@ -39,11 +39,11 @@ class Table:
     notes: Sequence[str] = ()
     grid: bool = False
 
-    def transposed(self) -> "Table":
+    def transposed(self) -> "TextTable":
         first, *rows = zip(map(Cell, self.headers), *self.rows, strict=True)
         corner = "\\".join(reversed(first[0].text.split("\\")))
         headers = [corner, *(cell.text for cell in first[1:])]
-        return Table(self.title, headers, rows, self.notes, self.grid)
+        return TextTable(self.title, headers, rows, self.notes, self.grid)
 
 
 def printable(text: str) -> str:
@@ -51,7 +51,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def as_text(tables: Sequence[Table], colours: str | None = None, width: int | None = None) -> str:
+def as_text(
+    tables: Sequence[TextTable], colours: str | None = None, width: int | None = None
+) -> str:
     """`colours` is a colour system of rich's. A grid wider than `width` is cut into bands."""
     parts = []
     for table in tables:
@@ -60,7 +62,7 @@ def as_text(tables: Sequence[Table], colours: str | None = None, width: int | No
     return "\n\n".join(parts)
 
 
-def as_markup(tables: Sequence[Table], language: str) -> str:
+def as_markup(tables: Sequence[TextTable], language: str) -> str:
     """`language` is "markdown" or "asciidoc"."""
     parts = []
     for table in tables:
@@ -75,7 +77,7 @@ def as_markup(tables: Sequence[Table], language: str) -> str:
     return "\n\n".join(parts)
 
 
-def as_csv(tables: Sequence[Table]) -> str:
+def as_csv(tables: Sequence[TextTable]) -> str:
     """A table without rows gives its title as a line."""
     lines: list[Sequence[str]] = []
     for table in tables:
@@ -100,7 +102,7 @@ def _marked_up(cell: Cell) -> str:
     return f"`{unbroken}`" if cell.aligned and cell.text else cell.text
 
 
-def _bands(table: Table, colours: str | None, width: int | None) -> Iterator[str]:
+def _bands(table: TextTable, colours: str | None, width: int | None) -> Iterator[str]:
     if not table.rows:
         return
     if not table.grid:

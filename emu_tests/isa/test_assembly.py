@@ -145,12 +145,12 @@ def test_named_values_may_be_numbers():
         pytest.param("gfx1201", "x" * 5000, "may have 1000 characters", id="long line"),
     ],
 )
-def test_refusals(target, text, message):
+def test_errors(target, text, message):
     with pytest.raises(emu.EmuError, match=message):
         emu.assemble(text, target)
 
 
-def test_text_past_the_limit_is_refused():
+def test_text_past_the_limit_is_rejected():
     with pytest.raises(emu.EmuError, match="the limit is"):
         emu.assemble(" " * (MAX_TEXT_LENGTH + 1), "gfx1201")
 
@@ -177,7 +177,7 @@ def test_an_inline_constant_is_every_element_of_c(name, constant, code, path):
 
 @settings(max_examples=500)
 @given(op=st.sampled_from(AMD_INSTRUCTIONS), data=st.data())
-def test_a_damaged_line_is_refused_or_stays_inside_the_wave(op, data):
+def test_a_damaged_line_is_rejected_or_stays_inside_the_wave(op, data):
     text = (
         op.example
         + (" neg_lo:[0,0,0]" if "neg_lo" in op.modifiers else "")

@@ -175,7 +175,7 @@ SCALED = "v_wmma_scale_f32_16x16x128_f8f6f4"
         ("gfx1201", "v_swmmac_f32_16x16x32_f16", {"index_key": 2}, "takes index_key 0 or 1"),
     ],
 )
-def test_refusals(target, name, keywords, message):
+def test_errors(target, name, keywords, message):
     with pytest.raises(emu.EmuError, match=message):
         emu.instruction(target, name, **keywords)
 

@@ -87,7 +87,7 @@ def test_an_f16_dot_product_saturates_only_finite_sums(arithmetic, path):
     ("target", "name"),
     [("gfx942", "v_mfma_f32_16x16x4_f32"), ("gfx1250", "v_wmma_f16_16x16x32_f16")],
 )
-def test_an_unmeasured_form_refuses_to_overflow_under_fp16_ovfl(target, name):
+def test_an_unmeasured_form_rejects_an_overflow_under_fp16_ovfl(target, name):
     op = emu.instruction(target, name)
     run, a, b = in_kernel(op, SET_FP16_OVFL), op.a.random(0), op.b.random(1)
     assert_same_bits(run(a=a, b=b), op(a, b))
@@ -98,7 +98,7 @@ def test_an_unmeasured_form_refuses_to_overflow_under_fp16_ovfl(target, name):
 
 
 @pytest.mark.parametrize("role", "abcd")
-def test_an_f32_form_refuses_a_subnormal_that_mode_would_flush(role):
+def test_an_f32_form_rejects_a_subnormal_that_mode_would_flush(role):
     op = emu.instruction("gfx950", "v_mfma_f32_16x16x4_f32")
     run = in_kernel(op, "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0")
     matrices = {x: getattr(op, x).random(0) for x in "abc"}

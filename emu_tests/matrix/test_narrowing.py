@@ -1,11 +1,17 @@
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
 import emu
 from emu.isa import specs
 from emu.isa.formats import codes_of, number_format
+from emu.jit.flow import loop
+from emu.jit.routines import Data, python_routine
+from emu.jit.vector import F32, Vec
 from emu.matrix.casts import convert
 from emu.matrix.narrowing import narrowed_exactly
+from emu.matrix.simd.numbers import from_float
 from emu_tests.helpers import assert_same_bits
 
 FORMATS = [name for name in specs.read("formats") if name != "f64" and "index" not in name]
@@ -56,3 +62,29 @@ def test_one_number_as_c_keeps_the_sign_of_zero():
     a, b = np.full(op.a.shape, -0.0), np.abs(op.b.random(0))
     for c in (0.0, -0.0, 0, -0.0, -2.5):
         assert (codes_of(op(a, b, c)) == codes_of(np.array(c, np.float32))).all()
+
+
+class _Buffers(NamedTuple):
+    values: Data
+    codes: Data
+    size: Vec
+
+
+def _encode(format, call: _Buffers):
+    for at in loop(4 * call.size, step=64):
+        (call.codes + at).store(from_float((call.values + at).load(F32, 16), format))
+    return 0
+
+
+@pytest.mark.parametrize(
+    "name", ["f16", "bf16", "fp8", "bf8", "fp8_fnuz", "bf8_fnuz", "fp6", "fp4"]
+)
+def test_the_vector_encoder_rounds_as_ml_dtypes_does(name):
+    format, tops = number_format(name), np.arange(1 << 16, dtype=np.uint32) << 16
+    values = np.concatenate([tops, tops + 1, tops + 0x8000, tops - 1]).view(np.float32)
+    values[np.isnan(values)] = 0
+    codes = np.zeros(values.size, np.uint32)
+    python_routine(_encode, format)(values, codes, values.size)
+    with np.errstate(over="ignore"):
+        expected = values.astype(format.dtype).view(format.code_dtype)
+    np.testing.assert_array_equal(codes, expected)

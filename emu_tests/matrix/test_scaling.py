@@ -60,7 +60,7 @@ def test_quantised_matrices_feed_the_scaled_instruction(format, scale_format, bl
         (lambda: emu.dequantize([1, -2, 3], [1, 2]), "do not cut"),
     ],
 )
-def test_refusals(action, message):
+def test_errors(action, message):
     with pytest.raises(emu.EmuError, match=message):
         action()
 
@@ -68,7 +68,7 @@ def test_refusals(action, message):
 @pytest.mark.parametrize(
     ("peak", "scale_format"), [(-1e4, "e4m3"), (1e-4, "e4m3"), (1e7, "e5m3"), (1e50, "e8m0")]
 )
-def test_a_block_that_no_scale_reaches_is_refused(peak, scale_format):
+def test_a_block_that_no_scale_reaches_is_rejected(peak, scale_format):
     with pytest.raises(emu.EmuError, match=rf"matrix\[3\] is .* outside {scale_format}'s range"):
         emu.quantize([1, -2, peak / 2, peak], "fp4", 2, scale_format)
 

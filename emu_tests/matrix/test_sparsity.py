@@ -37,6 +37,6 @@ def test_compress_keeps_nan_and_drops_negative_zero():
         (lambda: emu.expand([[1, -2]], [0, 1]), "one shape"),
     ],
 )
-def test_refusals(action, message):
+def test_errors(action, message):
     with pytest.raises(emu.EmuError, match=message):
         action()

@@ -134,7 +134,7 @@ def test_arms_may_write_their_arguments_which_are_restored():
         ({"inputs": []}, "no inputs"),
     ],
 )
-def test_refusals(keywords, message):
+def test_errors(keywords, message):
     with pytest.raises(emu.EmuError, match=message):
         compare(**({"arms": {"old": lambda x: 2 * x}, "inputs": vectors} | keywords))
 
@@ -250,7 +250,7 @@ def test_tensors_are_results_and_are_restored(dtype):
     assert not out.float().any()
 
 
-def test_masked_elements_are_refused():
+def test_masked_elements_are_rejected():
     masked = np.ma.masked_greater([1.0, 9.0], 5)
     for arm, x in ((np.sum, masked), (lambda _: masked, 0)):
         with pytest.raises(emu.EmuError, match="masked"):

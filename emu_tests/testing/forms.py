@@ -56,5 +56,5 @@ def message(kind, check, *arguments, **keywords):
         check(*arguments, **keywords)
     text = str(caught.value)
     named = [x for x in KINDS if x in re.sub(r"\s+", " ", text)]
-    assert named == [kind] * bool(kind), text
+    assert named == ([kind] if kind else []), text
     return text if kind is None else " ".join(text.split())

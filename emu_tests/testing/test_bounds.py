@@ -88,6 +88,6 @@ def test_exact_operands_give_the_integer_sum_in_any_order(op):
         assert_same_bits(op(*shuffled(op, a, b, seed), c, **ones), total.astype(op.d.dtype))
 
 
-def test_a_sum_too_long_to_be_exact_is_refused():
+def test_a_sum_too_long_to_be_exact_is_rejected():
     with pytest.raises(emu.EmuError, match="K = 1024 or less"):
         exact_operands(forms.RDNA4_HALF, shape=(16, 16, 2048))

@@ -160,7 +160,7 @@ def test_the_mistakes_of_a_sparse_instruction():
 def test_another_instruction_in_every_step():
     rng, other = np.random.default_rng(0), forms.RDNA4_INT4
     a, b = (rng.integers(-128, 128, shape, np.int8) for shape in ((20, 64), (64, 24)))
-    d = sum((a << x >> 4).astype(np.int32) @ (b << x >> 4) for x in (0, 4))
+    d = sum(((a << x) >> 4).astype(np.int32) @ ((b << x) >> 4) for x in (0, 4))
     assert other.name in message("wrong instruction", assert_gemm, d, a, b, forms.RDNA4_INT8)
 
 

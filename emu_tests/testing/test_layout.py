@@ -102,6 +102,6 @@ def test_the_other_kinds():
         ({"d": lambda x, e: (x / 2, e)}, "integers"),
     ],
 )
-def test_misuse_is_refused(functions, words):
+def test_misuse_is_rejected(functions, words):
     with pytest.raises(emu.EmuError, match=words):
         assert_layout(forms.RDNA4, **functions)

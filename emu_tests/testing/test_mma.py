@@ -74,7 +74,7 @@ def test_k_orders_that_disagree(op):
     text = planted("input map", op, a=lambda a: a[:, order])
     assert f"A's k={order[0]} meets B's k=0" in text
     k = np.arange(op.k)
-    swapped = k & ~12 | k >> 1 & 4 | k << 1 & 8
+    swapped = (k & ~12) | ((k >> 1) & 4) | ((k << 1) & 8)
     assert "A's k=8 meets B's k=4" in planted("input map", op, b=lambda b: b[swapped])
 
 
@@ -120,7 +120,7 @@ def test_the_other_half_of_a_register():
     op = forms.RDNA3_HALF
     inputs = random_inputs(op)
     registers = op.d.pack(op(**inputs))
-    assert "Yours are in bits 31:16" in named("half select", op, registers << 16 | 0x1234, inputs)
+    assert "Yours are in bits 31:16" in named("half select", op, (registers << 16) | 0x1234, inputs)
     assert "came from bits 31:16" in named("half select", op, op.d.unpack(registers >> 16), inputs)
 
 
@@ -128,7 +128,7 @@ def test_the_other_half_of_a_register():
 def test_halves_of_the_result_swapped(op):
     inputs = random_inputs(op)
     registers = op.d.pack(op(**inputs))
-    named("half select", op, registers << 16 | registers >> 16, inputs)
+    named("half select", op, (registers << 16) | (registers >> 16), inputs)
 
 
 def test_a_factor_laid_out_for_another_generation():
@@ -156,13 +156,13 @@ def test_a_wrong_shape_is_told_where_it_fits(op, role, shape, fits):
 
 @on(forms.RDNA4_INT4, forms.AMPERE_INT4, forms.CDNA5_SCALED)
 def test_swapped_nibbles(op):
-    swap = in_registers(op.a, lambda x: x >> 4 & 0x0F0F0F0F | x << 4 & 0xF0F0F0F0)
+    swap = in_registers(op.a, lambda x: ((x >> 4) & 0x0F0F0F0F) | ((x << 4) & 0xF0F0F0F0))
     assert "two nibbles" in planted("packing", op, a=swap)
 
 
 @on(forms.CDNA5, forms.AMPERE)
 def test_swapped_halves_of_a_factor(op):
-    swap = in_registers(op.b, lambda x: x >> 16 | x << 16)
+    swap = in_registers(op.b, lambda x: (x >> 16) | (x << 16))
     assert "two halves" in planted("packing", op, b=swap)
 
 
@@ -421,7 +421,7 @@ def test_a_batch_names_its_wrong_tile():
     assert "In D[2]" in named("output map", op, op.d.pack(d), inputs)
 
 
-def test_misuse_is_refused():
+def test_misuse_is_rejected():
     op = forms.RDNA4
     inputs = random_inputs(op)
     d = op(**inputs)

@@ -66,6 +66,6 @@ def test_targets_without_the_format_are_named():
         ({"format": "f8"}, "f16, bf16"),
     ],
 )
-def test_refusals(keywords, message):
+def test_errors(keywords, message):
     with pytest.raises(emu.EmuError, match=message):
         emu.compare(**keywords)

@@ -153,6 +153,6 @@ def test_an_infinite_answer_has_no_error():
         ({"clamp": True}, "no clamp"),
     ],
 )
-def test_refusals(keywords, message):
+def test_errors(keywords, message):
     with pytest.raises(emu.EmuError, match=message):
         RDNA4.explain(**keywords)

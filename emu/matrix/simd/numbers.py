@@ -31,9 +31,9 @@ def to_float(codes: Vec, format: Format) -> Vec:
     bits = codes << (23 - format.fraction_bits)
     if format.exponent_bits < 8:
         magnitude, one = codes & format.magnitude_mask, 1 << format.fraction_bits
-        normal = magnitude + (127 - format.bias) * one << 23 - format.fraction_bits
+        normal = (magnitude + (127 - format.bias) * one) << (23 - format.fraction_bits)
         subnormal = magnitude.view(I32).to(F32) * (2.0**format.least_exponent / one)
-        sign = (codes & format.sign_mask) << 32 - format.bits
+        sign = (codes & format.sign_mask) << (32 - format.bits)
         bits = where(magnitude < one, subnormal.view(U32), normal) | sign
     if not format.subnormals:
         bits = maximum(bits, 1 << 22)  # 2^-127 is a subnormal in f32.
@@ -43,23 +43,33 @@ def to_float(codes: Vec, format: Format) -> Vec:
 
 
 def from_float(values: Vec, format: Format) -> Vec:
-    """Codes in lanes as wide as `values`, rounded to nearest even. A NaN may give any code."""
+    """Codes in lanes as wide as `values`, rounded to nearest even. A NaN may give any code.
+
+    An overflow gives an infinity, or else a NaN, or else the largest number, by what the format has.
+    """
+    if format.bits < 16:
+        sign = (values.view(U32) >> 31) * format.sign_mask
+        highest = format.largest_finite + (0 if format.special == "none" else 1)
+        magnitude = minimum(_rounded_magnitude(abs(values), format), highest)
+        return magnitude | (sign if format.has_negative_zero else where(magnitude == 0, 0, sign))
     if _fits_half(format):
         return float_to_half(values).to(U32)
-    bits, dropped = values.view(Type("u", values.type.bits)), values.type.bits - format.bits
-    if dropped:
-        bits += (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
-    return bits >> dropped
+    return _drop_bits(values.view(Type("u", values.type.bits)), values.type.bits - format.bits)
 
 
-def exact_codes(values: Vec, format: Format) -> Vec:
-    """`from_float` for a format of any width, but right only for f32 values that it holds."""
-    if format.bits >= 16:
-        return from_float(values, format)
-    # With f32's bias, the format's fields are the top of an f32's, subnormals included.
-    fields = (abs(values) * 2.0 ** (format.bias - 127)).view(U32) >> (23 - format.fraction_bits)
-    sign = (values.view(U32) >> (32 - format.bits)) & format.sign_mask
-    return minimum(fields, format.magnitude_mask) | sign
+def _rounded_magnitude(magnitudes: Vec, format: Format) -> Vec:
+    dropped = 23 - format.fraction_bits
+    normal = _drop_bits(magnitudes.view(U32), dropped) - (
+        (127 - format.bias) << format.fraction_bits
+    )
+    spacing = F32(2.0 ** (format.least_exponent + dropped))  # Its last bit is a subnormal's.
+    subnormal = (magnitudes + spacing).view(U32) - spacing.view(U32)
+    return where(magnitudes < format.least_normal, subnormal, normal)
+
+
+def _drop_bits(bits: Vec, count: int) -> Vec:
+    """A right shift that rounds to nearest even."""
+    return (bits + ((bits >> count) & 1) + ((1 << (count - 1)) - 1)) >> count if count else bits
 
 
 def rounded_to_half(values: Vec) -> Vec:
@@ -82,21 +92,21 @@ def saturated(values: Vec, format: Format) -> Vec:
 
 def chopped_to(values: Vec, format: Format) -> Vec:
     """f32 values without the bits that bf16 lacks, if that is the format."""
-    return (values.view(U32) & -1 << 32 - format.bits).view(F32)
+    return (values.view(U32) & (-1 << (32 - format.bits))).view(F32)
 
 
 def with_sticky_bit(nearest: Vec, rest: Vec) -> Vec:
     """`nearest + rest` rounded to odd, so that narrowing it rounds only once."""
     integer = Type("i", nearest.type.bits)
     bits = nearest.view(integer)
-    odd = bits + ((bits ^ rest.view(integer)) >> integer.bits - 1) | 1
+    odd = (bits + ((bits ^ rest.view(integer)) >> (integer.bits - 1))) | 1
     return where(rest != 0, odd, bits).view(nearest.type)
 
 
 def is_finite(codes: Vec, format: Format) -> Vec:
     if format.special == "fnuz":
         return codes != format.sign_mask
-    return codes & format.magnitude_mask <= format.largest_finite
+    return (codes & format.magnitude_mask) <= format.largest_finite
 
 
 def _fits_half(format: Format) -> bool:
@@ -107,13 +117,13 @@ def _as_half(codes: Vec, format: Format) -> Vec:
     """Moves each field to its place in an f16, so that the CPU normalises the subnormals."""
     gap = 5 - format.exponent_bits
     if codes.type.bits == format.bits == 8:  # Widening with the sign saves a shift.
-        moved = codes.view(I8).to(I16) << 8 - gap
+        moved = codes.view(I8).to(I16) << (8 - gap)
     else:
-        moved = (codes.to(U16) << 16 - format.bits).view(I16) >> gap
-    half = moved.view(U16) & (0x8000 | 0x7FFF >> gap)
+        moved = (codes.to(U16) << (16 - format.bits)).view(I16) >> gap
+    half = moved.view(U16) & (0x8000 | (0x7FFF >> gap))
     if format.special == "nan":
         # Only the largest magnitude carries into the gap, which fills the exponent.
-        half |= half + (1 << 10 - format.fraction_bits) & 0x4000
+        half |= (half + (1 << (10 - format.fraction_bits))) & 0x4000
     if format.special == "fnuz":
         half = where(half == 0x8000, 0x7E00, half)
     return half

@@ -80,8 +80,8 @@ class Panel {
     if (operand.role === "scale_a") return select("a", (x) => x.row === row && within(span, x.col));
     if (operand.role === "scale_b") return select("b", (x) => x.col === col && within(span, x.row));
     if (span) {
-      const twin = select(operand.role === "a" ? "index" : "a", (x) => x.row === row && x.col === col);
-      return [...twin, ...select("b", (x) => within(span, x.row))];
+      const paired = select(operand.role === "a" ? "index" : "a", (x) => x.row === row && x.col === col);
+      return [...paired, ...select("b", (x) => within(span, x.row))];
     }
     if (operand.role === "a") return select("scale_a", (x) => x.row === row && within(x.operand.span(x), col));
     if (operand.role === "b") return select("scale_b", (x) => x.col === col && within(x.operand.span(x), row));

@@ -1,4 +1,4 @@
-"""A suspected mistake, and the means to build one."""
+"""A mistake that a lowering may have made, and the means to build one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.isa.decode import label
-from emu.testing.bounds import Array, Expectation
-from emu.testing.case import Case
+from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.case import ProductCase
 
-Change = Callable[[Case, str], Array]
+Change = Callable[[ProductCase, str], AnyArray]
 
 
-class Suspect(NamedTuple):
+class Mistake(NamedTuple):
     """`predict` says what a case would give under this mistake, or None if it changes nothing.
 
     Where no bound on the elements can say that, `fits` judges a result, wherever that is known.
@@ -23,22 +23,22 @@ class Suspect(NamedTuple):
 
     kind: str
     text: str | Callable[[], str]
-    predict: Callable[[Case], Expectation | None]
-    fits: Callable[[Case, Array, Array | bool], bool] | None = None
-    changed: Callable[[Case], Case | None] | None = None
+    predict: Callable[[ProductCase], Expectation | None]
+    fits: Callable[[ProductCase, AnyArray, AnyArray | bool], bool] | None = None
+    changed: Callable[[ProductCase], ProductCase | None] | None = None
 
     @property
     def description(self) -> str:
         return self.text if isinstance(self.text, str) else self.text()
 
 
-Suspects = Iterator[Suspect]
+Mistakes = Iterator[Mistake]
 
 
-def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Suspect:
+def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Mistake:
     """The instruction saw `change(case, role)` for these operands. They fill the braces of `text`."""
 
-    def changed(case: Case) -> Case | None:
+    def changed(case: ProductCase) -> ProductCase | None:
         arrays = {role: change(case, role) for role in roles}
         for role, array in arrays.items():
             before = case.arrays[role]
@@ -48,20 +48,20 @@ def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Susp
                 return None
         return case.having(**arrays)
 
-    def predict(case: Case) -> Expectation | None:
+    def predict(case: ProductCase) -> Expectation | None:
         other = changed(case)
         return other.expectation if other else None
 
-    return Suspect(kind, text.format(" and ".join(map(label, roles))), predict, changed=changed)
+    return Mistake(kind, text.format(" and ".join(map(label, roles))), predict, changed=changed)
 
 
-def either_or_both(kind: str, text: str, roles: Sequence[str], change: Change) -> Suspects:
+def either_or_both(kind: str, text: str, roles: Sequence[str], change: Change) -> Mistakes:
     for count in range(len(roles)):
         for chosen in combinations(roles, count + 1):
             yield changing(kind, text, chosen, change)
 
 
-def gather(array: Array, sources: Array) -> Array:
+def gather(array: AnyArray, sources: AnyArray) -> AnyArray:
     """Each place takes the element of its tile with that flat index, or 0 for an index of -1."""
     flat = array.reshape(*array.shape[: -sources.ndim], -1)
     moved = flat.take(sources, axis=-1)
@@ -70,33 +70,35 @@ def gather(array: Array, sources: Array) -> Array:
     return moved
 
 
-def moving(sources: Array) -> Change:
+def moving(sources: AnyArray) -> Change:
     return lambda case, role: gather(case.arrays[role], sources)
 
 
-def flat_indices(shape: tuple[int, ...]) -> Array:
+def flat_indices(shape: tuple[int, ...]) -> AnyArray:
     return np.arange(np.prod(shape)).reshape(shape)
 
 
 @cache
-def reorderings(size: int) -> list[Array]:
-    """What slips in index arithmetic do to 0..size-1: bits rotated, exchanged or inverted."""
+def reorderings(size: int) -> list[AnyArray]:
+    """What errors in index arithmetic do to 0..size-1: bits rotated, exchanged or inverted."""
     if size <= 4:  # Few enough to try every order.
         return list(np.array(list(permutations(range(size))))[1:])
     index, bits = np.arange(size), (size & -size).bit_length() - 1
-    found = [index ^ 1 << bit for bit in range(bits)]
+    found = [index ^ (1 << bit) for bit in range(bits)]
     for low, high in combinations(range(bits), 2):
-        found.append(index ^ ((index >> low ^ index >> high) & 1) * (1 << low | 1 << high))
+        found.append(
+            index ^ ((((index >> low) ^ (index >> high)) & 1) * ((1 << low) | (1 << high)))
+        )
         width = high + 1 - low
-        field = index >> low & (1 << width) - 1
+        field = (index >> low) & ((1 << width) - 1)
         for by in {1, width - 1}:
-            turned = (field << by | field >> width - by) & (1 << width) - 1
-            found.append(index ^ (field ^ turned) << low)
-        found.append(index ^ (1 << width) - 1 << low)
+            turned = ((field << by) | (field >> (width - by))) & ((1 << width) - 1)
+            found.append(index ^ ((field ^ turned) << low))
+        found.append(index ^ (((1 << width) - 1) << low))
     return list({order.tobytes(): order for order in found}.values())
 
 
-def repetitions(size: int) -> list[Array]:
+def repetitions(size: int) -> list[AnyArray]:
     """A run of the index's bits is stuck, so some elements are read twice and others never."""
     index, bits = np.arange(size), (size & -size).bit_length() - 1
     masks = [(1 << high) - (1 << low) for low, high in combinations(range(bits + 1), 2)]

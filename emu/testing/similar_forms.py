@@ -12,7 +12,7 @@ from emu.isa.form import Form, Model
 from emu.isa.layout import Layout
 from emu.isa.rows import rows_of
 from emu.isa.targets import Target, families, find_target
-from emu.testing.bounds import Array
+from emu.testing.bounds import AnyArray
 
 
 def _targets(form: Form) -> Iterator[Target]:
@@ -61,13 +61,13 @@ def other_layouts(form: Form, role: str) -> list[tuple[str, Layout]]:
     return [(one_of(names.values()), layout) for names, layout in found.values()]
 
 
-def elements(layout: Layout) -> Array:
+def elements(layout: Layout) -> AnyArray:
     """Each element's number within its lane. It is the slot, unless some slots are unused."""
     return np.searchsorted(np.unique(layout.slot), layout.slot)
 
 
 def targets_with_registers(form: Form, role: str, shape: tuple[int, ...]) -> list[str]:
-    """Where this operand lies in [registers, lanes] of that shape. Namesakes come first."""
+    """Where this operand lies in [registers, lanes] of that shape. Forms of the same name come first."""
     own = form.operands[role]
     fitting = [
         other
@@ -77,8 +77,8 @@ def targets_with_registers(form: Form, role: str, shape: tuple[int, ...]) -> lis
         and (operand.registers, other.lanes) == shape
     ]
     alike = [x for x in fitting if x.operands[role].format.bits == own.format.bits]
-    namesakes = [x for x in alike if x.name == form.name]
-    return list(dict.fromkeys(str(x.target) for x in namesakes or alike)) or [
+    same_name = [x for x in alike if x.name == form.name]
+    return list(dict.fromkeys(str(x.target) for x in same_name or alike)) or [
         str(x) for x in fitting[:1]
     ]
 

@@ -1,6 +1,6 @@
-"""What share of each K step's products a result holds, by least squares over all of its elements.
+"""The weight that each K step's products have in a result, by least squares over all of its elements.
 
-Rounding errors hardly correlate with any one step's products, so M * N elements measure a share about
+Rounding errors hardly correlate with any one step's products, so M * N elements measure a weight about
 sqrt(M * N) times as finely as one does. The noise is estimated from the result itself.
 """
 
@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.testing.bounds import Array
+from emu.testing.bounds import AnyArray
 
 _LEAST_CENTRED, _MOST_STRETCHES = 4, 16
 _MOST_ALIKE = 1.6
 
 
-class Shares(NamedTuple):
+class Coefficients(NamedTuple):
     """Estimates, with their standard errors and the degrees of freedom behind those."""
 
-    value: Array
-    error: Array
+    value: AnyArray
+    error: AnyArray
     freedom: int
 
-    def margin(self, chance: float) -> Array:
+    def margin(self, chance: float) -> AnyArray:
         """The error that each estimate exceeds with less than this chance, by Student's t."""
         if self.freedom < 1:
             return self.error + math.inf
@@ -31,24 +31,24 @@ class Shares(NamedTuple):
         )
 
 
-def step_norms(a: Array, b: Array, step: int) -> Array:
+def step_norms(a: AnyArray, b: AnyArray, step: int) -> AnyArray:
     """The Euclidean norm, over all elements, of what each `step` of k adds to a @ b."""
     x, y = _in_steps(a.T, step), _in_steps(b, step)
-    norms: Array = np.sqrt(np.abs(((x @ x.mT) * (y @ y.mT)).sum(axis=(1, 2))))
+    norms: AnyArray = np.sqrt(np.abs(((x @ x.mT) * (y @ y.mT)).sum(axis=(1, 2))))
     return norms
 
 
-def share_of_whole(d: Array, exact: Array) -> Shares:
+def fit_whole(d: AnyArray, exact: AnyArray) -> Coefficients:
     power = np.vdot(exact, exact)
     value = np.vdot(d, exact) / power
     error = np.linalg.norm(d - value * exact) / np.sqrt(power * (d.size - 1))
-    return Shares(np.asarray(value), error, d.size - 1)
+    return Coefficients(np.asarray(value), error, d.size - 1)
 
 
-def shares_of_steps(a: Array, b: Array, c: Array, d: Array, step: int) -> Shares:
+def fit_steps(a: AnyArray, b: AnyArray, c: AnyArray, d: AnyArray, step: int) -> Coefficients:
     """Fits d to C and to stretches of a @ b, and what is left to each step in turn.
 
-    Stretches get shares of their own because a sum that is cut again and again forgets its start.
+    Stretches get weights of their own because a sum that is cut again and again forgets its start.
     """
     a, b, c, d = _centred(a, 0), _centred(b, 1), _centred(c, 0, 1), _centred(d, 0, 1)
     steps = -(-len(b) // step)
@@ -63,8 +63,8 @@ def shares_of_steps(a: Array, b: Array, c: Array, d: Array, step: int) -> Shares
     fitted = inverse @ (flat @ d.ravel())
     rest = d - np.tensordot(fitted, parts, 1)
 
-    def against_steps(ks: slice, matrix: Array) -> Array:
-        sums: Array = _in_steps((a[:, ks].T @ matrix) * b[ks], step).sum(axis=(1, 2))
+    def against_steps(ks: slice, matrix: AnyArray) -> AnyArray:
+        sums: AnyArray = _in_steps((a[:, ks].T @ matrix) * b[ks], step).sum(axis=(1, 2))
         return sums
 
     overlaps = list(map(against_steps, stretches, parts))
@@ -76,10 +76,10 @@ def shares_of_steps(a: Array, b: Array, c: Array, d: Array, step: int) -> Shares
     extra, freedom = against_steps(slice(None), rest) / apart, _freedom(d) - len(parts) - 1
     noise = np.abs(np.vdot(rest, rest) - extra**2 * apart) / freedom
     value = fitted[stretch] + extra * (1 - along)
-    return Shares(value, np.sqrt(noise * (1 / apart + inverse[stretch, stretch])), freedom)
+    return Coefficients(value, np.sqrt(noise * (1 / apart + inverse[stretch, stretch])), freedom)
 
 
-def are_independent(a: Array, b: Array) -> bool:
+def are_independent(a: AnyArray, b: AnyArray) -> bool:
     """Whether the products of different k are no more alike than random ones of this shape.
 
     A random mix of them is projected back on each. Repeated k, rows or columns make that longer.
@@ -94,18 +94,18 @@ def are_independent(a: Array, b: Array) -> bool:
     return bool(np.vdot(projections, projections) < _MOST_ALIKE * expected)
 
 
-def _centred(matrix: Array, *axes: int) -> Array:
-    """Terms of one sign are all cut the same way. That bias goes with the rows' and columns' means."""
+def _centred(matrix: AnyArray, *axes: int) -> AnyArray:
+    """SumTerms of one sign are all cut the same way. That bias goes with the rows' and columns' means."""
     for axis in axes:
         if matrix.shape[axis] >= _LEAST_CENTRED:
             matrix = matrix - matrix.mean(axis=axis, keepdims=True)
     return matrix
 
 
-def _freedom(matrix: Array) -> int:
+def _freedom(matrix: AnyArray) -> int:
     return math.prod(length - (length >= _LEAST_CENTRED) for length in matrix.shape)
 
 
-def _in_steps(rows: Array, step: int) -> Array:
+def _in_steps(rows: AnyArray, step: int) -> AnyArray:
     """[K, n] as [steps, step, n], padded with zeros."""
     return np.pad(rows, ((0, -len(rows) % step), (0, 0))).reshape(-1, step, rows.shape[1])

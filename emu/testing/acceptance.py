@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.errors import EmuError
-from emu.testing.bounds import Array, Expectation, Terms, error_rates
-from emu.testing.case import Case
+from emu.testing.bounds import AnyArray, Expectation, SumTerms, error_rates
+from emu.testing.case import ProductCase
 from emu.testing.fitting import describe_weights, kind_of_weights
 from emu.testing.partial_sums import PartialSums, drift_when_sorted
+from emu.testing.regression import are_independent, fit_steps, fit_whole, step_norms
 from emu.testing.report import element, runs
-from emu.testing.shares import are_independent, share_of_whole, shares_of_steps, step_norms
 
 _LONGEST_STEP, _LEAST_TERMS, _TILE = 32, 5, 16
-_SLACK = 0.25  # By this much a step's share may always differ from 1.
+_SLACK = 0.25  # By this much a step's weight may always differ from 1.
 _FALSE_ALARM, _MISS = 1e-7, 3e-4  # The chances that a statistical test may take.
 
 
-class Finding(NamedTuple):
+class SystematicError(NamedTuple):
     """What is wrong with a result as a whole. `kind` is empty unless that names the mistake."""
 
     kind: str
@@ -28,67 +28,71 @@ class Finding(NamedTuple):
         return f"{self.kind}: {self.text}" if self.kind else self.text
 
 
-class Ruling(NamedTuple):
+class Judgement(NamedTuple):
     """`wrong` marks the elements beyond the bound of `case`, which may be a typical one.
 
-    `finding` is about the matrix `at` that index of the batch. An open ruling neither
+    `systematic` is about the matrix `at` that index of the batch. An inconclusive result neither
     passes nor fails, and `is_random` says whether statistics applied.
     """
 
-    case: Case
-    wrong: Array
-    finding: Finding | None = None
+    case: ProductCase
+    wrong: AnyArray
+    systematic: SystematicError | None = None
     at: tuple[int, ...] = ()
-    is_open: bool = False
+    is_inconclusive: bool = False
     is_random: bool = False
 
     @property
     def fails(self) -> bool:
-        return bool(self.finding or self.wrong.any())
+        return bool(self.systematic or self.wrong.any())
 
     @property
     def passes(self) -> bool:
-        return not (self.fails or self.is_open)
+        return not (self.fails or self.is_inconclusive)
 
     @property
-    def of_the_whole(self) -> list[str]:
+    def systematic_message(self) -> list[str]:
         """Paragraphs for a failure in which no single element is wrong."""
-        lead = "Rounding could explain each element of D, but not all of them together."
-        return [lead, f"In {element('D', self.at)}:" if self.at else "", str(self.finding)]
+        intro = "Rounding could explain each element of D, but not all of them together."
+        return [intro, f"In {element('D', self.at)}:" if self.at else "", str(self.systematic)]
 
 
-def rule(case: Case, got: Array) -> Ruling:
+def judge(case: ProductCase, got: AnyArray) -> Judgement:
     wrong = case.expectation.wrong(got)
     if case.form.integer or not got.size or not case.terms.a.size:
-        return Ruling(case, wrong)
+        return Judgement(case, wrong)
     doubtful = ~_is_clear(case, got)
     if not doubtful.any():
-        return Ruling(case, wrong)
-    ruling, batch = Ruling(case, wrong), got.shape[:-2]
+        return Judgement(case, wrong)
+    judgement, batch = Judgement(case, wrong), got.shape[:-2]
     a, b, c, _ = case.terms.dense()
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
     for at in map(tuple, np.argwhere(doubtful)):
-        trial = _Trial(case, Terms(a[at], b[at], np.broadcast_to(c, got.shape)[at]), got[at])
-        if 2 * trial.has_many_terms.sum() <= trial.has_many_terms.size:
+        tests = _StatisticalTests(
+            case, SumTerms(a[at], b[at], np.broadcast_to(c, got.shape)[at]), got[at]
+        )
+        if 2 * tests.has_many_terms.sum() <= tests.has_many_terms.size:
             continue
-        if not trial.is_random:
-            ruling = ruling._replace(is_open=ruling.is_open or not trial.is_close())
+        if not tests.is_random:
+            judgement = judgement._replace(
+                is_inconclusive=judgement.is_inconclusive or not tests.is_close()
+            )
             continue
-        wrong[at][trial.kept] |= trial.wrong
-        finding = trial.finding()
-        if finding or trial.wrong.any():
-            return Ruling(case.summed(typical=True), wrong, finding, at, is_random=True)
-        if not (trial.is_close() or trial.shows_every_step()):
-            ruling = ruling._replace(is_open=True, is_random=True)
-    return ruling
+        wrong[at][tests.kept] |= tests.wrong
+        systematic = tests.systematic()
+        if systematic or tests.wrong.any():
+            return Judgement(case.summed(typical=True), wrong, systematic, at, is_random=True)
+        if not (tests.is_close() or tests.shows_every_step()):
+            judgement = judgement._replace(is_inconclusive=True, is_random=True)
+    return judgement
 
 
-def step_of(case: Case) -> int:
+def step_of(case: ProductCase) -> int:
     """The fewest k whose loss must show: an instruction's, or a quarter of a short sum."""
     return max(min(case.form.k, _LONGEST_STEP, case.terms.b.shape[-2] // 4), 1)
 
 
-def cannot_tell(case: Case) -> EmuError:
+def cannot_tell(case: ProductCase) -> EmuError:
     return EmuError(
         f"These inputs cannot tell whether D is right. Over K = {case.terms.b.shape[-2]}, the rounding of "
         f"{case.summation}, could hide {step_of(case)} lost products. Use a shorter K, a larger M "
@@ -98,21 +102,21 @@ def cannot_tell(case: Case) -> EmuError:
     )
 
 
-def _is_clear(case: Case, got: Array) -> Array:
+def _is_clear(case: ProductCase, got: AnyArray) -> AnyArray:
     """For each matrix, whether all errors, or most bounds, are far below the products of one step."""
     (a, b, *_), (value, bound, _) = case.terms, case.expectation
     rows, columns = np.einsum("...k,...k", a, a), np.einsum("...kj,...kj->...j", b, b)
-    share = min(got.shape[-2] * got.shape[-1] / 64, 0.25)  # Few elements can be small by chance.
-    rows = np.sqrt(rows * step_of(case)) * (share / b.shape[-2])
+    fraction = min(got.shape[-2] * got.shape[-1] / 64, 0.25)  # Few elements can be small by chance.
+    rows = np.sqrt(rows * step_of(case)) * (fraction / b.shape[-2])
     allowed = rows[..., None] * np.sqrt(columns)[..., None, :]
-    is_clear: Array = (np.abs(got - value) <= allowed).all(axis=(-2, -1))
+    is_clear: AnyArray = (np.abs(got - value) <= allowed).all(axis=(-2, -1))
     return is_clear | ((bound < allowed).mean(axis=(-2, -1)) > 0.5)
 
 
-class _Trial:
+class _StatisticalTests:
     """The statistical tests of one matrix, over the rows and columns that hold finite products."""
 
-    def __init__(self, case: Case, terms: Terms, got: Array) -> None:
+    def __init__(self, case: ProductCase, terms: SumTerms, got: AnyArray) -> None:
         a, b, c, _ = terms
         rows = np.isfinite(a).all(axis=1) & a.any(axis=1) & np.isfinite(c).all(axis=1)
         columns = np.isfinite(b).all(axis=0) & b.any(axis=0)
@@ -124,12 +128,12 @@ class _Trial:
         self._sums = PartialSums.of(self._a, self._b)
 
     @cached_property
-    def has_many_terms(self) -> Array:
+    def has_many_terms(self) -> AnyArray:
         """Statistics need many terms of like size, well inside the range of the sum's type."""
         sums, c = self._sums, np.abs(self._c)
-        has_many: Array = (sums.size + c) ** 2 > _LEAST_TERMS * (sums.norm**2 + c**2)
+        has_many: AnyArray = (sums.size + c) ** 2 > _LEAST_TERMS * (sums.norm**2 + c**2)
         has_many &= sums.size > len(self._b) * max(self._rates.least, self._rates.floor)
-        return has_many & (4 * (sums.reach + c) < self._rates.largest)
+        return has_many & (4 * (sums.mean_sum + c) < self._rates.largest)
 
     @property
     def is_random(self) -> bool:
@@ -137,7 +141,7 @@ class _Trial:
         return are_independent(*self._factors)
 
     @cached_property
-    def _factors(self) -> tuple[Array, Array]:
+    def _factors(self) -> tuple[AnyArray, AnyArray]:
         """With rows of A and columns of B of unit norm, so that all elements weigh alike."""
         return self._a / np.linalg.norm(self._a, axis=1)[:, None], self._b / np.linalg.norm(
             self._b, axis=0
@@ -152,11 +156,11 @@ class _Trial:
         return self._sums._replace(drift=np.maximum(drift, self._sums.drift))
 
     @cached_property
-    def _bound(self) -> Array:
+    def _bound(self) -> AnyArray:
         return self._rates.typical_bound(self._c, self._exact, self._sorted)
 
     @cached_property
-    def wrong(self) -> Array:
+    def wrong(self) -> AnyArray:
         return (
             Expectation(self._exact, self._bound).wrong(self._got)
             & np.isfinite(self._bound)
@@ -164,25 +168,25 @@ class _Trial:
         )
 
     @cached_property
-    def _is_usual(self) -> Array:
+    def _is_usual(self) -> AnyArray:
         """Leaves out a few elements that may have been sorted or overflowed, and would drown the rest."""
-        is_odd = (self._sorted.drift > 2 * self._sums.reach) | ~np.isfinite(self._got)
-        usual: Array = self.has_many_terms & (~is_odd | (4 * is_odd.sum() > is_odd.size))
+        is_odd = (self._sorted.drift > 2 * self._sums.mean_sum) | ~np.isfinite(self._got)
+        usual: AnyArray = self.has_many_terms & (~is_odd | (4 * is_odd.sum() > is_odd.size))
         return usual
 
     @cached_property
-    def _scaled(self) -> tuple[Array, Array, Array, Array]:
+    def _scaled(self) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
         """A, B, C and D on the scale of `_factors`."""
         got, exact = self._got / self._scale, self._exact / self._scale
         usual = self._is_usual
-        got = np.where(usual, got, exact * share_of_whole(got[usual], exact[usual]).value)
+        got = np.where(usual, got, exact * fit_whole(got[usual], exact[usual]).value)
         return *self._factors, self._c / self._scale, got
 
     @cached_property
-    def _scale(self) -> Array:
+    def _scale(self) -> AnyArray:
         return np.outer(np.linalg.norm(self._a, axis=1), np.linalg.norm(self._b, axis=0))
 
-    def finding(self) -> Finding | None:
+    def systematic(self) -> SystematicError | None:
         exact, got = self._exact / self._scale, self._scaled[-1]
         if not np.isfinite(got).all():
             return None
@@ -190,12 +194,10 @@ class _Trial:
         size, norm = np.abs(self._exact), self._sums.norm
         cancelled = self._sorted.drift + np.abs(self._c) - size
         if np.median(cancelled - 2 * norm) < 0 < np.median(size - norm / 4):
-            shares = share_of_whole(got, exact)
-            if shares.value + shares.margin(_FALSE_ALARM) <= 0:
-                text = (
-                    f"D's closest multiple of the right result is {shares.value + 0:.2g} times it"
-                )
-                return Finding("", f"{text}, but every order of k gives a positive one.")
+            fit = fit_whole(got, exact)
+            if fit.value + fit.margin(_FALSE_ALARM) <= 0:
+                text = f"D's closest multiple of the right result is {fit.value + 0:.2g} times it"
+                return SystematicError("", f"{text}, but every order of k gives a positive one.")
         whole = slice(None), slice(None)
         found = self._lost_steps(*whole, self._step) or self._lost_steps(*whole, 1)
         if found or max(got.shape) <= _TILE:
@@ -212,42 +214,42 @@ class _Trial:
             )
         return None
 
-    def _lost_steps(self, rows: slice, columns: slice, step: int) -> Finding | None:
+    def _lost_steps(self, rows: slice, columns: slice, step: int) -> SystematicError | None:
         a, b, c, got = self._scaled
         a, b, c, got = a[rows], b[:, columns], c[rows, columns], got[rows, columns]
-        share, error, _ = shares = shares_of_steps(a, b, c, got, step)
-        margin = shares.margin(_FALSE_ALARM / len(share))
-        is_known = np.isfinite(share) & np.isfinite(error)
+        weight, error, _ = fit = fit_steps(a, b, c, got, step)
+        margin = fit.margin(_FALSE_ALARM / len(weight))
+        is_known = np.isfinite(weight) & np.isfinite(error)
         if not is_known.any():
             return None
         # Steps that repeat each other pool their rounding errors, so one must also stand out.
         if is_known.sum() >= 8:
             known = error[is_known].clip(1e-12)
-            scores = np.diff(share[is_known]) / np.hypot(known[1:], known[:-1])
+            scores = np.diff(weight[is_known]) / np.hypot(known[1:], known[:-1])
             margin *= max(1.48 * np.median(np.abs(scores)), 1)
         # Products lose a part of themselves as they come near the last bit of the partial sums.
-        reach = ((self._sums.reach + np.abs(self._c)) / self._scale)[rows, columns]
-        slack = _SLACK + self._rates.grain * np.linalg.norm(reach) / _term_norms(a, b, step)
-        least, most = self._rates.memory * (1 - slack), 1 + slack
-        is_off = (slack < 1) & ((share + margin < least) | (share - margin > most))
+        mean_sum = ((self._sums.mean_sum + np.abs(self._c)) / self._scale)[rows, columns]
+        slack = _SLACK + self._rates.half_ulp * np.linalg.norm(mean_sum) / _term_norms(a, b, step)
+        least, most = self._rates.retention * (1 - slack), 1 + slack
+        is_off = (slack < 1) & ((weight + margin < least) | (weight - margin > most))
         if not is_off.any():
             return None
-        counts = np.where(is_off, np.rint(share), 1)
+        counts = np.where(is_off, np.rint(weight), 1)
         weights = counts.repeat(step)[: len(b)]
-        is_whole = (np.abs(share - counts) < 0.1 + shares.margin(_MISS)) & np.isin(counts, (0, 2))
+        is_whole = (np.abs(weight - counts) < 0.1 + fit.margin(_MISS)) & np.isin(counts, (0, 2))
         if is_whole[is_off].all() and 2 * is_off.sum() <= len(is_off):
             left = got - c - (a * weights) @ b
             if (np.abs(left) <= (self._bound / self._scale)[rows, columns]).all():
-                return Finding(
+                return SystematicError(
                     kind_of_weights(weights, self._case.form.k), describe_weights(weights)
                 )
         ks = runs(np.flatnonzero(is_off.repeat(step)[: len(b)]))
-        return Finding(
-            "", f"D holds the products of k {ks} about {share[is_off].mean():.2f} times."
+        return SystematicError(
+            "", f"D holds the products of k {ks} about {weight[is_off].mean():.2f} times."
         )
 
     @cached_property
-    def _step_norms(self) -> Array:
+    def _step_norms(self) -> AnyArray:
         """NaN for a step that adds so much less than the others that nothing is asked of it."""
         norms = step_norms(*self._factors, self._step)
         return np.where(norms > np.median(norms[norms > 0]) / 4, norms, np.nan)
@@ -262,15 +264,15 @@ class _Trial:
         return bool(4 * total < np.nanquantile(self._step_norms, 0.1))
 
     def shows_every_step(self) -> bool:
-        shares, counts = shares_of_steps(*self._scaled, self._step), ~np.isnan(self._step_norms)
-        # A lost step's estimate keeps a little of its neighbours' shares.
-        least = shares.margin(_MISS) + abs(np.median(shares.value[counts])) / 5
-        return bool((shares.value > least)[counts].all())
+        fit, counts = fit_steps(*self._scaled, self._step), ~np.isnan(self._step_norms)
+        # A lost step's estimate keeps a little of its neighbours' weights.
+        least = fit.margin(_MISS) + abs(np.median(fit.value[counts])) / 5
+        return bool((fit.value > least)[counts].all())
 
 
-def _term_norms(a: Array, b: Array, step: int) -> Array:
+def _term_norms(a: AnyArray, b: AnyArray, step: int) -> AnyArray:
     """The root mean square of the norms of each step's single products."""
     powers = np.square(a).sum(axis=0) * np.square(b).sum(axis=1)
     starts = np.arange(0, len(powers), step)
-    norms: Array = np.sqrt(np.add.reduceat(powers, starts) / np.diff([*starts, len(powers)]))
+    norms: AnyArray = np.sqrt(np.add.reduceat(powers, starts) / np.diff([*starts, len(powers)]))
     return norms
