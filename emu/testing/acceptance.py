@@ -110,7 +110,8 @@ def _is_clear(case: ProductCase, got: AnyArray) -> AnyArray:
     rows = np.sqrt(rows * step_of(case)) * (fraction / b.shape[-2])
     allowed = rows[..., None] * np.sqrt(columns)[..., None, :]
     is_clear: AnyArray = (np.abs(got - value) <= allowed).all(axis=(-2, -1))
-    return is_clear | ((bound < allowed).mean(axis=(-2, -1)) > 0.5)
+    is_clear |= (bound < allowed).mean(axis=(-2, -1)) > 0.5
+    return is_clear
 
 
 class _StatisticalTests:
@@ -133,7 +134,8 @@ class _StatisticalTests:
         sums, c = self._sums, np.abs(self._c)
         has_many: AnyArray = (sums.size + c) ** 2 > _LEAST_TERMS * (sums.norm**2 + c**2)
         has_many &= sums.size > len(self._b) * max(self._rates.least, self._rates.floor)
-        return has_many & (4 * (sums.mean_sum + c) < self._rates.largest)
+        has_many &= 4 * (sums.mean_sum + c) < self._rates.largest
+        return has_many
 
     @property
     def is_random(self) -> bool:
