@@ -23,7 +23,7 @@ from emu.threads import cores, run_all
 _JOBS_IN_SLICE = 16  # Each is still long enough to be worth waking a thread for.
 
 
-class _BatchAxis(Struct):
+class _JobAxis(Struct):
     length = Integer()
     strides = Array(len(ROLES))  # In bytes.
 
@@ -51,12 +51,12 @@ class Batch:
             for role, array in arrays.items()
         }
         axes = [
-            _BatchAxis.pack(
+            _JobAxis.pack(
                 length=n, strides=[strides[x][axis] if x in strides else 0 for x in ROLES]
             )
             for axis, n in reversed(list(enumerate(shape)))
             if n > 1
-        ] or [_BatchAxis.pack(length=1)]
+        ] or [_JobAxis.pack(length=1)]
         count, size = math.prod(shape), max(kernel.calls_per_slice // _JOBS_IN_SLICE, 1)
         common = {"function": kernel.function, "plan": kernel.plan, "none": id(None)}
         common["axis_count"], words = len(axes), [word for axis in axes for word in axis]
@@ -89,7 +89,7 @@ def _native_loop() -> Callable[..., int]:
 def _run_job(job_array: Pointer, arrays: Pointer) -> int:
     job = _BatchJob(data_of(job_array))
     kernel, plan, start, stop = job.function, job.plan, job.start, job.stop
-    innermost = _BatchAxis(job.axes)
+    innermost = _JobAxis(job.axes)
     length, strides = innermost.length, [innermost.strides.word(n) for n in range(len(ROLES))]
     items = [item_of(arrays, n).address for n in range(len(ROLES))]
     # None has no data pointer to read, so A stands in for an absent operand.
@@ -99,7 +99,7 @@ def _run_job(job_array: Pointer, arrays: Pointer) -> int:
         for row in loop((stop - 1) // length + 1, start=start // length):
             offsets, rest = [Variable(I64(0)) for _ in ROLES], Variable(row)
             for number in loop(job.axis_count, start=1):
-                axis = _BatchAxis.row(job.axes, number)
+                axis = _JobAxis.row(job.axes, number)
                 position, rest.value = rest.value % axis.length, rest.value // axis.length
                 for n, offset in enumerate(offsets):
                     offset.value += position * axis.strides.word(n)
