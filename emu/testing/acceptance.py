@@ -231,7 +231,9 @@ class _StatisticalTests:
             margin *= max(1.48 * np.median(np.abs(scores)), 1)
         # Products lose a part of themselves as they come near the last bit of the partial sums.
         mean_sum = ((self._sums.mean_sum + np.abs(self._c)) / self._scale)[rows, columns]
-        slack = _SLACK + self._rates.half_ulp * np.linalg.norm(mean_sum) / _term_norms(a, b, step)
+        slack = _SLACK + self._rates.half_ulp / 2 * np.linalg.norm(mean_sum) / _term_norms(
+            a, b, step
+        )
         least, most = self._rates.retention * (1 - slack), 1 + slack
         is_off = (slack < 1) & ((weight + margin < least) | (weight - margin > most))
         if not is_off.any():
@@ -239,7 +241,7 @@ class _StatisticalTests:
         counts = np.where(is_off, np.rint(weight), 1)
         weights = counts.repeat(step)[: len(b)]
         is_whole = (np.abs(weight - counts) < 0.1 + fit.margin(_MISS)) & np.isin(counts, (0, 2))
-        if is_whole[is_off].all() and 2 * is_off.sum() <= len(is_off):
+        if is_whole[is_off].all() and abs(np.median(weight[is_known]) - 1) < 0.5:
             left = got - c - (a * weights) @ b
             if (np.abs(left) <= (self._bound / self._scale)[rows, columns]).all():
                 return SystematicError(

@@ -36,9 +36,18 @@ def reproduces(case: ProductCase, got: AnyArray, known: AnyArray | bool = True) 
             if not other or other.only(*probe[0]).expectation.wrong(got[*probe[0]]).any():
                 return False
         predicted = mistake.predict(case)
-        return predicted is not None and not (predicted.wrong(got) & known).any()
+        if predicted is None or (predicted.wrong(got) & known).any():
+            return False
+        return not case.summation.typical or _follows(got, predicted.value, known)
 
     return reproduced_by
+
+
+def _follows(got: AnyArray, predicted: AnyArray, known: AnyArray | bool) -> bool:
+    """Almost any mistake fits within a wide bound, so it must also explain how D's elements vary."""
+    counts = np.isfinite(got) & np.isfinite(predicted) & known
+    spread = got[counts].std() if counts.any() else 0
+    return bool(not spread or (got - predicted)[counts].std() < 0.4 * spread)
 
 
 def diagnose(

@@ -62,6 +62,15 @@ def test_a_fault_in_one_tile_or_row_or_matrix_fails():
     assert "A rows 7," in message("input map", assert_gemm, right, a, b, op)
 
 
+def test_a_mistake_that_only_fits_a_wide_bound_is_not_named():
+    op = forms.ADA_FP8
+    a, b = factors(
+        op, 1024, positive=True
+    )  # Half of the sum is near to what the other dialect gives.
+    d = summed(op, a, b, np.arange(512))
+    assert "k 512-1023 were never" in message("tile edge", assert_gemm, d, a, b, op)
+
+
 def test_a_sum_that_forgets_its_start_cannot_be_judged():
     op, ks = forms.RDNA4_BF16, np.arange(8192)
     a, b = factors(op, 8192)
