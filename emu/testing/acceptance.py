@@ -109,8 +109,9 @@ def _is_clear(case: ProductCase, got: AnyArray) -> AnyArray:
     fraction = min(got.shape[-2] * got.shape[-1] / 64, 0.25)  # Few elements can be small by chance.
     rows = np.sqrt(rows * step_of(case)) * (fraction / b.shape[-2])
     allowed = rows[..., None] * np.sqrt(columns)[..., None, :]
-    is_clear: AnyArray = (np.abs(got - value) <= allowed).all(axis=(-2, -1))
-    is_clear |= (bound < allowed).mean(axis=(-2, -1)) > 0.5
+    is_clear: AnyArray = 2 * (bound < allowed).sum(axis=(-2, -1)) > got.shape[-2] * got.shape[-1]
+    if not is_clear.all():
+        is_clear = is_clear | (np.abs(got - value) <= allowed).all(axis=(-2, -1))
     return is_clear
 
 
@@ -231,9 +232,8 @@ class _StatisticalTests:
             margin *= max(1.48 * np.median(np.abs(scores)), 1)
         # Products lose a part of themselves as they come near the last bit of the partial sums.
         mean_sum = ((self._sums.mean_sum + np.abs(self._c)) / self._scale)[rows, columns]
-        slack = _SLACK + self._rates.half_ulp / 2 * np.linalg.norm(mean_sum) / _term_norms(
-            a, b, step
-        )
+        loss = self._rates.half_ulp / 2 * np.linalg.norm(mean_sum) / _term_norms(a, b, step)
+        slack = _SLACK + loss
         least, most = self._rates.retention * (1 - slack), 1 + slack
         is_off = (slack < 1) & ((weight + margin < least) | (weight - margin > most))
         if not is_off.any():

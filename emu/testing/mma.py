@@ -71,12 +71,11 @@ def assert_mma(
         if wrong.any():
             is_packed = result.dtype == np.uint32 and result.shape[-1] == op.lanes
             raise _explained(judgement, got, expected, wrong, exact, result if is_packed else None)
-        if exact or not differing_bits(got, expected).any():
+        if exact or judgement.passes or not differing_bits(got, expected).any():
             return
         if judgement.systematic:
             raise failure(f"{case.summation}:", *judgement.systematic_message)
-        if judgement.is_inconclusive:
-            raise cannot_tell(case)
+        raise cannot_tell(case)
 
 
 def _input(op: Instruction, role: str, value: Any) -> Any:

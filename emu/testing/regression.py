@@ -75,6 +75,10 @@ def fit_steps(a: AnyArray, b: AnyArray, c: AnyArray, d: AnyArray, step: int) -> 
     apart = np.where(apart > 1e-6 * powers, apart, np.nan)
     extra, freedom = against_steps(slice(None), rest) / apart, _freedom(d) - len(parts) - 1
     noise = np.abs(np.vdot(rest, rest) - extra**2 * apart) / freedom
+    if step == 1:  # A single k may reach few elements, so their own noise counts.
+        noise = np.maximum(
+            noise, ((np.square(a).T @ np.square(rest)) * np.square(b)).sum(axis=1) / apart
+        )
     value = fitted[stretch] + extra * (1 - along)
     return Coefficients(value, np.sqrt(noise * (1 / apart + inverse[stretch, stretch])), freedom)
 
