@@ -43,12 +43,10 @@ def test_the_properties_hold_on_a_lesser_cpu(cpu):
 @on_x86
 @pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
 def test_whole_kernels_run_on_a_lesser_cpu(cpu):
-    selection = (
-        "(random_functions and gfx1250) or bytes_round or word_by_word or compiled_kernel_are"
-    )
+    selection = "(random_functions and gfx1250) or (bytes_move and gfx1250) or compiled_kernel_are"
     files = "emu_tests/amd", "emu_tests/kernels/test_checks.py"
     result = python("-m", "pytest", *files, "-k", selection, EMU_CPU=cpu)
-    assert " 9 passed" in result.stdout, result.stdout + result.stderr
+    assert " 8 passed" in result.stdout, result.stdout + result.stderr
 
 
 @on_x86
