@@ -1,7 +1,7 @@
 """Assertions that say which mistake a lowering made, and inputs that bring mistakes out.
 
 Start at `mma.py`. `bounds.py` and `acceptance.py` decide whether a result is right. If it is not,
-`diagnosis.py` tries each known `Mistake`, which predicts a result from a changed `ProductCase`.
+`diagnosis.py` tries each known `Mistake`, which predicts a result from a changed `Case`.
 """
 
 from emu.testing.gemm import assert_gemm

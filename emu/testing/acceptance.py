@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.errors import EmuError
-from emu.testing.bounds import AnyArray, Expectation, SumTerms, error_rates
-from emu.testing.case import ProductCase
+from emu.testing.bounds import AnyArray, Expectation, Terms, error_rates
+from emu.testing.case import Case
 from emu.testing.fitting import describe_weights, kind_of_weights
 from emu.testing.partial_sums import PartialSums, drift_when_sorted
 from emu.testing.regression import are_independent, fit_steps, fit_whole, step_norms
@@ -35,7 +35,7 @@ class Judgement(NamedTuple):
     passes nor fails, and `is_random` says whether statistics applied.
     """
 
-    case: ProductCase
+    case: Case
     wrong: AnyArray
     systematic: SystematicError | None = None
     at: tuple[int, ...] = ()
@@ -57,7 +57,7 @@ class Judgement(NamedTuple):
         return [intro, f"In {element('D', self.at)}:" if self.at else "", str(self.systematic)]
 
 
-def judge(case: ProductCase, got: AnyArray) -> Judgement:
+def judge(case: Case, got: AnyArray) -> Judgement:
     wrong = case.expectation.wrong(got)
     if case.form.integer or not got.size or not case.terms.a.size:
         return Judgement(case, wrong)
@@ -69,7 +69,7 @@ def judge(case: ProductCase, got: AnyArray) -> Judgement:
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
     for at in map(tuple, np.argwhere(doubtful)):
         tests = _StatisticalTests(
-            case, SumTerms(a[at], b[at], np.broadcast_to(c, got.shape)[at]), got[at]
+            case, Terms(a[at], b[at], np.broadcast_to(c, got.shape)[at]), got[at]
         )
         if 2 * tests.has_many_terms.sum() <= tests.has_many_terms.size:
             continue
@@ -87,12 +87,12 @@ def judge(case: ProductCase, got: AnyArray) -> Judgement:
     return judgement
 
 
-def step_of(case: ProductCase) -> int:
+def step_of(case: Case) -> int:
     """The fewest k whose loss must show: an instruction's, or a quarter of a short sum."""
     return max(min(case.form.k, _LONGEST_STEP, case.terms.b.shape[-2] // 4), 1)
 
 
-def cannot_tell(case: ProductCase) -> EmuError:
+def cannot_tell(case: Case) -> EmuError:
     return EmuError(
         f"These inputs cannot tell whether D is right. Over K = {case.terms.b.shape[-2]}, the rounding of "
         f"{case.summation}, could hide {step_of(case)} lost products. Use a shorter K, a larger M "
@@ -102,7 +102,7 @@ def cannot_tell(case: ProductCase) -> EmuError:
     )
 
 
-def _is_clear(case: ProductCase, got: AnyArray) -> AnyArray:
+def _is_clear(case: Case, got: AnyArray) -> AnyArray:
     """For each matrix, whether all errors, or most bounds, are far below the products of one step."""
     (a, b, *_), (value, bound, _) = case.terms, case.expectation
     rows, columns = np.einsum("...k,...k", a, a), np.einsum("...kj,...kj->...j", b, b)
@@ -118,7 +118,7 @@ def _is_clear(case: ProductCase, got: AnyArray) -> AnyArray:
 class _StatisticalTests:
     """The statistical tests of one matrix, over the rows and columns that hold finite products."""
 
-    def __init__(self, case: ProductCase, terms: SumTerms, got: AnyArray) -> None:
+    def __init__(self, case: Case, terms: Terms, got: AnyArray) -> None:
         a, b, c, _ = terms
         rows = np.isfinite(a).all(axis=1) & a.any(axis=1) & np.isfinite(c).all(axis=1)
         columns = np.isfinite(b).all(axis=0) & b.any(axis=0)

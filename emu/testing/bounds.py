@@ -17,7 +17,7 @@ _FLUSHING_RULES = ("cdna2", "rdna3")
 _FINE_BITS = 20  # A cut that keeps more is counted in full, whatever the signs.
 
 
-class SumTerms(NamedTuple):
+class Terms(NamedTuple):
     """c + a @ b, in f64. If A is sparse, `rows` has the row of B that each element of it meets."""
 
     a: AnyArray
@@ -38,16 +38,16 @@ class SumTerms(NamedTuple):
         starts = np.arange(0, k * math.prod(batch), k).reshape(*batch, 1, 1)
         return self.b.reshape(-1, n).take(self.rows + starts, axis=0)
 
-    def dense(self) -> "SumTerms":
+    def dense(self) -> "Terms":
         if self.rows is None:
             return self
         a, rows = np.broadcast_arrays(self.a, self.rows)
         full = np.zeros((*a.shape[:-1], self.b.shape[-2]))
         np.add.at(full, (*np.indices(a.shape, sparse=True)[:-1], rows), a)
-        return SumTerms(full, self.b, self.c)
+        return Terms(full, self.b, self.c)
 
-    def each(self, change: Callable[[AnyArray], AnyArray]) -> "SumTerms":
-        return SumTerms(change(self.a), change(self.b), change(self.c), self.rows)
+    def each(self, change: Callable[[AnyArray], AnyArray]) -> "Terms":
+        return Terms(change(self.a), change(self.b), change(self.c), self.rows)
 
 
 class Expectation(NamedTuple):
@@ -96,9 +96,7 @@ class Summation(NamedTuple):
     def flushes(self) -> bool:
         return self.form.model(self.arithmetic).rule in _FLUSHING_RULES
 
-    def expect(
-        self, terms: SumTerms, scales: tuple[AnyArray, AnyArray] | None = None
-    ) -> Expectation:
+    def expect(self, terms: Terms, scales: tuple[AnyArray, AnyArray] | None = None) -> Expectation:
         """`scales` are those that the elements of A and B have been multiplied by."""
         if self.form.integer:
             return self._of_integers(terms)
@@ -116,7 +114,7 @@ class Summation(NamedTuple):
         bound = rates.typical_bound(dense.c, value, PartialSums.of(dense.a, dense.b))
         return Expectation(value, np.minimum(bound, worst.bound)).where(np.isfinite(bound), worst)
 
-    def _near_infinity(self, terms: SumTerms, rates: "Rates") -> Expectation:
+    def _near_infinity(self, terms: Terms, rates: "Rates") -> Expectation:
         """Whether a partial sum overflows can depend on the order, so both outcomes are right."""
         model = self.form.model(self.arithmetic)
         if self.form.operands["d"].format.bits == 64:
@@ -134,7 +132,7 @@ class Summation(NamedTuple):
         non_finite = np.where(np.isfinite(value), non_finite, _kind(value) | (opposed * _NAN))
         return Expectation(value, bound, non_finite)
 
-    def _of_integers(self, terms: SumTerms) -> Expectation:
+    def _of_integers(self, terms: Terms) -> Expectation:
         model, value = self.form.model(self.arithmetic), terms.total()
         if not self.saturates:
             wrapped = value.astype(np.int64).astype(np.int32)
@@ -174,7 +172,7 @@ class Rates(NamedTuple):
         """The share of the first terms that survives if every later step cuts the sum."""
         return math.exp(-self.biased / 2)
 
-    def size_and_bound(self, terms: SumTerms, value: AnyArray) -> tuple[AnyArray, AnyArray]:
+    def size_and_bound(self, terms: Terms, value: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The worst case. No partial sum exceeds the sum of the terms of one sign."""
         sizes = terms.each(np.abs)
         for factor, least in zip(sizes[:2], self.least_factors, strict=False):

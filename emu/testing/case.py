@@ -12,11 +12,11 @@ from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
 from emu.matrix.call import MatrixCall, array_tile, checked_keywords, with_lanes_moved
 from emu.matrix.casts import widened
-from emu.testing.bounds import AnyArray, Expectation, Summation, SumTerms
+from emu.testing.bounds import AnyArray, Expectation, Summation, Terms
 
 
 @dataclass(frozen=True)
-class ProductCase:
+class Case:
     """In a `chained` case, A, B and the indices have an axis of K steps before their rows.
 
     An `ideal` one keeps what the instruction drops of its inputs: subnormals, and tf32's low bits.
@@ -32,7 +32,7 @@ class ProductCase:
     @classmethod
     def of(
         cls, form: Form, given: dict[str, Any], arithmetic: str, keywords: Mapping[str, Any]
-    ) -> "ProductCase":
+    ) -> "Case":
         """Checks and converts the arguments as the call itself does."""
         call = MatrixCall(form)
         arrays = call.arrays(given)
@@ -44,13 +44,13 @@ class ProductCase:
     def form(self) -> Form:
         return self.summation.form
 
-    def having(self, **arrays: AnyArray) -> "ProductCase":
+    def having(self, **arrays: AnyArray) -> "Case":
         return replace(self, arrays={**self.arrays, **arrays})
 
-    def summed(self, **changes: Any) -> "ProductCase":
+    def summed(self, **changes: Any) -> "Case":
         return replace(self, summation=self.summation._replace(**changes))
 
-    def only(self, row: int, column: int) -> "ProductCase":
+    def only(self, row: int, column: int) -> "Case":
         """One element of a chained case, which has no modifier that moves lanes."""
         rows, columns = slice(row, row + 1), slice(column, column + 1)
         parts = {"b": (slice(None), columns), "c": (rows, columns)}
@@ -80,7 +80,7 @@ class ProductCase:
         return a.repeat(block, axis=-1), b.repeat(block, axis=-2)
 
     @cached_property
-    def terms(self) -> SumTerms:
+    def terms(self) -> Terms:
         form, arrays, modifiers = self.form, dict(self.arrays), self.modifiers
         if modifiers.cbsz or modifiers.blgp:
             for role, lanes in form.lane_sources(modifiers).items():
@@ -98,7 +98,7 @@ class ProductCase:
             index = None if index is None else _joined(index)
         if form.hardware and form.hardware.xor:
             a, b = np.concatenate([a, 1 - a], axis=-1), np.concatenate([1 - b, b], axis=-2)
-        return SumTerms(a, b, c, None if index is None else selected_rows(form, index))
+        return Terms(a, b, c, None if index is None else selected_rows(form, index))
 
     def _values(self, role: str, array: AnyArray) -> AnyArray:
         format = self.form.operands[role].format

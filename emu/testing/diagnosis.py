@@ -9,7 +9,7 @@ import numpy as np
 from emu.api.instruction import instruction_of
 from emu.testing import fitting, mnemonics, places, precision, sparse, values
 from emu.testing.bounds import AnyArray
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.mistakes import Mistake
 
 _MOST_NAMED = 3
@@ -21,7 +21,7 @@ _BY_MNEMONIC = ("packing", "fp8 dialect", "signedness")
 MistakeFilter = Callable[[Mistake], bool]
 
 
-def reproduces(case: ProductCase, got: AnyArray, known: AnyArray | bool = True) -> MistakeFilter:
+def reproduces(case: Case, got: AnyArray, known: AnyArray | bool = True) -> MistakeFilter:
     """Whether a mistake gives `got`, wherever that is `known`."""
 
     # Over a long K, each mistake is first tried on one wrong element.
@@ -51,10 +51,7 @@ def _follows(got: AnyArray, predicted: AnyArray, known: AnyArray | bool) -> bool
 
 
 def diagnose(
-    case: ProductCase,
-    got: AnyArray,
-    reproduced_by: MistakeFilter,
-    registers: AnyArray | None = None,
+    case: Case, got: AnyArray, reproduced_by: MistakeFilter, registers: AnyArray | None = None
 ) -> list[Mistake]:
     """The mistakes of the first rank in which any fits."""
     for rank in _ranks(case, got, registers):
@@ -68,7 +65,7 @@ def diagnose(
 
 
 def _alternatives(
-    case: ProductCase, mistakes: list[Mistake], reproduced_by: MistakeFilter
+    case: Case, mistakes: list[Mistake], reproduced_by: MistakeFilter
 ) -> list[Mistake]:
     """On thin inputs, such as Hypothesis shrinks to, a mistake can fit by chance.
 
@@ -90,9 +87,7 @@ def _alternatives(
     return []
 
 
-def _ranks(
-    case: ProductCase, got: AnyArray, registers: AnyArray | None
-) -> Iterator[Iterable[Mistake]]:
+def _ranks(case: Case, got: AnyArray, registers: AnyArray | None) -> Iterator[Iterable[Mistake]]:
     """From single, well-known mistakes to families so wide that they contain those too."""
     if not case.expectation.wrong(got).any():
         yield precision.k_orders(case)
@@ -118,9 +113,7 @@ def _ranks(
     yield from ([mistake] for mistake in precision.arithmetics(case, got))
 
 
-def _families(
-    case: ProductCase, got: AnyArray, registers: AnyArray | None
-) -> Iterator[Iterable[Mistake]]:
+def _families(case: Case, got: AnyArray, registers: AnyArray | None) -> Iterator[Iterable[Mistake]]:
     yield sparse.other_widths(case)
     if len(np.unique(got)) > 1:
         yield mnemonics.other_instructions(case, registers)

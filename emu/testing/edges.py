@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from emu.testing import values
-from emu.testing.bounds import AnyArray, Expectation, SumTerms
-from emu.testing.case import ProductCase
+from emu.testing.bounds import AnyArray, Expectation, Terms
+from emu.testing.case import Case
 from emu.testing.diagnosis import reproduces
 from emu.testing.fitting import describe_weights, kind_of_weights, step_weights
 from emu.testing.mistakes import Mistake, Mistakes
@@ -18,7 +18,7 @@ _SAMPLE, _MOST_WEIGHTS, _FEWEST_VALUES = 48, 2048, 3
 _TILE_SIZES = (16, 32, 64, 128, 256)
 
 
-def of_whole(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
+def of_whole(case: Case, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
     """Each is tried on a sample of the wrong rows and columns first, since products are costly."""
     rows, columns = (np.flatnonzero(wrong.any(axis=axis))[:_SAMPLE] for axis in (1, 0))
     a, b, c, _ = case.terms
@@ -34,27 +34,23 @@ def of_whole(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]
     if fitting := list(filter(reproduces(case, got), formats)):
         return fitting
 
-    sample = SumTerms(a[rows], b[:, columns], c[corner])
+    sample = Terms(a[rows], b[:, columns], c[corner])
     for kind, text, x, y in _products(case, sample, got[corner]):
-        if (
-            case.summation.expect(SumTerms(x[rows], y[:, columns], sample.c))
-            .wrong(got[corner])
-            .any()
-        ):
+        if case.summation.expect(Terms(x[rows], y[:, columns], sample.c)).wrong(got[corner]).any():
             continue
-        mistake = Mistake(kind, text, partial(_expect, SumTerms(x, y, c)))
+        mistake = Mistake(kind, text, partial(_expect, Terms(x, y, c)))
         if reproduces(case, got, touched)(mistake):
             return [mistake]
     fitting = list(filter(reproduces(case, got), chain(_border(case, got), _transposed(case, got))))
     return fitting or _unwritten_tiles(case, got, wrong)
 
 
-def _expect(terms: SumTerms, case: ProductCase) -> Expectation:
+def _expect(terms: Terms, case: Case) -> Expectation:
     return case.summation.expect(terms)
 
 
 def _products(
-    case: ProductCase, sample: SumTerms, got: AnyArray
+    case: Case, sample: Terms, got: AnyArray
 ) -> Iterator[tuple[str, str, AnyArray, AnyArray]]:
     """Kinds and texts, each with the A and B that would have been multiplied."""
     a, b, *_ = case.terms
@@ -80,7 +76,7 @@ def _products(
     yield "input map", text.format("B"), a, b.T.reshape(b.shape)
 
 
-def _transposed(case: ProductCase, got: AnyArray) -> Mistakes:
+def _transposed(case: Case, got: AnyArray) -> Mistakes:
     if got.shape[0] > case.form.m or got.shape[1] > case.form.n:
         text = "D has the right values in the wrong places: the whole matrix is transposed."
         yield Mistake(
@@ -88,7 +84,7 @@ def _transposed(case: ProductCase, got: AnyArray) -> Mistakes:
         )
 
 
-def _border(case: ProductCase, got: AnyArray) -> Mistakes:
+def _border(case: Case, got: AnyArray) -> Mistakes:
     """The last rows or columns were never written. What they held before is unknown."""
     wrong, border = case.expectation.wrong(got), np.zeros(got.shape, bool)
     parts, is_ragged = [], True
@@ -109,7 +105,7 @@ def _border(case: ProductCase, got: AnyArray) -> Mistakes:
         yield Mistake("tile edge", text, lambda _: stale)
 
 
-def _unwritten_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
+def _unwritten_tiles(case: Case, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
     """Every tile that is wrong holds one and the same number, or C."""
     m, n = min(case.form.m, _TILE_SIZES[0]), min(case.form.n, _TILE_SIZES[0])
     tiles = _whole_tiles(wrong, m, n)
@@ -140,7 +136,7 @@ def _whole_tiles(marked: AnyArray, height: int, width: int) -> AnyArray:
     return marked
 
 
-def exchanged_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
+def exchanged_tiles(case: Case, got: AnyArray, wrong: AnyArray) -> list[Mistake]:
     """Whole tiles that are right, but lie in each other's places."""
     m, n = case.form.m, case.form.n
     if got.shape[0] % m or got.shape[1] % n:

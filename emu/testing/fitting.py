@@ -9,7 +9,7 @@ from numpy.linalg import multi_dot
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES
 from emu.testing.bounds import AnyArray, Expectation
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.mistakes import Mistake, Mistakes, changing, flat_indices, gather, moving
 from emu.testing.places import k_disagreement, misplaced, moved_result
 from emu.testing.report import element, runs
@@ -33,7 +33,7 @@ def _by_vectors(order: AnyArray, shape: tuple[int, ...], axis: int) -> AnyArray:
     return np.moveaxis(moved.reshape(index.shape), -2, axis)
 
 
-def rearranged_result(case: ProductCase, got: AnyArray) -> Mistakes:
+def rearranged_result(case: Case, got: AnyArray) -> Mistakes:
     value, bound, _ = case.expectation
     text = "D has the right values in the wrong"
     for axis, name in ((-2, "row"), (-1, "column")):
@@ -60,7 +60,7 @@ def rearranged_result(case: ProductCase, got: AnyArray) -> Mistakes:
             yield Mistake("output map", how, partial(moved_result, sources))
 
 
-def rearranged_vectors(case: ProductCase, got: AnyArray) -> Mistakes:
+def rearranged_vectors(case: Case, got: AnyArray) -> Mistakes:
     """Rows of A or columns of B that are exchanged, loaded twice or left zero."""
     c = case.terms.c
     for role, axis in (("a", -2), ("b", -1)):
@@ -76,7 +76,7 @@ def rearranged_vectors(case: ProductCase, got: AnyArray) -> Mistakes:
             yield Mistake("input map", text, partial(_with_vectors, [role, *others], order, axis))
 
 
-def _with_vectors(roles: list[str], order: AnyArray, axis: int, case: ProductCase) -> Expectation:
+def _with_vectors(roles: list[str], order: AnyArray, axis: int, case: Case) -> Expectation:
     shapes = {role: case.form.operands[role].shape for role in roles}
     arrays = {
         x: gather(case.arrays[x], _by_vectors(order if x in "ab" else order.clip(0), shape, axis))
@@ -85,7 +85,7 @@ def _with_vectors(roles: list[str], order: AnyArray, axis: int, case: ProductCas
     return case.having(**arrays).expectation
 
 
-def _is_plain(case: ProductCase, got: AnyArray) -> bool:
+def _is_plain(case: Case, got: AnyArray) -> bool:
     """Whether the result is a finite product of the case's own A and B."""
     terms, depth = case.terms, case.form.operands["a"].shape[-1]
     finite = all(np.isfinite(x).all() for x in (got, case.expectation.value))
@@ -120,7 +120,7 @@ def kind_of_weights(weights: AnyArray, step: int) -> str:
     return "tile edge" if (changes % min(step, 8) == 0).all() or len(changes) == 1 else "input map"
 
 
-def dropped_products(case: ProductCase, got: AnyArray) -> Mistakes:
+def dropped_products(case: Case, got: AnyArray) -> Mistakes:
     if case.chained or case.form.sparse or not _is_plain(case, got):
         return
     weights = step_weights(case.terms.a, case.terms.b, got - case.expectation.value, 1)
@@ -129,7 +129,7 @@ def dropped_products(case: ProductCase, got: AnyArray) -> Mistakes:
         yield Mistake("input map", describe_weights(weights), lambda x: x.summation.expect(terms))
 
 
-def any_k_order(case: ProductCase, got: AnyArray) -> Mistakes:
+def any_k_order(case: Case, got: AnyArray) -> Mistakes:
     """Finds the permutation W in D = C + A W B.
 
     There may be fewer equations than unknowns. But W is non-negative and its rows and columns sum
@@ -157,7 +157,7 @@ def any_k_order(case: ProductCase, got: AnyArray) -> Mistakes:
                 yield k_disagreement(order)
 
 
-def _k_order_of_chain(case: ProductCase, got: AnyArray) -> Mistakes:
+def _k_order_of_chain(case: Case, got: AnyArray) -> Mistakes:
     """The same W in every step: least squares, if the tile has as many elements as W."""
     k = case.form.k
     if k * k <= got.size:
@@ -167,7 +167,7 @@ def _k_order_of_chain(case: ProductCase, got: AnyArray) -> Mistakes:
         yield k_disagreement(w.argmax(axis=0))
 
 
-def any_factor(case: ProductCase, got: AnyArray) -> Mistakes:
+def any_factor(case: Case, got: AnyArray) -> Mistakes:
     """Where one factor can be divided out, the other is as the instruction saw it."""
     form, (a, b, c, _) = case.form, case.terms
     if case.chained or form.sparse or form.scaled or not _is_plain(case, got):
@@ -192,7 +192,7 @@ def _nearest_elements(seen: AnyArray, own: AnyArray) -> AnyArray:
     return np.where(values[nearest] == own, flat_indices(own.shape), first[nearest] - 1)
 
 
-def any_scales(case: ProductCase, got: AnyArray) -> Mistakes:
+def any_scales(case: Case, got: AnyArray) -> Mistakes:
     """Each row has more elements than blocks, so least squares gives the scales that it had."""
     if not case.form.scaled or not _is_plain(case, got):
         return
@@ -217,11 +217,11 @@ def any_scales(case: ProductCase, got: AnyArray) -> Mistakes:
             yield changing("block scale", text, [role], partial(_constant, seen))
 
 
-def _constant(array: AnyArray, case: ProductCase, role: str) -> AnyArray:
+def _constant(array: AnyArray, case: Case, role: str) -> AnyArray:
     return array
 
 
-def any_indices(case: ProductCase, got: AnyArray) -> Mistakes:
+def any_indices(case: Case, got: AnyArray) -> Mistakes:
     """In each row, corrects the group whose other indices help most, until none does."""
     if case.chained or "index" not in case.arrays or not _is_plain(case, got):
         return

@@ -18,7 +18,7 @@ from emu.matrix.sparsity import compress
 from emu.testing import edges
 from emu.testing.acceptance import Judgement, cannot_tell, judge, step_of
 from emu.testing.bounds import AnyArray, Summation, differing_bits
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.mistakes import Mistake
 from emu.testing.report import (
@@ -83,7 +83,7 @@ def assert_gemm(
         raise cannot_tell(case)
 
 
-def _has_own_bits(case: ProductCase, got: AnyArray) -> bool:
+def _has_own_bits(case: Case, got: AnyArray) -> bool:
     if case.expectation.wrong(got.astype(np.float64)).any():
         return False
     try:
@@ -92,7 +92,7 @@ def _has_own_bits(case: ProductCase, got: AnyArray) -> bool:
         return False
 
 
-def _loses_steps(case: ProductCase, got: AnyArray) -> bool:
+def _loses_steps(case: Case, got: AnyArray) -> bool:
     """Whether the device's result hardly changes without its first or its last K step."""
     a, step = case.arrays["a"], step_of(case)
     for ks in (slice(step), slice(-step, None)):
@@ -120,7 +120,7 @@ def _check_dialect(
 
 def _whole_case(
     got: AnyArray, a: AnyArray, b: AnyArray, c: ArrayLike | None, like: object
-) -> tuple[ProductCase, tuple[int, ...]]:
+) -> tuple[Case, tuple[int, ...]]:
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
         raise EmuError(f"A is {a.shape} and B is {b.shape}. Pass [..., M, K] and [..., K, N].")
     form = form_like(like, a.dtype, b.dtype)
@@ -135,7 +135,7 @@ def _whole_case(
         shapes = ", ".join(f"{role.upper()} {x.shape}" for role, x in arrays.items())
         raise EmuError(f"{shapes} do not broadcast. Make their lengths equal, or 1.") from None
     summation = Summation(form, "auto", form.model("auto").clamp, _stored(form, got))
-    return ProductCase(summation, arrays), shape
+    return Case(summation, arrays), shape
 
 
 def _stored(form: Form, got: AnyArray) -> Format | None:
@@ -147,7 +147,7 @@ def _stored(form: Form, got: AnyArray) -> Format | None:
 
 
 def _closest_bits(
-    case: ProductCase, got: AnyArray, k_order: Sequence[int] | str | None
+    case: Case, got: AnyArray, k_order: Sequence[int] | str | None
 ) -> tuple[AnyArray, AnyArray]:
     form, (a, b, c) = case.form, case.arrays.values()
     orders = [k_order]
@@ -203,7 +203,7 @@ def _explained(
     return failure(*lines, *conclusion(mistakes), "" if is_settled(mistakes) else drawing(wrong))
 
 
-def _of_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> tuple[list[Mistake], str]:
+def _of_tiles(case: Case, got: AnyArray, wrong: AnyArray) -> tuple[list[Mistake], str]:
     """Diagnoses the worst tile, and keeps what holds for the other wrong ones too."""
     form = case.form
     m, n, k = form.m, form.n, form.k
@@ -223,7 +223,7 @@ def _of_tiles(case: ProductCase, got: AnyArray, wrong: AnyArray) -> tuple[list[M
         _as_tiles(np.broadcast_to(x, got.shape), m, n) for x in (case.arrays["c"], got, np.True_)
     )
 
-    def at(i: AnyArray | np.intp, j: AnyArray | np.intp) -> tuple[ProductCase, AnyArray, AnyArray]:
+    def at(i: AnyArray | np.intp, j: AnyArray | np.intp) -> tuple[Case, AnyArray, AnyArray]:
         arrays = {role: x[i] for role, x in of_a.items()} | {"b": b[j], "c": c[i, j]}
         return replace(case, arrays=arrays, chained=True), d[i, j], known[i, j]
 

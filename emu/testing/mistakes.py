@@ -9,9 +9,9 @@ import numpy as np
 
 from emu.isa.decode import label
 from emu.testing.bounds import AnyArray, Expectation
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 
-Change = Callable[[ProductCase, str], AnyArray]
+Change = Callable[[Case, str], AnyArray]
 
 
 class Mistake(NamedTuple):
@@ -23,9 +23,9 @@ class Mistake(NamedTuple):
 
     kind: str
     text: str | Callable[[], str]
-    predict: Callable[[ProductCase], Expectation | None]
-    fits: Callable[[ProductCase, AnyArray, AnyArray | bool], bool] | None = None
-    changed: Callable[[ProductCase], ProductCase | None] | None = None
+    predict: Callable[[Case], Expectation | None]
+    fits: Callable[[Case, AnyArray, AnyArray | bool], bool] | None = None
+    changed: Callable[[Case], Case | None] | None = None
 
     @property
     def description(self) -> str:
@@ -38,7 +38,7 @@ Mistakes = Iterator[Mistake]
 def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Mistake:
     """The instruction saw `change(case, role)` for these operands. They fill the braces of `text`."""
 
-    def changed(case: ProductCase) -> ProductCase | None:
+    def changed(case: Case) -> Case | None:
         arrays = {role: change(case, role) for role in roles}
         for role, array in arrays.items():
             before = case.arrays[role]
@@ -48,7 +48,7 @@ def changing(kind: str, text: str, roles: Sequence[str], change: Change) -> Mist
                 return None
         return case.having(**arrays)
 
-    def predict(case: ProductCase) -> Expectation | None:
+    def predict(case: Case) -> Expectation | None:
         other = changed(case)
         return other.expectation if other else None
 

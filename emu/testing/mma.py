@@ -14,7 +14,7 @@ from emu.jit.mode import in_default_mode
 from emu.matrix.casts import as_array
 from emu.testing.acceptance import Judgement, cannot_tell, judge
 from emu.testing.bounds import AnyArray, differing_bits
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.report import (
     SAME_VALUES,
@@ -57,7 +57,7 @@ def assert_mma(
         result = as_array("D", d)
         got = _result(op, result)
         try:
-            case = ProductCase.of(form, given, arithmetic, modifiers)
+            case = Case.of(form, given, arithmetic, modifiers)
             expected = case.run()
         except EmuError:
             _check_dialect(form, got, given, arithmetic, modifiers)
@@ -140,7 +140,7 @@ def _check_dialect(
     if not foreign:
         return
     viewed = {role: array.view(own[role]) for role, array in foreign.items()}
-    expectation = ProductCase.of(form, given | viewed, arithmetic, modifiers).expectation
+    expectation = Case.of(form, given | viewed, arithmetic, modifiers).expectation
     if expectation.value.shape == got.shape and not expectation.wrong(got.astype(float)).any():
         raise misread_dialect(form, *next(iter(foreign.items()))) from None
 

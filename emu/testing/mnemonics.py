@@ -9,14 +9,15 @@ import numpy as np
 from emu.isa.form import Form, Modifiers, OperandForm
 from emu.isa.formats import Format, codes_of
 from emu.testing.bounds import AnyArray
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.mistakes import Mistake, Mistakes
+from emu.testing.places import unpacked
 from emu.testing.similar_forms import forms_with_same_registers
 
 _FEWEST_SHARP = 8
 
 
-def other_instructions(case: ProductCase, registers: AnyArray | None) -> Mistakes:
+def other_instructions(case: Case, registers: AnyArray | None) -> Mistakes:
     """D's own `registers` also hold the bits that its matrix leaves out."""
     for other in forms_with_same_registers(case.form):
         if not (case.chained and other.blocks > 1):
@@ -27,11 +28,7 @@ def other_instructions(case: ProductCase, registers: AnyArray | None) -> Mistake
 
 
 def _fits(
-    other: Form,
-    registers: AnyArray | None,
-    case: ProductCase,
-    got: AnyArray,
-    known: AnyArray | bool,
+    other: Form, registers: AnyArray | None, case: Case, got: AnyArray, known: AnyArray | bool
 ) -> bool:
     """Compares in the other's elements, since its roundings may lie anywhere in this one's bits."""
     own, d = case.form.operands, other.operands["d"]
@@ -40,13 +37,12 @@ def _fits(
         registers = _packed(own["d"], got.astype(own["d"].format.dtype))
         if own["d"].format != d.format:  # A NaN may have lost its bits on the way here.
             is_lost = is_lost | np.isnan(got)
-    result = _unpacked(d, registers).astype(np.float64)
+    result = unpacked(d, registers).astype(np.float64)
     is_judged = (
-        codes_of(_unpacked(d, _packed(own["d"], is_lost * ~own["d"].format.code_dtype.type(0))))
-        == 0
+        codes_of(unpacked(d, _packed(own["d"], is_lost * ~own["d"].format.code_dtype.type(0)))) == 0
     )
 
-    arrays = {x: _unpacked(other.operands[x], _packed(own[x], y)) for x, y in case.arrays.items()}
+    arrays = {x: unpacked(other.operands[x], _packed(own[x], y)) for x, y in case.arrays.items()}
     summation = case.summation._replace(
         form=other, arithmetic="auto", saturates=other.model("auto").clamp
     )
@@ -62,11 +58,6 @@ def _fits(
 
 def _packed(operand: OperandForm, array: AnyArray) -> AnyArray:
     return operand.layout.pack(codes_of(array))
-
-
-def _unpacked(operand: OperandForm, registers: AnyArray) -> AnyArray:
-    first_copy: AnyArray = operand.layout.unpack(registers).take(0, axis=-1 - len(operand.shape))
-    return first_copy.astype(operand.format.code_dtype).view(operand.format.dtype)
 
 
 def _signs(format: Format, array: AnyArray) -> list[AnyArray]:

@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from emu.isa.decode import label
+from emu.isa.form import OperandForm
 from emu.isa.layout import Layout
 from emu.testing.bounds import AnyArray, Expectation
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.mistakes import (
     Mistake,
     Mistakes,
@@ -25,7 +26,7 @@ from emu.testing.report import element, location, runs
 from emu.testing.similar_forms import elements, other_layouts
 
 
-def output_maps(case: ProductCase) -> Mistakes:
+def output_maps(case: Case) -> Mistakes:
     d = case.form.operands["d"]
     index = flat_indices(d.shape)
     maps = [("transposed", index.mT.reshape(d.shape))]
@@ -44,11 +45,11 @@ def output_maps(case: ProductCase) -> Mistakes:
         yield changing("input map", f"C was {how}.", ["c"], moving(sources))
 
 
-def moved_result(sources: AnyArray, case: ProductCase) -> Expectation:
+def moved_result(sources: AnyArray, case: Case) -> Expectation:
     return case.expectation.each(lambda x: gather(x, sources))
 
 
-def _with_c(sources: AnyArray, case: ProductCase) -> Expectation | None:
+def _with_c(sources: AnyArray, case: Case) -> Expectation | None:
     """C is loaded by the map that D is stored by, so C alone ends where it should."""
     c = gather(case.arrays["c"], sources.ravel().argsort().reshape(sources.shape))
     same = c.tobytes() == case.arrays["c"].tobytes()
@@ -62,7 +63,7 @@ def _read_as(written: Layout, read: Layout) -> AnyArray:
     return sources
 
 
-def misplaced(case: ProductCase, role: str, sources: AnyArray) -> str:
+def misplaced(case: Case, role: str, sources: AnyArray) -> str:
     """Describes a rearrangement by its first element, and by what it loses."""
     name, operand = label(role), case.form.operands[role]
     at = tuple(np.argwhere(sources != flat_indices(sources.shape))[0])
@@ -76,7 +77,7 @@ def misplaced(case: ProductCase, role: str, sources: AnyArray) -> str:
     return text
 
 
-def halves(case: ProductCase, registers: AnyArray | None) -> Mistakes:
+def halves(case: Case, registers: AnyArray | None) -> Mistakes:
     d = case.form.operands["d"]
     if d.format.bits == 16 and d.make_layout:
         is_selected = "op_sel" in case.form.options
@@ -95,7 +96,7 @@ def _paired_halves(layout: Layout) -> Mistakes:
         yield Mistake("half select", f"{text} still hold C.", partial(_stale_but, kept))
 
 
-def _selected_half(case: ProductCase, registers: AnyArray | None) -> Mistakes:
+def _selected_half(case: Case, registers: AnyArray | None) -> Mistakes:
     d, select, kind = case.form.operands["d"], case.form.options["op_sel"], "half select"
     own, other = ("31:16", "15:0") if select else ("15:0", "31:16")
     rule = f"With op_sel={select}, only bits {own} of each register hold C and D."
@@ -133,15 +134,13 @@ def _all_halves_live(layout: Layout, lead: str) -> Mistakes:
             yield Mistake("half select", f"{text} and C was loaded.", predict)
 
 
-def _with_live_halves(
-    of_c: AnyArray, of_d: AnyArray, keeps_c: bool, case: ProductCase
-) -> Expectation:
+def _with_live_halves(of_c: AnyArray, of_d: AnyArray, keeps_c: bool, case: Case) -> Expectation:
     c = case.arrays["c"]
     moved = moved_result(of_d, case.having(c=gather(c, of_c)))
     return moved.where(of_d >= 0, Expectation.exactly(c)) if keeps_c else moved
 
 
-def _stale_but(kept: AnyArray, case: ProductCase) -> Expectation:
+def _stale_but(kept: AnyArray, case: Case) -> Expectation:
     return case.expectation.where(kept, Expectation.exactly(case.arrays["c"]))
 
 
@@ -153,7 +152,7 @@ def _sources(layout: Layout, slots: AnyArray) -> AnyArray:
     return sources
 
 
-def replication(case: ProductCase) -> Mistakes:
+def replication(case: Case) -> Mistakes:
     a, d = case.form.operands["a"], case.form.operands["d"]
     if not a.make_layout or len(a.layout.lane) == 1:
         return
@@ -165,22 +164,26 @@ def replication(case: ProductCase) -> Mistakes:
         yield Mistake("replication", text, partial(_stale_but, d.layout.lane[0] < filled))
 
 
-def _factors(case: ProductCase) -> list[str]:
+def _factors(case: Case) -> list[str]:
     return [role for role in "ab" if case.form.operands[role].make_layout]
 
 
-def repacked(written: dict[str, Layout], case: ProductCase, role: str) -> AnyArray:
+def repacked(written: dict[str, Layout], case: Case, role: str) -> AnyArray:
     """What the instruction reads from registers that were filled by another layout."""
     operand, array = case.form.operands[role], case.arrays[role]
     layout, codes = operand.layout, operand.format.code_dtype
     words = written[role].pack(array.view(codes))[..., : layout.registers, : layout.lanes]
     filled = np.zeros((*words.shape[:-2], layout.registers, layout.lanes), np.uint32)
     filled[..., : words.shape[-2], : words.shape[-1]] = words
-    first_copy: AnyArray = layout.unpack(filled).take(0, axis=-1 - len(operand.shape))
-    return first_copy.astype(codes).view(array.dtype)
+    return unpacked(operand, filled).view(array.dtype)
 
 
-def packing(case: ProductCase) -> Mistakes:
+def unpacked(operand: OperandForm, registers: AnyArray) -> AnyArray:
+    first_copy: AnyArray = operand.layout.unpack(registers).take(0, axis=-1 - len(operand.shape))
+    return first_copy.astype(operand.format.code_dtype).view(operand.format.dtype)
+
+
+def packing(case: Case) -> Mistakes:
     layouts = {role: case.form.operands[role].layout for role in _factors(case)}
 
     def rewritten(text: str, written: dict[str, Layout]) -> Mistakes:
@@ -209,7 +212,7 @@ SWAPS = [
 ]
 
 
-def input_maps(case: ProductCase) -> Mistakes:
+def input_maps(case: Case) -> Mistakes:
     for role in "ab":
         index = flat_indices(case.form.operands[role].shape)
         views = [index.mT.reshape(index.shape), index.reshape(index.mT.shape).mT]
@@ -225,7 +228,7 @@ def input_maps(case: ProductCase) -> Mistakes:
         yield from either_or_both(kind, text, list(layouts), partial(repacked, layouts))
 
 
-def missing_c(case: ProductCase) -> Mistakes:
+def missing_c(case: Case) -> Mistakes:
     nowhere = np.full(case.form.operands["c"].shape, -1)
     yield changing("input map", "C was left out: the sum began at zero.", ["c"], moving(nowhere))
 
@@ -239,13 +242,13 @@ def k_disagreement(order: AnyArray) -> Mistake:
     return changing("input map", text, ["a"], lambda x, role: x.arrays[role][..., order])
 
 
-def k_errors(case: ProductCase) -> Mistakes:
+def k_errors(case: Case) -> Mistakes:
     depth = case.form.operands["a"].shape[-1]
     for order in [*reorderings(depth), *repetitions(depth)]:
         yield k_disagreement(order)
 
 
-def index_errors(case: ProductCase, role: str, kind: str) -> Mistakes:
+def index_errors(case: Case, role: str, kind: str) -> Mistakes:
     """Errors in an operand's flat index, and two of its registers exchanged."""
     operand = case.form.operands[role]
     size = int(np.prod(operand.shape))

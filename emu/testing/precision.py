@@ -7,8 +7,8 @@ import numpy as np
 
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
-from emu.testing.bounds import AnyArray, Expectation, SumTerms
-from emu.testing.case import ProductCase, flushed
+from emu.testing.bounds import AnyArray, Expectation, Terms
+from emu.testing.case import Case, flushed
 from emu.testing.mistakes import Mistake, Mistakes, changing, either_or_both, reorderings
 from emu.testing.similar_forms import narrower_forms, other_models
 
@@ -21,7 +21,7 @@ def _narrower(format: Format) -> list[Format]:
     return [x for x in map(number_format, ("f32", "f16", "bf16")) if x.bits < format.bits]
 
 
-def inputs(case: ProductCase) -> Mistakes:
+def inputs(case: Case) -> Mistakes:
     form = case.form
     if form.integer:
         return
@@ -46,21 +46,21 @@ def inputs(case: ProductCase) -> Mistakes:
             yield changing(_KIND, text, "ab", partial(_as_tf32, carry))
 
 
-def _flushed(case: ProductCase, role: str) -> AnyArray:
+def _flushed(case: Case, role: str) -> AnyArray:
     array = case.arrays[role]
     return flushed(array.astype(np.float64), case.form.operands[role].format).astype(array.dtype)
 
 
-def _through(format: Format, case: ProductCase, role: str) -> AnyArray:
+def _through(format: Format, case: Case, role: str) -> AnyArray:
     return case.arrays[role].astype(format.dtype).astype(case.arrays[role].dtype)
 
 
-def _as_tf32(carry: int, case: ProductCase, role: str) -> AnyArray:
+def _as_tf32(carry: int, case: Case, role: str) -> AnyArray:
     ignored = number_format("tf32").ignored_bits
     return (((case.arrays[role].view(np.uint32) + carry) >> ignored) << ignored).view(np.float32)
 
 
-def results(case: ProductCase) -> Mistakes:
+def results(case: Case) -> Mistakes:
     output = case.form.operands["d"].format
     for format in _narrower(output):
         text = f"Not a layout fault: the result went through {format.name}."
@@ -70,18 +70,18 @@ def results(case: ProductCase) -> Mistakes:
         yield Mistake(_KIND, text, partial(_flushed_result, output))
 
 
-def _rounded(format: Format, case: ProductCase) -> Expectation:
+def _rounded(format: Format, case: Case) -> Expectation:
     """Between the roundings of the least and the greatest right result."""
     value, bound, _ = case.expectation
     low, high = ((value + x).astype(format.dtype).astype(np.float64) for x in (-bound, bound))
     return Expectation.exactly((low + high) / 2)._replace(bound=np.nan_to_num(high - low) / 2)
 
 
-def _flushed_result(format: Format, case: ProductCase) -> Expectation:
+def _flushed_result(format: Format, case: Case) -> Expectation:
     return case.expectation._replace(value=flushed(case.expectation.value, format))
 
 
-def running_sums(case: ProductCase, got: AnyArray) -> Mistakes:
+def running_sums(case: Case, got: AnyArray) -> Mistakes:
     own = case.form.operands["a"].shape[-1]
     for format in _narrower(case.form.operands["d"].format):
         if not np.array_equal(got.astype(format.dtype).astype(float), got, equal_nan=True):
@@ -91,19 +91,19 @@ def running_sums(case: ProductCase, got: AnyArray) -> Mistakes:
             yield Mistake(_KIND, text, partial(_accumulated, format, step))
 
 
-def _accumulated(format: Format, step: int, case: ProductCase) -> Expectation:
+def _accumulated(format: Format, step: int, case: Case) -> Expectation:
     a, b, total, rows = case.terms
     for start in range(0, a.shape[-1], step):
         ks = slice(start, start + step)
         total = total.astype(format.dtype).astype(np.float64)
         if rows is None:
-            total = SumTerms(a[..., ks], b[..., ks, :], total).total()
+            total = Terms(a[..., ks], b[..., ks, :], total).total()
         else:
-            total = SumTerms(a[..., ks], b, total, rows[..., ks]).total()
+            total = Terms(a[..., ks], b, total, rows[..., ks]).total()
     return Expectation.exactly(total.astype(format.dtype))
 
 
-def k_orders(case: ProductCase) -> Mistakes:
+def k_orders(case: Case) -> Mistakes:
     """These and `arithmetics` must give the very bits."""
     if "index" in case.arrays or case.form.scaled:
         return
@@ -112,12 +112,12 @@ def k_orders(case: ProductCase) -> Mistakes:
         yield Mistake(_KIND, text, partial(_in_order, order))
 
 
-def _in_order(order: AnyArray, case: ProductCase) -> Expectation:
+def _in_order(order: AnyArray, case: Case) -> Expectation:
     a, b = case.arrays["a"][..., order], case.arrays["b"][..., order, :]
     return Expectation.exactly(case.having(a=a, b=b).run())
 
 
-def arithmetics(case: ProductCase, got: AnyArray) -> Mistakes:
+def arithmetics(case: Case, got: AnyArray) -> Mistakes:
     """Each costs a compilation, so it is offered only if its own bound admits the result."""
     form = case.form
     if form.integer:
@@ -141,6 +141,6 @@ def _with_model(form: Form, number: int) -> Form:
     return replace(form, hardware=other_models(form)[number][1])
 
 
-def _bits(form: Form, arithmetic: str, case: ProductCase) -> Expectation:
+def _bits(form: Form, arithmetic: str, case: Case) -> Expectation:
     c = case.arrays["c"].astype(form.operands["c"].format.dtype)
     return Expectation.exactly(case.summed(form=form, arithmetic=arithmetic).having(c=c).run())

@@ -99,7 +99,7 @@ def are_independent(a: AnyArray, b: AnyArray) -> bool:
 
 
 def _centred(matrix: AnyArray, *axes: int) -> AnyArray:
-    """SumTerms of one sign are all cut the same way. That bias goes with the rows' and columns' means."""
+    """Terms of one sign are all cut the same way. That bias goes with the rows' and columns' means."""
     for axis in axes:
         if matrix.shape[axis] >= _LEAST_CENTRED:
             matrix = matrix - matrix.mean(axis=axis, keepdims=True)

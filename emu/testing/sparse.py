@@ -8,7 +8,7 @@ import numpy as np
 
 from emu.isa.form import SPARSITIES
 from emu.testing.bounds import AnyArray, Expectation
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.mistakes import Change, Mistake, Mistakes, changing, flat_indices, moving
 from emu.testing.places import repacked
 from emu.testing.similar_forms import elements, index_widths, other_layouts
@@ -20,7 +20,7 @@ def _of_indices(text: str, change: Change) -> Mistake:
     return changing(_KIND, text, ["index"], change)
 
 
-def indices(case: ProductCase) -> Mistakes:
+def indices(case: Case) -> Mistakes:
     if "index" not in case.arrays:
         return
     form = case.form
@@ -46,15 +46,15 @@ def indices(case: ProductCase) -> Mistakes:
     yield _of_indices(text, partial(_recoded, (3, 2, 1, 0)))
 
 
-def _fixed(pattern: tuple[int, ...], case: ProductCase, role: str) -> AnyArray:
+def _fixed(pattern: tuple[int, ...], case: Case, role: str) -> AnyArray:
     return np.resize(np.array(pattern, case.arrays[role].dtype), case.arrays[role].shape)
 
 
-def _recoded(codes: tuple[int, ...], case: ProductCase, role: str) -> AnyArray:
+def _recoded(codes: tuple[int, ...], case: Case, role: str) -> AnyArray:
     return np.array(codes, case.arrays[role].dtype).take(case.arrays[role])
 
 
-def stored_twice(case: ProductCase) -> Mistakes:
+def stored_twice(case: Case) -> Mistakes:
     """A compressor fills the spare slot of a group from a default place, which may be the same one."""
     if "index" not in case.arrays or SPARSITIES[case.form.sparsity].kept == 1:
         return
@@ -65,7 +65,7 @@ def stored_twice(case: ProductCase) -> Mistakes:
     yield Mistake(_KIND, f"A group's only non-zero {fix}", partial(_doubled, (0, 1, 2, 3)))
 
 
-def _doubled(places: tuple[int, ...], case: ProductCase) -> Expectation | None:
+def _doubled(places: tuple[int, ...], case: Case) -> Expectation | None:
     unit = SPARSITIES[case.form.sparsity].unit
     a, index = case.arrays["a"], case.arrays["index"]
     partner = np.arange(a.shape[-1]) ^ unit
@@ -77,7 +77,7 @@ def _doubled(places: tuple[int, ...], case: ProductCase) -> Expectation | None:
     return case.having(a=a, index=index).expectation
 
 
-def other_widths(case: ProductCase) -> Mistakes:
+def other_widths(case: Case) -> Mistakes:
     """Targets differ in how many bits of indices a lane holds."""
     if "index" not in case.arrays:
         return

@@ -12,7 +12,7 @@ from emu.isa.form import Modifiers
 from emu.isa.formats import number_format
 from emu.matrix.casts import is_unsigned
 from emu.testing.bounds import AnyArray, Expectation
-from emu.testing.case import ProductCase
+from emu.testing.case import Case
 from emu.testing.mistakes import Mistake, Mistakes, changing, either_or_both
 from emu.testing.report import element
 
@@ -22,11 +22,11 @@ _WIDTHS = {"fp8": "bf8", "bf8": "fp8", "fp8_fnuz": "bf8_fnuz", "bf8_fnuz": "fp8_
 _LOOKALIKES = {"f16": "bf16", "bf16": "f16", "fp6": "bf6", "bf6": "fp6"}
 
 
-def _viewed(formats: dict[str, str], case: ProductCase, role: str) -> AnyArray:
+def _viewed(formats: dict[str, str], case: Case, role: str) -> AnyArray:
     return case.arrays[role].view(number_format(formats[role]).dtype)
 
 
-def formats(case: ProductCase) -> Mistakes:
+def formats(case: Case) -> Mistakes:
     own = {role: case.form.operands[role].format for role in "ab"}
     for kind, confusable in (
         ("fp8 dialect", _DIALECTS),
@@ -55,12 +55,12 @@ def in_other_dialect(array: AnyArray) -> AnyArray:
     return array
 
 
-def _encoded(formats: dict[str, str], case: ProductCase, role: str) -> AnyArray:
+def _encoded(formats: dict[str, str], case: Case, role: str) -> AnyArray:
     array = case.arrays[role]
     return array.astype(np.float32).astype(number_format(formats[role]).dtype).view(array.dtype)
 
 
-def integers(case: ProductCase) -> Mistakes:
+def integers(case: Case) -> Mistakes:
     form = case.form
     if not form.integer:
         return
@@ -87,7 +87,7 @@ def integers(case: ProductCase) -> Mistakes:
     yield Mistake("overflow", text, lambda x: x.summed(saturates=not saturates).expectation)
 
 
-def lane_modifiers(case: ProductCase) -> Mistakes:
+def lane_modifiers(case: Case) -> Mistakes:
     form, own = case.form, case.modifiers
     if not form.lane_controls:
         return
@@ -110,11 +110,11 @@ def _spelled(modifiers: Modifiers) -> str:
     return f"cbsz={modifiers.cbsz} abid={modifiers.abid} blgp={modifiers.blgp}"
 
 
-def _modified(modifiers: Modifiers, case: ProductCase) -> Expectation:
+def _modified(modifiers: Modifiers, case: Case) -> Expectation:
     return replace(case, modifiers=modifiers).expectation
 
 
-def block_scales(case: ProductCase) -> Mistakes:
+def block_scales(case: Case) -> Mistakes:
     if not case.form.scaled:
         return
     roles, kind = ["scale_a", "scale_b"], "block scale"
@@ -139,6 +139,6 @@ def block_scales(case: ProductCase) -> Mistakes:
         yield changing(kind, "{} are exchanged.", roles, lambda x, role: x.arrays[other[role]].mT)
 
 
-def _one_block(block: int, case: ProductCase, role: str) -> AnyArray:
+def _one_block(block: int, case: Case, role: str) -> AnyArray:
     scales, axis = case.arrays[role], -1 if role == "scale_a" else -2
     return scales.take([block] * scales.shape[axis], axis)
