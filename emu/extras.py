@@ -13,3 +13,7 @@ def require(module: str, extra: str = "cuda") -> Any:
         raise EmuError(
             f"This needs the {extra} extra ({error}). Run: pip install 'matrix-emu[{extra}]'"
         ) from None
+
+
+def triton_version() -> tuple[int, ...]:
+    return tuple(map(int, require("triton", "triton").__version__.split(".")[:2]))

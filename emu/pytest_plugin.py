@@ -1,20 +1,76 @@
-"""The marker `emu_targets` and the option `--emu-scalar`.
+"""The marker `emu_targets` and the options `--emu-device` and `--emu-scalar`.
 
 pytest loads this in every project of an environment, so emu's modules are imported only on use.
 """
 
+from collections import Counter
 from contextlib import ExitStack
+from typing import Any
 
 import pytest
 
+_LAUNCHES = pytest.StashKey[Counter[str]]()
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("emu").addoption(
+    group = parser.getgroup("emu")
+    group.addoption(
+        "--emu-device", metavar="TARGET", help="let Triton and torch find this GPU, such as gfx942"
+    )
+    group.addoption(
+        "--emu-autotune",
+        choices=("first", "all"),
+        help="with --emu-device: run an autotuner's first configuration that fits, or compare all",
+    )
+    group.addoption(
         "--emu-scalar", action="store_true", help="run matrix instructions on emu's scalar path"
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may look for the GPU as it is imported."""
+    _enter_device(early_config, early_config.known_args_namespace)
+
+
+def _enter_device(config: pytest.Config, options: Any) -> None:
+    if options.emu_device is None and options.emu_autotune:
+        raise pytest.UsageError("--emu-autotune applies only with --emu-device. Add that.")
+    if options.emu_device is None or _LAUNCHES in config.stash:
+        return
+    from emu.errors import EmuError
+    from emu.triton.context import device
+
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        gpu = stack.enter_context(
+            device(options.emu_device, autotune=options.emu_autotune or "first")
+        )
+    except EmuError as error:
+        raise pytest.UsageError(f"--emu-device: {error}") from None
+    config.stash[_LAUNCHES] = gpu.launches
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _LAUNCHES in session.config.stash and hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["emu_launches"] = dict(session.config.stash[_LAUNCHES])
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    """pytest-xdist calls this as each of its workers ends."""
+    if launches := getattr(node, "workeroutput", {}).get("emu_launches"):
+        node.config.stash[_LAUNCHES].update(launches)
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    for target, count in config.stash.get(_LAUNCHES, Counter[str]()).items():
+        terminalreporter.write_line(f"emu: {count} launch{'' if count == 1 else 'es'} on {target}")
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    _enter_device(config, config.option)  # In case a conftest.py has loaded this plugin.
     config.addinivalue_line(
         "markers",
         "emu_targets(*names): run once for each GPU target, passed as `target`. "

@@ -20,6 +20,7 @@ _COMMANDS = {
     "compare": "run one product on many targets, side by side",
     "explore": "write a page on which to explore every layout",
     "run": "run a whole kernel on .npy files, or lines of assembly on one wave",
+    "exec": "run a Python program in which Triton and torch find an emulated GPU",
     "bench": "time instructions on both paths",
     "bench gemm": "time GEMM kernels against each other and against installed peers",
     "probe": "hold the model against the mma.sync of the local NVIDIA GPU",
@@ -72,6 +73,8 @@ def _parse(words: list[str]) -> Namespace:
     overview.parse_args([name] if name else [])
     module = import_module(f"emu.cli.{name.replace(' ', '_')}")
     module.add_arguments(parsers[name])
+    if name == "exec":  # What follows the target is the program's own.
+        return parsers[name].parse_args(words[length:], Namespace(main=module.main))
     parsers[name].add_argument("--json", action="store_true", help="print JSON")
     # Before Python 3.14, argparse takes -1e-3 for an option.
     parsers[name]._negative_number_matcher = re.compile(r"-(\.?[0-9]|inf|nan)", re.I)

@@ -14,7 +14,7 @@ from emu.jit.memory import round_up
 from emu.simt import types
 from emu.simt.memory.regions import Region
 from emu.simt.parameters import SCRATCH_POINTERS, Parameter
-from emu.simt.placement import place_arrays
+from emu.simt.placement import ArrayPointer, BareAddress, host_regions, place_arrays
 from emu.simt.program import KernelProgram
 
 _FLOATS = {2: "float16", 4: "float32", 8: "float64"}
@@ -36,6 +36,7 @@ class Arguments:
         reachable: Sequence[Any],
     ) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}
+        self._at_host: dict[str, NDArray[Any]] = {}
         self.lds = program.lds + max(lds, program.triton.lds if program.triton else 0)
         parameters = program.parameters
         given = zip(parameters, _complete(program, values), strict=True)
@@ -46,7 +47,8 @@ class Arguments:
             )
             taken.append((name, parameter, self._take(name, parameter, value)))
         for number, value in enumerate(reachable):
-            self._add_array(f"reachable array {number}", value)
+            add = self._add_pointer if isinstance(value, ArrayPointer) else self._add_array
+            add(f"reachable array {number}", value)
         self._addresses, self.regions = place_arrays(self._arrays)
         encoded = [self._encode(*argument) for argument in taken]
         if self.lds > program.most_lds:
@@ -56,7 +58,10 @@ class Arguments:
             )
         own, self.preloaded = program.dispatch(grid, block, encoded, self.lds)
         # A table of pointers holds the host's addresses, so each array is found at those too.
-        self.regions += [Region(x.name, x.array.ctypes.data, x.array) for x in self.regions] + own
+        self.regions += [Region(x.name, x.array.ctypes.data, x.array) for x in self.regions]
+        if self._at_host:  # These are whole buffers, of which the others may be parts.
+            self.regions = host_regions(self._at_host) + self.regions
+        self.regions += own
 
     def _take(self, name: str, parameter: Parameter, value: Any) -> Any:
         """The value, checked against its parameter and with its arrays noted."""
@@ -75,8 +80,10 @@ class Arguments:
                     "or the tuple (array,) if its address is meant."
                 )
             return self._take_members(name, value)
-        if value is None:
-            return None
+        if value is None or isinstance(value, BareAddress):
+            return value
+        if isinstance(value, ArrayPointer):
+            return self._add_pointer(name, value)
         if not (isinstance(value, np.ndarray) or is_tensor(value)):
             raise EmuError(
                 f"{name} is a pointer, but {shorten(repr(value))} was passed. Pass a numpy array or None."
@@ -90,6 +97,8 @@ class Arguments:
             return tuple(
                 self._take_members(f"member {n} of {name}", x) for n, x in enumerate(value)
             )
+        if isinstance(value, ArrayPointer):
+            return self._add_pointer(name, value)
         if not (isinstance(value, np.ndarray) or is_tensor(value)):
             return value
         if not value.ndim:
@@ -122,6 +131,10 @@ class Arguments:
         """Its bytes and its alignment, as C would have them."""
         if value is None or isinstance(value, np.ndarray):
             return struct.pack("<Q", 0 if value is None else self._addresses[id(value)]), 8
+        if isinstance(value, ArrayPointer):
+            memory = value.memory
+            start = memory.ctypes.data if value.at_host_address else self._addresses[id(memory)]
+            return struct.pack("<Q", (start + value.offset) % 2**64), 8
         if isinstance(value, np.generic | bytes) and not isinstance(value, str):
             content = value if isinstance(value, bytes) else value.tobytes()
             return content, max(min(len(content) & -len(content), 8), 1)
@@ -138,6 +151,10 @@ class Arguments:
             content += bytes(-len(content) % alignment) + part
             widest = max(widest, alignment)
         return content + bytes(-len(content) % widest), widest
+
+    def _add_pointer(self, name: str, pointer: ArrayPointer) -> ArrayPointer:
+        (self._at_host if pointer.at_host_address else self._arrays)[name] = pointer.memory
+        return pointer
 
     def _add_array(self, name: str, value: Any) -> NDArray[Any]:
         array = as_numpy(name, value, in_place=True)

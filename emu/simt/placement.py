@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,28 @@ from emu.simt.memory.regions import Region
 
 # Buffers lie far apart, so that no overrun of one can land in another.
 _FIRST_BUFFER, _SPACING = 1 << 44, 1 << 37
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayPointer:
+    """An argument that points `offset` bytes into `memory`, all of which the kernel may touch.
+
+    With `at_host_address` the device sees that memory where the host does.
+    """
+
+    memory: NDArray[Any]
+    offset: int = 0
+    at_host_address: bool = False
+
+
+class BareAddress(int):
+    """An argument that is a pointer to memory which some other argument, or `reachable`, brings."""
+
+
+def host_regions(arrays: Mapping[str, NDArray[Any]]) -> list[Region]:
+    """For arrays that the device sees where the host does."""
+    hosts = {name: array.ctypes.data for name, array in arrays.items()}
+    return _regions(arrays, hosts, {host: host for host in hosts.values()})
 
 
 def place_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[int, int], list[Region]]:

@@ -1,0 +1,92 @@
+"""The memory behind a kernel's pointers.
+
+A tensor's address on the device is its `data_ptr()`, and a kernel may touch all of its storage.
+"""
+
+import gc
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.arrays import is_tensor
+from emu.errors import EmuError
+from emu.isa import specs
+from emu.isa.formats import dtype_named
+from emu.simt.placement import ArrayPointer, BareAddress
+
+DTYPES: dict[str, str] = specs.read("machines")["parameter_types"]["triton"]
+
+
+@dataclass
+class PlacedArray:
+    """A numpy array, with all that Triton asks of a tensor."""
+
+    pointer: ArrayPointer
+    dtype: str
+    address: int = 0
+
+    def data_ptr(self) -> int:
+        return self.address
+
+    def ptr_range(self) -> int:
+        return self.pointer.memory.nbytes
+
+
+def pointer_to(name: str, value: Any) -> ArrayPointer | BareAddress | None:
+    """What Triton's launcher takes for a pointer."""
+    if isinstance(value, PlacedArray):
+        return value.pointer
+    if value is None or isinstance(value, int):
+        return BareAddress(value % 2**64) if value else None
+    if not hasattr(value, "data_ptr"):
+        raise EmuError(f"{name} is a pointer, but it got {type(value).__name__}. Pass a tensor.")
+    tensor = value
+    while not is_tensor(tensor) and hasattr(tensor, "base"):  # As from triton.reinterpret.
+        tensor = tensor.base
+    if not is_tensor(tensor):
+        return pointer_to(name, value.data_ptr())
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        if tensor.device.type != "cpu":
+            raise EmuError(f"{name} is a tensor on {tensor.device}. Pass tensor.cpu().")
+        if tensor.is_neg() or tensor.is_conj():
+            raise EmuError(
+                f"{name} is a conjugate or negative view, whose memory does not hold its values. "
+                "Pass tensor.resolve_conj().resolve_neg()."
+            )
+        storage = tensor.untyped_storage()
+        offset = value.data_ptr() - storage.data_ptr()
+        return ArrayPointer(_memory(storage, tensor.dtype), offset, at_host_address=True)
+
+
+def live_tensors() -> list[ArrayPointer]:
+    """The storage of every tensor in the process, for a kernel that makes pointers of integers."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    kinds, found = {torch.Tensor, torch.nn.Parameter}, {}
+    with torch._C.DisableTorchFunction():
+        for tensor in [x for x in gc.get_objects() if type(x) in kinds]:
+            with suppress(RuntimeError):  # Sparse and wrapped tensors have no storage of their own.
+                if tensor.is_cpu and (storage := tensor.untyped_storage()).data_ptr():
+                    found[storage] = tensor.dtype
+    return [ArrayPointer(_memory(*x), at_host_address=True) for x in found.items()]
+
+
+def _memory(storage: Any, torch_dtype: Any) -> NDArray[Any]:
+    """Unlike `Tensor.numpy`, this leaves the storage resizable."""
+    dtype, size = _dtype(str(torch_dtype).removeprefix("torch.")), storage.nbytes()
+    if not size:
+        return np.empty(0, dtype)
+    interface = {"data": (storage.data_ptr(), False), "shape": (size,), "typestr": "|u1"}
+    raw = np.asarray(SimpleNamespace(__array_interface__=interface, storage=storage))
+    return raw if size % dtype.itemsize else raw.view(dtype)
+
+
+@cache
+def _dtype(name: str) -> np.dtype[Any]:
+    return dtype_named(name if name in DTYPES.values() else "uint8")

@@ -1,0 +1,55 @@
+"""All that the driver and the stand-in for torch need to know of a GPU's vendor."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from emu.isa import specs
+from emu.isa.targets import Target
+from emu.simt.placement import ArrayPointer
+
+
+class Product(NamedTuple):
+    """A row of `isa_specs/devices.toml`."""
+
+    name: str
+    multiprocessors: int
+    threads: int
+    memory_gib: int
+    l2_mib: int
+    mhz: int
+    memory_mhz: int
+    bus_bits: int
+
+
+class Vendor(ABC):
+    """`backend` and `arch` are as in Triton's `GPUTarget`, and `versions` as in `torch.version`.
+
+    `shared_bytes`, `registers` and `block` are the most that one workgroup can have.
+    """
+
+    backend: str
+    arch: int | str
+    capability: tuple[int, int]
+    versions: dict[str, str | None]
+    shared_bytes: int
+    registers: int
+    block: int
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.product = Product(**specs.read("devices")["families"][target.family])
+
+    @abstractmethod
+    def quick_compiler(self) -> AbstractContextManager[None]:
+        """Spares Triton's compiler the work whose output emu does not need."""
+
+    @abstractmethod
+    def register_use(self, asm: dict[str, Any]) -> tuple[int, int]:
+        """A thread's registers, and the words that it spills."""
+
+    @abstractmethod
+    def encode_descriptor(
+        self, descriptor: Any, base: ArrayPointer, layout: dict[str, Any], waves: int
+    ) -> Any:
+        """A host-side `TensorDescriptor` as a kernel's argument. `layout` is from the compiler."""
