@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from emu.amd import modes
+from emu.amd import clocks, modes
 from emu.amd.alu.decode import add_operation
 from emu.amd.instruction import AmdInstruction, require_no_more, require_operands
 from emu.amd.operands import DecodeContext, destination, scalar
@@ -102,8 +102,10 @@ def _barrier(context: DecodeContext, decoded: AmdInstruction, number: str = "-1"
 
 
 def _send(context: DecodeContext, decoded: AmdInstruction, message: str) -> None:
-    if message != "sendmsg(msg_dealloc_vgprs)":
-        reason = "It sends a message to the host, as printf does, but emu has no host."
+    if message == "sendmsg(msg_interrupt)":
+        decoded.control = [stop(Status.CALLING)]
+    elif message != "sendmsg(msg_dealloc_vgprs)":
+        reason = "emu knows only the messages MSG_INTERRUPT and MSG_DEALLOC_VGPRS."
         decoded.flow, decoded.control = "end", [fail().explained(reason)]
 
 
@@ -120,5 +122,6 @@ _BY_NAMES: dict[str, tuple[tuple[int, ...], _Build]] = {
     "s_barrier_signal s_barrier_wait": ((1,), _barrier),
     "s_sendmsg": ((1,), _send),
     **modes.DECODERS,
+    **clocks.DECODERS,
 }
 _DECODERS = {name: row for names, row in _BY_NAMES.items() for name in names.split()}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emu.amd.hostcall import PRINTF_BUFFER, HostcallBuffer
 from emu.amd.registers import DISCARD, EXEC, MODE, TTMP, register_file
 from emu.errors import EmuError
 from emu.isa.syntax import Registers
@@ -56,6 +57,7 @@ class AmdKernel(KernelProgram):
     triton: TritonFacts | None
     parameters: list[Parameter]
     hidden: list[Parameter]
+    printf_formats: list[str]
     block: tuple[int, ...] | None
     most_work_items: int
     lds: int
@@ -138,6 +140,10 @@ class AmdKernel(KernelProgram):
         regions = [Region(name, start, np.frombuffer(x, np.uint8)) for name, start, x in contents]
         return regions, bytes(kernarg[self.preloaded.start : self.preloaded.stop])
 
+    def host_buffer(self) -> HostcallBuffer:
+        buffered = any(x.kind == "hidden_printf_buffer" for x in self.hidden)
+        return HostcallBuffer(self.printf_formats if buffered else None)
+
     def start(self, block: Sequence[int], preloaded: bytes) -> StartingState:
         lanes, items = self.target.lanes, math.prod(block)
         waves = -(-items // lanes)
@@ -190,6 +196,7 @@ def _hidden(grid: Sequence[int], block: Sequence[int], dynamic_lds: int) -> dict
         "grid_dims": _dimensions(grid, block),
         "dynamic_lds_size": dynamic_lds,
         "hostcall_buffer": HOSTCALL,
+        "printf_buffer": PRINTF_BUFFER,
         "private_base": PRIVATE_APERTURE,
         "shared_base": SHARED_APERTURE,
     }

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from emu.amd import vgpr_msb
+from emu.amd import clocks, vgpr_msb
 from emu.amd.alu.decode import add_operation
 from emu.amd.instruction import AmdInstruction
 from emu.amd.operands import DecodeContext, scalar
@@ -41,6 +41,8 @@ def _hardware_register(text: str) -> tuple[str, int, int]:
 
 def _get_register(context: DecodeContext, decoded: AmdInstruction, result: str, text: str) -> None:
     name, first, width = _hardware_register(text)
+    if clocks.get_register(context, decoded, result, name, first, width):
+        return
     if name not in ("mode", "ib_sts2"):  # The second is 0 where there are no clusters.
         raise EmuError(f"emu does not model the register in {text}.")
     value = scalar(context, "mode" if name == "mode" else "0", "u32")

@@ -10,6 +10,7 @@ import numpy as np
 
 from emu.errors import EmuError
 from emu.simt.arena import Arena, ArenaPool, KernelWave
+from emu.simt.console import Console
 from emu.simt.memory.regions import Region, region_table
 from emu.simt.passes import Finding, LaunchResults
 from emu.simt.scheduler import GridState, Outcome, advance
@@ -46,7 +47,7 @@ class GridRun:
         self._failures: dict[int, EmuError] = {}
         self._totals = [np.zeros(pool.layout.counters, np.int64)]  # And then each thread's.
         self._workers: list[threading.Lock] = []  # Each is held while its thread works.
-        self._abandoned = False
+        self._console, self._abandoned = Console(pool.program.host_buffer), False
 
     def run(self, threads: int) -> LaunchResults:
         workers = max(min(threads, self._grid.stop), 1)
@@ -56,6 +57,7 @@ class GridRun:
             self._abandoned = True
             for working in self._workers:
                 working.acquire()
+            self._console.flush(self._failures)
         if self._failures:
             raise self._failures[min(self._failures)]
         return LaunchResults(self._executable.code.results, sum(self._totals[1:], self._totals[0]))
@@ -94,6 +96,15 @@ class GridRun:
         wave = KernelWave(self._pool, arena, arena.workgroup.turn, self._regions)
         if wave.header.status == Status.DECLINED:
             wave.header.resume = self._executable.optimise_step(wave.header.resume - 8)
+            wave.header.status = Status.READY
+            return None
+        if wave.header.status == Status.CALLING:
+            try:
+                self._console.serve(wave.header, arena.workgroup.number)
+            except EmuError as refused:
+                return self._error(
+                    wave, self._executable.step_at(wave.header.resume - 8)[1], str(refused)
+                )
             wave.header.status = Status.READY
             return None
         if outcome == Outcome.STUCK:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.syntax import Registers
+from emu.simt.console import HostBuffer
 from emu.simt.memory.regions import Region
 from emu.simt.parameters import Parameter, TritonFacts
 from emu.simt.registers import RegisterFile
@@ -72,6 +73,10 @@ class KernelProgram(MachineProgram):
         self, grid: Sequence[int], block: Sequence[int], arguments: Sequence[bytes], lds: int
     ) -> tuple[list[Region], bytes]:
         """The memory that the ABI adds to a launch, and the arguments that waves get in registers."""
+
+    @abstractmethod
+    def host_buffer(self) -> HostBuffer:
+        """A new one, for a workgroup that prints."""
 
     @abstractmethod
     def start(self, block: Sequence[int], preloaded: bytes) -> StartingState:

@@ -50,6 +50,8 @@ class Workgroup(Struct):
     number = Integer()  # Of the workgroup in progress, or -1.
     turn = Integer()
     budget = Integer()
+    clock = Integer()  # As it was last read,
+    budget_at_clock = Integer()  # and the budget then.
     barriers = Integer()  # How many have opened.
     counters = Array()
 
@@ -116,7 +118,8 @@ class _Scheduler:
     def _start(self, number: Vec) -> None:
         workgroup, ids = self.workgroup, []
         workgroup.number, workgroup.turn, workgroup.barriers = number, 0, 0
-        workgroup.budget = self.grid.budget
+        workgroup.budget = workgroup.budget_at_clock = self.grid.budget
+        workgroup.clock = 0
         for axis in range(3):
             size, shift = self.grid.sizes.word(axis), workgroup.id_shifts.word(axis)
             ids.append((workgroup.id_offsets.word(axis), ((number % size) << shift).to(U32)))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emu.isa.syntax import Registers
 from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import U64
-from emu.simt.memory.regions import Region
+from emu.simt.memory.regions import Region, RegionRow
 from emu.simt.registers import RegisterFile
 
 
@@ -36,6 +36,7 @@ class WaveHeader(Struct):
     awaited = Integer()  # and how many of those it has waited for.
     piece = Integer()  # How far an instruction that repeats has come.
     warned = Integer()
+    host_buffer = Array(RegionRow.nbytes // 8)  # A region, once the wave has touched it.
     details = Array(4)  # What a handler notes about a fault.
 
 
@@ -47,6 +48,7 @@ class Status(IntEnum):
     ENDED = auto()
     FAULT = auto()
     OBSERVED = auto()
+    CALLING = auto()  # It needs the host, as `console.py` describes.
     DECLINED = auto()  # A quickly compiled handler has left its step to the optimised one.
 
 

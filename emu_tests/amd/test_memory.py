@@ -338,6 +338,31 @@ def tensor_copies(rng, target):
         yield case
 
 
+def tensor_gathers(rng, target):
+    """The last row of the tensor is 15, and a row's last element may lie outside it too."""
+    shapes = ((16, 16), (16, 11), (32, 8), (32, 3), (32, 0))
+    for (bits, rows), loads in product(shapes, (True, False)):
+        state, log_size, columns = State(rng, 32), int(rng.integers(2)), int(rng.integers(9, 14))
+        size, extent = 1 << log_size, columns - int(rng.integers(2))
+        indices = rng.permutation([*range(16), 16, 2 ** (bits // 2 + 7) + 1, 2**bits - 1]).tolist()
+        fields = [(0, 1), (30, bits == 32), (31, 1), (32, 24), (144, log_size), (176, extent)]
+        fields += [(208, 16), (240, columns), (256, rows), (272, 3), (288, 15)]
+        fields += zip(range(384, 640, bits), indices, strict=False)
+        whole = sum(value << first for first, value in fields)
+        setup = [f"s_mov_b32 s{24 + n}, {(whole >> (32 * n)) % 2**32}" for n in range(20)]
+        name = "tensor_load_to_lds" if loads else "tensor_store_from_lds"
+        line = f"{name} s[24:27], s[28:35], s[36:39], s[40:43]"
+        case = Case(state, *setup, "s_mov_b64 s[26:27], s[4:5]", line)
+        for row, column in np.ndindex(rows, columns):
+            near, far = 24 + (row * columns + column) * size, (15 * indices[row] + column) * size
+            inside = indices[row] < 16 and column < extent
+            if loads:
+                case.after.lds[near:][:size] = get(state.memory, far, size) if inside else 0
+            elif inside:
+                case.after.memory[far:][:size] = get(state.lds, near, size)
+        yield case
+
+
 SUITES = {
     transfers: "gfx942 gfx1100",
     pairs_and_addtid: "gfx950 gfx1100 gfx1250",
@@ -348,6 +373,7 @@ SUITES = {
     scaled_offsets: "gfx1250",
     transposing_loads: "gfx950 gfx1201 gfx1250",
     tensor_copies: "gfx1250",
+    tensor_gathers: "gfx1250",
 }
 EACH = [(suite, target) for suite, targets in SUITES.items() for target in targets.split()]
 
@@ -475,7 +501,7 @@ def _through(target, word, high=0, flags="offen"):
         ("gfx942", "global_atomic_and_f32 v0, v1, s[2:3]", "does not know the instruction"),
         ("gfx942", "ds_add_f16 v0, v1", "does not know the instruction"),
         ("gfx1250", "s_mov_b32 s12, 0x80000\ntensor_load_to_lds s[8:11], s[12:19]", "descriptor iterates"),
-        ("gfx1250", "s_mov_b32 s8, 0x80000001\ntensor_load_to_lds s[8:11], s[12:19]", "gathers rows"),
+        ("gfx1250", "s_mov_b32 s8, -1\ns_mov_b32 s16, 9\ntensor_load_to_lds s[8:11], s[12:19]", "more rows"),
     ],
     ids=lambda x: x[-20:],
 )  # fmt: skip

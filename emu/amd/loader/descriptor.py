@@ -68,6 +68,7 @@ def read_kernel(
         triton=triton,
         parameters=triton.describe(metadata.parameters) if triton else metadata.parameters,
         hidden=metadata.hidden,
+        printf_formats=metadata.printf_formats,
         block=metadata.block,
         most_work_items=min(metadata.most_work_items, MOST_WORK_ITEMS),
         lds=setting("group_segment_fixed_size", target.machine.lds),

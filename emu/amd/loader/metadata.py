@@ -13,9 +13,14 @@ _START, _END = (
 )
 # Document markers, and the assembler's comments outside quotes.
 _NOISE = re.compile(
-    r"""^[ \t]*+(?:---|\.\.\.|\.loc\s).*|^((?:[^'"\n;/]++|'[^'\n]*'|"[^"\n]*"|/(?![/*]))*+)[;/].*""",
+    r"""^[ \t]*+(?:---|\.\.\.|\.loc\s).*"""
+    r"""|^((?:[^'"\n;/]++|'[^'\n]*'|"(?:[^"\\\n]|\\.)*+"|/(?![/*]))*+)[;/].*""",
     re.M,
 )
+_QUOTED = re.compile(
+    r"""(?m)^ *- (?:'.*'|".*")$"""
+)  # A format for printf, which may hold anything.
+_FORMAT = re.compile(r"(\d{1,9}):(\d{1,4}):((?:\d{1,9}:)*)")
 _DEEP = re.compile(r"(?:[-?:] +){64}")
 _MOST_BRACKETS, MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS = 5000, 2**16, 1024
 
@@ -26,6 +31,7 @@ class Metadata(NamedTuple):
     hidden: list[Parameter]
     most_work_items: int
     block: tuple[int, ...] | None
+    printf_formats: list[str]
 
 
 def chip_in(text: str) -> str | None:
@@ -48,11 +54,16 @@ def take(text: str) -> tuple[str, dict[str, Metadata]]:
         if _DEEP.search(block) or block.count("[") + block.count("{") > _MOST_BRACKETS:
             raise ValueError("it nests too deeply")  # Which would overflow libyaml's stack.
         block = _NOISE.sub(r"\1", block)
-        if re.search(r"(?:^|[\s\[{,])&\w", block):
+        if re.search(r"(?:^|[\s\[{,])&\w", _QUOTED.sub("", block)):
             raise ValueError("it has anchors")  # Which let a short text stand for a vast one.
         document = yaml.load(block.expandtabs(), yaml.CBaseLoader)
+        formats = list(document.get("amdhsa.printf", ()))
+        for match in map(_FORMAT.match, formats):
+            if not match or match[3].count(":") < int(match[2]):
+                raise ValueError("a format in amdhsa.printf lacks its id or its arguments' sizes")
         kernels = {
-            row[".symbol"].removesuffix(".kd"): _kernel(row) for row in document["amdhsa.kernels"]
+            row[".symbol"].removesuffix(".kd"): _kernel(row, formats)
+            for row in document["amdhsa.kernels"]
         }
     except KeyError as error:
         raise EmuError(
@@ -63,7 +74,7 @@ def take(text: str) -> tuple[str, dict[str, Metadata]]:
     return rest, kernels
 
 
-def _kernel(row: Any) -> Metadata:
+def _kernel(row: Any, formats: list[str]) -> Metadata:
     parameters = [
         Parameter(
             str(x[".value_kind"]),
@@ -87,4 +98,5 @@ def _kernel(row: Any) -> Metadata:
         [x for x in parameters if x.kind.startswith("hidden_")],
         int(row.get(".max_flat_workgroup_size", MOST_WORK_ITEMS)),
         block,
+        formats,
     )

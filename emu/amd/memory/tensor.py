@@ -28,10 +28,20 @@ def begin(frame: Frame, groups: Sequence[BoundOperand]) -> None:
     for number, place in enumerate(specs.read("machines")["tensor"]["unsupported"].values()):
         with when(bit_field(words, *place) != 0):
             frame.fail(number)
+    layout = specs.read("machines")["tensor"]
+    most = U64(16) >> bit_field(words, *layout["wide_indices"])
+    with when(
+        (bit_field(words, *layout["gathers"]) != 0) & (bit_field(words, *layout["tile"][1]) > most)
+    ):
+        frame.fail(-1)
     frame.header.piece = 0
 
 
 def unsupported(state: WaveState) -> str:
+    if state.details[0] < 0:
+        return (
+            "Its descriptor has more rows than indices: 16 of 16 bits, or 8 of 32. Split the copy."
+        )
     reason = list(specs.read("machines")["tensor"]["unsupported"])[state.details[0]]
     return f"Its descriptor {reason}, which emu does not run."
 
@@ -49,12 +59,17 @@ def next_pieces(
     extents, tile, strides = (
         [bit_field(words, *x) for x in layout[name]] for name in ("extents", "tile", "strides")
     )
+    gathers = field("gathers") != 0
+    tile[2:], strides[1:] = ([where(gathers, 0, x) for x in xs] for xs in (tile[2:], strides[1:]))
     log_size, padded = field("element"), (field("padded") != 0) & BOOL(far.kind == "read")
     piece = where(padded & (field("pad_interval") == 0), U64(8), PIECE)
     row_bytes = tile[0] << log_size
     piece = where(padded, minimum(piece, maximum(row_bytes & 0 - row_bytes, 1)), piece)
     sides = [(row_bytes + piece - 1) // piece, *(maximum(side, 1) for side in tile[1:])]
-    first, total = frame.header.piece.view(U64), field("valid") & 1
+    first, total = (
+        frame.header.piece.view(U64),
+        where(gathers & (tile[1] == 0), 0, field("valid") & 1),
+    )
     for side in sides:
         total = minimum(total * side, _MOST_PIECES)
     with when(first >= total):
@@ -73,6 +88,8 @@ def next_pieces(
     kept = minimum(maximum(((extents[0] << log_size) - start).view(I64), 0).view(U64), lengths)
     for side, given, extent, stride in zip(sides[1:], tile[1:], extents[1:], strides, strict=True):
         row, index = _divided(row, side)
+        if side is sides[1]:
+            index = where(gathers, _listed(words[12:], field("wide_indices") != 0, index), index)
         addresses += index.to(U64) * stride << log_size
         kept = where((index.to(U64) < extent) | (given == 0), kept, 0)
     if far.kind == "write":
@@ -80,6 +97,14 @@ def next_pieces(
     point_into_lds(frame, near, lds.to(U32), lengths.to(U32))
     slot = Slot(frame, far)
     slot.set(slot.addresses, addresses, kept.to(U32))
+
+
+def _listed(words: Sequence[Vec], wide: Vec, rows: Vec) -> Vec:
+    """Each row's index. No other takes part, since those that are not used may be undefined."""
+    place, found = where(wide, rows, rows >> 1), U32(0, rows.lanes)
+    for number, word in enumerate(words):
+        found = where(place == number, word, found)
+    return where(wide, found, (found >> ((rows & 1) * 16)) & 0xFFFF)
 
 
 def _divided(numbers: Vec, divisor: Vec) -> tuple[Vec, Vec]:

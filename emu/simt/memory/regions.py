@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from emu.jit.struct import Integer, Struct
 from emu.jit.vector import U64
 
-HOSTCALL = 1 << 42  # Where the host's buffer for messages would be.
+HOSTCALL = 1 << 42  # Where each workgroup finds its buffer for messages to the host.
 # A kernel's code and data both start here. They cannot be confused: code is only jumped to.
 IMAGE = 1 << 43
 # The upper halves of generic addresses that lie in LDS and in scratch.
@@ -46,7 +46,7 @@ def region_table(regions: Sequence[Region]) -> NDArray[np.int64]:
 def describe(regions: Sequence[Region], address: int, size: int) -> str:
     """Why an access is refused, from the nearest region."""
     if 0 <= address - HOSTCALL < 2**32:
-        return "to call the host. So an assertion has failed, or it prints, which emu cannot do"
+        return "past the end of the buffer for what its workgroup prints. Print less"
     near = min(regions, key=lambda region: region.distance(address))
     offset, length = address - near.start, near.array.nbytes
     if 0 <= offset <= length - size:

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from emu.jit.flow import loop, until, when
+from emu.jit.flow import leave, loop, until, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import I64, U32, U64, Vec, trailing_zeros, where
 from emu.simt.instruction import Access
 from emu.simt.memory import regions
-from emu.simt.memory.regions import PRIVATE_APERTURE, SHARED_APERTURE, RegionRow
-from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, WaveState
+from emu.simt.memory.regions import HOSTCALL, PRIVATE_APERTURE, SHARED_APERTURE, RegionRow
+from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, Status, WaveState
 from emu.simt.steps import Frame, Handler, Step, lane_numbers
 
 _GLOBAL, _LDS, _SCRATCH = range(3)
@@ -106,7 +106,13 @@ def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> RegionRo
         row = RegionRow.row(table, number)
         found.value = where(address - row.start < row.size, row.pointer.address, 0)
     with when(found.value == 0):
-        frame.fail(lane, address, length, _GLOBAL)
+        own = RegionRow(frame.header.host_buffer)
+        with when((own.size == 0) & ((address >> 32) == (HOSTCALL >> 32))):
+            frame.header.status, frame.header.resume = Status.CALLING, frame.step
+            leave(frame.step.address)  # The step runs again once the buffer is there.
+        with when(address - own.start >= own.size):
+            frame.fail(lane, address, length, _GLOBAL)
+        found.value = own.pointer.address
     return RegionRow(Pointer.from_address(found.value))
 
 
