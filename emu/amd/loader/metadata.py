@@ -56,7 +56,8 @@ def take(text: str) -> tuple[str, dict[str, Metadata]]:
         block = _NOISE.sub(r"\1", block)
         if re.search(r"(?:^|[\s\[{,])&\w", _QUOTED.sub("", block)):
             raise ValueError("it has anchors")  # Which let a short text stand for a vast one.
-        document = yaml.load(block.expandtabs(), yaml.CBaseLoader)
+        lines = (x if _QUOTED.match(x) else x.expandtabs() for x in block.split("\n"))
+        document = yaml.load("\n".join(lines), yaml.CBaseLoader)
         formats = list(document.get("amdhsa.printf", ()))
         for match in map(_FORMAT.match, formats):
             if not match or match[3].count(":") < int(match[2]):
