@@ -1,4 +1,4 @@
-"""Compiles a launch with Triton, which needs no GPU."""
+"""Compiles a `Launch` for an NVIDIA GPU, which need not be present."""
 
 import re
 import subprocess
@@ -8,8 +8,6 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from emu.errors import EmuError, shorten
 from emu.extras import require
@@ -33,13 +31,13 @@ class Binary:
     tensor_memory: int
 
 
-def compile_for(launch: Launch, backend: str, arch: int | str, lanes: int) -> Any:
+def _compile(launch: Launch, sm: int) -> Any:
     """Triton's compiled kernel."""
     for option, plain in _PLAIN_LAUNCH.items():
         if (value := launch.options.get(option)) not in (None, plain):
             raise EmuError(f"emu cannot launch with {option}={value}. Leave that out.")
-    target = require("triton.backends.compiler").GPUTarget(backend, arch, lanes)
-    source, name = _source(launch, backend), f"sm_{arch}" if backend == "cuda" else arch
+    target = require("triton.backends.compiler").GPUTarget("cuda", sm, 32)
+    source, name = _source(launch), f"sm_{sm}"
     try:
         with redirect_stdout(sys.stderr):  # It prints when ptxas fails, which would spoil JSON.
             compiled = require("triton").compile(source, target, launch.options)
@@ -60,7 +58,7 @@ def compile_for(launch: Launch, backend: str, arch: int | str, lanes: int) -> An
 def compile_launch(launch: Launch, sm: int) -> Binary:
     if any(side > limit for side, limit in zip(launch.grid, _GRID_LIMITS, strict=False)):
         raise EmuError(f"The grid {launch.grid} is over the limit of {_GRID_LIMITS}.")
-    compiled = compile_for(launch, "cuda", sm, 32)
+    compiled = _compile(launch, sm)
     facts, cubin = compiled.metadata, compiled.asm["cubin"]
     if facts.global_scratch_size or facts.profile_scratch_size:
         raise EmuError("It needs global scratch space, as tensor descriptors do. Use pointers.")
@@ -70,7 +68,7 @@ def compile_launch(launch: Launch, sm: int) -> Binary:
     return Binary(facts.name, cubin, threads, usage["REG"], local_bytes, facts.shared, columns)
 
 
-def _source(launch: Launch, backend: str) -> Any:
+def _source(launch: Launch) -> Any:
     triton, constants, attributes = require("triton"), {}, {}
     parse_facts = require("triton.backends.compiler").BaseBackend.parse_attr
     for path, type, facts, value in launch.leaves:
@@ -78,10 +76,6 @@ def _source(launch: Launch, backend: str) -> Any:
             constants[path] = value
         elif facts is not None:
             attributes[path] = parse_facts(facts)
-            # Triton's AMD back end finds this out too, but imports torch to do so.
-            is_small = isinstance(value, np.ndarray) and value.nbytes < 2**31
-            if backend == "hip" and is_small and triton.knobs.amd.use_buffer_ops:
-                attributes[path].append(["tt.pointer_range", 32])
     make = triton.compiler.ASTSource
     if launch.kernel.is_gluon():
         make = require("triton.experimental.gluon._runtime").GluonASTSource

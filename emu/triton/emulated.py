@@ -1,34 +1,33 @@
-"""Runs a `@triton.jit` function as an AMD GPU would, with none present."""
+"""`emu.emulate`: one call of a `@triton.jit` function through emu's driver, on arrays or tensors."""
 
-import inspect
+import copy
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from threading import RLock
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
 
-from emu.amd.loader.descriptor import settle_target
-from emu.api.kernel import Kernel, load_kernel
+from emu.api.kernel import Kernel
 from emu.arrays import as_numpy
 from emu.errors import EmuError, one_of
 from emu.extras import require
-from emu.simt.placement import place_arrays
-from emu.triton.compiler import compile_for
-from emu.triton.launch import Launch, map_members
+from emu.simt.placement import ArrayPointer, place_arrays
+from emu.triton.context import OPTIONS, driving, make_driver
+from emu.triton.launch import bind, compiler_options, grid_sides, map_members, require_jit
+from emu.triton.launcher import Dispatch
+from emu.triton.pointers import DTYPES, PlacedArray
 
-_OPTIONS = [
-    name
-    for name, x in inspect.signature(Kernel.launch).parameters.items()
-    if x.default is not x.empty and name[0] != "_"
-]
+_one_driver = RLock()  # Triton has one for all threads.
 
 
 def emulate(function: Any, target: str, **options: Any) -> "Emulated":
     """`emulate(function, target)[grid](*arguments)` is Triton's `function[grid](*arguments)`, on a CPU.
 
-    It takes numpy arrays or CPU tensors. `options` are those of `Kernel.launch`.
+    It takes numpy arrays or CPU tensors. `options` are those of `emu.device`.
     """
     return Emulated(function, target, options)
 
@@ -37,12 +36,9 @@ class Emulated:
     """`kernel` is what the last call compiled, and `arguments` what it passed to that."""
 
     def __init__(self, function: Any, target: str, options: dict[str, Any]) -> None:
-        for name in sorted(options.keys() - _OPTIONS):
-            raise EmuError(
-                f"emulate takes {one_of(_OPTIONS)}, not {name}. Triton's options go in the call."
-            )
-        self._function, self._target, self._options = function, settle_target(None, target), options
-        self._loaded: dict[str, Kernel] = {}
+        self._function, self._target = function, target
+        self._autotune, self._options = options.pop("autotune", "first"), options
+        make_driver(target, self._autotune, options)  # A mistake in these shows at once.
         self.kernel: Kernel | None = None
         self.arguments: list[Any] = []
 
@@ -50,63 +46,93 @@ class Emulated:
         return partial(self._call, grid)
 
     def _call(self, grid: Any, /, *arguments: Any, **keywords: Any) -> Counter[str]:
-        for name in sorted(
-            (keywords.keys() & _OPTIONS) - set(getattr(self._function, "arg_names", ()))
-        ):
+        own = set(getattr(self._function, "arg_names", ()))
+        for name in sorted((keywords.keys() & {*OPTIONS, "autotune"}) - own):
             raise EmuError(f"{name} is emu's own, so it goes in emulate(..., {name}=...).")
-        function = _unwrapped(self._function, arguments, keywords)
-        launch = _EmulatedLaunch(
-            function,
-            # A grid's function sees the caller's tensors, and not their memory.
-            (lambda meta: grid(meta | _by_name(function, arguments, keywords)))
-            if callable(grid)
-            else grid,
-            *map_members(_memory_of, arguments),
-            **{name: map_members(_memory_of, value) for name, value in keywords.items()},
+        driver, counts = make_driver(self._target, self._autotune, self._options), Counter[str]()
+
+        def run(dispatch: Dispatch) -> None:
+            self.kernel, self.arguments = dispatch.kernel, dispatch.arguments
+            counts.update(driver.run(dispatch))
+
+        def launch(function: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
+            return _launch(function, grid, arguments, keywords, driver.vendor.backend)
+
+        driver.dispatch, failure = run, require("triton.errors").TritonError
+        with _one_driver, driving(driver, self._autotune):
+            try:
+                _rebuilt(self._function, keywords, launch)[grid](*arguments, **keywords)
+            except (failure, RuntimeError, ValueError, AssertionError) as error:
+                raise EmuError(
+                    f"Triton cannot compile or load it for {self._target}: {_causes(error)}"
+                ) from error
+        return counts
+
+
+def _rebuilt(function: Any, keywords: dict[str, Any], launch: Callable[..., Any]) -> Any:
+    """A copy of the wrappers around a function, in which `keywords` override configurations."""
+    runtime, copied = require("triton.runtime"), copy.copy(function)
+    if not isinstance(function, runtime.Autotuner | runtime.Heuristics):
+        require_jit(function)
+        copied.run = partial(launch, function)
+        return copied
+    copied.fn = _rebuilt(function.fn, keywords, launch)
+    if isinstance(function, runtime.Autotuner):
+        copied.configs = [copy.copy(config) for config in function.configs]
+        for config in copied.configs:
+            config.kwargs = {name: x for name, x in config.kwargs.items() if name not in keywords}
+            vars(config).update(dict.fromkeys(keywords.keys() & config.all_kwargs().keys()))
+        # These may need torch or a GPU.
+        copied.early_config_prune = copied.perf_model = None
+        copied.pre_hook = copied.post_hook = lambda *arguments, **keywords: None
+    return copied
+
+
+def _launch(
+    function: Any, grid: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], backend: str
+) -> Any:
+    given = bind(function, arguments, keywords)
+    options = {name: x for name, x in keywords.items() if name in compiler_options(backend)}
+    # Triton warns unless fusion is named.
+    options.setdefault("enable_fp_fusion", require("triton").knobs.language.default_fp_fusion)
+    arrays: list[PlacedArray] = []
+    passed = {
+        x.name: map_members(partial(_passed, x.name, x.is_constexpr, arrays), given[x.name])
+        for x in function.params
+    }
+    addresses, _ = place_arrays({str(n): x.pointer.memory for n, x in enumerate(arrays)})
+    for array in arrays:
+        array.address = addresses[id(array.pointer.memory)] + array.pointer.offset
+    return function.run(grid=grid_sides(grid, given), warmup=False, **options | passed)
+
+
+def _passed(name: str, is_constant: bool, arrays: list[PlacedArray], value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if is_constant or not isinstance(value, np.ndarray):
+        return value
+    array = as_numpy(name, value)
+    if array.dtype.name not in DTYPES.values() or not array.dtype.isnative:
+        raise EmuError(
+            f"{name} is {array.dtype}. Pass an array of {one_of(dict.fromkeys(DTYPES.values()))}, "
+            "in the host's byte order."
         )
-        compiled = compile_for(launch, "hip", self._target.name, self._target.lanes)
-        if compiled.hash not in self._loaded:
-            self._loaded[compiled.hash] = load_kernel(compiled)
-        kernel, facts = self._loaded[compiled.hash], compiled.metadata
-        scratch = np.zeros(facts.global_scratch_size * np.prod(launch.grid), np.uint8)
-        passed = [*launch.parameters, scratch if scratch.size else None, None]
-        self.kernel, self.arguments = kernel, passed
-        return kernel.launch(launch.grid, facts.num_warps * kernel.lanes, passed, **self._options)
+    arrays.append(PlacedArray(_span(array), array.dtype.name))
+    return arrays[-1]
 
 
-class _EmulatedLaunch(Launch):
-    """Views of one buffer keep their distance, so Triton may not take each for aligned."""
-
-    def _addresses(self, arrays: list[NDArray[Any]]) -> dict[int, int]:
-        return place_arrays({str(n): array for n, array in enumerate(arrays)})[0]
-
-
-def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Adds to `keywords` what heuristics give, and an autotuner's first configuration."""
-    runtime = require("triton.runtime", "triton")
-    while isinstance(function, runtime.Autotuner | runtime.Heuristics):
-        if isinstance(function, runtime.Autotuner):
-            first = function.configs[0].all_kwargs()
-            keywords.update({name: x for name, x in first.items() if name not in keywords})
-            if hook := function.configs[0].pre_hook:  # This is where descriptors get their blocks.
-                hook(_by_name(function, arguments, keywords))
-        else:
-            for name, rule in function.values.items():
-                keywords[name] = rule(_by_name(function, arguments, keywords))
-        function = function.fn
-    return function
+def _span(array: Any) -> ArrayPointer:
+    """Triton is given strides, so a view stands for all the memory between its outermost elements."""
+    if array.flags.c_contiguous:
+        return ArrayPointer(array)
+    low, high = byte_bounds(array)
+    rising = np.flip(array, [axis for axis, stride in enumerate(array.strides) if stride < 0])
+    size = array.itemsize
+    span = as_strided(rising.view(f"u{size}"), ((high - low) // size,), (size,))
+    return ArrayPointer(span.view(array.dtype), array.ctypes.data - low)
 
 
-def _by_name(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip(function.arg_names, arguments, strict=False)) | keywords
-
-
-def _memory_of(value: Any) -> Any:
-    """Triton is given strides, so a view stands for all the memory from its first element to its last."""
-    array: NDArray[Any] = as_numpy("An argument", value, in_place=True)
-    if not isinstance(array, np.ndarray) or array.flags.c_contiguous or min(array.strides) < 0:
-        return array
-    last = sum((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True))
-    raw = array.view(f"u{array.itemsize}")
-    span = np.lib.stride_tricks.as_strided(raw, (last // array.itemsize + 1,), (array.itemsize,))
-    return span.view(array.dtype)
+def _causes(error: BaseException) -> str:
+    """An error in a called function is the cause of one at the call."""
+    text = str(error).strip() or type(error).__name__
+    return f"{text}\n{_causes(error.__cause__)}" if error.__cause__ else text

@@ -2,9 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import fields
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +13,14 @@ from emu import checks
 from emu.arrays import as_numpy
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.extras import require
-from emu.isa import specs
-from emu.isa.formats import dtype_named
+from emu.simt.placement import ArrayPointer
+from emu.triton.launcher import descriptor_scalars, scalar
+from emu.triton.pointers import DTYPES, PlacedArray
 
-_DTYPES: dict[str, str] = specs.read("machines")["parameter_types"]["triton"]
+_OPTIONS = {
+    "cuda": ("triton.backends.nvidia.compiler", "CUDAOptions"),
+    "hip": ("triton.backends.amd.compiler", "HIPOptions"),
+}
 
 
 class Leaf(NamedTuple):
@@ -41,37 +44,17 @@ class Launch:
 
     def __init__(self, kernel: Any, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
         triton = require("triton", "triton")
-        if not isinstance(kernel, triton.JITFunction):
-            raise EmuError(
-                f"The kernel is {type(kernel).__name__}. Pass a @triton.jit function (an autotuned "
-                "kernel's is its .fn), and leave TRITON_INTERPRET unset."
-            )
-        self.kernel, known = kernel, _option_names()
+        require_jit(kernel)
+        self.kernel, known = kernel, compiler_options("cuda", "hip")
         # Triton warns unless fusion is named.
         self.options = {"enable_fp_fusion": triton.knobs.language.default_fp_fusion}
         self.options |= {name: value for name, value in keywords.items() if name in known}
         if self.options.get("debug", kernel.debug) or triton.knobs.runtime.debug:
             self.options["debug"] = True
-        # A keyword can be an option and a parameter at once, as num_stages often is.
-        named = {k: v for k, v in keywords.items() if k in kernel.arg_names or k not in known}
-        try:
-            bound = kernel.signature.bind(*arguments, **named)
-        except TypeError as error:
-            unknown = [name for name in named if name not in kernel.arg_names]
-            hint = nearest(unknown[0], [*kernel.arg_names, *known]) if unknown else ""
-            raise EmuError(f"Cannot call {kernel.__name__}: {error}.{hint}") from None
-        bound.apply_defaults()
-        self.arguments = {
-            name: map_members(partial(_plain, name), x) for name, x in bound.arguments.items()
-        }
-        sides = grid(self.arguments) if callable(grid) else grid
-        if not isinstance(sides, tuple | list) or not 1 <= len(sides) <= 3:
-            raise EmuError(f"The grid is {shorten(repr(sides))}. Pass 1 to 3 sizes, such as (64,).")
-        self.grid = tuple(checks.whole_number("A side of the grid", side, 0) for side in sides)
-        members: list[Any] = []
-        map_members(members.append, tuple(self.arguments.values()))
-        addresses = self._addresses([x for x in members if isinstance(x, np.ndarray)])
-        types, facts = _specialize(kernel, self.arguments, addresses)
+        given = bind(kernel, arguments, keywords)
+        self.arguments = {name: map_members(partial(_plain, name), x) for name, x in given.items()}
+        self.grid = grid_sides(grid, self.arguments)
+        types, facts = _specialize(kernel, self.arguments)
         self.types = dict(zip(kernel.arg_names, types, strict=True))
         self.leaves = list(_leaves((), types, facts, tuple(self.arguments.values())))
         self.parameters = [
@@ -84,9 +67,35 @@ class Launch:
     def arrays(self) -> list[NDArray[Any]]:
         return [value for value in self.parameters if isinstance(value, np.ndarray)]
 
-    def _addresses(self, arrays: list[NDArray[Any]]) -> dict[int, int]:
-        """By their `id`. On a GPU each array is copied to an aligned buffer of its own."""
-        return {id(array): 0 for array in arrays}
+
+def require_jit(kernel: Any) -> None:
+    if not isinstance(kernel, require("triton", "triton").JITFunction):
+        raise EmuError(
+            f"The kernel is {type(kernel).__name__}. Pass a @triton.jit function (an autotuned "
+            "kernel's is its .fn), and leave TRITON_INTERPRET unset."
+        )
+
+
+def bind(kernel: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Each parameter's value. Both back ends' options are known, so that one call can serve either."""
+    known = compiler_options("cuda", "hip")
+    # A keyword can be an option and a parameter at once, as num_stages often is.
+    named = {k: v for k, v in keywords.items() if k in kernel.arg_names or k not in known}
+    try:
+        bound = kernel.signature.bind(*arguments, **named)
+    except TypeError as error:
+        unknown = [name for name in named if name not in kernel.arg_names]
+        hint = nearest(unknown[0], [*kernel.arg_names, *known]) if unknown else ""
+        raise EmuError(f"Cannot call {kernel.__name__}: {error}.{hint}") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def grid_sides(grid: Any, arguments: dict[str, Any]) -> tuple[int, ...]:
+    sides = grid(arguments) if callable(grid) else grid
+    if not isinstance(sides, tuple | list) or not 1 <= len(sides) <= 3:
+        raise EmuError(f"The grid is {shorten(repr(sides))}. Pass 1 to 3 sizes, such as (64,).")
+    return tuple(checks.whole_number("A side of the grid", side, 0) for side in sides)
 
 
 def map_members(function: Callable[[Any], Any], value: Any) -> Any:
@@ -109,37 +118,24 @@ def require_32_bit_offsets(*elements: int) -> None:
         )
 
 
-def _option_names() -> set[str]:
-    """Those of both back ends, so that one launch can serve either. Each ignores the other's."""
-    nvidia, amd = (require(f"triton.backends.{vendor}.compiler") for vendor in ("nvidia", "amd"))
-    return {field.name for field in (*fields(nvidia.CUDAOptions), *fields(amd.HIPOptions))}
+@cache
+def compiler_options(*backends: str) -> set[str]:
+    classes = (getattr(require(_OPTIONS[x][0]), _OPTIONS[x][1]) for x in backends)
+    return {field.name for options in classes for field in fields(options)}
 
 
 def _plain(name: str, value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else as_numpy(name, value, in_place=True)
 
 
-@dataclass(frozen=True)
-class _Tensor:
-    """All that Triton asks of a tensor."""
-
-    dtype: str
-    address: int
-
-    def data_ptr(self) -> int:
-        return self.address
-
-
-def _specialize(
-    kernel: Any, arguments: dict[str, Any], addresses: dict[int, int]
-) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def _specialize(kernel: Any, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """Each parameter's type and facts. Those of a tuple are tuples."""
     bound = kernel.signature.bind_partial()
     for parameter in kernel.params:
         name, value = parameter.name, arguments[parameter.name]
         is_constant = parameter.is_constexpr
         bound.arguments[name] = (
-            value if is_constant else map_members(partial(_for_triton, name, addresses), value)
+            value if is_constant else map_members(partial(_for_triton, name), value)
         )
     backend = require("triton.backends.compiler").BaseBackend
     make_binder = require("triton.runtime.jit").create_function_from_signature
@@ -147,21 +143,22 @@ def _specialize(
     return tuple(type for type, _ in pairs), tuple(facts for _, facts in pairs)
 
 
-def _for_triton(name: str, addresses: dict[int, int], value: Any) -> Any:
+def _for_triton(name: str, value: Any) -> Any:
     triton = require("triton")
-    if isinstance(value, np.ndarray) and value.dtype.name in _DTYPES.values():
+    if isinstance(value, np.ndarray) and value.dtype.name in DTYPES.values():
         if not (value.flags.forc and value.dtype.isnative):
             raise EmuError(
                 f"{name} must be contiguous, with no negative stride, and in the host's byte order. "
                 "Pass a copy."
             )
-        return _Tensor(value.dtype.name, addresses[id(value)])
+        # On a GPU each array is copied to an aligned buffer of its own.
+        return PlacedArray(ArrayPointer(value), value.dtype.name)
     if isinstance(value, int):
         checks.whole_number(name, value, -(2**63), 2**64 - 1)
     elif not isinstance(value, float | triton.language.constexpr | triton.JITFunction | None):
         raise EmuError(
             f"{name} is {getattr(value, 'dtype', type(value).__name__)}. Pass a number, None, a "
-            f"tuple, or a numpy array of {one_of(dict.fromkeys(_DTYPES.values()))}."
+            f"tuple, or a numpy array of {one_of(dict.fromkeys(DTYPES.values()))}."
         )
     return value
 
@@ -178,18 +175,11 @@ def _leaves(path: tuple[int, ...], type: Any, facts: Any, value: Any) -> Iterato
 def _passed(leaf: Leaf) -> list[tuple[str, Any]]:
     """The types and values that stand for it at run time."""
     if leaf.type.startswith("tensordesc"):
-        launcher = require("triton.backends.driver")
-        types = launcher.expand_signature([leaf.type], None, None)
-        return list(zip(types, launcher.decompose_descriptor(leaf.value), strict=True))
+        return [("*", leaf.value.base), *descriptor_scalars(leaf.value, is_encoded=False)]
     return [] if leaf.type == "constexpr" else [(leaf.type, leaf.value)]
 
 
 def _parameter(name: str, type: str, value: Any) -> Any:
     if type.startswith("*") and isinstance(value, np.ndarray | None):
         return value
-    if type == "bf16" and isinstance(value, int | float):  # Triton's launcher cuts an f32 short.
-        return np.uint16(np.float32(value).view(np.uint32) >> 16).view(dtype_named("bfloat16"))
-    if type in _DTYPES and isinstance(value, (int | float) if "fp" in type else int):
-        with suppress(OverflowError, TypeError):
-            return np.dtype(_DTYPES[type]).type(value)
-    raise EmuError(f"{name} is declared as {type}, which cannot hold {shorten(repr(value))}.")
+    return scalar(name, type, value)

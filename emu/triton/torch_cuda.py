@@ -73,8 +73,7 @@ class _Placement(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if torch.compiler.is_compiling():
-            if _is_gpu(kwargs.get("device")):
-                kwargs["device"] = "cpu"
+            func, args, _ = _as_on_cpu(func, args, kwargs)
             return func(*args, **kwargs)
         if func in _ANSWERS:
             is_faked = _on_gpu(args[0]) and not _asked_by_torch()
@@ -84,8 +83,8 @@ class _Placement(TorchFunctionMode):
         if func is _Tensor.record_stream:
             return None
         func, args, device = _as_on_cpu(func, args, kwargs)
-        places = [_on_gpu(x) for x in _tensors((*args, *kwargs.values()))]
-        wanted = any(places) if device is None else _is_gpu(device)
+        follows = any_on_gpu((*args, *kwargs.values()))
+        wanted = follows if device is None else _is_gpu(device) or _on_gpu(device)
         result = func(*args, **kwargs)
         if device is not None and (func is _Tensor.to or func in _CONVERSIONS):
             # Between the host and a GPU there is always a copy.
@@ -93,14 +92,24 @@ class _Placement(TorchFunctionMode):
             is_shared = _storage(result) is _storage(source) or not isinstance(source, _Tensor)
             if is_shared and wanted != _on_gpu(source):
                 result = result.clone()
-        for tensor in _tensors((result,)):
-            if (storage := _storage(tensor)) is not None:
-                _is_on_gpu.setdefault(storage, wanted)
+        place((result,), wanted)
         return result
 
 
+def any_on_gpu(values: Any) -> bool:
+    """It looks at all of them, so that none that is written in place is later taken for new."""
+    return True in [_on_gpu(x) for x in _tensors(values)]
+
+
+def place(values: Any, on_gpu: bool) -> None:
+    """Notes where the new ones among these tensors are."""
+    for tensor in _tensors(values):
+        if (storage := _storage(tensor)) is not None:
+            _is_on_gpu.setdefault(storage, on_gpu)
+
+
 def _as_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
-    """The call for the CPU, with `kwargs` changed in place, and the device that it named."""
+    """The call for the CPU, with `kwargs` changed in place, and the device or tensor that it named."""
     kwargs.pop("pin_memory", None)
     device = kwargs.get("device")
     if func is _Tensor.pin_memory:
@@ -111,8 +120,6 @@ def _as_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, 
     if func is _Tensor.type_as and len(args) == 2:
         func = _Tensor.to
     if func is _Tensor.to and len(args) > 1 and not isinstance(args[1], torch.dtype | None):
-        if isinstance(args[1], _Tensor):
-            return func, args, _GPU if _on_gpu(args[1]) else args[1].device
         return func, (args[0], "cpu" if _is_gpu(args[1]) else args[1], *args[2:]), args[1]
     if device is None and default_device.CURRENT_DEVICE:
         device = (

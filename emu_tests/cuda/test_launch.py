@@ -37,12 +37,11 @@ def _every_kind(
     pass
 
 
-@pytest.mark.parametrize("target", [GPUTarget("cuda", 80, 32), GPUTarget("hip", "gfx942", 64)])
-def test_it_is_specialised_as_tritons_launcher_does(torch, target):
+def test_it_is_specialised_as_tritons_launcher_does(torch):
     def arguments(x):
         return x, x, x, 32, 1, 1, 2**63, (1, Strided(x, 48), None, -0.5)
 
-    kernel, backend = _every_kind, triton.compiler.make_backend(target)
+    kernel, backend = _every_kind, triton.compiler.make_backend(GPUTarget("cuda", 80, 32))
     keywords = {"num_stages": 5, "enable_fp_fusion": False}
     bind = triton.runtime.jit.create_function_from_signature(
         kernel.signature, kernel.params, backend
@@ -50,7 +49,7 @@ def test_it_is_specialised_as_tritons_launcher_does(torch, target):
     bound = bind(*arguments(torch.zeros(4)), **keywords)
     options, types, constants, attributes = kernel._pack_args(backend, keywords, *bound)
     launch = Launch(kernel, (1,), *arguments(X), **keywords)
-    source = _source(launch, target.backend)
+    source = _source(launch)
     assert (source.signature, source.constants) == (types, constants)
     assert source.attrs == {path: x for path, x in attributes.items() if path not in constants}
     assert backend.parse_options(launch.options) == options
@@ -80,6 +79,12 @@ def _distance(out, first, second, factor: tl.bfloat16):
     tl.store(out + 1, second.to(tl.int64) % 16)
 
 
+def test_an_array_may_have_a_negative_stride():
+    out, sources = np.zeros(32, "f4"), (Strided(X[200::-3], -3), Strided(X, 1))
+    emu.emulate(_gather, "gfx942")[(1,)](out, sources, 2.0, 32, BLOCK=32)
+    assert np.array_equal(out, X[200::-3][:32] + 2 * X[:32])
+
+
 def test_views_keep_their_distance_and_a_bf16_scalar_its_value():
     out, x = np.zeros(2, np.float32), np.zeros(16, np.float32)
     emu.emulate(_distance, "gfx942")[(1,)](out, x[:2], x[5::2], -1.5)
@@ -89,7 +94,7 @@ def test_views_keep_their_distance_and_a_bf16_scalar_its_value():
 @pytest.mark.parametrize(
     ("x", "count", "message"),
     [
-        (X[::-1], 8, "sources must be contiguous, with no negative stride"),
+        (X.astype(">f4"), 8, "sources is >f4. Pass an array of .* in the host's byte order"),
         (X, 2**15, "count is declared as i16, which cannot hold 32768"),
         (X, 0.5, "count is declared as i16"),
     ],
@@ -111,13 +116,12 @@ def _transpose(source, target, SIDE: tl.constexpr):
     target.store([column, row], source.load([row, column]).T)
 
 
-def test_descriptors_are_passed_where_triton_makes_pointers_of_them(torch):
+@pytest.mark.parametrize("target", ["gfx1201", "gfx1250"])
+def test_descriptors_are_passed(torch, target):
     x, y = torch.from_numpy(X).clone().view(16, 16)[:12, :14], torch.zeros(14, 12)
     descriptors = [TensorDescriptor.from_tensor(tensor, [1, 1]) for tensor in (x, y)]
-    emu.emulate(_transpose, "gfx1201")[(2, 2)](*descriptors)
+    emu.emulate(_transpose, target)[(2, 2)](*descriptors)
     assert torch.equal(y, x.T)
-    with pytest.raises(emu.EmuError, match=r"On gfx1250 .* tl\.make_tensor_descriptor"):
-        emu.emulate(_transpose, "gfx1250")[(2, 2)](*descriptors)
 
 
 @gluon.jit
