@@ -35,7 +35,8 @@ class PlacedArray:
         return self.address
 
     def ptr_range(self) -> int:
-        return self.pointer.memory.nbytes
+        """Where it is small, Triton's AMD back end takes every offset to be positive."""
+        return 2**63 if self.pointer.offset else self.pointer.memory.nbytes
 
 
 def pointer_to(name: str, value: Any) -> ArrayPointer | BareAddress | None:
