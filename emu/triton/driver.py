@@ -15,6 +15,7 @@ from triton.compiler import CompiledKernel
 from emu.errors import EmuError
 from emu.extras import require
 from emu.triton import timing
+from emu.triton.fingerprint import remembered_fingerprint
 from emu.triton.launcher import Dispatch, Launcher
 from emu.triton.patching import patched
 from emu.triton.vendor import Vendor
@@ -54,6 +55,7 @@ class Driver(DriverBase):  # type: ignore[misc]
             stack.enter_context(patched(triton.runtime.driver, _active=self, _default=self))
             stack.enter_context(patched(CompiledKernel, _init_handles=lambda x: self._load(x)))
             stack.enter_context(self.vendor.quick_compiler())
+            stack.enter_context(remembered_fingerprint())
             stack.callback(self._unload)
             yield
 
