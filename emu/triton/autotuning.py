@@ -14,6 +14,7 @@ from emu.simt.placement import ArrayPointer
 from emu.triton.driver import Driver
 from emu.triton.launcher import Dispatch
 from emu.triton.patching import patched
+from emu.triton.pointers import elements
 
 _run = Autotuner.run
 _BEST, _WORST = [0.0] * 3, [math.inf] * 3
@@ -106,7 +107,7 @@ def _memory_by_name(dispatch: Dispatch) -> Iterator[tuple[str, NDArray[Any]]]:
     for name, argument in named:
         for member in argument if isinstance(argument, tuple) else (argument,):
             if isinstance(member, ArrayPointer):
-                yield name, member.memory.reshape(-1)
+                yield name, elements(member)
 
 
 def _difference(results: dict[str, NDArray[Any]], others: dict[str, NDArray[Any]]) -> str:

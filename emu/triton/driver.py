@@ -15,9 +15,9 @@ from triton.compiler import CompiledKernel
 from emu.errors import EmuError
 from emu.extras import require
 from emu.triton import timing
-from emu.triton.fingerprint import remembered_fingerprint
 from emu.triton.launcher import Dispatch, Launcher
 from emu.triton.patching import patched
+from emu.triton.shortcuts import remembered_fingerprint
 from emu.triton.vendor import Vendor
 
 _init_handles = CompiledKernel._init_handles

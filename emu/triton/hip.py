@@ -35,13 +35,18 @@ class Hip(Vendor):
 
     @contextmanager
     def quick_compiler(self) -> Iterator[None]:
+        from emu.triton.shortcuts import without_binaries
+
         backend = require("triton.backends.amd.compiler").HIPBackend
         is_small = backend.is_within_2gb
 
         def is_within_2gb(x: Any) -> Any:  # Triton's own imports torch, even for numpy's arrays.
             return x.ptr_range() < 2**31 if hasattr(x, "ptr_range") else is_small(x)
 
-        with patched(backend, is_within_2gb=staticmethod(is_within_2gb)):
+        with (
+            patched(backend, is_within_2gb=staticmethod(is_within_2gb)),
+            without_binaries(backend, "hsaco", "amdgcn"),
+        ):
             yield
 
     def register_use(self, asm: dict[str, Any]) -> tuple[int, int]:

@@ -7,7 +7,6 @@ import gc
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +20,13 @@ from emu.isa.formats import dtype_named
 from emu.simt.placement import ArrayPointer, BareAddress
 
 DTYPES: dict[str, str] = specs.read("machines")["parameter_types"]["triton"]
+
+
+@dataclass(frozen=True, eq=False)
+class TensorPointer(ArrayPointer):
+    """Its memory is bytes, since numpy's further types take long to import."""
+
+    dtype: str = "uint8"
 
 
 @dataclass
@@ -62,7 +68,7 @@ def pointer_to(name: str, value: Any) -> ArrayPointer | BareAddress | None:
             )
         storage = tensor.untyped_storage()
         offset = value.data_ptr() - storage.data_ptr()
-        return ArrayPointer(_memory(storage, tensor.dtype), offset, at_host_address=True)
+        return _pointer(storage, offset, tensor.dtype)
 
 
 def live_tensors() -> list[ArrayPointer]:
@@ -75,19 +81,22 @@ def live_tensors() -> list[ArrayPointer]:
             with suppress(RuntimeError):  # Sparse and wrapped tensors have no storage of their own.
                 if tensor.is_cpu and (storage := tensor.untyped_storage()).data_ptr():
                     found[storage] = tensor.dtype
-    return [ArrayPointer(_memory(*x), at_host_address=True) for x in found.items()]
+    return [_pointer(storage, 0, dtype) for storage, dtype in found.items()]
 
 
-def _memory(storage: Any, torch_dtype: Any) -> NDArray[Any]:
+def _pointer(storage: Any, offset: int, dtype: Any) -> TensorPointer:
     """Unlike `Tensor.numpy`, this leaves the storage resizable."""
-    dtype, size = _dtype(str(torch_dtype).removeprefix("torch.")), storage.nbytes()
-    if not size:
-        return np.empty(0, dtype)
-    interface = {"data": (storage.data_ptr(), False), "shape": (size,), "typestr": "|u1"}
-    raw = np.asarray(SimpleNamespace(__array_interface__=interface, storage=storage))
-    return raw if size % dtype.itemsize else raw.view(dtype)
+    memory = np.empty(0, np.uint8)
+    if size := storage.nbytes():
+        interface = {"data": (storage.data_ptr(), False), "shape": (size,), "typestr": "|u1"}
+        memory = np.asarray(SimpleNamespace(__array_interface__=interface, storage=storage))
+    return TensorPointer(memory, offset, True, str(dtype).removeprefix("torch."))
 
 
-@cache
-def _dtype(name: str) -> np.dtype[Any]:
-    return dtype_named(name if name in DTYPES.values() else "uint8")
+def elements(pointer: ArrayPointer) -> NDArray[Any]:
+    """All of its memory, as the numbers that it holds where numpy has their type."""
+    memory = pointer.memory.reshape(-1)
+    if isinstance(pointer, TensorPointer) and pointer.dtype in DTYPES.values():
+        dtype = dtype_named(pointer.dtype)
+        return memory if memory.size % dtype.itemsize else memory.view(dtype)
+    return memory
