@@ -23,6 +23,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="with --emu-device: run an autotuner's first configuration that fits, or compare all",
     )
     group.addoption(
+        "--emu-no-check",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="with --emu-device: turn a check off, or all",
+    )
+    group.addoption(
         "--emu-scalar", action="store_true", help="run matrix instructions on emu's scalar path"
     )
 
@@ -34,19 +41,19 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def _enter_device(config: pytest.Config, options: Any) -> None:
-    if options.emu_device is None and options.emu_autotune:
-        raise pytest.UsageError("--emu-autotune applies only with --emu-device. Add that.")
+    if options.emu_device is None and (options.emu_autotune or options.emu_no_check):
+        raise pytest.UsageError("--emu-autotune and --emu-no-check need --emu-device. Add that.")
     if options.emu_device is None or _LAUNCHES in config.stash:
         return
+    from emu.analysis.checks import checks_without
     from emu.errors import EmuError
     from emu.triton.context import device
 
     stack = ExitStack()
     config.add_cleanup(stack.close)
     try:
-        gpu = stack.enter_context(
-            device(options.emu_device, autotune=options.emu_autotune or "first")
-        )
+        autotune, checks = options.emu_autotune or "first", checks_without(options.emu_no_check)
+        gpu = stack.enter_context(device(options.emu_device, autotune=autotune, checks=checks))
     except EmuError as error:
         raise pytest.UsageError(f"--emu-device: {error}") from None
     config.stash[_LAUNCHES] = gpu.launches

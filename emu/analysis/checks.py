@@ -1,6 +1,6 @@
 """The checks by name, and the executables that have them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from emu.errors import EmuError, nearest, one_of, shorten
@@ -23,6 +23,11 @@ def chosen_checks(checks: object) -> frozenset[str]:
             f"There is no check {shorten(name)!r}.{nearest(name, CHECKS)} Choose among {known}."
         )
     return names
+
+
+def checks_without(names: Collection[str]) -> frozenset[str]:
+    """For a command line, where `names` may hold "all"."""
+    return CHECKS - chosen_checks("all" in names or names)
 
 
 def checked_executable(

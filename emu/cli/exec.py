@@ -5,18 +5,22 @@ import runpy
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 
+from emu.analysis.checks import checks_without
 from emu.errors import EmuError
 from emu.triton.context import device
 from emu.triton.patching import patched
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--autotune {first,all}] TARGET (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    parser.usage = "%(prog)s [OPTION ...] TARGET (SCRIPT | -m MODULE) [ARGUMENT ...]"
     parser.add_argument(
         "--autotune",
         choices=("first", "all"),
         default="first",
         help="run an autotuner's first configuration that fits, or compare all",
+    )
+    parser.add_argument(
+        "--no-check", action="append", default=[], metavar="NAME", help="turn a check off, or all"
     )
     parser.add_argument("target", metavar="TARGET", help="the GPU, such as gfx942")
     parser.add_argument("program", nargs=REMAINDER, help="what would follow `python`")
@@ -30,9 +34,10 @@ def main(arguments: Namespace) -> int:
     if not (is_module or os.path.exists(argv[0])):
         raise EmuError(f"There is no script {argv[0]}. For a module, write -m before its name.")
     folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(argv[0]))
+    checks = checks_without(arguments.no_check)
     with (
         patched(sys, argv=argv, path=[folder, *sys.path]),
-        device(arguments.target, autotune=arguments.autotune),
+        device(arguments.target, autotune=arguments.autotune, checks=checks),
     ):
         try:
             if is_module:

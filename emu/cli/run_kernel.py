@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from emu.analysis.checks import CHECKS, chosen_checks
+    from emu.analysis.checks import checks_without
     from emu.api.kernel import load_kernel
     from emu.simt.scheduler import BUDGET
 
@@ -52,7 +52,7 @@ def main(arguments: Namespace) -> int:
     arrays: dict[Path, NDArray[Any]] = {}
     values = [_value(word, arrays) for word in arguments.source]
     originals = {path: array.tobytes() for path, array in arrays.items()}
-    checks = CHECKS - chosen_checks("all" in arguments.no_check or arguments.no_check)
+    checks = checks_without(arguments.no_check)
     grid = _sizes("--grid", arguments.grid)
     budget = BUDGET if arguments.budget is None else arguments.budget
     options = arguments.lds, arguments.threads, arguments.arithmetic, checks

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
@@ -43,6 +44,8 @@ class Driver(DriverBase):  # type: ignore[misc]
         self.launches = Counter({vendor.target.name: 0})
         self.dispatch: Callable[[Dispatch], object] = self.run
         self._index, self._loaded = DeviceIndex(), WeakSet[Any]()
+        self._loading: Any = None
+        self._one_load = RLock()
         self._index.target = vendor.target.name
 
     @contextmanager
@@ -70,12 +73,9 @@ class Driver(DriverBase):  # type: ignore[misc]
     def _load(self, compiled: Any) -> None:
         """Triton shows a driver only the binary, but emu runs the assembly."""
         if compiled.module is None:
-            self._loading = compiled
-            self._loaded.add(compiled)
-            try:
+            with self._one_load, patched(self, _loading=compiled):
+                self._loaded.add(compiled)
                 _init_handles(compiled)
-            finally:
-                del self._loading
 
     def _unload(self) -> None:
         """Otherwise Triton would later hand emu's modules to another driver."""

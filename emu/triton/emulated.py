@@ -21,6 +21,7 @@ from emu.triton.launch import bind, compiler_options, grid_sides, map_members, r
 from emu.triton.launcher import Dispatch
 from emu.triton.pointers import DTYPES, PlacedArray
 
+_REFUSALS = RuntimeError, ValueError, TypeError, OverflowError, AssertionError
 _one_driver = RLock()  # Triton has one for all threads.
 
 
@@ -52,7 +53,7 @@ class Emulated:
         driver, counts = make_driver(self._target, self._autotune, self._options), Counter[str]()
 
         def run(dispatch: Dispatch) -> None:
-            self.kernel, self.arguments = dispatch.kernel, dispatch.arguments
+            self.kernel, self.arguments = dispatch.kernel, [*map(_plainest, dispatch.arguments)]
             counts.update(driver.run(dispatch))
 
         def launch(function: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
@@ -62,9 +63,9 @@ class Emulated:
         with _one_driver, driving(driver, self._autotune):
             try:
                 _rebuilt(self._function, keywords, launch)[grid](*arguments, **keywords)
-            except (failure, RuntimeError, ValueError, AssertionError) as error:
+            except (failure, *_REFUSALS) as error:
                 raise EmuError(
-                    f"Triton cannot compile or load it for {self._target}: {_causes(error)}"
+                    f"Triton cannot compile or launch it for {self._target}: {_causes(error)}"
                 ) from error
         return counts
 
@@ -130,6 +131,10 @@ def _span(array: Any) -> ArrayPointer:
     size = array.itemsize
     span = as_strided(rising.view(f"u{size}"), ((high - low) // size,), (size,))
     return ArrayPointer(span.view(array.dtype), array.ctypes.data - low)
+
+
+def _plainest(argument: Any) -> Any:
+    return argument.memory if type(argument) is ArrayPointer and not argument.offset else argument
 
 
 def _causes(error: BaseException) -> str:

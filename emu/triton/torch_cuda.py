@@ -28,6 +28,7 @@ _ANSWERS: dict[Any, Any] = {
     _Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     _Tensor.get_device: 0,
 }
+_DESTINATIONS = str, int, torch.device, _Tensor
 _CONVERSIONS = torch.as_tensor, torch.asarray
 
 
@@ -115,11 +116,11 @@ def _as_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, 
     if func is _Tensor.pin_memory:
         return _Tensor.clone, args[:1], None
     if func is _Tensor.cuda or func is _Tensor.cpu:
-        kwargs.pop("device", None)
+        _is_gpu(args[1] if len(args) > 1 else kwargs.pop("device", None))
         return _Tensor.to, (args[0], "cpu"), _GPU if func is _Tensor.cuda else "cpu"
     if func is _Tensor.type_as and len(args) == 2:
         func = _Tensor.to
-    if func is _Tensor.to and len(args) > 1 and not isinstance(args[1], torch.dtype | None):
+    if func is _Tensor.to and len(args) > 1 and isinstance(args[1], _DESTINATIONS):
         return func, (args[0], "cpu" if _is_gpu(args[1]) else args[1], *args[2:]), args[1]
     if device is None and default_device.CURRENT_DEVICE:
         device = (
@@ -131,6 +132,7 @@ def _as_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, 
 
 
 def _is_gpu(device: Any) -> bool:
+    """A second GPU is an error."""
     if isinstance(device, str | torch.device):
         device = torch.device(device)
         if device.type != "cuda":
@@ -225,7 +227,8 @@ def _cuda_answers(driver: Driver) -> dict[str, Any]:
         "is_current_stream_capturing": False,
         "memory_allocated max_memory_allocated memory_reserved max_memory_reserved": 0,
         "init synchronize empty_cache ipc_collect set_stream reset_peak_memory_stats": None,
-        "stream": nullcontext(),
+        "reset_max_memory_allocated": None,
+        "stream device_of": nullcontext(),
     }
 
     def returning(value: Any) -> Callable[..., Any]:

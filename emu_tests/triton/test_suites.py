@@ -1,0 +1,54 @@
+"""Whole programs, run from the shell as a user would."""
+
+import re
+import sys
+
+import pytest
+
+from emu.cli.main import main
+from emu_tests.helpers import ROOT, python
+
+pytest.importorskip("triton")
+torch = pytest.importorskip("torch")
+
+PROGRAM = """
+import sys, torch
+print(__name__, sys.argv[1:], torch.cuda.get_device_properties(0).gcnArchName)
+"""
+
+
+def test_a_suite_for_a_gpu_passes_in_a_worker_and_its_launches_are_counted():
+    suite = ROOT / "emu_tests/triton/as_for_a_gpu.py"
+    done = python("-m", "pytest", suite, "--emu-device=mi300x", "-n1", "-p", "no:cacheprovider")
+    assert done.returncode == 0, done.stdout
+    assert re.search(r"^emu: 12 launches on gfx942$", done.stdout, re.M)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("--emu-device=gfx94", "Did you mean gfx94"), ("--emu-autotune=all", "need --emu-device")],
+)
+def test_a_bad_option_is_a_usage_error(option, message, tmp_path):
+    done = python("-m", "pytest", tmp_path, option)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR and message in done.stderr
+
+
+@pytest.mark.parametrize("program", [["program.py"], ["-m", "program"]])
+def test_exec_passes_everything_after_the_target_on(program, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "program.py").write_text(PROGRAM)
+    before = sys.argv[:], sys.path[:]
+    assert main(["exec", "--no-check", "all", "rdna4", *program, "--json", "-h", "--", "1"]) == 0
+    assert capsys.readouterr().out == "__main__ ['--json', '-h', '--', '1'] gfx1201\n"
+    assert (sys.argv, sys.path) == before
+
+
+def test_exec_ends_as_the_program_does(tmp_path, capsys):
+    (path := tmp_path / "program.py").write_text("raise SystemExit(3)")
+    with pytest.raises(SystemExit, match="3"):
+        main(["exec", "gfx942", str(path)])
+    path.write_text("\nopen('/')")
+    assert main(["exec", "gfx942", str(path)]) == 1
+    assert 'program.py", line 2' in capsys.readouterr().err
+    assert main(["exec", "gfx942", "absent.py"]) == 1
+    assert "There is no script absent.py" in capsys.readouterr().err
