@@ -132,7 +132,9 @@ class Driver(DriverBase):  # type: ignore[misc]
         )
 
     def get_current_target(self) -> Any:
-        return GPUTarget(self.vendor.backend, self.vendor.arch, self.vendor.target.lanes)
+        vendor = self.vendor  # Of Triton's own drivers, only AMD's heeds TRITON_OVERRIDE_ARCH.
+        other = vendor.backend == "hip" and triton.knobs.runtime.override_arch
+        return GPUTarget(vendor.backend, other or vendor.arch, vendor.target.lanes)
 
     def get_current_device(self) -> int:
         return self._index

@@ -43,6 +43,14 @@ def test_each_target_gets_its_own_kernels_and_facts():
     assert outer.launches == {"gfx942": 2, "gfx1201": 1}
 
 
+def test_an_overridden_arch_is_compiled_for_but_not_run(monkeypatch):
+    monkeypatch.setenv("TRITON_OVERRIDE_ARCH", "gfx950")
+    with emu.device("gfx942"):
+        assert triton.runtime.driver.active.get_current_target().arch == "gfx950"
+        with pytest.raises(emu.EmuError, match="compiled for gfx950, not for gfx942"):
+            triton.jit(_increment.fn)[(2,)](numbers(), 64)
+
+
 def test_nothing_is_left_behind():
     owners = [torch.cuda, torch.autograd, torch.autocast, triton.testing, triton.runtime.driver]
     owners += HIPBackend, CompiledKernel, triton.JITFunction, triton.runtime.Autotuner
