@@ -127,7 +127,7 @@ def _span(array: Any) -> ArrayPointer:
     if array.flags.c_contiguous:
         return ArrayPointer(array)
     low, high = byte_bounds(array)
-    rising = np.flip(array, [axis for axis, stride in enumerate(array.strides) if stride < 0])
+    rising = np.flip(array, tuple(axis for axis, stride in enumerate(array.strides) if stride < 0))
     size = array.itemsize
     span = as_strided(rising.view(f"u{size}"), ((high - low) // size,), (size,))
     return ArrayPointer(span.view(array.dtype), array.ctypes.data - low)

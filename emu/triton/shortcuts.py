@@ -62,7 +62,7 @@ def remembered_fingerprint() -> Iterator[None]:
 @cache
 def _fingerprint() -> str:
     """The same as Triton's, since any change to a file changes its status."""
-    return memoised(f"triton {sorted(_statuses(triton.__path__[0]))}", _triton_key)
+    return str(memoised(f"triton {sorted(_statuses(triton.__path__[0]))}", _triton_key))
 
 
 def _statuses(folder: str) -> Iterator[tuple[str, int, int, int]]:

@@ -23,7 +23,7 @@ _GPU, _Tensor = torch.device("cuda", 0), torch.Tensor
 _is_on_gpu = WeakKeyDictionary[Any, bool]()  # By storage.
 # What a tensor on the GPU answers.
 _ANSWERS: dict[Any, Any] = {
-    _Tensor.device.__get__: _GPU,  # type: ignore[attr-defined]
+    _Tensor.device.__get__: _GPU,
     _Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     _Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     _Tensor.get_device: 0,
@@ -34,7 +34,8 @@ _CONVERSIONS = torch.as_tensor, torch.asarray
 
 @contextmanager
 def stand_in(driver: Driver) -> Iterator[None]:
-    run_backward, start_autocast = torch.autograd._engine_run_backward, torch.autocast.__init__  # type: ignore[attr-defined]
+    run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    start_autocast = torch.autocast.__init__
 
     def backward(*arguments: Any, **keywords: Any) -> Any:
         with _placing():  # torch leaves a mode while that handles `backward`.
@@ -64,8 +65,8 @@ def stand_in(driver: Driver) -> Iterator[None]:
 
 
 def _placing() -> Any:
-    is_placing = any(isinstance(x, _Placement) for x in _get_current_function_mode_stack())
-    return nullcontext() if is_placing else _Placement()
+    modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return nullcontext() if any(isinstance(x, _Placement) for x in modes) else _Placement()
 
 
 class _Placement(TorchFunctionMode):
@@ -237,9 +238,13 @@ def _cuda_answers(driver: Driver) -> dict[str, Any]:
     def set_device(device: Any) -> None:
         _is_gpu(device)
 
+    def using(device: Any) -> Any:
+        set_device(device)
+        return nullcontext()
+
     return {name: returning(x) for names, x in constants.items() for name in names.split()} | {
         "set_device": set_device,
-        "device": lambda device: nullcontext(set_device(device)),
+        "device": using,
         "manual_seed": torch.default_generator.manual_seed,
         "manual_seed_all": torch.default_generator.manual_seed,
         "get_rng_state": lambda device=None: torch.get_rng_state(),

@@ -190,8 +190,8 @@ def test_a_compilers_error_is_shown_whole():
 
 
 @triton.jit
-def _copy_block(source, target, OFFSETS: tl.constexpr):
-    target.store(OFFSETS, source.load(OFFSETS))
+def _copy_block(source, target, offsets):
+    target.store(offsets, source.load(offsets))
 
 
 @pytest.mark.parametrize("rank", [1, 3, 5])

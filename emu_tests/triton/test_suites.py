@@ -1,6 +1,7 @@
 """Whole programs, run from the shell as a user would."""
 
 import re
+import runpy
 import sys
 
 import pytest
@@ -22,6 +23,13 @@ def test_a_suite_for_a_gpu_passes_in_a_worker_and_its_launches_are_counted():
     done = python("-m", "pytest", suite, "--emu-device=mi300x", "-n1", "-p", "no:cacheprovider")
     assert done.returncode == 0, done.stdout
     assert re.search(r"^emu: 12 launches on gfx942$", done.stdout, re.M)
+
+
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+def test_the_manuals_example(tmp_path):
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/triton.md").read_text())
+    (path := tmp_path / "example.py").write_text(example)
+    assert runpy.run_path(str(path))["x"][0] == -1000
 
 
 @pytest.mark.parametrize(
