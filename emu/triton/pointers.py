@@ -66,9 +66,8 @@ def pointer_to(name: str, value: Any) -> ArrayPointer | BareAddress | None:
                 f"{name} is a conjugate or negative view, whose memory does not hold its values. "
                 "Pass tensor.resolve_conj().resolve_neg()."
             )
-        storage = tensor.untyped_storage()
-        offset = value.data_ptr() - storage.data_ptr()
-        return _pointer(storage, offset, tensor.dtype)
+        storage, address = tensor.untyped_storage(), value.data_ptr()  # An empty one's is 0.
+        return _pointer(storage, address - storage.data_ptr(), tensor.dtype) if address else None
 
 
 def live_tensors() -> list[ArrayPointer]:
@@ -86,10 +85,12 @@ def live_tensors() -> list[ArrayPointer]:
 
 def _pointer(storage: Any, offset: int, dtype: Any) -> TensorPointer:
     """Unlike `Tensor.numpy`, this leaves the storage resizable."""
-    memory = np.empty(0, np.uint8)
-    if size := storage.nbytes():
-        interface = {"data": (storage.data_ptr(), False), "shape": (size,), "typestr": "|u1"}
-        memory = np.asarray(SimpleNamespace(__array_interface__=interface, storage=storage))
+    interface = {
+        "data": (storage.data_ptr(), False),
+        "shape": (storage.nbytes(),),
+        "typestr": "|u1",
+    }
+    memory = np.asarray(SimpleNamespace(__array_interface__=interface, storage=storage))
     return TensorPointer(memory, offset, True, str(dtype).removeprefix("torch."))
 
 

@@ -242,7 +242,8 @@ def _cuda_answers(driver: Driver) -> dict[str, Any]:
         set_device(device)
         return nullcontext()
 
-    return {name: returning(x) for names, x in constants.items() for name in names.split()} | {
+    return {
+        **{name: returning(x) for names, x in constants.items() for name in names.split()},
         "set_device": set_device,
         "device": using,
         "manual_seed": torch.default_generator.manual_seed,
