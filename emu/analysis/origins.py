@@ -48,7 +48,13 @@ class Origins:
     def step(self, node: Node) -> Step:
         """For just after the instruction has moved undefined bits."""
         instruction, width = node.instruction, PlannedRegister.nbytes // 8
-        sources = self._rows(instruction.data, written=False)
+        # A source that it overwrites shows the result's undefined bits by then, so is blamed last.
+        results = [x.registers for x in instruction.writes if x.registers]
+        data = sorted(
+            instruction.data,
+            key=lambda x: x.registers is not None and any(map(x.registers.overlaps, results)),
+        )
+        sources = self._rows(data, written=False)
         rows = sources + (self._rows(instruction.writes, written=True) or [0] * width)
         own = (node.index + 1) * _INSTRUCTION
         loads = bool(instruction.accesses) and instruction.accesses[0].kind != "write"
