@@ -10,6 +10,7 @@ import numpy as np
 import emu
 
 ROOT = Path(__file__).parents[1]
+SHARE = int(os.environ.get("EMU_TEST_SHARE", 16))  # One in so many cases is compiled in every way.
 CDNA = ["gfx908", "gfx90a", "gfx942", "gfx950"]
 NVIDIA = ["sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 WMMA_WAVES = [("gfx1100", 32), ("gfx1100", 64), ("gfx1201", 32), ("gfx1201", 64), ("gfx1250", 32)]

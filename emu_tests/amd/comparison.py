@@ -163,9 +163,13 @@ def kernel_text(setting, lines, at_run_time):
     return text.replace(".end_amdhsa_kernel", f"{directives}.end_amdhsa_kernel")
 
 
-def assert_agree(lines, at_run_time=False):
-    """`lines` are pairs of a setting and a line. Those of one setting share a kernel."""
-    batches, failures = defaultdict(list), []
+def results(lines, at_run_time=False, checks=False):
+    """Each case, with its registers before and after.
+
+    `lines` are pairs of a setting and a line. Those of one setting share a kernel, which is launched once
+    for each wave of inputs, so all but the first wave meet optimised handlers.
+    """
+    batches = defaultdict(list)
     for setting, text in lines:
         case = Case(text, setting)
         batches[setting, case.is_scalar, case.samples].append(case)
@@ -176,12 +180,15 @@ def assert_agree(lines, at_run_time=False):
         inputs = [case.inputs() for case in cases]
         memory = np.concatenate(list(map(Case.to_memory, cases, inputs)), axis=1)
         for wave in memory:
-            kernel.launch(1, setting.lanes, [wave], checks=False)
+            kernel.launch(1, setting.lanes, [wave], checks=checks)
         ends = np.cumsum([1 + len(case.vectors) for case in cases])
         for case, before, rows in zip(
             cases, inputs, np.split(memory, ends[:-1], axis=1), strict=True
         ):
-            if difference := case.difference(before, case.from_memory(rows, before.lanes)):
-                failures.append(difference)
-    if failures:
+            yield case, before, case.from_memory(rows, before.lanes)
+
+
+def assert_agree(lines, at_run_time=False):
+    differences = (case.difference(*waves) for case, *waves in results(lines, at_run_time))
+    if failures := list(filter(None, differences)):
         pytest.fail("\n".join(failures), pytrace=False)

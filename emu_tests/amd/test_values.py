@@ -1,18 +1,18 @@
 """Every ALU opcode's results, on directed and random inputs, against the reference."""
 
-import os
+import random
 import re
 import shutil
 import subprocess
 
 import pytest
 
-import emu
 from emu.amd.opcodes import OPCODES
-from emu_tests.amd.comparison import assert_agree, setting
+from emu_tests.amd.comparison import assert_agree, results, setting
 from emu_tests.amd.reference.table import SEMANTICS, parameters
 from emu_tests.amd.test_lanes import EACH, cases_of
-from emu_tests.kernels.snippets import source
+from emu_tests.helpers import SHARE
+from emu_tests.simt import handlers
 
 # An opcode runs on the first target whose pattern it fits.
 HOMES = {
@@ -32,7 +32,6 @@ LITERALS = {
     "f32": "0xc0490fdb",
     "f64": "0xc00921fb",
 }
-SHARE = int(os.environ.get("EMU_TEST_SHARE", 16))
 NAMES = [name for name in OPCODES if name in SEMANTICS]
 FAMILIES = sorted({semantics.family for semantics in SEMANTICS.values()})
 
@@ -45,11 +44,11 @@ def home(name):
 def example(name, where):
     """The opcode with a register of its own for each operand."""
     semantics = SEMANTICS[name]
-    results, sources = parameters(semantics.signature)
+    outputs, sources = parameters(semantics.signature)
     if name.startswith("v_cmpx") and where.is_gfx9:
-        results = [results[0]._replace(place="")]
+        outputs = [outputs[0]._replace(place="")]
     texts, free = [], {"v": 2, "s": 8}
-    for parameter in results + sources:
+    for parameter in outputs + sources:
         is_mask = parameter.format.name == "mask"
         bits = (
             where.lanes if is_mask else parameter.bits * (2 if "packed" in semantics.traits else 1)
@@ -102,10 +101,20 @@ def test_llvm_takes_each_example_unless_no_target_has_the_name():
         assert sorted(taken - OPCODES.keys()) == []
 
 
-@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
-def test_opcodes_compile_with_their_shadows(target):
-    """One in `SHARE` of them, since each takes some milliseconds."""
-    names = [x for x in NAMES if home(x).target == target and "@exec" not in SEMANTICS[x].signature]
-    lines = [f"s_mov_b32 m0, 0\n{line}" for _, line in examples(names[::SHARE])]
-    kernel = emu.load_kernel(source(target, "\n".join(lines)))
-    assert kernel.launch(1, 32, [None], checks={"undefined"}).total() == 2 * len(lines) + 1
+@pytest.mark.parametrize(
+    ("kind", "checks"),
+    [(handlers.quick, ()), (handlers.quick, {"undefined"}), (handlers.optimised, {"undefined"})],
+    ids=["quick", "quick-shadowed", "optimised-shadowed"],
+)
+def test_opcodes_give_the_same_bits_however_they_are_compiled(kind, checks):
+    """One in `SHARE` of them. Of all the checks, only `undefined` changes an opcode's own handler."""
+    lines = examples(random.Random(0).sample(NAMES, len(NAMES) // SHARE))
+    with handlers.optimised():
+        expected = [after for *_, after in results(lines)]
+    with kind():
+        actual = list(results(lines, checks=checks))
+    for (case, before, after), wanted in zip(actual, expected, strict=True):
+        # LLVM chooses which of two NaNs goes on. The reference allows either, but also a rough sine.
+        if after != wanted:
+            assert SEMANTICS[case.text.split()[0]].family != "transcendental", case.text
+            assert case.difference(before, after) is None
