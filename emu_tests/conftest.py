@@ -6,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 import emu
 
+# Nothing has imported numpy yet. Where workers share the cores, its BLAS threads mostly spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile(
     "quick",
     max_examples=12,

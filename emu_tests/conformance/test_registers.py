@@ -1,14 +1,20 @@
 """Outside cases of whole register files, before and after one line of assembly."""
 
 import json
+import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import emu
 from emu_tests.conformance.test_tables import TARGETS
+from emu_tests.helpers import SHARE
+from emu_tests.simt.handlers import quick_matrix_kernels
 
 PARTS = 4  # So that parallel workers can share a target.
+# Without modifiers or a constant, a line's kernel is one that other tests compile too.
+PLAIN = re.compile(r"\w+( [va](\d+|\[\d+:\d+\]),?)+")
 
 
 @pytest.mark.parametrize("part", range(PARTS))
@@ -23,7 +29,9 @@ def test_register_cases(conformance, target, part, path):
             for file in files:
                 before = data[f"{file}_in_{number}"]
                 getattr(wave, file)[: len(before)] = before
-            wave.execute(case["asm"])
+            optimised = PLAIN.fullmatch(case["asm"]) or number // PARTS % SHARE == 0
+            with nullcontext() if optimised else quick_matrix_kernels():
+                wave.execute(case["asm"])
             for file in files:
                 held, after = getattr(wave, file), data[f"{file}_out_{number}"]
                 np.testing.assert_array_equal(held[: len(after)], after, case["asm"])
