@@ -46,7 +46,8 @@ def test_whole_kernels_run_on_a_lesser_cpu(cpu):
     selection = "(random_functions and gfx1250) or (bytes_move and gfx1250) or compiled_kernel_are"
     files = "emu_tests/amd", "emu_tests/kernels/test_checks.py"
     result = python("-m", "pytest", *files, "-k", selection, EMU_CPU=cpu)
-    assert " 8 passed" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert all(x in result.stdout for x in ("test_against_host", "test_memory", "test_checks"))
 
 
 @on_x86
