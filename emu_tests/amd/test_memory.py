@@ -483,6 +483,8 @@ def _through(target, word, high=0, flags="offen"):
     [
         ("gfx942", _through("gfx942", RAW["gfx9"], 1 << 31), "interleaves lanes"),
         ("gfx942", _through("gfx942", RAW["gfx9"] | (1 << 23)), "interleaves lanes"),
+        # Only gfx90a reaches scratch through a descriptor that starts at 0.
+        ("gfx942", "s_mov_b64 s[2:3], 0\n" + _through("gfx942", RAW["gfx9"], 1 << 31), "interleaves lanes"),
         ("gfx90a", _through("gfx90a", 1 << 23, 1 << 31), "interleaves lanes"),
         ("gfx1100", _through("gfx1100", RAW["rdna"], 1 << 30, "idxen"), "interleaves lanes"),
         ("gfx1250", _through("gfx1250", 1 << 28), "interleaves lanes"),
@@ -492,6 +494,10 @@ def _through(target, word, high=0, flags="offen"):
         ("gfx942", "global_load_lds_sbyte v0, s[2:3]", "does not run this form"),
         ("gfx942", "buffer_store_dword v0, s[4:7], 0 offen lds", "does not run this form"),
         ("gfx942", "ds_read2_b96 v[0:5], v0", "Only 32-bit and 64-bit"),
+        ("gfx942", "ds_add_u32 v0, v1, v2", "takes 2 operands, not 3"),
+        ("gfx942", "ds_add_rtn_u32 v0, v1", "takes 3 operands, not 2"),
+        ("gfx942", "ds_read_b32 v0, v1, v2", "operands"),
+        ("gfx942", "ds_wrxchg2_rtn_b32 v[0:1], v2, v3 offset1:1", "takes 4 operands, not 3"),
         ("gfx942", "ds_add_u32 v0, v1 gds", "no modifier 'gds'"),
         ("gfx942", "buffer_load_dword v1, v0, s[4:7], 0", "goes with offen or idxen"),
         ("gfx942", "buffer_load_dword v1, off, s[4:7]", "does not take 3 operands"),

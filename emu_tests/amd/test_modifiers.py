@@ -31,6 +31,8 @@ LINES = {
         gfx942 gfx1100 gfx1201: v_add_f32_e64 v2, v4, v6 mul:2
         gfx942 gfx1201: v_mul_f32_e64 v2, v4, v6 clamp
         gfx1201: v_mul_f32_e64 v2, v4, v6 div:2
+        gfx1201: v_mul_f32_e64 v2, v4, v6 mul:1
+        gfx1201: v_mul_f32_e64 v2, v4, v6 div:1
         gfx1201: v_fma_f32 v2, v4, v6, v8 clamp mul:4
         gfx1201: v_max_num_f32_e64 v2, v4, v4 clamp
         gfx1201: v_add_f16_e64 v2.l, v4.l, v6.l div:2
@@ -132,6 +134,8 @@ LINES = {
         gfx1201: v_dual_subrev_f32 v2, s8, v5 :: v_dual_lshlrev_b32 v5, 3, v2
         gfx1201: v_dual_max_num_f32 v2, v4, v6 :: v_dual_mul_dx9_zero_f32 v7, v5, v9
         gfx1201: v_dual_dot2acc_f32_f16 v2, v4, v6 :: v_dual_dot2acc_f32_bf16 v7, v5, v9
+        gfx1201: v_dual_add_f32 v2, v4, v5 :: v_dual_dot2acc_f32_f16 v5, v2, v6
+        gfx1201: v_dual_dot2acc_f32_f16 v5, v2, v6 :: v_dual_add_f32 v2, v4, v5
         gfx1250: v_dual_fma_f64 v[2:3], -v[4:5], v[8:9], v[12:13] :: v_dual_sub_nc_u32 v6, v2, v3
         gfx1250: v_dual_cndmask_b32 v2, v4, v6, s8 :: v_dual_bitop2_b32 v7, v5, v9 bitop3:0x34
     """,

@@ -83,6 +83,17 @@ def test_run_repeats_every_line(lines, repeat, path):
     np.testing.assert_array_equal(IU8.d.unpack(wave.v[:8]), lines * repeat * (a.astype(int) @ b))
 
 
+@pytest.mark.parametrize("repeat", [0, 1, 2, 5])
+@pytest.mark.parametrize("branch", ["", "s_cbranch_execz .Lon\n.Lon:"])
+def test_each_round_starts_with_the_vgpr_msbs_that_the_last_one_left(repeat, branch):
+    """From the second round on, the result and the source are v257."""
+    wave, lines = emu.Wave("gfx1250"), f"v_add_nc_u32 v1, -3, v1\n{branch}\ns_set_vgpr_msb 0x44"
+    wave.v[1], wave.v[257] = np.arange(32), np.arange(100, 132)
+    wave.run(emu.assemble(lines, "gfx1250"), repeat=repeat)
+    np.testing.assert_array_equal(wave.v[1].view("i4"), np.arange(32) - 3 * min(repeat, 1))
+    np.testing.assert_array_equal(wave.v[257], np.arange(100, 132) - 3 * max(repeat - 1, 0))
+
+
 def test_ctrl_c_ends_a_long_run(path):
     wave, program = emu.Wave("gfx1201"), emu.assemble(ACCUMULATE, "gfx1201")
     wave.run(program)

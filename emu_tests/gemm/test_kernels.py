@@ -54,6 +54,9 @@ def test_the_default_follows_the_shape():
     tiles = native("f32")
     assert tiles[emu.gemm.default_kernel("f32", 1, 512)][1] == 1
     assert tiles[emu.gemm.default_kernel("f32", 1024, 512)][1] >= 8
+    for n, k in (-1, 1), (1, -1), (2**63 + 1, 1), (1, 2**63 + 1):
+        with pytest.raises(emu.EmuError, match="k is" if n == 1 else "n is"):
+            emu.gemm.default_kernel("f32", n, k)
 
 
 # By type and k, the default tiles for 1, 3, 4, 8, 9, 12, 16, 24, 32 and 64 columns.

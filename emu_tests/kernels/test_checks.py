@@ -119,6 +119,11 @@ CASES = [
     ("undefined", "gfx942", f"{OWN}\nds_wrxchg2st64_rtn_b32 v[8:9], v1, v0, ? offset1:2\nds_read_b32 v5, v1 offset:512\ns_waitcnt lgkmcnt(0)\n{STORE}", "v7", "v0", "v5 is stored"),
     ("undefined", "gfx942", f"{OWN}\nv_and_b32 v6, ?, v7\nv_alignbit_b32 v5, v0, v1, v6\n{STORE}", "16", "32", "v7"),
     ("undefined", "gfx942", f"{OWN}\nv_alignbit_b32 v5, v7, v1, 8\nv_and_b32 v5, ?, v5\n{STORE}", "0x1000000", "0xffffff", "v7"),
+    ("undefined", "gfx942", f"{OWN}\n?\nds_add_rtn_u32 v5, v1, v0\ns_waitcnt lgkmcnt(0)\n{STORE}", "", "ds_write_b32 v1, v0", "v5 is stored"),
+    # The sixth 6-bit element of A has its last four bits in the next register.
+    ("undefined", "gfx950", f"{OWN}\n{FILL}\nv_and_b32 v17, ?, v50\ns_nop 1\nv_mfma_f32_16x16x128_f8f6f4 v[8:11], v[16:21], v[24:29], 0 cbsz:2 blgp:2\n"
+     f"s_nop 15\nv_mov_b32 v5, v8\n{STORE}", "8", "0", "v5 is stored.*v50"),
+    ("undefined", "gfx942", f"{OWN}\nv_mov_b32 v5, 1\nv_add_u32 v5, v5, ?\n{STORE}", "v7", "v0", "comes from v7"),
     ("undefined", "gfx942", "ds_read_b32 v5, ?", "v7", "v0", "v7 is part of its address"),
     ("races", "gfx942", f"{OTHER}\nds_read_b32 v5, v2\ns_waitcnt lgkmcnt(0)\n?\nds_write_b32 v1, v0", "", "s_barrier", "no barrier lies between"),
     ("races", "gfx942", f"{OTHER}\ns_barrier\nds_write_b32 v1, v0\ns_waitcnt lgkmcnt(0)\ns_barrier\nds_write_b32 v1, v1\nds_read_b32 v5, ?", "v2", "v1", "no barrier lies between"),

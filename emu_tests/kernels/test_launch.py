@@ -109,9 +109,10 @@ def read_only(array):
 @pytest.mark.parametrize(
     ("changes", "complaint"),
     [
-        ({"args": [A, BT]}, "takes 5 arguments, not 2"),
+        ({"args": [A, BT]}, r"takes 5 arguments, not 2: (a pointer, ){3}4 bytes, 4 bytes\."),
         ({2: read_only(np.zeros((96, 96), "f4"))}, "argument 2, which is read-only"),
-        ({0: A[:, ::2]}, "argument 0 is not C-contiguous"),
+        ({0: A[:, ::2]}, "argument 0 is not C-contiguous.*Pass the array that it is a view of"),
+        ({0: A.T}, r"argument 0 is not C-contiguous.*Pass its \.T"),
         (
             {0: A[:95]},
             r"(?s)line 85: global_load_b64.*\(0, 2, 0\), wave 3: In lane 28.*past the end of argument 0",
@@ -155,6 +156,10 @@ def test_a_wrong_launch_is_explained(gemm, changes, complaint):
             "symbol __ocml_exp_f32 is not defined",
         ),
         ("s_setpc_b64 s[2:3]", "where no function or block starts"),
+        (
+            "s_getpc_b64 s[4:5]\ns_branch .Lon\n.Lon: s_setpc_b64 s[4:5]",
+            "where no function or block starts",
+        ),
         ("v_mov_b32 v1, 4093\nds_load_b32 v2, v1", "LDS address 4093 .* has 4,096 bytes"),
         ("scratch_store_b64 off, v[0:1], off offset:60", "scratch address 60 .* has 64 bytes"),
         (
