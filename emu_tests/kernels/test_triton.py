@@ -105,5 +105,5 @@ def test_a_device_assertion_stops_the_launch_only_if_it_fails(target):
     emulated[(1,)](x, 32)
     with pytest.raises(emu.EmuError, match=r"goes in emulate\(..., checks="):
         emulated[(1,)](x, 32, checks=False)
-    with pytest.raises(emu.EmuError, match="assertion failed: .too large."):
+    with pytest.raises(emu.EmuError, match=r"assertion failed: .too large."):
         emulated[(1,)](x, 31)
