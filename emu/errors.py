@@ -5,7 +5,12 @@ from collections.abc import Iterable
 
 
 class EmuError(Exception):
-    """Something that emu cannot or will not do. Its message names the cause, the place and the fix."""
+    """Something that emu cannot or will not do. Its message names the cause, the place and the fix.
+
+    If a launch's checks raised it, `findings` has the `rule`, `line` and `message` of each.
+    """
+
+    findings: Sequence[Any] = ()
 
 
 class EmuWarning(UserWarning):

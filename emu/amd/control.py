@@ -93,7 +93,7 @@ def _barrier(context: DecodeContext, decoded: AmdInstruction, number: str = "-1"
         raise EmuError(
             "emu runs only the workgroup's own barrier, -1, and no named or cluster one."
         )
-    arrive, wait = Arrive(Barrier()), Wait(Barrier())
+    arrive, wait = Arrive(WORKGROUP), Wait(WORKGROUP)
     halves: dict[str, tuple[Effect, ...]] = {
         "s_barrier_signal": (arrive,),
         "s_barrier_wait": (wait,),

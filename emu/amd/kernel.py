@@ -24,9 +24,11 @@ from emu.simt.program import KernelProgram, StartingState
 from emu.simt.registers import RegisterFile
 
 if TYPE_CHECKING:
+    from emu.simt.arena import ArenaPool
     from emu.amd.instruction import AmdGraph
 
 KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
+_SIMDS = 4
 _OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
 
 
@@ -71,11 +73,12 @@ class AmdKernel(KernelProgram):
     workgroup_info: bool
     wave_offset: bool
     work_item_axes: int
+    memory_model: MemoryModel
     data: bytes = b""
     text: str = ""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name != "graph"}
+        return {name: x for name, x in vars(self).items() if name not in ("graph", "roles")}
 
     @property
     def registers(self) -> RegisterFile:
@@ -106,7 +109,24 @@ class AmdKernel(KernelProgram):
             )
         return checks
 
-    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int]) -> None:
+    def own_rules(self) -> Collection[str]:
+        from emu.amd.hazards.check import Hazards
+        from emu.amd.matrix_checks import Overlaps, PartialExec
+
+        return [rule for check in (PartialExec, Overlaps, Hazards) for rule in check.rules]
+
+    def most_resident(self, pool: "ArenaPool") -> int:
+        """By the waves, the VGPRs and the LDS that a multiprocessor has."""
+        device, shape = specs.read("devices")["families"][self.target.family], pool.shape
+        used, lanes = pool.executable.code.registers_used, self.target.lanes
+        vgprs = round_up(max(used["v"] + used["a"], 1), 8)
+        waves = min(device["threads"] // lanes, device["vgpr_kib"] * 256 // _SIMDS // (vgprs * lanes) * _SIMDS)
+        each = min(waves // shape.workgroup_waves, device["lds_kib"] * 1024 // max(pool.lds_size, 1))
+        return int(max(max(each, 1) * device["multiprocessors"] // shape.workgroups, 1))
+
+    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]) -> None:
+        if math.prod(cluster) > 1:
+            raise EmuError(f"{self.target.name} has no clusters here. Leave `cluster` out.")
         if self.block not in (None, block) or math.prod(block) > self.most_work_items:
             wanted = (
                 f"a block of {self.block}"
@@ -144,7 +164,7 @@ class AmdKernel(KernelProgram):
         buffered = any(x.kind == "hidden_printf_buffer" for x in self.hidden)
         return HostcallBuffer(self.printf_formats if buffered else None)
 
-    def start(self, block: Sequence[int], preloaded: bytes) -> StartingState:
+    def start(self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes) -> StartingState:
         lanes, items = self.target.lanes, math.prod(block)
         waves = -(-items // lanes)
         user = [*self.user_sgprs, *np.frombuffer(preloaded, "<u4")]

@@ -9,7 +9,7 @@ from emu.isa.syntax import Registers
 from emu.jit.flow import when
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
-from emu.simt.control import fail
+from emu.simt.control import report
 from emu.simt.passes import Finding
 from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler, Step
@@ -21,7 +21,7 @@ class PartialExec(Check):
     On a lone wave it only `warns`, once in a run.
     """
 
-    name = "exec"
+    name, rules = "exec", ("wmma-partial-exec",)
 
     def __init__(self, nodes: Mapping[int, AmdNode], warns: bool = False) -> None:
         self._nodes, self._warns, self._checked = nodes, warns, False
@@ -44,7 +44,7 @@ class PartialExec(Check):
 @Handler
 def _require_all_or_none(frame: Frame, warns: bool) -> None:
     with when((frame.header.warned == 0 if warns else frame.exec != 0) & (~frame.exec != 0)):
-        frame.fail(frame.exec)
+        frame.report(frame.exec)
 
 
 def _warning(wave: WaveState) -> Finding:
@@ -53,7 +53,7 @@ def _warning(wave: WaveState) -> Finding:
         f"EXEC is {wave.details[0] % 2**lanes:#x}, but matrix instructions read and write all {lanes} "
         "lanes. Move them out of the divergent branch."
     )
-    finding.is_warning = True
+    finding.warns = True
     return finding
 
 
@@ -66,7 +66,7 @@ def _explain_exec(wave: KernelWave) -> str:
 
 
 class Overlaps(Check):
-    name = "overlaps"
+    name, rules = "overlaps", ("matrix-overlap",)
 
     def __init__(self, nodes: Mapping[int, AmdNode]) -> None:
         self._nodes = nodes
@@ -85,4 +85,4 @@ class Overlaps(Check):
                     "share registers only with all of C."
                 )
         if cause:
-            yield self.reporting(fail(), lambda wave: cause)
+            yield self.reporting(report(), lambda wave: cause)

@@ -53,6 +53,8 @@ def decode(context: DecodeContext, name: str, rest: str) -> AmdInstruction | Non
         decoded = AmdInstruction(name, unit="valu" if name == "v_nop" else "control")
         if work := table.get("events", {}).get(name):
             decoded.effects = in_flight(context.target, name, work)
+        if kind := specs.read("machines")["fences"].get(name):
+            decoded.effects += (Fence(kind),)
         if name == "s_nop":
             decoded.wait_states = 1 + integer(name, rest, 0, 0xFFFF) % 16
         return decoded

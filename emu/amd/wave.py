@@ -37,8 +37,7 @@ class Snippet(MachineProgram):
             self.stateful |= bool(instruction.changes or instruction.modal)
             if (
                 instruction.accesses
-                or Arrive(Barrier()) in instruction.effects
-                or Wait(Barrier()) in instruction.effects
+                or any(map(is_at_barrier, instruction.effects))
             ):
                 raise node.source.error(
                     "A Wave has only registers, and no memory or workgroup. Run this in a whole "

@@ -8,15 +8,26 @@ from emu.simt.steps import Step
 
 
 class Check(AnalysisPass):
+    """`rules` names those that it has. A finding that names none breaks the first."""
+
     name: ClassVar[str]
+    rules: ClassVar[tuple[str, ...]]
     yields = explains = False  # See `Finding`.
 
-    def reporting(self, step: Step, explain: Callable[..., str], *facts: Any) -> Step:
-        """If the step fails, `explain(*facts, wave)` gives the cause."""
-        return Step(step.code, step.immediates, lambda wave: self.report(explain(*facts, wave)))
+    def reporting(
+        self, step: Step, explain: Callable[..., str], *facts: Any, rule: str = "", warns: bool = False
+    ) -> Step:
+        """If the step reports, `explain(*facts, wave)` gives the cause."""
+        return step.explained(lambda wave: self.report(explain(*facts, wave), rule, warns))
 
-    def report(self, cause: str) -> Finding:
-        switch = f'To turn this check off, pass checks=emu.CHECKS - {{"{self.name}"}}.'
-        finding = Finding(f"{cause}\n  {switch}")
+    def report(self, cause: str, rule: str = "", warns: bool = False) -> Finding:
+        if isinstance(cause, Finding):
+            return cause
+        rule = rule or self.rules[0]
+        finding = Finding(
+            f'{cause}\n  To allow this rule alone, pass allow={{"{rule}"}}. '
+            f'To turn this check off, pass checks=emu.CHECKS - {{"{self.name}"}}.'
+        )
+        finding.rule, finding.warns = rule, warns
         finding.yields, finding.explains = self.yields, self.explains
         return finding

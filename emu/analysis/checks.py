@@ -1,4 +1,4 @@
-"""The checks by name, and the executables that have them."""
+"""The checks by name, and launches that have them."""
 
 from collections.abc import Collection, Iterable
 from functools import partial
@@ -30,36 +30,86 @@ def checks_without(names: Collection[str]) -> frozenset[str]:
     return CHECKS - chosen_checks("all" in names or names)
 
 
+def allowed_rules(program: KernelProgram, allow: object) -> frozenset[str]:
+    if isinstance(allow, str) or not isinstance(allow, Iterable):
+        raise EmuError(f"allow is {shorten(repr(allow))}. Pass a set of the rules that findings name.")
+    if names := frozenset(map(str, allow)):
+        known = {*program.own_rules(), *(rule for check in _shared_checks() for rule in check.rules)}
+        for name in sorted(names - known):
+            raise EmuError(
+                f"There is no rule {shorten(name)!r}.{nearest(name, known)} Each finding names its rule."
+            )
+    return names
+
+
 def checked_executable(
     program: KernelProgram,
     names: frozenset[str],
     arithmetic: str,
     scalar: bool,
+    shape: LaunchShape,
     first: AnalysisPass | None = None,
 ) -> Executable:
     """`first` is a pass of the caller's own."""
     key = None if first else f"{program.digest} {sorted(names)}"
     passes = partial(_passes, program, names, first)
-    return Executable(program, passes, arithmetic, scalar, key, quick=True)
+    return Executable(program, passes, arithmetic, scalar, shape, key, quick=True)
+
+
+def run_checked(
+    pool: ArenaPool,
+    regions: Sequence[Region],
+    grid: Sequence[int],
+    options: LaunchOptions,
+    names: frozenset[str],
+    monitor: Monitor,
+) -> LaunchResults:
+    """The check of global memory may undo a run, and ask for another."""
+    shadows = GlobalShadows(regions, pool.executable.watched) if "races" in names else None
+    if shadows:
+        monitor.address, monitor.serve = shadows.address, shadows.serve  # type: ignore[method-assign]
+    while True:
+        monitor.begin()
+        (run := GridRun(pool, regions, grid, options, monitor)).run()
+        if not (shadows and (threads := shadows.next_run(run.abandoned, run.threads))):
+            return run.conclude()
+        options = options._replace(threads=threads)
+
+
+def _shared_checks() -> list[Any]:
+    """Code from the cache imports none of them."""
+    from emu.analysis.global_races import GlobalRaces
+    from emu.analysis.lds_races import LdsRaces
+    from emu.analysis.undefined import Undefined
+    from emu.analysis.waits import Waits
+
+    return [Waits, LdsRaces, GlobalRaces, Undefined]
 
 
 def _passes(
     program: KernelProgram, names: frozenset[str], first: AnalysisPass | None, layout: ArenaLayout
 ) -> list[AnalysisPass]:
-    """In the order in which they look at an instruction. Code from the cache imports none of them."""
-    from emu.analysis.races import Races
+    """In the order in which they look at an instruction."""
+    from emu.analysis.ordering import Ordering
     from emu.analysis.scoreboard import Scoreboard
-    from emu.analysis.undefined import Undefined
-    from emu.analysis.waits import Waits
 
-    passes = [first] if first else []
+    waits, lds_races, global_races, undefined = _shared_checks()
+    passes, races, raced = [first] if first else [], list[AnalysisPass](), None
     if names & {"waits", "races"}:
         # What differs most between kernels is laid out last, so that they share more handlers.
         scoreboard = Scoreboard(program, layout)
-        races = [Races(program, layout, scoreboard)] if "races" in names else []
-        waits = [Waits(program, layout, scoreboard)] if "waits" in names else []
-        passes += [*waits, scoreboard, *races]
+        if "races" in names:
+            races.append(Ordering(program, layout, scoreboard))
+            if global_races.applies_to(program):
+                races.append(raced := global_races(program, layout, scoreboard))
+            if layout.shape.workgroup_waves > 1:
+                races.append(lds_races(program, layout, scoreboard))
+        if "waits" in names:
+            passes.append(waits(program, layout, scoreboard))
+        passes += [scoreboard, *races]
     passes += program.own_checks(names, layout)
-    if "undefined" in names:
-        passes.append(Undefined(program, layout))
+    if raced or "undefined" in names:
+        passes.append(following := undefined(program, layout, "undefined" in names))
+        if raced:
+            raced.taint_through(following.origins)
     return passes

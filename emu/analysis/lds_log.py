@@ -73,7 +73,7 @@ class _Ends(Struct):
 def fail_at_first(frame: Frame, wrong: Vec, lane: Vec, offset: Vec) -> None:
     """Notes the lane and the first wrong byte of a piece, if there is one."""
     with when(wrong.any()):
-        frame.fail(lane, offset + trailing_zeros((wrong != 0).packed).to(I64))
+        frame.report(lane, offset + trailing_zeros((wrong != 0).packed).to(I64))
 
 
 class AccessLog(NamedTuple):

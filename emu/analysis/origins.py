@@ -44,6 +44,8 @@ class Origins:
     def __init__(self, registers: RegisterFile, layout: ArenaLayout, define: External) -> None:
         self._file, self._origins = registers, layout.in_each_wave(8 * (1 + registers.count))
         self._define, self._rows_of = define, dict[tuple[Any, ...], list[int]]()
+        # Another check may make a load's results undefined, and then explains their use.
+        self.explain_load: Callable[[str, Node, KernelWave], str | None] = lambda *_: None
 
     def step(self, node: Node) -> Step:
         """For just after the instruction has moved undefined bits."""
@@ -60,6 +62,14 @@ class Origins:
         loads = bool(instruction.accesses) and instruction.accesses[0].kind != "write"
         plan = self._define, own, loads, self._origins, len(sources) // width, len(rows) // width
         return _note_origins(Immediate(Table((*plan, *rows))))
+
+    def taint_facts(self, node: Node) -> dict[str, int]:
+        """For making a load's results undefined: the members of a `TaintPlan` that say where they are."""
+        if not (rows := self._rows(node.instruction.writes, written=True)):
+            return {}
+        place, offset, bits = rows[:3]
+        origin, origins = (node.index + 1) * _INSTRUCTION, self._origins + 8 * place
+        return dict(offset=abs(offset), count=len(rows) // 3, bits=bits, origins=origins, origin=origin)
 
     def _rows(self, operands: Iterable[MachineOperand], written: bool) -> list[int]:
         """The words of a `PlannedRegister` for each of their registers."""
@@ -85,15 +95,22 @@ class Origins:
         lane, file = wave.details[0], self._file
         for register in _each_register(operands):
             in_lane = not file.banks[register.file].scalar
-            if wave.array(wave.header.shadow + file.offset(register) + 4 * lane * in_lane, "u4", 1)[
-                0
-            ]:
-                start, history = (
-                    f"In lane {lane}, an" if in_lane else "An",
-                    self._history(wave, register),
-                )
-                return f"{start} undefined value in {file.name(register)} {use}. {history}"
-        return f"An undefined value {use}. It comes from LDS that was never written.{self._stores(wave)}"
+            offset = wave.header.shadow + file.offset(register) + (4 * lane if in_lane else 0)
+            if wave.array(offset, "u4", 1)[0]:
+                start, rest = f"In lane {lane}, " if in_lane else "", f"value in {file.name(register)} {use}"
+                raced = self._raced(f"{start}{'the' if in_lane else 'The'} {rest}", wave, file.ordinal(register) + 1)
+                return raced or f"{start}{'an' if in_lane else 'An'} undefined {rest}. {self._history(wave, register)}"
+        raced = self._raced(f"A value {use}", wave, 0)
+        return raced or f"An undefined value {use}. It comes from LDS that was never written.{self._stores(wave)}"
+
+    def _raced(self, use: str, wave: KernelWave, place: int) -> str | None:
+        """The value may have passed through LDS, from any wave."""
+        node, name = self._origin(wave, place)
+        if place and (name or not node):
+            return None
+        origins = [(node, name), *(self._origin(other, 0) for other in wave.siblings)]
+        found = (self.explain_load(use, load, wave) for load, read in origins if load and not read)
+        return next(filter(None, found), None)
 
     def _origin(self, wave: KernelWave, place: int) -> tuple[Node | None, str | None]:
         index, read = divmod(int(wave.array(self._origins + 8 * place, "i8", 1)[0]), _INSTRUCTION)

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+from typing import Generic
+
 from emu import checks
 from emu.errors import EmuError, shorten
 from emu.jit.flow import when
@@ -12,6 +14,8 @@ from emu.simt.program import MachineProgram
 from emu.simt.scheduler import Workgroup
 from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler, Immediate, Step
+
+Seen = TypeVar("Seen")
 
 
 def find_lines(program: MachineProgram, at: int | str | Iterable[int | str]) -> set[int]:
@@ -35,9 +39,21 @@ def find_lines(program: MachineProgram, at: int | str | Iterable[int | str]) -> 
     return chosen
 
 
-class TracePass(AnalysisPass):
-    def __init__(self, lines: Collection[int], workgroup: int, wave: int) -> None:
+class Tracer(AnalysisPass, Monitor, Generic[Seen]):
+    """`visits` has what `look` made of the wave's first `most` visits."""
+
+    def __init__(
+        self, lines: Collection[int], workgroup: int, wave: int, most: int, look: Callable[[KernelWave, Node], Seen]
+    ) -> None:
+        self._most, self._look, self.visits = most, look, list[Seen]()
         self._lines, self._step = lines, _observe(Immediate(workgroup), Immediate(wave))
+
+    def begin(self) -> None:
+        self.visits = []
+
+    def observe(self, wave: KernelWave, node: Node) -> None:
+        if len(self.visits) < self._most:
+            self.visits.append(self._look(wave, node))
 
     def before(self, node: Node) -> Iterable[Step]:
         return [self._step] if node.source.number in self._lines else ()

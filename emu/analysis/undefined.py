@@ -29,20 +29,23 @@ from emu.simt.steps import Frame, Handler, Specialisation, Step
 
 
 class Undefined(Check):
-    """A wave that runs ahead of a missing barrier finds LDS unwritten, so a race is reported first."""
+    """A wave that runs ahead of a missing barrier finds LDS unwritten, so a race is reported first.
 
-    name, yields = "undefined", True
+    Unless it `finds_unwritten` bits, it only follows those that another check has made undefined.
+    """
 
-    def __init__(self, program: MachineProgram, layout: ArenaLayout) -> None:
+    name, rules, yields = "undefined", ("undefined-value",), True
+
+    def __init__(self, program: MachineProgram, layout: ArenaLayout, finds_unwritten: bool) -> None:
         define = External(define_function, (program.registers.rules,))
-        self._origins, self._active = (
+        self.origins, self._active = (
             Origins(program.registers, layout, define),
             program.registers.active,
         )
-        layout.shadowed = True
+        layout.shadowed, layout.unwritten = True, 255 if finds_unwritten else 0
 
     def before(self, node: Node) -> Iterable[Step]:
-        instruction, explain = node.instruction, self._origins.explain
+        instruction, explain = node.instruction, self.origins.explain
         if instruction.accesses or not instruction.controls:
             return ()
         steps = (
@@ -58,7 +61,7 @@ class Undefined(Check):
             if wave.details[3] != -1 and step.explain:
                 return step.explain(wave)
             controls = node.instruction.controls
-            return self.report(self._origins.explain("is part of its address", controls, wave))
+            return self.report(self.origins.explain("is part of its address", controls, wave))
 
         accesses = tuple([x for x in step.code.key if type(x) is Access])
         return _locating.around(step, accesses).explained(explain)
@@ -72,12 +75,12 @@ class Undefined(Check):
                 else:
                     step = _require_copied(*instruction.accesses)
                 yield self.reporting(
-                    step, self._origins.explain, "is stored to global memory", data
+                    step, self.origins.explain, "is stored to global memory", data
                 )
 
     def replace(self, node: Node, step: Step, call: MatrixCall | None) -> Sequence[Step]:
         if call:
-            return undefined_products.shadow_step(call, ORIGIN_STEP), self._origins.step(node), step
+            return undefined_products.shadow_step(call, ORIGIN_STEP), self.origins.step(node), step
         instruction, space, stores = node.instruction, "global", False
         if instruction.accesses:
             access, stores = instruction.accesses[0], not instruction.writes
@@ -86,7 +89,7 @@ class Undefined(Check):
                 return (step,)
         # More steps than two pass values through staging registers, which its operands do not show.
         is_plain = space == "global" and len(instruction.steps) <= 2
-        return _following.around(step, space, stores, is_plain), self._origins.step(node)
+        return _following.around(step, space, stores, is_plain), self.origins.step(node)
 
     def after(self, node: Node) -> Iterable[Step]:
         instruction = node.instruction
@@ -96,7 +99,7 @@ class Undefined(Check):
             if operand.form.file == "scalar" and registers and registers.overlaps(self._active):
                 mask = operand.having(element=element(f"u{32 * registers.length}"), length=1)
                 use, step = "decides which lanes branch", _require_decided(mask, False)
-                steps.append(self.reporting(step, self._origins.explain, use, [operand]))
+                steps.append(self.reporting(step, self.origins.explain, use, [operand]))
         return steps
 
 
@@ -107,7 +110,7 @@ def _is_in_arena(frame: Frame, addresses: Vec) -> Vec:
 
 def _fail_in_first(frame: Frame, wrong: Vec) -> None:
     with when(wrong.any()):
-        frame.fail(trailing_zeros(wrong.packed), 0, 0, -1)
+        frame.report(trailing_zeros(wrong.packed), 0, 0, -1)
 
 
 @Handler
@@ -173,7 +176,7 @@ def _require_copied(frame: Frame, source: Access, target: Access) -> None:
         shadows = Slot(frame, source).pointers.pointer(lane) + frame.header.shadow
         for byte in loop(Slot(frame, target).length(lane)):
             with when((shadows + byte).load(U8) != 0):
-                frame.fail(lane)
+                frame.report(lane)
 
 
 @Handler

@@ -43,7 +43,7 @@ class Waits(Check):
     """Each half of a register has the sequence number of its last load. Those that are always loaded
     together share one."""
 
-    name = "waits"
+    name, rules = "waits", ("missing-wait",)
 
     def __init__(
         self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard
@@ -154,7 +154,7 @@ def _require_done(frame: Frame, queues: QueueState, places: Sequence[Vec], excus
         if excused:
             pending &= ((1 << queue_of(sequence)) & excused) == 0
         with when(pending):
-            frame.fail(place, sequence)
+            frame.report(place, sequence)
 
 
 @Handler

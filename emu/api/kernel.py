@@ -26,7 +26,7 @@ from emu.simt.scheduler import BUDGET
 from emu.threads import cores
 
 if TYPE_CHECKING:
-    from emu.analysis.trace import TracePass
+    from emu.analysis.trace import Tracer
     from emu.api.wave import Wave
     from emu.simt.cfg import Node
 
@@ -99,17 +99,23 @@ class Kernel:
         *,
         budget: int = BUDGET,
         reachable: Sequence[Any] = (),
-        _trace: "tuple[TracePass, Observer] | None" = None,
+        cluster: Size = 1,
+        allow: Collection[str] = (),
+        keep_going: bool = False,
+        _trace: "Tracer[Visit] | None" = None,
     ) -> Counter[str]:
         """Runs `grid` workgroups of `block` work-items, and counts how often each mnemonic ran.
 
         `args` holds numpy arrays or CPU tensors, which are written in place, numbers, None, and tuples
         for structs. `lds` is the dynamic LDS in bytes. `checks` is True, False or a set of names.
         `budget` is the most instructions that one workgroup may run. `reachable` holds further
-        arrays, which the kernel finds through tables of their addresses.
+        arrays, which the kernel finds through tables of their addresses. `cluster` is in workgroups.
+        `allow` names rules whose findings are let pass. With `keep_going` the launch runs on after a
+        finding, and its error lists them all.
         """
         grid, block = _sizes("grid", grid, 0), _sizes("block", block, 1)
-        self._program.require_legal_sizes(grid, block)
+        cluster = _sizes("cluster", cluster, 1)
+        self._program.require_legal_sizes(grid, block, cluster)
         check_arithmetic(arithmetic)
         threads = cores() if threads is None else plain.whole_number("threads", threads, 1, 1024)
         lds = plain.whole_number("lds", lds, 0)
@@ -118,21 +124,22 @@ class Kernel:
             if not isinstance(values, list | tuple):
                 raise EmuError(f"{role} must be a list or a tuple, not {type(values).__name__}.")
         arguments = Arguments(self._program, grid, block, args, lds, reachable)
-        names = chosen_checks(checks)
-        if math.prod(block) <= self.lanes:
+        allowed, keep_going = allowed_rules(self._program, allow), plain.flag("keep_going", keep_going)
+        names, shape = chosen_checks(checks), LaunchShape(-(-math.prod(block) // self.lanes), cluster)
+        if shape.workgroup_waves * math.prod(grid) <= 1:
             names -= {"races"}
-        key, (first, observe) = (names, arithmetic, scalar_forced.get()), _trace or (None, None)
-        if first:
-            executable = checked_executable(self._program, *key, first)
+        key = names, arithmetic, scalar_forced.get(), shape
+        if _trace:
+            executable = checked_executable(self._program, *key, _trace)
         elif key in self._executables:
             executable = self._executables[key]
             executable.optimise()
         else:
             executable = self._executables[key] = checked_executable(self._program, *key)
         pool = arenas_for(executable, block, arguments.lds, arguments.preloaded)
-        return (
-            GridRun(pool, arguments.regions, grid, budget, observe).run(threads).by_mnemonic(RUNS)
-        )
+        options = LaunchOptions(threads, budget, allowed, keep_going)
+        results = run_checked(pool, arguments.regions, grid, options, names, _trace or Monitor())
+        return results.by_mnemonic(RUNS)
 
     def trace(
         self,
@@ -150,27 +157,24 @@ class Kernel:
         `at` holds line numbers, or text that the lines contain. If the launch fails, the error has
         the visits so far as its `visits`.
         """
-        from emu.analysis.trace import TracePass, find_lines
+        from emu.analysis.trace import Tracer, find_lines
 
         sizes, place = _sizes("grid", grid, 0), _sizes("workgroup", workgroup, 0, padding=0)
         if any(index >= size for index, size in zip(place, sizes, strict=True)):
             raise EmuError(f"Workgroup {place} is outside the grid {sizes}.")
-        last_wave = (math.prod(_sizes("block", block, 1)) - 1) // self.lanes
-        number = place[0] + sizes[0] * (place[1] + sizes[1] * place[2])
-        wave = plain.whole_number("wave", wave, 0, last_wave)
-        most, visits = plain.whole_number("most", most, 1), list[Visit]()
-
-        def observe(state: KernelWave, node: "Node") -> None:
-            if len(visits) < most:
-                visits.append(_visit(state, node))
-
-        trace = TracePass(find_lines(self._program, at), number, wave), observe
+        waves = -(-math.prod(_sizes("block", block, 1)) // self.lanes)
+        wave, most = plain.whole_number("wave", wave, 0, waves - 1), plain.whole_number("most", most, 1)
+        cluster = _sizes("cluster", options.get("cluster", 1), 1)
+        outer, inner = np.divmod(place, cluster)
+        number = int(np.ravel_multi_index(outer, -(-np.array(sizes) // cluster), order="F"))
+        wave += waves * int(np.ravel_multi_index(inner, cluster, order="F"))
+        tracer = Tracer(find_lines(self._program, at), number, wave, most, _visit)
         try:
-            self.launch(grid, block, args, **options, _trace=trace)
+            self.launch(grid, block, args, **options, _trace=tracer)
         except EmuError as error:
-            error.visits = visits  # type: ignore[attr-defined]
+            error.visits = tracer.visits  # type: ignore[attr-defined]
             raise
-        return visits
+        return tracer.visits
 
 
 def _sizes(name: str, given: Any, least: int, padding: int = 1) -> tuple[int, ...]:

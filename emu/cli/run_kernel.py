@@ -14,7 +14,7 @@ from emu.errors import EmuError, shorten
 from emu.isa.formats import dtype_named
 from emu.matrix.path import force_scalar, scalar_forced
 
-OPTIONS = "--grid", "--block", "--lds", "--name", "--target", "--threads", "--budget", "--no-check"
+OPTIONS = "--grid", "--block", "--lds", "--name", "--target", "--threads", "--budget", "--no-check", "--allow", "--keep-going", "--cluster"
 _SHOWN = 8
 
 
@@ -36,6 +36,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument(
         "--no-check", action="append", default=[], metavar="NAME", help="turn a check off, or all"
     )
+    group.add_argument("--allow", action="append", default=[], metavar="RULE", help="let one rule pass")
+    group.add_argument("--keep-going", action="store_true", help="list all findings, not only the first")
+    group.add_argument("--cluster", default="1", metavar="X[,Y[,Z]]", help="in workgroups (default: 1)")
 
 
 def main(arguments: Namespace) -> int:
@@ -58,11 +61,19 @@ def main(arguments: Namespace) -> int:
     options = arguments.lds, arguments.threads, arguments.arithmetic, checks
     with force_scalar(arguments.scalar or scalar_forced.get()):
         try:
-            counts = kernel.launch(grid, block, values, *options, budget=budget)
+            counts = kernel.launch(
+                grid,
+                block,
+                values,
+                *options,
+                budget=budget,
+                cluster=_sizes("--cluster", arguments.cluster),
+                allow=arguments.allow,
+                keep_going=arguments.keep_going,
+            )
         except EmuError as error:
-            raise EmuError(
-                re.sub(r'checks=emu.CHECKS - \{"(\w+)"\}', r"--no-check \1", str(error))
-            ) from None
+            message = re.sub(r'checks=emu.CHECKS - \{"(\w+)"\}', r"--no-check \1", str(error))
+            raise EmuError(re.sub(r'allow=\{"([\w-]+)"\}', r"--allow \1", message)) from None
     changed = {path: x for path, x in arrays.items() if x.tobytes() != originals[path]}
     saved = _save(changed, arguments.output) if arguments.output else {}
     if arguments.json:

@@ -82,6 +82,13 @@ class Pointer:
         builder().position_at_end(done)
         return seen.value
 
+    def load_acquire(self) -> Vec:
+        """An aligned int64 that another thread writes with `store_release`."""
+        return Vec(builder().load_atomic(self.value, "acquire", 8, typ=I64.llvm()), I64)
+
+    def store_release(self, value: Vec) -> None:
+        builder().atomic_rmw("xchg", self.value, value.value, "seq_cst")
+
     def prefetch(self) -> None:
         read, keep, data = I32(0).value, I32(3).value, I32(1).value
         call_intrinsic("llvm.prefetch.p0", ir.VoidType(), self.value, read, keep, data)

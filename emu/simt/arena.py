@@ -1,12 +1,14 @@
 """The memory in which one thread runs one workgroup at a time.
 
-It holds the `Workgroup` record, LDS and its shadows, and each wave followed by its lanes' scratch. If a
-pass asks, shadow memory for all that comes after, whose set bits are those that were never written.
+It holds the `Workgroup` record, barriers, what passes share, each workgroup's LDS and its shadows, and
+each wave followed by its lanes' scratch. If a pass asks, shadow memory for all that comes after, whose
+set bits are the undefined ones.
 """
 
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +25,7 @@ from emu.simt.state import WaveHeader, WaveState
 
 if TYPE_CHECKING:
     from emu.simt.cfg import Node
+    from emu.simt.launch import GridRun
 
 _LARGEST_KEPT = 2**25  # Bytes of an arena that outlives its launch.
 
@@ -40,17 +43,25 @@ class ArenaPool:
         self.executable, self.program, self.lds_size = executable, executable.program, lds
         self._start, self._idle = start, list[Arena]()
         self.layout = layout = executable.code.layout
-        self.lds = round_up(Workgroup.nbytes + 8 * layout.counters, CACHE_LINE)
+        self.shape = shape = executable.shape
+        self.barriers = round_up(Workgroup.nbytes + 8 * layout.counters, CACHE_LINE)
+        expected = [shape.workgroups, *([shape.workgroup_waves] + [0] * (layout.barriers - 1)) * shape.workgroups]
+        self._barriers = BarrierState.array((x, 0, 0, number) for number, x in enumerate(expected))
+        self.shared = self.barriers + round_up(self._barriers.nbytes, CACHE_LINE)
+        lds_pitch, first_lds = (1 + layout.lds_shadows) * layout.lds_pitch, self.shared + layout.shared_size
+        self.lds = range(first_lds, first_lds + shape.workgroups * lds_pitch, lds_pitch)
         self.scratch = round_up(self.program.scratch, 4)
-        first = self.lds + (1 + layout.lds_shadows) * layout.lds_pitch
+        first = self.lds.stop
         pitch = layout.wave_size + self.scratch * self.program.registers.lanes + CACHE_LINE
-        self.waves = range(first, first + pitch * len(start.values[0][1]), pitch)
+        self.waves = range(first, first + pitch * shape.waves, pitch)
         # A byte and its shadow share no cache set.
         self.shadow = self.waves.stop + (2048 - self.waves.stop) % 4096
         self.size = self.shadow * (1 + layout.shadowed)
         self._resets = Reset.array(reset for reset in self._all_resets() if reset[1])
         self.workgroup = Workgroup.pack(
             wave_count=len(self.waves),
+            workgroup_waves=shape.workgroup_waves,
+            barrier_count=len(expected),
             first_wave=first,
             wave_pitch=pitch,
             entry=executable.entry,
@@ -74,15 +85,17 @@ class ArenaPool:
     def _all_resets(self) -> Iterator[_Reset]:
         """All is cleared, so that a read of what was never written is the same on any thread."""
         layout, file, changing = self.layout, self.program.registers, WaveHeader.offsets["status"]
-        cleared = [(self.lds, self.lds_size)]
+        cleared = [(lds, self.lds_size) for lds in self.lds]
         for wave in self.waves:
             cleared.append((wave + layout.wave_size, self.scratch * file.lanes))
             for name, count in self.executable.code.registers_used.items():
                 used = Registers(name, 0, count)
                 cleared.append((wave + file.offset(used), file.nbytes(used)))
         yield from ((offset, size, 0) for offset, size in cleared)
-        for number in range(layout.lds_shadows):
-            yield self.lds + (1 + number) * layout.lds_pitch, self.lds_size + MARGIN, 0
+        yield self.barriers, self._barriers.nbytes, self._barriers.ctypes.data
+        yield self.shared, layout.shared_size, 0
+        for lds, number in product(self.lds, range(layout.lds_shadows)):
+            yield lds + (1 + number) * layout.lds_pitch, self.lds_size + MARGIN, 0
         for number, wave in enumerate(self.waves):
             yield wave + changing, WaveHeader.nbytes - changing, 0
             yield from ((wave + offset, size, 0) for offset, size in layout.cleared)
@@ -93,7 +106,7 @@ class ArenaPool:
                     rows[number].ctypes.data,
                 )
         if layout.shadowed:
-            yield from ((self.shadow + offset, size, -255) for offset, size in cleared)
+            yield from ((self.shadow + offset, size, -layout.unwritten) for offset, size in cleared)
             for wave in self.waves:
                 for registers in self._start.defined:
                     yield self.shadow + wave + file.offset(registers), file.nbytes(registers), 0
@@ -107,42 +120,56 @@ class Arena:
         mapping = mmap.mmap(-1, pool.size, access=mmap.ACCESS_COPY)
         self.bytes = np.frombuffer(mapping, np.uint8)
         self.address: int = self.bytes.ctypes.data
-        words = self.bytes[: pool.lds].view(np.int64)
+        words = self.bytes[: pool.barriers].view(np.int64)
         words[: len(pool.workgroup)] = pool.workgroup
         self.workgroup = Workgroup.at(self.address)
+        self.workgroup.barriers = self.address + pool.barriers
+        self.workgroup.shared = self.address + pool.shared
         self.counters = words[len(pool.workgroup) :][: pool.layout.counters]
         self._headers = [WaveHeader.at(self.address + wave) for wave in pool.waves]
         for number, (wave, header) in enumerate(zip(pool.waves, self._headers, strict=True)):
             header.number, header.workgroup, header.shadow = number, self.address, pool.shadow
-            header.lds, header.lds_size = self.address + pool.lds, pool.lds_size
+            header.rank = rank = number // pool.shape.workgroup_waves
+            own = BarrierState.nbytes * (1 + rank * pool.layout.barriers)
+            header.barriers = self.workgroup.barriers + own
+            header.lds, header.lds_size = self.address + pool.lds[rank], pool.lds_size
             header.scratch = self.address + wave + pool.layout.wave_size
             header.scratch_size = pool.scratch
 
-    def begin(self, regions: NDArray[np.int64]) -> None:
+    def begin(self, regions: NDArray[np.int64], grid: int, running: int) -> None:
         """Readies it for a launch, which keeps its table of regions alive."""
-        self.workgroup.number, self.counters[:], table = -1, 0, regions.ctypes.data
+        workgroup, self.counters[:], table = self.workgroup, 0, regions.ctypes.data
+        workgroup.number, workgroup.grid, workgroup.running = -1, grid, running
+        workgroup.muted = workgroup.is_last = 0
+        self.slices, self.states = 0, set[tuple[int, ...]]()
+        self.held: EmuError | None = None
         for header in self._headers:
             header.regions, header.region_count = table, len(regions)
 
+    def mute(self, executable: Executable, address: int) -> None:
+        """The scheduler is to pass over the findings of the step that this address lies in."""
+        if not self.workgroup.muted:
+            self._muted = np.zeros(len(executable.code.words), np.uint8)
+            self.workgroup.muted = self._muted.ctypes.data - executable.start // 8
+        self._muted[(executable.step_start(address) - executable.start) // 8] = 1
+
 
 class KernelWave(WaveState):
-    """A wave that has stopped, as explanations see it."""
+    """A wave that has stopped, as explanations see it. Its `number` counts through the cluster."""
 
-    def __init__(
-        self, pool: ArenaPool, arena: Arena, number: int, regions: Sequence[Region]
-    ) -> None:
-        super().__init__(pool.program.registers, arena.bytes[pool.waves[number] :])
-        self._pool, self.arena, self.number, self.regions = pool, arena, number, regions
+    def __init__(self, run: "GridRun", arena: Arena, number: int) -> None:
+        super().__init__(run.pool.program.registers, arena.bytes[run.pool.waves[number] :])
+        self.run, self.pool, self.arena = run, run.pool, arena
+        self.number, self.regions = number, run.regions
 
     @property
     def nodes(self) -> Mapping[int, "Node"]:
-        return self._pool.program.graph.nodes
+        return self.pool.program.graph.nodes
 
     @property
     def siblings(self) -> list["KernelWave"]:
         """All the workgroup's waves, this one too."""
-        numbers = range(len(self._pool.waves))
-        return [KernelWave(self._pool, self.arena, number, self.regions) for number in numbers]
+        return [x for x in self.run.waves(self.arena) if x.header.rank == self.header.rank]
 
 
 @lru_cache(4)
@@ -151,4 +178,4 @@ def arenas_for(
 ) -> ArenaPool:
     """Only the latest few are kept, so that memory does not grow with the number of kernels."""
     assert isinstance(executable.program, KernelProgram)
-    return ArenaPool(executable, executable.program.start(block, preloaded), lds)
+    return ArenaPool(executable, executable.program.start(block, executable.shape.cluster, preloaded), lds)

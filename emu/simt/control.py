@@ -20,6 +20,11 @@ def fail(frame: Frame) -> None:
 
 
 @Handler
+def report(frame: Frame) -> None:
+    frame.report()
+
+
+@Handler
 def jump(frame: Frame, target: Vec) -> None:
     frame.jump(Pointer.from_address(target))
 
@@ -40,11 +45,6 @@ def jump_to_register(frame: Frame, address: BoundOperand, relative: Vec, table: 
     with when(~known | (step == 0)):
         frame.fail(wanted)
     frame.jump(Pointer.from_address(step))
-
-
-@Handler
-def arrive(frame: Frame) -> None:
-    frame.header.arrivals += 1
 
 
 @Handler

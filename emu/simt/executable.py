@@ -50,16 +50,18 @@ class Executable:
         passes: Callable[[ArenaLayout], Sequence[AnalysisPass]],
         arithmetic: str,
         scalar: bool,
+        shape: LaunchShape = LaunchShape(),  # noqa: B008
         key: str | None = None,
         quick: bool = False,
     ) -> None:
         self.program, self._passes, self._path = program, passes, (arithmetic, scalar)
+        self.shape, self.watched = shape, set[str]()  # The names of arrays that launches have written.
         with without_gc():
-            self.code = code = memoised(f"{key} {self._path}", self._link) if key else self._link()
+            self.code = code = memoised(f"{key} {shape} {self._path}", self._link) if key else self._link()
             self._words = code.words.copy()
-            self._start: int = self._words.ctypes.data
-            self.entry = self._start + code.entry
-            self._words[code.relative] += np.uint64(self._start)
+            self.start: int = self._words.ctypes.data
+            self.entry = self.start + code.entry
+            self._words[code.relative] += np.uint64(self.start)
             self._addresses = np.zeros(len(code.handlers), np.uint64)
             self._quick = set(range(len(code.handlers)))
             self._load_externals(quick)
@@ -78,18 +80,19 @@ class Executable:
                 self._load_externals(quick=False)
                 self._load_handlers(sorted(wanted), quick=False)
 
-    def optimise_step(self, address: int) -> int:
-        """For the step that this address lies in. Gives the step's own address."""
-        number = self._step_number(address)
-        self._load_handlers([self.code.kinds[number]], quick=False)
-        return self._start + 8 * int(self.code.starts[number])
+    def optimise_step(self, address: int) -> None:
+        self._load_handlers([self.code.kinds[self._step_number(address)]], quick=False)
+
+    def step_start(self, address: int) -> int:
+        """Of the step that this address lies in."""
+        return self.start + 8 * int(self.code.starts[self._step_number(address)])
 
     def step_at(self, address: int) -> tuple["Step", "Node"]:
         number = self._step_number(address)
         return self._linker.steps[number], self._linker.nodes[number]
 
     def _step_number(self, address: int) -> int:
-        return int(np.searchsorted(self.code.starts, (address - self._start) // 8, "right")) - 1
+        return int(np.searchsorted(self.code.starts, (address - self.start) // 8, "right")) - 1
 
     def _link(self) -> LinkedCode:
         self._handlers = self._linker.handlers
@@ -105,7 +108,7 @@ class Executable:
         from emu.simt.linker import Linker
 
         most_lds = self.program.most_lds if isinstance(self.program, KernelProgram) else 0
-        layout = ArenaLayout(self.program.registers.state_size, most_lds)
+        layout = ArenaLayout(self.program.registers.state_size, most_lds, self.shape)
         return Linker(self.program, layout, self._passes(layout), *self._path)
 
     def _load_externals(self, quick: bool) -> None:

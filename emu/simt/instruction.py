@@ -49,6 +49,8 @@ class MachineInstruction:
 
     `controls` are those of its `reads` that decide an address or a branch. `guard` is the mask of lanes
     that it depends on, if any. It `cancels` if its result is 0 whatever its sources hold, as x ^ x is.
+    A "coherent" access passes by the caches that workgroups do not share. An "unmarked" store is on a
+    target where atomic stores look like any other.
     """
 
     name: str
@@ -61,6 +63,7 @@ class MachineInstruction:
     flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"
     cancels: bool = False
     is_compare_and_swap: bool = False
+    coherence: Literal["cached", "coherent", "unmarked"] = "cached"
     begin: list[Step] = field(default_factory=list)
     locate: list[Step] = field(default_factory=list)
     steps: list[Step | MatrixCall] = field(default_factory=list)

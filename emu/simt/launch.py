@@ -1,34 +1,60 @@
-"""Spreads a grid's workgroups over threads, and reports whatever stops them."""
+"""Spreads a grid's workgroups over threads, and deals with whatever stops a wave."""
 
 import math
 import threading
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.errors import EmuError
 from emu.simt.arena import Arena, ArenaPool, KernelWave
 from emu.simt.console import Console
+from emu.simt.deadlock import deadlock, is_repeating
+from emu.simt.findings import Findings, Report
 from emu.simt.memory.regions import Region, region_table
 from emu.simt.passes import Finding, LaunchResults
-from emu.simt.scheduler import GridState, Outcome, advance
+from emu.simt.scheduler import Outcome, advance
 from emu.simt.state import Status
-from emu.threads import run_all
+from emu.simt.workgroup import BUDGET, NO_WORKGROUP, THREAD_PITCH, GridState
+from emu.threads import cores, run_all
 
 if TYPE_CHECKING:
     from emu.simt.cfg import Node
 
-Observer = Callable[[KernelWave, "Node"], None]
-
 _FIRST_LOOK = 2  # The slice of time after which a thread first looks for hot handlers.
+_NAP, _MOST_NAPS = 2e-5, 64
+
+
+class LaunchOptions(NamedTuple):
+    threads: int
+    budget: int = BUDGET
+    allow: Collection[str] = ()
+    keep_going: bool = False
+
+
+class Monitor:
+    """What analysis passes keep in Python during a launch. Handlers find `address` in the grid."""
+
+    address = 0
+
+    def begin(self) -> None:
+        """Before each run of the grid."""
+
+    def observe(self, wave: KernelWave, node: "Node") -> None:
+        """For a wave that a pass has stopped as `OBSERVED`."""
+
+    def serve(self, wave: KernelWave) -> bool:
+        """For one that it has stopped with a `REQUEST`. Whether the launch is to go on."""
+        return True
 
 
 class GridRun:
     """Of several workgroups that fail, the first in the grid is reported, however many threads run.
 
-    `observe` is called for each wave that a pass has stopped as `OBSERVED`.
+    Once a workgroup waits for a later one, the threads leave theirs `suspended`, and `residency.py` goes on.
     """
 
     def __init__(
@@ -36,105 +62,176 @@ class GridRun:
         pool: ArenaPool,
         regions: Sequence[Region],
         grid: Sequence[int],
-        budget: int,
-        observe: Observer | None = None,
+        options: LaunchOptions,
+        monitor: Monitor,
     ) -> None:
-        self._pool, self._executable, self._sizes = pool, pool.executable, grid
-        self._regions, self._table, self._observe = regions, region_table(regions), observe
-        self._words = np.array(GridState.pack(stop=math.prod(grid), budget=budget, sizes=grid))
+        self.pool, self.regions, self.monitor = pool, regions, monitor
+        self.sizes = [size // side for size, side in zip(grid, pool.shape.cluster, strict=True)]
+        self.count = math.prod(self.sizes)
+        most = cores() if pool.executable.code.is_ordered else self.count
+        self.threads = max(min(options.threads, self.count, most), 1)
+        words = GridState.pack(
+            stop=self.count,
+            budget=options.budget,
+            sizes=self.sizes,
+            threads=self.threads,
+            monitor=monitor.address,
+        )
+        self._words = np.array(words + [0] * (THREAD_PITCH * self.threads), np.int64)
+        self.running = self._words[len(words) :: THREAD_PITCH]
+        self.running[1:] = NO_WORKGROUP
         self._address: int = self._words.ctypes.data
-        self._grid, self._advance = GridState.at(self._address), advance()
-        self._failures: dict[int, EmuError] = {}
-        self._totals = [np.zeros(pool.layout.counters, np.int64)]  # And then each thread's.
+        self.grid, self._table = GridState.at(self._address), region_table(regions)
+        self.failures: dict[int, EmuError] = {}
+        self.suspended: dict[int, tuple[Arena, bool]] = {}  # With whether each waits.
+        self.abandoned = self._suspending = False
+        self._findings = Findings(options.allow, options.keep_going)
+        self._console = Console(pool.program.host_buffer)
+        self._totals = [np.zeros(pool.layout.counters, np.int64)]  # And then each arena's.
         self._workers: list[threading.Lock] = []  # Each is held while its thread works.
-        self._console, self._abandoned = Console(pool.program.host_buffer), False
 
-    def run(self, threads: int) -> LaunchResults:
-        workers = max(min(threads, self._grid.stop), 1)
+    def run(self) -> None:
         try:
-            run_all([self._work] * workers, workers)
-        finally:  # After Ctrl-C too, every thread must be done with the caller's arrays.
-            self._abandoned = True
+            run_all([partial(self._work, x) for x in range(self.threads)], self.threads)
+            if self._suspending and not self.abandoned:
+                from emu.simt.residency import run_resident
+
+                run_resident(self)
+        except BaseException:  # After Ctrl-C too, every thread must be done with the caller's arrays.
+            self.abandoned = True
             for working in self._workers:
                 working.acquire()
-            self._console.flush(self._failures)
-        if self._failures:
-            raise self._failures[min(self._failures)]
-        return LaunchResults(self._executable.code.results, sum(self._totals[1:], self._totals[0]))
+            self._console.flush({})
+            raise
 
-    def _work(self) -> int:
+    def conclude(self) -> LaunchResults:
+        self._console.flush(self.failures)
+        self._findings.conclude(self.failures[min(self.failures)] if self.failures else None)
+        return LaunchResults(self.pool.executable.code.results, sum(self._totals[1:], self._totals[0]))
+
+    def take_arena(self, thread: int) -> Arena:
+        arena = self.pool.take()
+        arena.begin(self._table, self._address, self._address + GridState.nbytes + 8 * THREAD_PITCH * thread)
+        return arena
+
+    def give_back(self, arena: Arena) -> None:
+        self._totals.append(arena.counters.copy())
+        self.pool.give_back(arena)
+
+    def _work(self, thread: int) -> int:
         working = threading.Lock()
         with working:
             try:
                 self._workers.append(working)
-                if self._grid.next[0] < self._grid.stop:
-                    self._run_workgroups(self._pool.take())
+                self.running[thread] = 0  # Before it takes a workgroup, so that no later one can pass.
+                if self.grid.next[0] < self.grid.stop and not self._run_thread(self.take_arena(thread), thread > 0):
+                    return 0
+                self.running[thread] = NO_WORKGROUP
             except BaseException:
-                self._abandoned = True
+                self.abandoned = True
                 raise
         return 0
 
-    def _run_workgroups(self, arena: Arena) -> None:
-        arena.begin(self._table)
-        held, pauses = list[EmuError](), count(1)
-        while not self._abandoned:
-            if (outcome := self._advance(arena.address, self._address)) == Outcome.FINISHED:
-                self._totals.append(arena.counters.copy())
-                self._pool.give_back(arena)
-                return
-            number = arena.workgroup.number
-            if outcome == Outcome.PAUSED:
-                if (slices := next(pauses)) >= _FIRST_LOOK and slices.bit_count() == 1:
-                    self._executable.optimise(arena.counters)
-            elif failure := self._failure(arena, outcome, held):
-                self._failures[number], self._grid.stop = failure, 0
-            if any(failed <= number for failed in list(self._failures)):
-                return
+    def _run_thread(self, arena: Arena, may_leave: bool) -> bool:
+        """Whether its workgroups have all ended."""
+        naps, started = 0, time.perf_counter()
+        while not (self.abandoned or self._suspending):
+            outcome, number = self.advance(arena), arena.workgroup.number
+            if outcome == Outcome.FINISHED:
+                self.give_back(arena)
+                return True
+            while outcome == Outcome.WAITING and not self._is_overtaken(number):
+                self._suspending |= bool(self.running.min() >= number)
+                if self._suspending or self.abandoned:
+                    self.grid.stop, self.suspended[number] = 0, (arena, True)
+                    return False
+                time.sleep(_NAP)
+            if self._is_overtaken(number):
+                return False
+            if outcome == Outcome.STOPPED:  # It waits for an earlier workgroup to end.
+                time.sleep(_NAP)
+                naps += 1
+                # A thread that mostly waits only holds the others up, so it takes no more workgroups.
+                if naps > _MOST_NAPS and time.perf_counter() - started < 10 * naps * _NAP:
+                    arena.workgroup.is_last = may_leave
+        if arena.workgroup.number >= 0:
+            self.suspended[arena.workgroup.number] = arena, False
+        else:
+            self.give_back(arena)
+        return False
 
-    def _failure(self, arena: Arena, outcome: int, held: list[EmuError]) -> EmuError | None:
-        """`held` keeps findings that yield, while the other waves run on to their next barrier."""
-        wave = KernelWave(self._pool, arena, arena.workgroup.turn, self._regions)
-        if wave.header.status == Status.DECLINED:
-            wave.header.resume = self._executable.optimise_step(wave.header.resume - 8)
-            wave.header.status = Status.READY
-            return None
-        if wave.header.status == Status.CALLING:
+    def _is_overtaken(self, number: int) -> bool:
+        return any(failed <= number for failed in list(self.failures))
+
+    def advance(self, arena: Arena) -> Outcome:
+        """Runs for a slice of time at most. STOPPED means that it is blocked, or that it has failed."""
+        outcome, workgroup = Outcome(advance()(arena.address)), arena.workgroup
+        if outcome in (Outcome.PAUSED, Outcome.LONG):
+            arena.slices += 1
+            if arena.slices >= _FIRST_LOOK and arena.slices.bit_count() == 1:
+                self.pool.executable.optimise(arena.counters)
+            if outcome == Outcome.PAUSED or not is_repeating(self.waves(arena), arena.states):
+                return Outcome.PAUSED
+            outcome = Outcome.WAITING
+        if outcome == Outcome.STOPPED:
+            wave = KernelWave(self, arena, workgroup.turn)
+            is_blocked = wave.header.status == Status.BLOCKED
+            if failure := self._serve(wave):
+                self.failures[workgroup.number], self.grid.stop = failure, 0
+            return outcome if failure or is_blocked else Outcome.PAUSED
+        if outcome == Outcome.STUCK or (outcome == Outcome.WAITING and arena.held):
+            self.failures[workgroup.number] = arena.held or deadlock(self, [arena])
+            self.grid.stop = 0
+            return Outcome.STOPPED
+        return outcome
+
+    def waves(self, arena: Arena) -> list[KernelWave]:
+        return [KernelWave(self, arena, number) for number in range(len(self.pool.waves))]
+
+    def _serve(self, wave: KernelWave) -> EmuError | None:
+        header, executable = wave.header, self.pool.executable
+        status, header.status, last = header.status, Status.READY, header.resume - 8
+        if status == Status.DECLINED:
+            executable.optimise_step(header.resume)
+        elif status == Status.REQUEST:
+            self.abandoned |= not self.monitor.serve(wave)
+        elif status == Status.OBSERVED:
+            self.monitor.observe(wave, executable.step_at(last)[1])
+        elif status == Status.CALLING:
             try:
-                self._console.serve(wave.header, arena.workgroup.number)
+                self._console.serve(header, wave.arena.workgroup.number)
             except EmuError as refused:
-                return self._error(
-                    wave, self._executable.step_at(wave.header.resume - 8)[1], str(refused)
-                )
-            wave.header.status = Status.READY
-            return None
-        if outcome == Outcome.STUCK:
-            return held[0] if held else self._stuck(wave.siblings)
-        step, node = self._executable.step_at(wave.header.resume - 8)
-        if wave.header.status == Status.OBSERVED and self._observe:
-            self._observe(wave, node)
-            wave.header.status = Status.READY
-            return None
-        assert step.explain
-        cause = step.explain(wave)
-        error = self._error(wave, node, cause)
-        finding = cause if isinstance(cause, Finding) else Finding()
-        if finding.explains or not (held or finding.yields):
-            return error
-        held.append(error)
-        wave.header.status, wave.header.arrivals = Status.AT_BARRIER, -1  # No barrier opens now.
+                return self._error(wave, executable.step_at(last)[1], refused)
+        elif status != Status.BLOCKED:
+            step, node = executable.step_at(last)
+            assert step.explain
+            cause = step.explain(wave)
+            if isinstance(cause, Finding):
+                return self._found(wave, node, cause)
+            return wave.arena.held or self._error(wave, node, cause)
         return None
 
-    def _stuck(self, waves: Sequence[KernelWave]) -> EmuError:
-        waiting = (x for x in waves if x.header.status == Status.AT_BARRIER)
-        wave = min(waiting, key=lambda x: x.header.arrivals)
-        _, node = self._executable.step_at(wave.header.resume - 8)
-        cause = (
-            "This barrier can never complete: the wave waits here without having signalled it. "
-            "Put the barrier's signal before it."
-        )
-        return self._error(wave, node, cause)
+    def _found(self, wave: KernelWave, node: "Node", finding: Finding) -> EmuError | None:
+        arena, findings, error = wave.arena, self._findings, self._error(wave, node, finding)
+        error.findings = [report := Report(finding.rule, node.source.number, str(error))]
+        if finding.rule in findings.allowed or finding.warns or findings.keep_going:
+            if finding.rule not in findings.allowed:
+                findings.add(arena.workgroup.number, report, finding.warns)
+            arena.mute(self.pool.executable, wave.header.resume - 8)
+            return None
+        if finding.explains or not (arena.held or finding.yields):
+            return error
+        # The other waves run on to their next barrier, and may show its cause.
+        arena.held, wave.header.status = arena.held or error, Status.HELD
+        return None
 
-    def _error(self, wave: KernelWave, node: "Node", cause: str) -> EmuError:
-        number, (width, height, _) = wave.arena.workgroup.number, self._sizes
-        place = (number % width, number // width % height, number // width // height)
-        return node.source.error(f"Workgroup {place}, wave {wave.number}: {cause}")
+    def _error(self, wave: KernelWave, node: "Node", cause: object) -> EmuError:
+        return node.source.error(f"{self.name_of(wave.arena.workgroup.number, wave.number)}: {cause}")
+
+    def name_of(self, cluster: int, wave: int) -> str:
+        """Of a wave, by the numbers that the scheduler has for it."""
+        rank, wave = divmod(wave, self.pool.shape.workgroup_waves)
+        sides = self.pool.shape.cluster
+        outer, inner = np.unravel_index(cluster, self.sizes, "F"), np.unravel_index(rank, sides, "F")
+        place = tuple(int(x * side + y) for x, side, y in zip(outer, sides, inner, strict=True))
+        return f"Workgroup {place}, wave {wave}"

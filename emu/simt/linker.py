@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from emu.errors import EmuError
+from emu.simt import barriers
 from emu.simt.cfg import Node
 from emu.simt.code import External, Label, LinkedCode, Table
-from emu.simt.control import arrive, enter_block, jump, stop
+from emu.simt.control import enter_block, jump, stop
 from emu.simt.instruction import END, HERE, JUMPS, TARGET
 from emu.simt.matrix import MatrixCall
 from emu.simt.passes import RUNS, AnalysisPass, ArenaLayout, ResultTable
@@ -23,10 +24,10 @@ from emu.simt.sync import Arrive, Barrier, Wait
 
 _ACCESS_COST, _REPEATING_COST = 8, 2**14  # In plain instructions.
 _AGAIN = Label("again")
-_HOOKS = ("enter_block", "before", "replace_locating", "located", "replace", "moved", "after")
+_HOOKS = ("enter_block", "before", "replace_locating", "located", "replace", "moved", "arriving", "after")
 _KERNEL_OVER_BUDGET = (
-    "The workgroup has used up its budget of instructions, so this is likely an endless loop, or "
-    "a wait for a workgroup that has not started. If it is neither, pass a greater `budget`."
+    "The workgroup has used up its budget of instructions, so this is likely an endless loop. "
+    "If it is not, pass a greater `budget`."
 )
 _WAVE_OVER_BUDGET = (
     "The wave has used up its budget of instructions, so this is likely an endless loop."
@@ -45,7 +46,7 @@ class Linker:
         scalar: bool,
     ) -> None:
         self._program, self._graph, self._layout = program, program.graph, layout
-        self._path = arithmetic, scalar
+        self._path, self._roles = (arithmetic, scalar), program.roles
         self._hooks: dict[str, list[Any]] = {
             name: [
                 getattr(x, name)
@@ -81,6 +82,8 @@ class Linker:
         for hook in hooks["before"]:
             steps += hook(node)
         if instruction.accesses:
+            if node.index in self._roles.in_global:
+                steps.append(await_earlier_workgroups())
             steps += instruction.begin
             self._labels[node.index, _AGAIN] = len(steps)
             for step in instruction.locate:
@@ -101,13 +104,22 @@ class Linker:
             steps.append(jump(Immediate(_AGAIN)))
             self._labels[node.index, END] = len(steps)
         for effect in instruction.effects:
-            if isinstance(effect, Arrive):
-                steps.append(arrive())
-            elif isinstance(effect, Wait) and isinstance(effect.on, Barrier):
-                steps.append(stop(Status.AT_BARRIER))
+            if type(effect) is Arrive:
+                for hook in hooks["arriving"]:
+                    steps += hook(node, effect.barrier)
+                steps.append(barriers.arrive(effect.barrier))
+            elif type(effect) is Wait and isinstance(effect.on, Barrier):
+                steps.append(barriers.wait(effect.on))
         steps += instruction.control
         for hook in hooks["after"]:
             steps += hook(node)
+        if instruction.accesses and self._acquires(node):
+            offset = Immediate(self._layout.in_each_wave(PollState.nbytes))
+            steps.append(give_way(instruction.accesses[0], tuple(instruction.writes), offset))
+
+    def _acquires(self, node: Node) -> bool:
+        roles = self._roles.in_global.get(node.index), self._roles.in_lds.get(node.index)
+        return any(role and role.acquires for role in roles)
 
     def _cost(self, node: Node) -> int:
         instruction = node.instruction
@@ -162,6 +174,7 @@ class Linker:
                 for name in list(self._layout.results)
             },
             self._registers_used(),
+            bool(self._roles.in_global),
         )
 
     def _resolved(self, label: Label, node: Node) -> Label | Table | int:

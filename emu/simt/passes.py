@@ -13,23 +13,49 @@ if TYPE_CHECKING:
     from emu.simt.cfg import Node
     from emu.simt.matrix import MatrixCall
     from emu.simt.steps import Step
+    from emu.simt.sync import Barrier
 
 MARGIN = 2 * CACHE_LINE  # After LDS, and after each of its shadows.
 RUNS = "runs"  # The result that the engine itself counts: how often waves ran each line.
 
 
 class Finding(str):
-    """A check's report. One that `yields` is made only if the other waves show no fault that `explains`."""
+    """A check's report, of the named rule.
 
-    yields = explains = is_warning = False
+    One that `yields` is made only if the other waves show no fault that `explains`. One that `warns` is
+    no error.
+    """
+
+    rule = ""
+    yields = explains = warns = False
+
+
+class LaunchShape(NamedTuple):
+    """What linked code depends on."""
+
+    workgroup_waves: int = 1
+    cluster: tuple[int, ...] = (1, 1, 1)
+
+    @property
+    def workgroups(self) -> int:
+        return math.prod(self.cluster)
+
+    @property
+    def waves(self) -> int:
+        return self.workgroup_waves * self.workgroups
 
 
 class ArenaLayout:
-    """The memory that a program's passes ask for. If it is `shadowed`, all of it has a shadow."""
+    """The memory that a program's passes ask for.
 
-    def __init__(self, wave_size: int, most_lds: int = 0) -> None:
+    If it is `shadowed`, all of it has a shadow, whose bytes start as `unwritten`.
+    """
+
+    def __init__(self, wave_size: int, most_lds: int, shape: LaunchShape) -> None:
+        self.shape, self.barriers = shape, 1  # How many each workgroup has.
         self.lds_pitch = most_lds + MARGIN + 5 * CACHE_LINE  # So that shadows share no cache sets.
-        self.wave_size, self.lds_shadows, self.shadowed, self.counters = wave_size, 0, False, 0
+        self.wave_size, self.shared_size, self.lds_shadows, self.counters = wave_size, 0, 0, 0
+        self.shadowed, self.unwritten = False, 0
         self.cleared: list[tuple[int, int]] = []
         self.results: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
@@ -39,6 +65,12 @@ class ArenaLayout:
         self.wave_size += round_up(size, CACHE_LINE)
         if cleared:
             self.cleared.append((offset, size))
+        return offset
+
+    def in_workgroup(self, size: int) -> int:
+        """The offset from `Workgroup.shared` of new bytes, which start at 0."""
+        offset = self.shared_size
+        self.shared_size += round_up(size, CACHE_LINE)
         return offset
 
     def lds_shadow(self) -> int:
@@ -76,6 +108,10 @@ class AnalysisPass:
 
     def moved(self, node: "Node") -> Iterable["Step"]:
         """Once the data have moved through the slots."""
+        return ()
+
+    def arriving(self, node: "Node", barrier: "Barrier") -> Iterable["Step"]:
+        """Just before it arrives, when the barrier is known."""
         return ()
 
     def after(self, node: "Node") -> Iterable["Step"]:

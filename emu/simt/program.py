@@ -14,14 +14,16 @@ from emu.simt.parameters import Parameter, TritonFacts
 from emu.simt.registers import RegisterFile
 
 if TYPE_CHECKING:
+    from emu.simt.arena import ArenaPool
     from emu.simt.cfg import Graph
+    from emu.simt.flags import SyncRoles
     from emu.simt.passes import AnalysisPass, ArenaLayout
 
 
 class StartingState(NamedTuple):
-    """`values` gives registers, with a row for each wave. Those in `defined` mean something.
+    """`values` gives registers, with a row for each wave of the cluster. Those in `defined` mean something.
 
-    Each axis's workgroup id is shifted, and added to the register, that `ids` gives.
+    Each axis's cluster id is shifted, and added to the register, that `ids` gives.
     """
 
     values: list[tuple[Registers, NDArray[np.uint32]]]
@@ -43,6 +45,12 @@ class MachineProgram(ABC):
     def graph(self) -> "Graph":
         """A launch that finds its linked code in the cache needs none, so decode it on demand."""
 
+    @cached_property
+    def roles(self) -> "SyncRoles":
+        from emu.simt.flags import sync_roles
+
+        return sync_roles(self.graph, self.registers.active)
+
     def own_checks(self, names: Collection[str], layout: "ArenaLayout") -> list["AnalysisPass"]:
         """Those of the named checks that only this front end has."""
         return []
@@ -60,13 +68,22 @@ class KernelProgram(MachineProgram):
     block: tuple[int, ...] | None
     lds: int
     scratch: int
+    memory_model: MemoryModel
 
     @property
     @abstractmethod
     def most_lds(self) -> int: ...
 
     @abstractmethod
-    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int]) -> None: ...
+    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def most_resident(self, pool: "ArenaPool") -> int:
+        """How many such workgroups, or clusters of them, the device holds at once."""
+
+    @abstractmethod
+    def own_rules(self) -> Collection[str]:
+        """The names of the rules in `own_checks`."""
 
     @abstractmethod
     def dispatch(
@@ -79,5 +96,5 @@ class KernelProgram(MachineProgram):
         """A new one, for a workgroup that prints."""
 
     @abstractmethod
-    def start(self, block: Sequence[int], preloaded: bytes) -> StartingState:
+    def start(self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes) -> StartingState:
         """`preloaded` is as `dispatch` gave it."""

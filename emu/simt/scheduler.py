@@ -1,7 +1,10 @@
-"""The native loop of one thread. It takes a workgroup, and gives its waves turns until all have ended."""
+"""The native loop of one thread. It takes a workgroup, and gives its waves turns until all have ended.
+
+Where a turn ends depends only on the instructions that have run, so every run interleaves waves alike.
+"""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import IntEnum, auto
 from functools import cache
 
@@ -9,81 +12,34 @@ from emu.jit.engine import native
 from emu.jit.flow import branches, function, loop, until, when
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
-from emu.jit.struct import Address, Array, Integer, Struct
-from emu.jit.vector import BOOL, I64, U32, Vec, minimum, where
+from emu.jit.vector import BOOL, I64, U8, U32, Vec, where
 from emu.simt.state import Status, WaveHeader
+from emu.simt.workgroup import SLICE, TURN, BarrierState, GridState, Reset, Workgroup
 
-# In plain instructions: a wave's turn, and how long the loop runs before Python may see Ctrl-C.
-TURN, SLICE = 2**14, 2**22
-BUDGET = 200_000_000  # The most instructions that a workgroup runs by default.
-
-
-class GridState(Struct):
-    """What all threads share."""
-
-    next = Array(1)  # The workgroup that is to start next,
-    stop = Integer()  # and the first that is not to.
-    budget = Integer()
-    sizes = Array(3)
-
-
-class Reset(Struct):
-    """Bytes of the arena that each workgroup starts with afresh."""
-
-    offset = Integer()
-    size = Integer()
-    source = Integer()  # An address to copy from, or else minus the value of every byte.
-
-
-class Workgroup(Struct):
-    """The start of a thread's arena. The members from `number` on change as it runs."""
-
-    wave_count = Integer()
-    first_wave = Integer()
-    wave_pitch = Integer()
-    entry = Address()
-    id_offsets = Array(3)  # For each axis, where a wave finds the workgroup's id,
-    id_shifts = Array(3)  # and at which bit.
-    resets = Address()
-    reset_count = Integer()
-    reset_cost = Integer()
-    number = Integer()  # Of the workgroup in progress, or -1.
-    turn = Integer()
-    budget = Integer()
-    clock = Integer()  # As it was last read,
-    budget_at_clock = Integer()  # and the budget then.
-    barriers = Integer()  # How many have opened.
-    counters = Array()
-
-    def wave(self, number: Vec | int) -> WaveHeader:
-        return WaveHeader(self.pointer + (self.first_wave + self.wave_pitch * number))
-
-    def waves(self) -> Iterator[WaveHeader]:
-        """A loop over them."""
-        return map(self.wave, loop(self.wave_count))
-
-    def count(self, counter: Vec, amount: Vec | int) -> None:
-        self.counters.set_word(counter, self.counters.word(counter) + amount)
+PATIENCE = 2
 
 
 class Outcome(IntEnum):
     RUNNING = 0
-    FINISHED = auto()
+    FINISHED = auto()  # No workgroup is left to take.
     PAUSED = auto()
-    STOPPED = auto()  # The wave whose turn it is has failed, or is observed.
-    STUCK = auto()
+    STOPPED = auto()  # The wave whose turn it is needs Python.
+    STUCK = auto()  # Every wave is at a barrier that cannot complete.
+    WAITING = auto()  # The waves only poll, or wait for those that do.
+    LONG = auto()  # The workgroup has run for another slice of time.
 
 
 @cache
-def advance() -> Callable[[int, int], int]:
-    """`advance()(workgroup, grid)` gives an `Outcome`."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-    return signature(native("scheduler", function(lambda *places: _Scheduler(*places).run(), 2)))
+def advance() -> Callable[[int], int]:
+    """`advance()(workgroup)` gives an `Outcome`."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+    return signature(native("scheduler", function(lambda at: _Scheduler(at).run(), 1)))
 
 
 class _Scheduler:
-    def __init__(self, workgroup: Pointer, grid: Pointer) -> None:
-        self.workgroup, self.grid = Workgroup(workgroup), GridState(grid)
+    def __init__(self, workgroup: Pointer) -> None:
+        self.workgroup = Workgroup(workgroup)
+        self.grid = GridState(self.workgroup.grid)
         self.outcome, self.spent = Variable(I64(Outcome.RUNNING)), Variable(I64(0))
 
     def run(self) -> Vec:
@@ -96,8 +52,10 @@ class _Scheduler:
         return where(self.outcome.value == Outcome.RUNNING, I64(Outcome.PAUSED), self.outcome.value)
 
     def _take_workgroup(self) -> None:
-        number = self.grid.next.update_atomically(I64, lambda taken: taken + 1)
-        for exists in branches(number < self.grid.stop):
+        stop = where(self.workgroup.is_last != 0, 0, self.grid.stop)
+        number = self.grid.next.update_atomically(I64, lambda x: x + (x < stop).to(I64))
+        self.workgroup.running.store_release(number)
+        for exists in branches(number < stop):
             if exists:
                 self._reset()
                 self._start(number)
@@ -117,48 +75,70 @@ class _Scheduler:
 
     def _start(self, number: Vec) -> None:
         workgroup, ids = self.workgroup, []
-        workgroup.number, workgroup.turn, workgroup.barriers = number, 0, 0
+        workgroup.number, workgroup.patience = number, PATIENCE
+        workgroup.turn = workgroup.clock = workgroup.is_first = 0
+        workgroup.work = workgroup.idle_rounds = 0
         workgroup.budget = workgroup.budget_at_clock = self.grid.budget
-        workgroup.clock = 0
         for axis in range(3):
             size, shift = self.grid.sizes.word(axis), workgroup.id_shifts.word(axis)
             ids.append((workgroup.id_offsets.word(axis), ((number % size) << shift).to(U32)))
             number //= size
         for wave in workgroup.waves():
-            wave.resume = workgroup.entry
+            wave.resume, wave.fuel = workgroup.entry, TURN
             for offset, bits in ids:
                 (wave.pointer + offset).store((wave.pointer + offset).load(U32) | bits)
 
     def _give_turn(self) -> None:
-        turn, waves = self.workgroup.turn, self.workgroup.wave_count
-        wave = self.workgroup.wave(turn)
+        workgroup, goes_on = self.workgroup, Variable(BOOL(False))
+        turn, wave = workgroup.turn, workgroup.wave(workgroup.turn)
         with when(wave.status == Status.READY):
-            wave.fuel, step = TURN, wave.resume
-            step.follow().call([wave.pointer, step])
-            self.spent.value += TURN + 1 - wave.fuel
-        for stopped in branches(wave.status >= Status.FAULT):
-            if stopped:
-                self.outcome.value = I64(Outcome.STOPPED)
-            else:
-                self.workgroup.turn = where(turn + 1 < waves, turn + 1, 0)
-                with when(turn + 1 == waves):
-                    self._end_round()
+            fuel, step = wave.fuel, wave.resume
+            stopped = step.follow().call([wave.pointer, step])
+            self.spent.value += fuel + 1 - wave.fuel
+            workgroup.work += fuel - wave.fuel
+            with when(wave.status == Status.ENDED):
+                self._leave_barriers(wave)
+            with when((wave.status == Status.FINDING) & (workgroup.muted != 0)):
+                goes_on.value = Pointer.from_address(workgroup.muted + (stopped >> 3)).load(U8) != 0
+                wave.status = where(goes_on.value, I64(Status.READY), wave.status)
+        with when(wave.status >= Status.FAULT):
+            self.outcome.value = I64(Outcome.STOPPED)
+        with when((wave.status < Status.FAULT) & ~goes_on.value):
+            wave.fuel, is_last = TURN, turn + 1 == workgroup.wave_count
+            workgroup.turn = where(is_last, 0, turn + 1)
+            with when(is_last):
+                self._end_round()
+
+    def _leave_barriers(self, wave: WaveHeader) -> None:
+        """The workgroup's barrier expects only waves that have not ended, and so for the cluster's."""
+        own, cluster = BarrierState(wave.barriers), BarrierState(self.workgroup.barriers)
+        own.arrived -= (wave.arrived_in == own.phase + 1).to(I64)
+        own.expected -= 1
+        own.settle()
+        with when(own.expected == 0):
+            cluster.expected -= 1
+            cluster.settle()
 
     def _end_round(self) -> None:
-        """A barrier opens only when no wave can run. A wave that has ended counts as arrived."""
-        ready, alive, reached = Variable(BOOL(False)), Variable(BOOL(False)), Variable(I64(2**62))
-        for wave in self.workgroup.waves():
+        """Waves pass a barrier only when none can run, so that all that must arrive are waiting there."""
+        workgroup = self.workgroup
+        ready, polling, alive = (Variable(BOOL(False)) for _ in range(3))
+        for wave in workgroup.waves():
             ready.value |= wave.status == Status.READY
-            with when(wave.status != Status.ENDED):
-                alive.value = BOOL(True)
-                reached.value = minimum(reached.value, wave.arrivals)
+            alive.value |= wave.status != Status.ENDED
+            with when(wave.status == Status.POLLING):
+                polling.value, wave.status = BOOL(True), Status.READY
         with when(~alive.value):
-            self.workgroup.number = -1
+            workgroup.number = -1
         with when(alive.value & ~ready.value):
-            self.outcome.value = I64(Outcome.STUCK)
-            self.workgroup.barriers += 1
-            for wave in self.workgroup.waves():
-                arrivals, waiting = wave.arrivals, wave.status == Status.AT_BARRIER
-                with when(waiting & (arrivals > wave.awaited) & (arrivals <= reached.value)):
-                    wave.awaited, wave.status = arrivals, Status.READY
-                    self.outcome.value = I64(Outcome.RUNNING)
+            for wave in workgroup.waves():
+                with when(wave.status == Status.AT_BARRIER):
+                    with when(BarrierState(wave.barrier).phase > wave.phase):
+                        ready.value, wave.status = BOOL(True), Status.READY
+            workgroup.idle_rounds += (polling.value & ~ready.value).to(I64)
+            with when(~polling.value & ~ready.value):
+                self.outcome.value = I64(Outcome.STUCK)
+            with when(workgroup.idle_rounds >= workgroup.patience):
+                self.outcome.value, workgroup.idle_rounds = I64(Outcome.WAITING), 0
+        with when(alive.value & (self.outcome.value == Outcome.RUNNING) & (workgroup.work > SLICE)):
+            self.outcome.value, workgroup.work = I64(Outcome.LONG), 0

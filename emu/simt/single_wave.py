@@ -59,11 +59,11 @@ class SingleWave(WaveState):
             self.header.warned = 0
 
     def _report(self, executable: Executable) -> None:
-        if self.header.status == Status.FAULT:
+        if self.header.status != Status.READY:
             step, node = executable.step_at(self.header.resume - 8)
             assert step.explain
             cause = step.explain(self)
-            if not (isinstance(cause, Finding) and cause.is_warning):
+            if not (isinstance(cause, Finding) and cause.warns):
                 raise node.source.error(cause)
             self.header.warned = 1
             warnings.warn(str(cause), EmuWarning, stacklevel=6)

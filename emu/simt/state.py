@@ -15,13 +15,16 @@ from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import U64
 from emu.simt.memory.regions import Region, RegionRow
 from emu.simt.registers import RegisterFile
+from emu.simt.sync import BARRIERS
 
 
 class WaveHeader(Struct):
     """A launch sets the members before `status` once, and the others change as the wave runs."""
 
     number = Integer()
+    rank = Integer()  # Its workgroup's place in the cluster.
     workgroup = Address()
+    barriers = Address()  # Its workgroup's own.
     lds = Address()
     lds_size = Integer(U64)
     scratch = Address()
@@ -32,8 +35,11 @@ class WaveHeader(Struct):
     status = Integer()
     resume = Address()  # The step at which it goes on.
     fuel = Integer()  # What is left of its turn.
-    arrivals = Integer()  # At the barrier,
-    awaited = Integer()  # and how many of those it has waited for.
+    phases = Array(BARRIERS + 1)  # For each barrier, the phase whose end it would wait for.
+    arrived_in = Integer()  # One more than the phase in which it last arrived at the workgroup's.
+    selected = Integer()  # The number of a barrier that is known only at run time.
+    barrier = Address()  # The one that it last waited at,
+    phase = Integer()  # and for which phase to end.
     piece = Integer()  # How far an instruction that repeats has come.
     warned = Integer()
     host_buffer = Array(RegionRow.nbytes // 8)  # A region, once the wave has touched it.
@@ -41,12 +47,17 @@ class WaveHeader(Struct):
 
 
 class Status(IntEnum):
-    """Why a wave is not running."""
+    """Why a wave is not running. From `FAULT` on, Python deals with it."""
 
     READY = 0
     AT_BARRIER = auto()
+    POLLING = auto()
+    HELD = auto()  # It has a finding, whose cause the other waves may yet show.
     ENDED = auto()
     FAULT = auto()
+    FINDING = auto()  # A check has found something, after which the wave can go on.
+    BLOCKED = auto()  # Until the earlier workgroups have ended.
+    REQUEST = auto()  # For the launch's `Monitor`.
     OBSERVED = auto()
     CALLING = auto()  # It needs the host, as `console.py` describes.
     DECLINED = auto()  # A quickly compiled handler has left its step to the optimised one.

@@ -52,19 +52,23 @@ class Frame:
     def jump(self, step: Pointer) -> None:
         leave(step.follow().call([self.wave, step], tail=True))
 
-    def stop(self, status: Status) -> None:
-        """Leaves the program, and gives the caller this step's address."""
-        self.header.status, self.header.resume = status, self.next
+    def stop(self, status: Status, *details: Vec | int, again: bool = False) -> None:
+        """Leaves the program, and gives the caller this step's address. It goes on here if `again`."""
+        for number, detail in enumerate(details):
+            self.header.details.set_word(number, detail)
+        self.header.status, self.header.resume = status, self.step if again else self.next
         leave(self.step.address)
+
+    def fail(self, *details: Vec | int) -> None:
+        self.stop(Status.FAULT, *details)
+
+    def report(self, *details: Vec | int) -> None:
+        """For a check's finding. The wave may go on with the next step."""
+        self.stop(Status.FINDING, *details)
 
     def decline(self) -> None:
         """Only in quickly compiled code, and before the step has changed anything."""
-        self.stop(Status.DECLINED)
-
-    def fail(self, *details: Vec | int) -> None:
-        for number, detail in enumerate(details):
-            self.header.details.set_word(number, detail)
-        self.stop(Status.FAULT)
+        self.stop(Status.DECLINED, again=True)
 
 
 @dataclass(slots=True)

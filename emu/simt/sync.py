@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-QUEUES = 8  # The most that a target may have.
+QUEUES, BARRIERS = 8, 17  # The most that a target may have.
 
 
 class Queue(NamedTuple):
@@ -21,7 +21,13 @@ class Queue(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Barrier:
-    """All of a workgroup's waves take part in it, until they end."""
+    """One of a workgroup's `BARRIERS`, or the cluster's. None is the one that the wave has `selected`."""
+
+    number: int | None
+
+
+# All waves arrive at the first until they end, and one wave of each workgroup at the second.
+WORKGROUP, CLUSTER = Barrier(0), Barrier(BARRIERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,4 +61,22 @@ class Arrive:
     barrier: Barrier
 
 
-Effect = Issue | Commit | Wait | Arrive
+@dataclass(frozen=True, slots=True)
+class Fence:
+    """It writes back the caches that other workgroups cannot see, or invalidates those that may be stale."""
+
+    kind: Literal["writeback", "invalidate"]
+
+
+class MemoryModel(NamedTuple):
+    """What orders accesses to global memory on a target, beside barriers, waits and atomics."""
+
+    in_order: bool  # A workgroup's take effect as they are issued, so its barriers need no wait.
+    needs_writeback: bool  # Other workgroups see a plain store only after such a fence.
+
+
+Effect = Issue | Commit | Wait | Arrive | Fence
+
+
+def is_at_barrier(effect: Effect) -> bool:
+    return isinstance(effect, Arrive) or (isinstance(effect, Wait) and isinstance(effect.on, Barrier))

@@ -18,7 +18,7 @@ from emu.simt.steps import Frame, Handler, Immediate, Step
 
 
 class Hazards(Check):
-    name = "hazards"
+    name, rules = "hazards", ("hazard",)
 
     def __init__(self, search: HazardSearch, layout: ArenaLayout) -> None:
         self._search = search
@@ -75,4 +75,4 @@ def _require_gap(frame: Frame, clock: Vec, time: Vec, needed: Vec) -> None:
     then = (frame.wave + time).word(0)
     gap = (frame.wave + clock).word(0) - then
     with when((then != 0) & (gap < needed)):
-        frame.fail(gap)
+        frame.report(gap)

@@ -32,6 +32,7 @@ _DEFAULTS = {
     "float_denorm_mode_16_64": 3,
     "dx10_clamp": 1,
     "ieee_mode": 1,
+    "workgroup_processor_mode": 1,
 }
 _DYNAMIC_STACK, _MOST_SCRATCH = 4096, 2**18  # Bytes for each lane.
 _SCRATCH_DESCRIPTOR = (1 << 63) | (1 << 119)  # Based at 0, and interleaved by lane.
@@ -81,6 +82,7 @@ def read_kernel(
         workgroup_ids=[bool(setting(f"system_sgpr_workgroup_id_{axis}")) for axis in "xyz"],
         workgroup_info=bool(setting("system_sgpr_workgroup_info")),
         wave_offset=bool(setting("system_sgpr_private_segment_wavefront_offset")),
+        memory_model=_memory_model(setting, target),
         work_item_axes=setting("system_vgpr_workitem_id", 2) + 1,
     )
     kernel.graph = decode_kernel(kernel, assembly)
@@ -126,6 +128,13 @@ def _mode(setting: Setting, target: Target) -> int:
     if has_alu_feature(target, "ieee_mode"):
         mode |= (setting("dx10_clamp") << DX10_CLAMP) | (setting("ieee_mode") << IEEE)
     return mode
+
+
+def _memory_model(setting: Setting, target: Target) -> MemoryModel:
+    """A workgroup's accesses stay in order where all its waves share one cache."""
+    rules = memory_rules(target.family)
+    is_split = setting(rules.split_by) if rules.split_by else True
+    return MemoryModel(in_order=not is_split, needs_writeback=rules.needs_writeback)
 
 
 def _user_sgprs(setting: Setting, scratch: int) -> Iterator[int]:

@@ -22,6 +22,7 @@ _EXCHANGE = re.compile(r"ds_(?:wr|store)xchg(2st64|_2addr_stride64|2|_2addr)_rtn
 _VECTOR = re.compile(
     r"(global|flat|scratch|buffer)_(load|store|atomic)_(lds_|async_to_lds_|async_from_lds_)?(\w+)"
 )
+_WIDE_SCOPES = (None, "scope_dev", "scope_sys")
 _TENSOR = ("tensor_load_to_lds", "tensor_store_from_lds")
 
 
@@ -57,11 +58,22 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
     decoder.decoded.effects = in_flight(context.target, name, decoder.work)
     if decoder.decoded.accesses[0].space == "generic":  # It takes a place in LDS's queue too.
         decoder.decoded.effects += in_flight(context.target, name, "lds", for_lds=True)
+    decoder.decoded.coherence = _coherence(decoder)
     hints = specs.read("machines")["cache_hints"]
     require_no_more(
         name, {key: value for key, value in decoder.written.items() if key not in hints}
     )
     return decoder.decoded
+
+
+def _coherence(decoder: MemoryDecoder) -> Literal["cached", "coherent", "unmarked"]:
+    written, access = decoder.written, decoder.decoded.accesses[0]
+    if access.scalar and "glc" in written:
+        return "coherent"
+    if decoder.rules.coherent in written and written[decoder.rules.coherent] in _WIDE_SCOPES:
+        return "coherent"
+    is_store = access.kind == "write" and access.space in ("global", "generic")
+    return "unmarked" if is_store and decoder.rules.unmarked_stores else "cached"
 
 
 def _scalar_load(decoder: MemoryDecoder, data: MemoryData, in_buffer: bool) -> None:

@@ -18,6 +18,10 @@ class MemoryRules:
     addtid_m0: int = 0xFFFF
     copy_m0: int = 0xFFFF
     transposes_fill: bool = False
+    coherent: str = ""
+    unmarked_stores: bool = False
+    split_by: str = ""
+    needs_writeback: bool = False
     global_subnormals: Mapping[str, str] = field(default_factory=dict)
     selects_unflushed: Sequence[str] = ()
 

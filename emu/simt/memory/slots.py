@@ -108,8 +108,7 @@ def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> RegionRo
     with when(found.value == 0):
         own = RegionRow(frame.header.host_buffer)
         with when((own.size == 0) & ((address >> 32) == (HOSTCALL >> 32))):
-            frame.header.status, frame.header.resume = Status.CALLING, frame.step
-            leave(frame.step.address)  # The step runs again once the buffer is there.
+            frame.stop(Status.CALLING, again=True)
         with when(address - own.start >= own.size):
             frame.fail(lane, address, length, _GLOBAL)
         found.value = own.pointer.address

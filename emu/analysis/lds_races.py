@@ -1,8 +1,9 @@
 """LDS races between the waves of a workgroup.
 
-A shadow of LDS for each kind of access marks the bytes that waves have touched since the last barrier.
-When a barrier opens the marks are wiped, except those of accesses that were in flight when their wave
-arrived at it. So no verdict depends on the order in which waves run.
+A shadow of LDS for each kind of access marks the bytes of the accesses that the running wave does not
+know to be done. They are marked anew, from the waves' logs, when that knowledge changes. With only the
+workgroup's barrier all waves know the same, so that is once for each barrier. No verdict then depends
+on the order in which waves run.
 
 A wave's mark has three of seven bits set. Or-ing two waves' marks then always shows another wave's bit.
 """
@@ -43,9 +44,7 @@ class RaceState(NamedTuple):
 
     queues: QueueState
     log: AccessLog
-    arrived: int  # For each queue, the last group that was done at the wave's last arrival,
-    # and then the last that was committed before the last barrier.
-    barriers: int  # In wave 0: how many had opened when the marks were last wiped.
+    marked_for: int  # In the workgroup's first wave: the wave or the barrier phase that the marks are for.
     conflicts: int  # For each slot: whether a store met marks, and then the bytes that it replaced.
     shadows: tuple[tuple[str, int], ...]
 
@@ -56,65 +55,72 @@ class RaceState(NamedTuple):
         return frame.wave + (self.conflicts + access.slot * _CONFLICT)
 
 
-class Races(Check):
-    name, explains = "races", True
+class LdsRaces(Check):
+    name, rules, explains = "races", ("lds-race",), True
 
-    def __init__(
-        self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard
-    ) -> None:
-        nodes = [
-            x for x in program.graph.nodes.values() if x.instruction.accesses and lds_accesses(x)
-        ]
-        self._scoreboard, self._first_guesses = scoreboard, set(_first_guesses(nodes))
-        kinds = {x.kind for node in nodes for x in lds_accesses(node)}
+    def __init__(self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard) -> None:
+        self._scoreboard, self._roles = scoreboard, program.roles.in_lds
+        self._global_roles = program.roles.in_global
+        nodes = [x for x in program.graph.nodes.values() if x.instruction.accesses]
+        kinds = {x.kind for node in nodes for x in self._accesses(node)}
         self._watching = bool(kinds - {"read"})
+        roles = [*self._roles.values(), *self._global_roles.values()]
+        self._by_wave = layout.barriers > 1 or layout.shape.workgroups > 1 or any(x.acquires for x in roles)
         if self._watching:
-            arrived, barriers, conflicts = map(layout.in_each_wave, (16 * QUEUES, 8, 2 * _CONFLICT))
+            marked_for, conflicts = map(layout.in_each_wave, (8, 2 * _CONFLICT))
             shadows = tuple((x, layout.lds_shadow()) for x in KINDS if x in kinds or x != "atomic")
             log = AccessLog.reserve(layout)
-            self._state = RaceState(scoreboard.state, log, arrived, barriers, conflicts, shadows)
-
-    def before(self, node: Node) -> Iterable[Step]:
-        ends = node.instruction.flow == "end"
-        if self._watching and (ends or Arrive in map(type, node.instruction.effects)):
-            return [_arrive(self._state, ends)]
-        return ()
+            self._state = RaceState(scoreboard.state, log, marked_for, conflicts, shadows)
 
     def after(self, node: Node) -> Iterable[Step]:
         for effect in node.instruction.effects:
             if self._watching and type(effect) is Wait and isinstance(effect.on, Barrier):
-                return [_wipe(self._state)]
+                return [(_outdate if self._by_wave else _mark_for_barrier)(self._state)]
         return ()
 
     def located(self, node: Node) -> Iterable[Step]:
-        for access in lds_accesses(node) if self._watching else ():
-            if node.index in self._first_guesses:
-                access = access._replace(kind="atomic")
-            step = _touch(self._state, access, self._scoreboard.tag(node, access))
+        if not self._watching:
+            return
+        roles = self._roles.get(node.index), self._global_roles.get(node.index)
+        if any(role and role.acquires for role in roles):
+            yield _outdate(self._state)
+        for access in self._accesses(node):
+            if self._by_wave:
+                yield _mark_for_wave(self._state)
+            step = _touch(self._state_for(node), access, self._scoreboard.tag(node, access))
             yield self.reporting(step, self._explain, access)
 
     def moved(self, node: Node) -> Iterable[Step]:
-        stores = [x for x in lds_accesses(node) if x.kind == "write"]
+        stores = [x for x in self._accesses(node) if x.kind == "write"]
         if stores and self._watching:
             slots = tuple(x._replace(size=0, ragged=False) for x in stores)
-            yield self.reporting(_settle(self._state, slots), self._explain, stores[0])
+            yield self.reporting(_settle(self._state_for(node), slots), self._explain, stores[0])
+
+    def _accesses(self, node: Node) -> list[Access]:
+        role = self._roles.get(node.index)
+        if not role or role.kind == "flag":
+            return lds_accesses(node)
+        return [] if role.kind == "poll" else [x._replace(kind="atomic") for x in lds_accesses(node)]
+
+    def _state_for(self, node: Node) -> RaceState:
+        """A store that may be a flag does not race with atomics."""
+        if node.index in self._roles and self._roles[node.index].kind == "flag":
+            return self._state._replace(shadows=self._state.shadows[:2])
+        return self._state
 
     def _explain(self, access: Access, wave: KernelWave) -> str:
         lane, byte, *_ = wave.details
         use = f"In lane {lane} it {VERBS[access.kind]} LDS byte {byte}"
         for other in wave.siblings:
-            if other.number == wave.number:
-                continue
-            before_barrier = other.array(self._state.arrived + 8 * QUEUES, "i8", QUEUES)
-            for sequence, kind in self._state.log.touching(other, byte):
-                if kind == access.kind != "write":
+            known = known_progress(wave, other.number)
+            for sequence, kind in self._state.log.touching(other, byte) if other.number != wave.number else ():
+                queue, group = sequence % QUEUES, sequence - sequence % GROUP
+                if kind == access.kind != "write" or group <= known.done[queue]:
                     continue
-                source = source_of(sequence, other)
-                race = f"{use}, which wave {other.number} {VERBS[kind]} here:\n  {source}\n"
-                if sequence > before_barrier[sequence % QUEUES]:
-                    return (
-                        f"{race}  This is a race: no barrier lies between the two. Put one there."
-                    )
+                number, source = other.number % wave.pool.shape.workgroup_waves, source_of(sequence, other)
+                race = f"{use}, which wave {number} {VERBS[kind]} here:\n  {source}\n"
+                if group > known.issued[queue]:
+                    return f"{race}  This is a race: no barrier lies between the two. Put one there."
                 return (
                     f"{race}  This is a race: that was still in flight at the barrier. Wait for it before "
                     f"the barrier, with {self._scoreboard.wait_for(sequence, other, now=False)}."
@@ -122,57 +128,76 @@ class Races(Check):
         return f"{use}, in a race with another wave. Put a barrier between their accesses."
 
 
-def _first_guesses(nodes: Sequence[Node]) -> Iterator[int]:
-    """The loads that start compare-and-swap loops. A stale value only costs such a loop a round."""
-    for load, swap in pairwise(nodes):
-        first, second = load.instruction.accesses[0], swap.instruction.accesses[0]
-        if swap.instruction.is_compare_and_swap and (first.kind, first.size) == (
-            "read",
-            second.size,
-        ):
-            yield load.index
-
-
 def _mark_of(wave: WaveHeader) -> Vec:
-    return (constant_table(_MARKS) + wave.number).load(U8)
+    return (constant_table(_MARKS) + (wave.number - wave.rank * Workgroup(wave.workgroup).workgroup_waves)).load(U8)
 
 
 def _add_marks(place: Pointer, marks: Vec) -> None:
     place.store(place.load(U8, marks.lanes) | marks)
 
 
-@Handler
-def _arrive(frame: Frame, state: RaceState, ending: bool) -> None:
-    done = state.queues.committed(frame.wave) if ending else state.queues.done(frame.wave)
-    (frame.wave + state.arrived).store(done.load(I64, QUEUES))
-
-
-@Handler
-def _wipe(frame: Frame, state: RaceState) -> None:
-    """The first wave to pass a barrier does it for all."""
+def _marked_for(frame: Frame, state: RaceState) -> Pointer:
     workgroup = Workgroup(frame.header.workgroup)
-    wiped, opened = workgroup.wave(0).pointer + state.barriers, workgroup.barriers
-    with when(wiped.word(0) != opened):
-        wiped.store(opened)
-        for kind, _ in state.shadows:
-            state.shadow(frame, kind).fill(U8(0), frame.header.lds_size)
-        for wave in workgroup.waves():
-            _carry_over(frame, state, wave)
+    return workgroup.wave(frame.header.rank * workgroup.workgroup_waves).pointer + state.marked_for
 
 
-def _carry_over(frame: Frame, state: RaceState, wave: WaveHeader) -> None:
-    arrived, mark = wave.pointer + state.arrived, _mark_of(wave)
-    committed = state.queues.committed(wave.pointer).load(I64, QUEUES)
-    (arrived + 8 * QUEUES).store(committed | (GROUP - 1))
+@Handler
+def _mark_for_barrier(frame: Frame, state: RaceState) -> None:
+    """The first wave to pass does it for all."""
+    marked_for, phase = _marked_for(frame, state), frame.header.phase
+    with when(marked_for.word(0) != phase + 1):
+        marked_for.store(phase + 1)
+        clock = barrier_clock(frame, BarrierState(frame.header.barrier), phase)
+        _wipe(frame, state)
+        for wave in Workgroup(frame.header.workgroup).siblings(frame.header):
+            done = clock.of(wave.number).done
+            _mark_again(frame, state, wave, done, done)
+
+
+@Handler
+def _outdate(frame: Frame, state: RaceState) -> None:
+    _marked_for(frame, state).set_word(0, 0)
+
+
+@Handler
+def _mark_for_wave(frame: Frame, state: RaceState) -> None:
+    marked_for, workgroup = _marked_for(frame, state), Workgroup(frame.header.workgroup)
+    with when(marked_for.word(0) != frame.header.number + 1):
+        marked_for.store(frame.header.number + 1)
+        _wipe(frame, state)
+        known_to_all = stack(8 * QUEUES)
+        for wave in workgroup.siblings(frame.header):
+            known_to_all.store(I64(2**62, QUEUES))
+            for other in workgroup.siblings(frame.header):
+                with when((other.number != wave.number) & (other.status != Status.ENDED)):
+                    done = clock_of(frame, other.number).of(wave.number).done.load(I64, QUEUES)
+                    known_to_all.store(minimum(known_to_all.load(I64, QUEUES), done))
+            with when(wave.number != frame.header.number):
+                _mark_again(frame, state, wave, own_clock(frame).of(wave.number).done, known_to_all)
+        # Where it has stored what another wave did too, the bytes are its own.
+        writers, mark = state.shadow(frame, "write"), _mark_of(frame.header)
+        for entry in state.log.sweep(frame.wave):
+            with when(entry.kind == KINDS.index("write")):
+                for _, offset, own in entry.pieces(frame):
+                    marks = (writers + offset).load(U8, own.lanes)
+                    (writers + offset).store(where(own != 0, mark, marks))
+
+
+def _wipe(frame: Frame, state: RaceState) -> None:
+    for kind, _ in state.shadows:
+        state.shadow(frame, kind).fill(U8(0), frame.header.lds_size)
+
+
+def _mark_again(frame: Frame, state: RaceState, wave: WaveHeader, known: Pointer, to_all: Pointer) -> None:
+    """Marks a wave's accesses that are not `known` to be done, and forgets those that are so `to_all`."""
     shadows = constant_table(np.array([dict(state.shadows).get(kind, 0) for kind in KINDS]))
     for entry in state.log.sweep(wave.pointer):
-        for in_flight in branches(is_after(entry.sequence, arrived)):
-            if in_flight:
-                shadow = frame.header.lds + shadows.word(entry.kind)
-                for _, offset, own in entry.pieces(frame):
-                    _add_marks(shadow + offset, own & mark)
-            else:
-                entry.sequence = 0
+        with when(is_after(entry.sequence, known)):
+            shadow, mark = frame.header.lds + shadows.word(entry.kind), _mark_of(wave)
+            for _, offset, own in entry.pieces(frame):
+                _add_marks(shadow + offset, own & mark)
+        with when(~is_after(entry.sequence, to_all)):
+            entry.sequence = 0
 
 
 @Handler

@@ -1,0 +1,151 @@
+"""Shadow memory for the arrays that a launch writes, and the launch's repeats that keep it small.
+
+Only an array that is written can race, so an array gets its shadows at its first store. If it has been
+read by then, the launch is undone and starts again. So it does to name a race between workgroups on one
+thread, where the order is fixed, and to learn whether a load that a later store races with was used.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.jit.struct import Address, Array, Integer, Struct
+from emu.jit.vector import U64
+from emu.simt.arena import KernelWave
+from emu.simt.memory.regions import Region
+
+WORD = 4  # Bytes of an array for each cell.
+BYTES = 15  # In a cell's `facts`, a bit for each byte that was touched. Then its flags:
+ATOMIC, FLAG, REPEATED, RELEASED, CACHED, COHERENT, RACED = (16 << bit for bit in range(7))
+# ATOMIC, FLAG   the access had such a `SyncRole`
+# REPEATED       another workgroup has read it too, or another wave has stored the same value
+# RELEASED       another workgroup's release lies before it, in a chain of atomics
+# CACHED         it was read before this store, so a cache may hold the old value
+# COHERENT       the store needs no write-back
+# RACED          a later store races with this load
+WAVE_SHIFT, WRITEBACKS_SHIFT, WORKGROUP_SHIFT = 11, 21, 34
+OWNER = -(1 << WORKGROUP_SHIFT) | ((1 << WRITEBACKS_SHIFT) - (1 << WAVE_SHIFT))
+
+_RELEASE_BYTES = 2**24  # For the latest workgroups' releases. Earlier ones count as ordered.
+
+
+class Cell(Struct):
+    """The last store to a word, or one of its loads. `facts` counts workgroups from 1."""
+
+    sequence = Integer()
+    facts = Integer()
+
+
+class WatchedArray(Struct):
+    """By its bytes on the host. The tables of cells are null until they are needed."""
+
+    start = Integer(U64)
+    size = Integer(U64)
+    was_read = Array(1)
+    stores = Address()
+    loads = Address()
+    earlier_stores = Address()  # Those of the run that found a load to be raced.
+
+
+class SharedShadows(Struct):
+    arrays = Address()
+    array_count = Integer()
+    releases = Address()  # Null until it is needed.
+    release_bytes = Integer()
+    between_workgroups = Integer()  # Whether a conflict between workgroups has been seen,
+    raced_loads = Integer()  # and whether a load has been marked as raced.
+    replaying = Integer()
+
+
+STORES, LOADS, RELEASES = range(3)  # What a wave can ask for.
+
+
+class GlobalShadows:
+    """`watched` names the arrays that are known to be written, and gains those that turn out to be."""
+
+    def __init__(self, regions: Sequence[Region], watched: set[str]) -> None:
+        self._regions, self._watched, reach = list[Region](), watched, 0
+        spans = [(x.array.ctypes.data, x) for x in regions if x.array.flags.writeable and x.array.size]
+        rows = []
+        for start, region in sorted(spans, key=lambda span: (span[0], -span[1].array.nbytes)):
+            if (stop := start + region.array.nbytes) > reach:  # Each is there at two addresses.
+                self._regions.append(region)
+                rows.append((start, stop - start, 0, 0, 0, 0))
+                reach = stop
+        self._rows = WatchedArray.array(rows)
+        words = SharedShadows.pack(
+            arrays=self._rows.ctypes.data, array_count=len(rows), release_bytes=_RELEASE_BYTES
+        )
+        self._words = np.array(words, np.int64)
+        self.address: int = self._words.ctypes.data
+        self._shared, self._lock = SharedShadows.at(self.address), threading.Lock()
+        self._tables: dict[tuple[int, str], NDArray[np.int64]] = {}
+        self._originals: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
+        self._watch_known()
+
+    def serve(self, wave: KernelWave) -> bool:
+        """Whether the launch can go on with what the wave has asked for."""
+        wanted, number, *_ = wave.details
+        with self._lock:
+            if wanted == RELEASES:
+                self._shared.releases = self._table(-1, "releases", _RELEASE_BYTES)
+                return True
+            row = self._row(number)
+            if wanted == LOADS:
+                self._give_cells(number, "loads")
+            elif not row.stores:
+                self._watch(number)
+                return not row.was_read[0]
+            return True
+
+    def next_run(self, abandoned: bool, threads: int) -> int:
+        """The threads for another run, for which it puts memory back, or 0 if this one stands."""
+        shared = self._shared
+        if not abandoned and shared.between_workgroups and threads > 1:
+            threads = 1
+        elif not abandoned and shared.raced_loads and not shared.replaying:
+            shared.replaying = 1
+        elif not abandoned:
+            return 0
+        for array, original in reversed(self._originals):
+            array[:] = original
+        tables, self._tables, self._originals = self._tables, {}, []
+        self._rows[:, WatchedArray.offsets["was_read"] // 8 :] = 0
+        shared.releases = shared.between_workgroups = shared.raced_loads = 0
+        for (number, name), cells in tables.items() if shared.replaying else ():
+            if name == "loads":
+                cells.reshape(-1, 2)[(cells[1::2] & RACED) == 0] = 0
+                self._give_cells(number, name, cells)
+            elif name == "earlier_stores" or (name == "stores" and (number, "earlier_stores") not in tables):
+                self._give_cells(number, "earlier_stores", cells)
+        self._watch_known()
+        return threads
+
+    def _watch_known(self) -> None:
+        for number, region in enumerate(self._regions):
+            if region.name in self._watched:
+                self._watch(number)
+
+    def _watch(self, number: int) -> None:
+        region = self._regions[number]
+        array = region.array.reshape(-1).view(np.uint8)
+        self._originals.append((array, array.copy()))
+        self._watched.add(region.name)
+        self._give_cells(number, "stores")
+
+    def _row(self, number: int) -> Any:
+        return WatchedArray.at(self._shared.arrays + number * WatchedArray.nbytes)
+
+    def _give_cells(self, number: int, name: str, cells: NDArray[np.int64] | None = None) -> None:
+        row = self._row(number)
+        if cells is not None:
+            self._tables[number, name] = cells
+        setattr(row, name, self._table(number, name, (row.size // WORD + 2) * Cell.nbytes))
+
+    def _table(self, number: int, name: str, size: int) -> int:
+        if (number, name) not in self._tables:
+            self._tables[number, name] = np.zeros(size // 8, np.int64)
+        return int(self._tables[number, name].ctypes.data)

@@ -1,0 +1,176 @@
+"""Happens-before between the waves of a workgroup or cluster, as vector clocks.
+
+A clock says, for each wave and each of its queues, how much of that wave's work is known to be done and
+how much to be issued. A wave adds its clock to a barrier's or a flag's when it arrives or releases, and
+takes that one's into its own when it has waited or acquired.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from emu.analysis.scoreboard import QueueState, Scoreboard
+from emu.jit.flow import loop, until, when
+from emu.jit.memory import Pointer, Variable
+from emu.jit.struct import Array, Integer, Struct
+from emu.jit.vector import I64, U64, Vec, intrinsic, maximum, trailing_zeros, where
+from emu.simt.barriers import state_of
+from emu.simt.cfg import Node
+from emu.simt.flags import SyncRole
+from emu.simt.instruction import Access
+from emu.simt.memory.slots import Slot
+from emu.simt.passes import AnalysisPass, ArenaLayout
+from emu.simt.program import MachineProgram
+from emu.simt.steps import Frame, Handler, Step
+from emu.simt.sync import QUEUES, WORKGROUP, Barrier, Wait
+from emu.simt.workgroup import BarrierState, Workgroup
+
+Count = TypeVar("Count", int, Vec)
+
+_FLAGS = 64  # Flags share this many clocks, by their addresses.
+_MOST_FLAGS_STORED = 4  # A plain store to more places than this holds data.
+
+
+class Progress(Struct):
+    """One wave's, with a sequence number for each queue."""
+
+    done = Array(QUEUES)
+    issued = Array(QUEUES)
+
+
+class VectorClock(Struct):
+    acquired = Integer()  # Whether it follows a release by another workgroup,
+    invalidated = Integer()  # and whether the caches were invalidated after one.
+    padding = Array(Progress.nbytes // 8 - 2)
+    waves = Array()
+
+    def of(self, wave: Vec) -> Progress:
+        return Progress.row(self.waves, wave)
+
+    def merge(self, other: "VectorClock", workgroup: Workgroup) -> None:
+        for offset in loop(clock_size(workgroup.wave_count), step=Progress.nbytes):
+            mine, theirs = ((x.pointer + offset).load(I64, 2 * QUEUES) for x in (self, other))
+            (self.pointer + offset).store(maximum(mine, theirs))
+
+
+def clock_size(waves: Count) -> Count:
+    return (waves + 1) * Progress.nbytes
+
+
+def clock_of(frame: Frame, number: Vec) -> VectorClock:
+    """Each wave has one, then each barrier two for alternate phases, and then come the flags'."""
+    workgroup = Workgroup(frame.header.workgroup)
+    return VectorClock(workgroup.shared + number * clock_size(workgroup.wave_count))
+
+
+def own_clock(frame: Frame) -> VectorClock:
+    return clock_of(frame, frame.header.number)
+
+
+def barrier_clock(frame: Frame, barrier: BarrierState, phase: Vec) -> VectorClock:
+    first = Workgroup(frame.header.workgroup).wave_count
+    return clock_of(frame, first + barrier.number * 2 + (phase & 1))
+
+
+def note_own_progress(frame: Frame, queues: QueueState) -> VectorClock:
+    """Brings the wave's clock up to date with its scoreboard."""
+    clock = own_clock(frame)
+    own = clock.of(frame.header.number)
+    own.done.store(queues.done(frame.wave).load(I64, QUEUES))
+    own.issued.store(queues.committed(frame.wave).load(I64, QUEUES))
+    return clock
+
+
+def known_progress(wave: KernelWave, other: int) -> Any:
+    """For Python: what a wave knows of another's `Progress`."""
+    clock = wave.arena.workgroup.shared + wave.number * clock_size(wave.pool.shape.waves)
+    return Progress.at(clock + VectorClock.nbytes + other * Progress.nbytes)
+
+
+class Ordering(AnalysisPass):
+    """It must be the first to ask for memory in the workgroup, and come after the scoreboard."""
+
+    def __init__(self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard) -> None:
+        self._scoreboard, self._queues, shape = scoreboard, scoreboard.state, layout.shape
+        tables = program.roles.in_lds, program.roles.in_global
+        self._tables = [x for x in tables if any(role.acquires for role in x.values())]
+        clocks = shape.waves + 2 * (1 + shape.workgroups * layout.barriers)
+        layout.in_workgroup((clocks + (_FLAGS if self._tables else 0)) * clock_size(shape.waves))
+
+    def before(self, node: Node) -> Iterable[Step]:
+        return [_arrive(self._queues, WORKGROUP, True)] if node.instruction.flow == "end" else ()
+
+    def arriving(self, node: Node, barrier: Barrier) -> Iterable[Step]:
+        return [_arrive(self._queues, barrier, False)]
+
+    def located(self, node: Node) -> Iterable[Step]:
+        role = self._role(node)
+        return [_acquire(_of_flag(node))] if role and role.acquires else ()
+
+    def after(self, node: Node) -> Iterable[Step]:
+        for effect in node.instruction.effects:
+            if type(effect) is Wait and isinstance(effect.on, Barrier):
+                return [_pass_barrier()]
+        if node.instruction.accesses and (role := self._role(node)) and role.releases:
+            access = _of_flag(node)
+            in_order = self._scoreboard.tag(node, access) if access.may_be_lds else None
+            return [_release(self._queues, access, role.kind == "flag", in_order)]
+        return ()
+
+    def _role(self, node: Node) -> SyncRole | None:
+        return next((x[node.index] for x in self._tables if node.index in x), None)
+
+
+def _of_flag(node: Node) -> Access:
+    return node.instruction.accesses[0]._replace(size=0, ragged=False)
+
+
+@Handler
+def _arrive(frame: Frame, queues: QueueState, barrier: Barrier, ending: bool) -> None:
+    """A wave's end completes its work, and stands for all its later arrivals."""
+    if ending:
+        queues.done(frame.wave).store(queues.committed(frame.wave).load(I64, QUEUES))
+    state, clock = state_of(frame, barrier), note_own_progress(frame, queues)
+    barrier_clock(frame, state, state.phase).merge(clock, Workgroup(frame.header.workgroup))
+
+
+@Handler
+def _pass_barrier(frame: Frame) -> None:
+    passed = barrier_clock(frame, BarrierState(frame.header.barrier), frame.header.phase)
+    own_clock(frame).merge(passed, Workgroup(frame.header.workgroup))
+
+
+@Handler
+def _acquire(frame: Frame, access: Access) -> None:
+    for flag in _flag_clocks(frame, _flags(frame, access)):
+        own_clock(frame).merge(flag, Workgroup(frame.header.workgroup))
+
+
+@Handler
+def _release(frame: Frame, queues: QueueState, access: Access, plain: bool, lds_tag: Vec | None) -> None:
+    """LDS serves a wave's accesses in order, so a flag there needs no wait for those before it."""
+    clock, flags = note_own_progress(frame, queues), _flags(frame, access)
+    if lds_tag is not None:
+        own, queue = clock.of(frame.header.number), queue_of(lds_tag)
+        own.done.set_word(queue, own.issued.word(queue))
+    if plain:
+        flags = where(intrinsic("ctpop", flags) <= _MOST_FLAGS_STORED, flags, 0)
+    for flag in _flag_clocks(frame, flags):
+        flag.merge(clock, Workgroup(frame.header.workgroup))
+
+
+def _flags(frame: Frame, access: Access) -> Vec:
+    """A bit for the clock of each address. The host's addresses would differ from run to run."""
+    slot, flags = Slot(frame, access), Variable(U64(0))
+    for lane in loop(slot.lanes):
+        in_lds = (slot.pointers.word(lane) - frame.header.lds.address).view(U64)
+        address = where(in_lds < frame.header.lds_size, in_lds, slot.addresses.word(lane).view(U64))
+        number = ((address >> 2) ^ (address >> 8) ^ (address >> 34)) % _FLAGS
+        flags.value |= (slot.length(lane) != 0).to(U64) << number
+    return flags.value
+
+
+def _flag_clocks(frame: Frame, flags: Vec) -> Iterator[VectorClock]:
+    workgroup, left = Workgroup(frame.header.workgroup), Variable(flags)
+    first = workgroup.wave_count + workgroup.barrier_count * 2
+    for _ in until(lambda: left.value == 0):
+        yield clock_of(frame, first + trailing_zeros(left.value).to(I64))
+        left.value &= left.value - 1

@@ -1,0 +1,81 @@
+"""Tells whether waves only repeat themselves, and says what each of them waits for."""
+
+import zlib
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emu.errors import EmuError
+from emu.isa.syntax import Registers
+from emu.simt.arena import Arena, KernelWave
+from emu.simt.memory.regions import Region
+from emu.simt.state import SLOTS, Status
+from emu.simt.workgroup import BarrierState
+
+if TYPE_CHECKING:
+    from emu.simt.launch import GridRun
+
+_MOST_STATES, _MOST_SHOWN = 4096, 8
+
+
+def is_repeating(waves: Sequence[KernelWave], states: set[tuple[int, ...]]) -> bool:
+    """Whether each wave has been where it is before, with the same registers and memory of its own."""
+    if len(states) > _MOST_STATES:
+        states.clear()
+    known, pool = len(states), waves[0].pool
+    lds = zlib.crc32(np.concatenate([waves[0].arena.bytes[x:][: pool.lds_size] for x in pool.lds]))
+    for wave in waves:
+        digest = zlib.crc32(wave.bytes[pool.layout.wave_size :][: pool.scratch * wave.registers.lanes], lds)
+        for name, count in pool.executable.code.registers_used.items():
+            digest = zlib.crc32(wave[Registers(name, 0, count)], digest)
+        states.add((wave.arena.workgroup.number, wave.number, wave.header.resume, digest))
+    return len(states) == known
+
+
+def deadlock(run: "GridRun", arenas: Sequence[Arena], unstarted: int = 0) -> EmuError:
+    lines, polls = [], False
+    for arena in arenas[:_MOST_SHOWN]:
+        waves = [x for x in run.waves(arena) if x.header.status != Status.ENDED]
+        polls |= any(x.header.status != Status.AT_BARRIER for x in waves)
+        for (_, cause), alike in groupby(waves, lambda x: (x.header.rank, _cause(x))):
+            first, *others = alike
+            also = "".join(f", {x.number % run.pool.shape.workgroup_waves}" for x in others)
+            lines.append(f"  {run.name_of(arena.workgroup.number, first.number)}{also} {cause}")
+    if len(arenas) > _MOST_SHOWN:
+        lines.append(f"  {len(arenas) - _MOST_SHOWN:,} more workgroups wait too.")
+    if unstarted:
+        fix = (
+            f"The device holds {len(arenas):,} of these workgroups at once, so the other {unstarted:,} "
+            "cannot start. Launch no more than that."
+        )
+    elif polls:
+        fix = "Nothing is left to run that could end this endless loop. Look at its condition."
+    else:
+        fix = "Such a barrier can never complete. Let every wave that it expects signal it, and then wait."
+    return EmuError("\n".join(["This is a deadlock: every wave waits.", *lines, fix]))
+
+
+def _cause(wave: KernelWave) -> str:
+    header, executable = wave.header, wave.pool.executable
+    _, node = executable.step_at(header.resume - 8)
+    if header.status == Status.AT_BARRIER:
+        barrier = BarrierState.at(header.barrier)
+        cause = f"waits at a barrier, where {barrier.arrived} of {barrier.expected} have arrived"
+    else:
+        cause = f"polls {_last_access(wave)}" if node.instruction.accesses else "loops"
+    return f"{cause}:\n    {node.source}"
+
+
+def _last_access(wave: KernelWave) -> str:
+    pointers, lengths = wave.array(SLOTS + 512, np.int64, 64), wave.array(SLOTS + 1024, np.uint32, 64)
+    return name_of_byte(wave, int(pointers[(lengths != 0).argmax()]))
+
+
+def name_of_byte(wave: KernelWave, pointer: int) -> str:
+    """By its address on the host."""
+    for region in wave.regions:
+        if 0 <= (offset := pointer - region.array.ctypes.data) < region.array.nbytes:
+            return f"byte {offset:,} of {region.name}"
+    return f"LDS byte {pointer - wave.header.lds}"
