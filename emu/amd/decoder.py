@@ -26,6 +26,8 @@ def decode(context: DecodeContext, text: str) -> AmdInstruction:
     decoded = _decode(context, text)
     if decoded.unit in ("valu", "matrix", "vmem", "lds"):
         decoded.guard = _exec(context.target)
+    if decoded.effects and decoded.writes:
+        decoded.writes_in_order = waitcnt.writes_in_order(context.target, decoded.effects)
     return decoded
 
 

@@ -8,6 +8,7 @@ from emu.isa.decode import MatrixInstruction
 from emu.isa.syntax import Statement
 from emu.simt.cfg import CfgNode, ControlFlowGraph
 from emu.simt.instruction import MachineInstruction
+from emu.simt.steps import Step
 
 
 @dataclass(slots=True, eq=False)
@@ -18,7 +19,9 @@ class AmdInstruction(MachineInstruction):
     unit: Literal["salu", "valu", "matrix", "smem", "vmem", "lds", "control"] = "control"
     traits: frozenset[str] = frozenset()
     wait_states: int = 1
+    alu_waits: dict[str, int] | None = None  # What it lets stay in flight, by s_wait_alu's fields.
     matrix: MatrixInstruction | None = None
+    offset_check: Step | None = None  # For a buffer's lanes that are dropped, but not masked.
     modal: int = 0
     changes: dict[str, int] = field(default_factory=dict)
 

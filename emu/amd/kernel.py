@@ -74,6 +74,7 @@ class AmdKernel(KernelProgram):
     wave_offset: bool
     work_item_axes: int
     memory_model: MemoryModel
+    lacking: dict[str, range]  # The registers that the descriptor does not give a wave, by bank.
     data: bytes = b""
     text: str = ""
 
@@ -96,24 +97,27 @@ class AmdKernel(KernelProgram):
             return decode_kernel(self)
 
     def own_checks(self, names: Collection[str], layout: ArenaLayout) -> list[AnalysisPass]:
+        from emu.amd.bounds import Bounds
         from emu.amd.hazards.check import Hazards
         from emu.amd.hazards.search import HazardSearch
-        from emu.amd.matrix_checks import Overlaps, PartialExec
+        from emu.amd.matrix_checks import Overlaps, PartialExec, StaleLanes
 
         checks: list[AnalysisPass] = [
             check(self.graph.nodes) for check in (PartialExec, Overlaps) if check.name in names
         ]
+        if StaleLanes.name in names and not self.target.registers.full_exec:
+            checks.append(StaleLanes(self.graph))
+        if Bounds.name in names:
+            checks.append(Bounds(self.graph.nodes, self.lacking))
         if Hazards.name in names:
-            checks.append(
-                Hazards(HazardSearch(self.graph, self.target.family, self.triple), layout)
-            )
+            checks.append(Hazards(HazardSearch(self.graph, self.target, self.triple), layout))
         return checks
 
     def own_rules(self) -> Collection[str]:
         from emu.amd.hazards.check import Hazards
         from emu.amd.matrix_checks import Overlaps, PartialExec
 
-        return [rule for check in (PartialExec, Overlaps, Hazards) for rule in check.rules]
+        return [rule for check in (PartialExec, Overlaps, StaleLanes, Bounds, Hazards) for rule in check.rules]
 
     def most_resident(self, pool: "ArenaPool") -> int:
         """By the waves, the VGPRs and the LDS that a multiprocessor has."""

@@ -1,12 +1,19 @@
 """What a matrix instruction demands of EXEC, and of its own operands' places."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
-from emu.amd.instruction import AmdNode
+import numpy as np
+
+from emu.amd.hazards.flow import states_before
+from emu.amd.hazards.uses import EXEC_SET, VECTORS, register_set
+from emu.amd.instruction import AmdGraph, AmdInstruction, AmdNode
 from emu.analysis.check import Check
 from emu.isa.decode import label, partial_overlap
+from emu.isa.form import Form, Modifiers
 from emu.isa.syntax import Registers
 from emu.jit.flow import when
+from emu.jit.vector import U64, constants
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.control import report
@@ -62,6 +69,81 @@ def _explain_exec(wave: KernelWave) -> str:
     return (
         f"It runs with a partial EXEC, {wave.details[0] % 2**lanes:#0{2 + lanes // 4}x}, but WMMA reads "
         f"and writes all {lanes} lanes. Move it out of the divergent branch, and launch whole waves."
+    )
+
+
+class StaleLanes(Check):
+    """An MFMA reads all lanes whatever EXEC says, but what wrote its factor under that EXEC did not.
+
+    It only warns: LLVM 22 sinks scaled MFMAs into branches, and the other lanes may be meant as they are.
+    """
+
+    name, rules = "exec", ("stale-lanes",)
+
+    def __init__(self, graph: AmdGraph) -> None:
+        self._nodes, self._checked = graph.nodes, set[tuple[int, ...]]()
+        has_mfma = any(x.instruction.matrix for x in graph.nodes.values())
+        self._written = states_before(graph, _written_under_exec) if has_mfma else {}
+
+    def enter_block(self) -> None:
+        self._checked = set()
+
+    def before(self, node: Node) -> Iterable[Step]:
+        instruction = self._nodes[node.index].instruction.matrix
+        if not (instruction and (written := self._written[node.index] & VECTORS)):
+            if self._checked and any(x.form.file == "scalar" for x in node.instruction.writes):
+                self._checked = set()
+            return
+        for role, registers in instruction.operands.items():
+            is_factor = role not in ("c", "d")
+            if is_factor and isinstance(registers, Registers) and register_set(registers) & written:
+                sources = _lanes_read(instruction.form, instruction.modifiers, role)
+                if sources not in self._checked:
+                    self._checked.add(sources)
+                    step, facts = _require_active(sources), (role, registers)
+                    yield self.reporting(step, _explain_stale, *facts, warns=True)
+
+
+def _written_under_exec(instruction: AmdInstruction, before: int) -> int:
+    """The registers that it or others have written since EXEC last was, and EXEC if it ever was."""
+    for operand in instruction.writes:
+        if operand.registers:
+            written = register_set(operand.registers)
+            if written & EXEC_SET:
+                return EXEC_SET
+            if instruction.matrix:
+                before &= ~written
+            elif before and "every_lane" not in instruction.traits:
+                before |= written & VECTORS
+    return before
+
+
+@cache
+def _lanes_read(form: Form, modifiers: Modifiers, role: str) -> tuple[int, ...]:
+    """For each lane of D, the mask of the operand's lanes that it depends on."""
+    side = "b" if role in ("b", "scale_b") else "a"
+    lanes = form.operands[side].layout.lane[0]
+    if moved := form.lane_sources(modifiers).get(role):
+        lanes = np.array(moved)[lanes]
+    bits = np.uint64(1) << lanes.astype(np.uint64)
+    lines = np.bitwise_or.reduce(bits, axis=-1 if side == "a" else -2, keepdims=True)
+    results, masks = form.operands["d"].layout.lane[0], np.zeros(form.lanes, np.uint64)
+    np.bitwise_or.at(masks, results, np.broadcast_to(lines, results.shape))
+    return tuple(masks.tolist())
+
+
+@Handler
+def _require_active(frame: Frame, sources: tuple[int, ...]) -> None:
+    with when((frame.active & ((constants(U64, sources) & ~frame.exec) != 0)).any()):
+        frame.report(frame.exec)
+
+
+def _explain_stale(role: str, registers: Registers, wave: KernelWave) -> str:
+    return (
+        f"Its {label(role)}, {registers}, was written under the partial EXEC "
+        f"{wave.details[0] % 2**64:#018x}, but an MFMA reads all 64 lanes, and the others hold an older "
+        "value. LLVM 22 emits this when it sinks a scaled MFMA into a branch. Move both out of the "
+        "divergent branch."
     )
 
 

@@ -48,6 +48,7 @@ def _get_register(context: DecodeContext, decoded: AmdInstruction, result: str, 
     value = scalar(context, "mode" if name == "mode" else "0", "u32")
     target = scalar(context, result, "u32", written=True)
     if name == "mode":
+        decoded.traits = frozenset(["gets_mode"])
         vgpr_msb.show_in_mode(context, decoded, value)
     if width == 32:
         add_operation(decoded, "v_lshrrev_b32", target, constant(first), value)
@@ -62,6 +63,10 @@ def _set_register(context: DecodeContext, decoded: AmdInstruction, text: str, va
     if name == "mode":
         _change_mode(first, width, context, decoded, value)
         vgpr_msb.load_from_mode(context, decoded, scalar(context, value, "u32"))
+        decoded.traits = frozenset(["sets_mode"])
+    elif first < 2 and not (bits := scalar(context, value, "u32")).registers:
+        is_expert = (bits.value % 2**width << first) & 3
+        decoded.traits = frozenset(["enters_expert" if is_expert else "leaves_expert"])
 
 
 def _change_mode(

@@ -40,6 +40,21 @@ def in_flight(target: Target, name: str, work: str, for_lds: bool = False) -> tu
     return Issue(queue, for_lds), Commit(queue)
 
 
+def flat_in_flight(target: Target, name: str, work: str) -> tuple[Effect, ...]:
+    """A flat instruction takes a place in LDS's queue too."""
+    prefix = "flat_" if "flat_lds" in specs.read("waits")[target.machine.counters]["queues"] else ""
+    in_lds = in_flight(target, name, f"{prefix}lds", for_lds=True)
+    return in_flight(target, name, f"{prefix}{work}") + in_lds
+
+
+def writes_in_order(target: Target, effects: tuple[Effect, ...]) -> bool:
+    """Whether an instruction with these effects writes its registers after earlier ones of its queue."""
+    generation = target.machine.counters
+    late = [_queues(generation)[x] for x in specs.read("waits")[generation].get("late_writes", ())]
+    queues = [x.queue for x in effects if type(x) is Issue]
+    return len(queues) == 1 and queues[0].in_order and queues[0] not in late
+
+
 def decode(context: DecodeContext, name: str, rest: str) -> AmdInstruction | None:
     """None if it is no instruction of this kind."""
     generation = context.target.machine.counters
@@ -57,6 +72,8 @@ def decode(context: DecodeContext, name: str, rest: str) -> AmdInstruction | Non
             decoded.effects += (Fence(kind),)
         if name == "s_nop":
             decoded.wait_states = 1 + integer(name, rest, 0, 0xFFFF) % 16
+        elif name in ("s_wait_alu", "s_waitcnt_depctr"):
+            decoded.alu_waits = _alu_counts(name, rest)
         return decoded
     else:
         return None
@@ -64,11 +81,23 @@ def decode(context: DecodeContext, name: str, rest: str) -> AmdInstruction | Non
     waits = (
         Wait(queues[x], n) for counter, n in counts.items() for x in table["counters"][counter]
     )
-    return AmdInstruction(name, effects=tuple(waits))
+    alu_waits = _alu_counts(name, "0") if name == "s_wait_idle" else None
+    return AmdInstruction(name, effects=tuple(waits), alu_waits=alu_waits)
 
 
 def _field(code: int, first: int, width: int) -> int:
     return (code >> first) & ((1 << width) - 1)
+
+
+def _alu_counts(name: str, text: str) -> dict[str, int]:
+    """As in `depctr_va_vdst(0)`, or as a number. A field that is all ones waits for nothing."""
+    fields = specs.read("waits")["alu"]
+    if named := re.findall(r"depctr_(\w+) ?\( ?(\w+) ?\)", text):
+        counts = {field: integer(field, count, 0, 15) for field, count in named if field in fields}
+    else:
+        code = integer(name, text, -(2**15), 0xFFFF)
+        counts = {field: _field(code, *at) for field, at in fields.items()}
+    return {field: n for field, n in counts.items() if n < (1 << fields[field][1]) - 1}
 
 
 def _counts(text: str, packed: dict[str, list[list[int]]]) -> dict[str, int]:

@@ -8,7 +8,7 @@ from emu.simt.executable import Executable
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import KernelProgram
 
-CHECKS = frozenset({"waits", "races", "undefined", "hazards", "exec", "overlaps"})
+CHECKS = frozenset({"waits", "races", "undefined", "hazards", "exec", "overlaps", "bounds"})
 
 
 def chosen_checks(checks: object) -> frozenset[str]:

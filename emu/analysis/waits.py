@@ -72,8 +72,8 @@ class Waits(Check):
         for verb, operands in ("reads", instruction.reads), ("overwrites", instruction.writes):
             if not (offsets := self._places(operands, self._known_done)):
                 continue
-            # A load may overwrite the target of an earlier one in its own queue.
-            own = sum(1 << x.queue.number for x in issues(node)) if verb == "overwrites" else 0
+            follows = verb == "overwrites" and instruction.writes_in_order
+            own = 1 << issues(node)[0].queue.number if follows else 0
             if not own:
                 self._known_done.update(offsets)
             for first in range(0, len(offsets), _AT_ONCE):

@@ -19,7 +19,8 @@ class Access(NamedTuple):
 
     A "private" address lies in scratch or in global memory, and a "generic" one may lie in LDS too.
     If it is `ragged`, some lanes may have fewer than `size` bytes. A `scalar` one has one lane.
-    One for `every_lane` runs in them all, unless no lane is active.
+    One for `every_lane` runs in them all, unless no lane is active. A `widened` one is an aligned word
+    that may pass an array's end, where it finds zeros and must change nothing.
     """
 
     space: Literal["global", "lds", "private", "generic"]
@@ -29,6 +30,7 @@ class Access(NamedTuple):
     ragged: bool = False
     scalar: bool = False
     every_lane: bool = False
+    widened: bool = False
 
     @property
     def may_be_lds(self) -> bool:
@@ -62,6 +64,7 @@ class MachineInstruction:
     effects: tuple[Effect, ...] = ()
     flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"
     cancels: bool = False
+    writes_in_order: bool = False  # So it may overwrite the target of an earlier load in its queue.
     is_compare_and_swap: bool = False
     coherence: Literal["cached", "coherent", "unmarked"] = "cached"
     begin: list[Step] = field(default_factory=list)

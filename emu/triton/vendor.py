@@ -20,6 +20,8 @@ class Product(NamedTuple):
     mhz: int
     memory_mhz: int
     bus_bits: int
+    vgpr_kib: int
+    lds_kib: int
 
 
 class Vendor(ABC):

@@ -20,7 +20,7 @@ CLOCKS = {
 def readings(target, lines, grid, waves, waits=True, **options):
     """What each line leaves in s8, by workgroup, wave and line."""
     gfx9, gfx12 = target.startswith("gfx9"), target.startswith("gfx12")
-    wait = "s_wait_kmcnt 0" if gfx12 else "s_waitcnt lgkmcnt(0)"
+    wait = "s_wait_kmcnt 0\ns_wait_alu depctr_sa_sdst(0)" if gfx12 else "s_waitcnt lgkmcnt(0)"
     body = [
         f"v_lshrrev_b32 v1, {6 if gfx9 else 5}, v0",
         f"v_mad_u32_u24 v1, {'ttmp9' if gfx12 else 's20'}, {waves}, v1",
@@ -51,9 +51,7 @@ def test_a_clock_rises_with_the_work_done_and_is_the_same_on_every_run(line, tar
 
 def test_the_upper_half_of_a_young_clock_is_zero():
     lines = ["s_mov_b32 s8, 7\ns_getreg_b32 s8, hwreg(HW_REG_SHADER_CYCLES_HI)"]
-    lines.append(
-        "s_mov_b32 s9, 7\ns_sendmsg_rtn_b64 s[8:9], 0x83\ns_wait_kmcnt 0\ns_mov_b32 s8, s9"
-    )
+    lines.append("s_mov_b32 s9, 7\ns_sendmsg_rtn_b64 s[8:9], 0x83\ns_wait_idle\ns_mov_b32 s8, s9")
     assert not readings("gfx1201", lines, 1, 1).any()
 
 

@@ -271,6 +271,7 @@ def damaged(text, rng):
     return "".join(words)
 
 
+@pytest.mark.filterwarnings("ignore::emu.EmuWarning")
 def test_damaged_text_runs_or_is_refused(gemm):
     rng, outcomes = random.Random(0), set()
     for _ in range(150):

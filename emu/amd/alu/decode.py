@@ -70,12 +70,16 @@ def decode(context: DecodeContext, statements: Sequence[Statement]) -> AmdInstru
     decoded.reads = [x for operation in operations for x in operation.sources]
     decoded.writes = [x for operation in operations for x in operation.results]
     decoded.traits = opcode.traits
-    if operations[0].alu_modifiers.shuffle:
-        decoded.traits |= {"dpp"}
+    if shuffle := operations[0].alu_modifiers.shuffle:
+        decoded.traits |= {"dpp", "moves_second"} if shuffle.operand else {"dpp"}
+        if not all(shuffle.written) or (-1 in shuffle.sources and not shuffle.zero):
+            decoded.traits |= {"keeps_lanes"}
     elif len(statements) > 1:
         decoded.traits |= {"dual"}
     elif len(operations) == 1 and opcode.name[2:].startswith(_CANCELLING):
         decoded.cancels = decoded.reads[0] == decoded.reads[1]
+    if name.startswith("v_permlane"):
+        decoded.traits |= {"permutes"}
     if decoded.unit == "lds":
         decoded.effects = in_flight(context.target, name, "lds")
     for operand in decoded.reads + decoded.writes:

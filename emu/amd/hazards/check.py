@@ -1,16 +1,19 @@
 """Instructions that follow each other too closely, by the rules of `isa_specs/hazards.toml`.
 
 A search of the code finds the pairs that are too close on some path. Correct code has none, and pays
-nothing. Otherwise the wave keeps a clock, and fails only if it really takes such a path.
+nothing. Otherwise the instructions just after the first of a pair measure the gap, and a wave is
+reported only if it really takes such a path.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from emu.amd.hazards.search import HazardPair, HazardSearch
+from emu.amd.hazards.search import HazardPair, HazardSearch, HazardWindow
+from emu.amd.hazards.uses import lowest_register
 from emu.analysis.check import Check
+from emu.isa import specs
 from emu.jit.flow import when
-from emu.jit.vector import Vec
+from emu.jit.vector import Vec, minimum, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.passes import ArenaLayout
@@ -18,61 +21,71 @@ from emu.simt.steps import Frame, Handler, Immediate, Step
 
 
 class Hazards(Check):
-    name, rules = "hazards", ("hazard",)
+    """Each window has a word in the wave, with how much of its gap is still missing."""
+
+    name = "hazards"
+    rules = tuple(dict.fromkeys(row["name"] for row in specs.read("hazards")["rules"]))
 
     def __init__(self, search: HazardSearch, layout: ArenaLayout) -> None:
-        self._search = search
-        self._pairs: dict[int, list[HazardPair]] = defaultdict(
-            list
-        )  # By their second instructions.
-        for node in search.nodes.values():
-            for pair in self._search.pairs_from(node):
-                self._pairs[pair.second.index].append(pair)
-        firsts = sorted({x.first.index for pairs in self._pairs.values() for x in pairs})
-        self._clock = layout.in_each_wave(8 + 8 * len(firsts)) if firsts else 0
-        self._times = {index: self._clock + 8 + 8 * number for number, index in enumerate(firsts)}
+        windows = list(search.windows())
+        first = layout.in_each_wave(8 * len(windows)) if windows else 0
+        checks, advances, openings = (defaultdict[int, list[Step]](list) for _ in range(3))
+        for number, window in enumerate(windows):
+            place, needed = Immediate(first + 8 * number), window.rule.needed
+            for pair in window.pairs:
+                step = self.reporting(
+                    _require_closed(place),
+                    _explain,
+                    window,
+                    pair,
+                    rule=window.rule.row["name"],
+                    warns=bool(pair.llvm or window.rule.row.get("advisory")),
+                )
+                checks[pair.second.index].append(step)
+            for index, (adds, closes_from, at_least) in window.steps.items():
+                if adds or closes_from < needed:
+                    amounts = adds, max(needed - closes_from, 0), needed - at_least
+                    advances[index].append(_advance(place, *map(Immediate, amounts)))
+            openings[window.first.index].append(_open(place, Immediate(needed)))
+        self._steps = {
+            index: checks[index] + advances[index] + openings[index]
+            for index in {*checks, *advances, *openings}
+        }
 
     def before(self, node: Node) -> Iterable[Step]:
-        for pair in self._pairs.get(node.index, ()):
-            step = _require_gap(
-                Immediate(self._clock),
-                Immediate(self._times[pair.first.index]),
-                Immediate(pair.rule.needed),
-            )
-            yield self.reporting(step, self._explain, pair)
-        if self._times:
-            time = self._times.get(node.index, self._clock)
-            yield _tick(
-                Immediate(self._clock),
-                Immediate(self._search.wait_states(self._search.nodes[node.index])),
-                Immediate(time),
-            )
+        return self._steps.get(node.index, ())
 
-    def _explain(self, pair: HazardPair, wave: KernelWave) -> str:
-        gap, missing = wave.details[0], pair.rule.needed - wave.details[0]
-        unit = "wait state(s)" if self._search.counts_all else "VALU instruction(s)"
-        fix = (
-            f"s_nop {missing - 1}"
-            if self._search.counts_all and missing <= 16
-            else f"{missing} v_nop"
-        )
-        return (
-            f"This is a hazard on {wave.registers.name(pair.registers)}: {pair.rule.row['says']}, here:\n "
-            f" {pair.first.source}\n"
-            f"  {pair.rule.needed} {unit} must lie between the two, not {gap}. Put {fix} there."
-        )
+
+def _explain(window: HazardWindow, pair: HazardPair, wave: KernelWave) -> str:
+    rule, missing = window.rule, wave.details[0]
+    short = f"must lie between the two, not {rule.needed - missing}"
+    if rule.counts == "states":
+        nops = " and ".join(f"s_nop {min(left, 16) - 1}" for left in range(missing, 0, -16))
+        fix = f"{rule.needed} wait state(s) {short}. Put {nops} there."
+    elif rule.counts == "valu":
+        fix = f"{rule.needed} VALU instruction(s) {short}. Put {missing} v_nop there."
+    else:
+        fix = f"Put s_wait_alu depctr_{rule.counts}(0) between the two."
+    if pair.llvm:
+        fix += f"\n  A released LLVM {pair.llvm}, so a compiler may have emitted it."
+    name = wave.registers.name(lowest_register(pair.registers))
+    subject = "" if rule.row["second"][1] == "any" else f" on {name}"
+    return f"This is a hazard{subject}: {rule.row['says']}, here:\n  {window.first.source}\n  {fix}"
 
 
 @Handler
-def _tick(frame: Frame, clock: Vec, states: Vec, time: Vec) -> None:
-    now = (frame.wave + clock).word(0) + states
-    (frame.wave + clock).store(now)
-    (frame.wave + time).store(now)
+def _open(frame: Frame, place: Vec, needed: Vec) -> None:
+    (frame.wave + place).store(needed)
 
 
 @Handler
-def _require_gap(frame: Frame, clock: Vec, time: Vec, needed: Vec) -> None:
-    then = (frame.wave + time).word(0)
-    gap = (frame.wave + clock).word(0) - then
-    with when((then != 0) & (gap < needed)):
-        frame.report(gap)
+def _advance(frame: Frame, place: Vec, adds: Vec, forgiven: Vec, most: Vec) -> None:
+    missing = (frame.wave + place).word(0)
+    (frame.wave + place).store(where(missing > forgiven, minimum(missing - adds, most), 0))
+
+
+@Handler
+def _require_closed(frame: Frame, place: Vec) -> None:
+    missing = (frame.wave + place).word(0)
+    with when(missing > 0):
+        frame.report(missing)

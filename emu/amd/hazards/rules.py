@@ -1,102 +1,93 @@
-"""Holds instructions against the rules of `isa_specs/hazards.toml`."""
+"""The rules of `isa_specs/hazards.toml`, and the part that an instruction can play in them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from emu.amd.hazards.uses import matrix_facts, tags_and_uses
 from emu.amd.instruction import AmdInstruction
-from emu.amd.registers import NAMED_REGISTERS
 from emu.isa import specs
-from emu.isa.form import Form
-from emu.isa.syntax import Registers
-
-_EXEC, _M0 = NAMED_REGISTERS["exec"], NAMED_REGISTERS["m0"]
-
-
-class HazardFacts(NamedTuple):
-    """What the rules may ask about an instruction. `uses` gives the registers under each name."""
-
-    tags: frozenset[str]
-    uses: Mapping[str, list[Registers]]
-    passes: int
+from emu.isa.targets import Target
 
 
 class HazardRule(NamedTuple):
-    """A row of the file, with the wait states that it needs after one kind of instruction."""
+    """A row of the file, with the gap that it needs after one kind of instruction."""
 
+    number: int
     row: Mapping[str, Any]
     needed: int
-
-    def clashes(self, first: HazardFacts, second: HazardFacts) -> Iterator[Registers]:
-        """The second instruction's registers that it may not use so soon."""
-        tags, name = self.row["second"]
-        for registers in second.uses.get(name, ()) if _matches(tags, second.tags) else ():
-            shared = [x for x in first.uses[self.row["first"][1]] if x.overlaps(registers)]
-            same = registers in shared
-            if shared and self.row.get("same", same) == same:
-                yield registers
+    counts: str
 
 
-def rules_after(family: str, first: HazardFacts) -> list[HazardRule]:
-    rules = _rules_for(family, first.tags, first.passes)
-    return [rule for rule in rules if first.uses.get(rule.row["first"][1])]
+class HazardFacts(NamedTuple):
+    """`firsts` and `seconds` have its registers that matter to each rule, the latter by its number."""
 
-
-@cache
-def _rules_for(family: str, tags: frozenset[str], passes: int) -> list[HazardRule]:
-    table = specs.read("hazards")
-    names = {"passes": passes, "on": family, **{x: x in tags for x in ("xdl", "dgemm")}}
-    return [
-        HazardRule(row, min(specs.evaluate(row["states"], names), table["horizon"]))
-        for row in table["rules"]
-        if family in row["on"].split() and _matches(row["first"][0], tags)
-    ]
-
-
-@cache
-def _matches(wanted: str, tags: frozenset[str]) -> bool:
-    """Each word must hold. `!a` means that a does not, and `a|b` that either does."""
-    return all(
-        bool(tags & set(word.lstrip("!").split("|"))) != (word[0] == "!") for word in wanted.split()
-    )
+    instruction: AmdInstruction
+    tags: frozenset[str]
+    uses: Mapping[str, int]
+    passes: int
+    firsts: list[tuple[HazardRule, int]]
+    seconds: dict[int, int]
 
 
 @lru_cache(2**13)
-def facts_of(decoded: AmdInstruction, from_old_llvm: bool) -> HazardFacts:
-    tags, passes = {decoded.unit, decoded.name, *decoded.traits}, 0
-    if from_old_llvm and "dual" in tags:
-        tags.add("old_dual")
-    uses: dict[str, list[Registers]] = defaultdict(list)
-    if decoded.guard and decoded.guard.registers:
-        uses["exec"] = [decoded.guard.registers]
-    for verb, operands in (("reads", decoded.reads), ("writes", decoded.writes)):
-        for operand in operands:
-            if operand.registers:
-                uses[f"{operand.form.file} {verb}"].append(operand.registers)
-    uses["m0"] = [x for x in uses["scalar reads"] if x == _M0]
-    uses["sgpr reads"] = [x for x in uses["scalar reads"] if not x.overlaps(_EXEC)]
-    is_delayed = "buffer" in tags and len(uses["scalar reads"]) > 1  # By reading an SGPR offset.
-    uses["wide data"] = [x for x in uses["vector reads"] if x.length > 2 and not is_delayed]
-    uses["lane select"] = [x.registers for x in decoded.reads[1:2] if x.registers]
-    uses["implied vcc"] = [x.registers for x in decoded.reads[-1:] if x.registers]
-    uses["reads but c"] = uses["vector reads"]
-    uses["all but c"] = uses["vector reads"] + uses["vector writes"]
-    if instruction := decoded.matrix:
-        for role, registers in instruction.operands.items():
-            name = role if role in ("c", "d") else "scales" if "scale" in role else "factors"
-            if isinstance(registers, Registers):
-                uses[name].append(registers)
-        uses["all but c"] = uses["reads but c"] = uses["factors"] + uses["scales"]
-        passes, kinds = _matrix_facts(instruction.form)
-        tags |= kinds
-    return HazardFacts(frozenset(tags), uses, passes)
+def facts_of(decoded: AmdInstruction, target: Target, is_expert: bool = False) -> HazardFacts:
+    own, uses = tags_and_uses(decoded, target)
+    tags = frozenset(own | {"expert"} if is_expert else own)
+    passes = matrix_facts(decoded.matrix.form)[0] if decoded.matrix else 0
+    after, before = _rules_for(target.family, tags, passes)
+    firsts = [(rule, uses[name]) for rule, name in after if uses.get(name)]
+    seconds = {number: uses[name] for number, name in before if uses.get(name)}
+    return HazardFacts(decoded, tags, uses, passes, firsts, seconds)
 
 
-def _matrix_facts(form: Form) -> tuple[int, set[str]]:
-    """Its passes and its tags."""
-    row = specs.read("hazards")["matrix"].get(form.target.family, {})
-    names = {name: getattr(form, name) for name in ("m", "k", "blocks", "sparse")}
-    names |= {role: form.operands[role].format for role in "ab"}
-    tags = {tag for tag in ("xdl", "dgemm") if specs.evaluate(row.get(tag, "False"), names)}
-    return specs.evaluate(row.get("passes", "0"), names), tags
+def applies(rule: HazardRule, first: HazardFacts, second: HazardFacts) -> bool:
+    """For a pair whose registers overlap."""
+    if "when" not in rule.row:
+        return True
+    names = {
+        "same": first.uses[rule.row["first"][1]] == second.seconds[rule.number],
+        "same_opcode": first.instruction.name == second.instruction.name,
+        "same_passes": first.passes == second.passes,
+    }
+    return bool(specs.evaluate(rule.row["when"], names))
+
+
+def kept_by_llvm(rule: HazardRule, first: HazardFacts, second: HazardFacts, is_old: bool) -> int:
+    """How much of the gap a released LLVM sees to."""
+    names = {"passes": first.passes, "second": second.tags, "old": is_old}
+    return min(rule.needed, int(specs.evaluate(rule.row.get("llvm", str(rule.needed)), names)))
+
+
+@cache
+def _rules_for(
+    family: str, tags: frozenset[str], passes: int
+) -> tuple[list[tuple[HazardRule, str]], list[tuple[int, str]]]:
+    """Those that it can be the first of, and the second of, each with the use that matters."""
+    names, after, before = {"passes": passes, "on": family, "xdl": "xdl" in tags}, [], []
+    for number, row, as_first, as_second in _rows(family):
+        if _matches(as_first, tags) and (needed := specs.evaluate(row["states"], names)):
+            rule = HazardRule(number, row, needed, row.get("counts", "states"))
+            after.append((rule, row["first"][1]))
+        if _matches(as_second, tags):
+            before.append((number, row["second"][1]))
+    return after, before
+
+
+_Pattern = list[tuple[set[str], bool]]  # Tags, and whether all of them must be absent.
+
+
+@cache
+def _rows(family: str) -> list[tuple[int, Mapping[str, Any], _Pattern, _Pattern]]:
+    def pattern(words: str) -> _Pattern:
+        return [(set(word.lstrip("!").split("|")), word[0] == "!") for word in words.split()]
+
+    return [
+        (number, row, pattern(row["first"][0]), pattern(row["second"][0]))
+        for number, row in enumerate(specs.read("hazards")["rules"])
+        if family in row["on"].split()
+    ]
+
+
+def _matches(pattern: _Pattern, tags: frozenset[str]) -> bool:
+    return all(tags.isdisjoint(choices) == absent for choices, absent in pattern)

@@ -7,9 +7,11 @@ from functools import partial
 from emu.amd.constants import has_alu_feature
 from emu.amd.instruction import AmdGraph
 from emu.amd.kernel import DISPATCH, KERNARG, AmdKernel
+from emu.amd.loader.allotment import lacking_registers
 from emu.amd.loader.assembly import Assembly
 from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS
 from emu.amd.loader.walk import failing, walk
+from emu.amd.memory.subwords import widen_first_loads
 from emu.amd.operands import DecodeContext
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
@@ -84,6 +86,7 @@ def read_kernel(
         wave_offset=bool(setting("system_sgpr_private_segment_wavefront_offset")),
         memory_model=_memory_model(setting, target),
         work_item_axes=setting("system_vgpr_workitem_id", 2) + 1,
+        lacking=lacking_registers(assembly, name, target),
     )
     kernel.graph = decode_kernel(kernel, assembly)
     kernel.data = bytes(assembly.data)  # Decoding adds the global offset table to it.
@@ -98,7 +101,9 @@ def decode_kernel(kernel: AmdKernel, assembly: Assembly | None = None) -> AmdGra
         )
     modal, sram_ecc = (kernel.mode ^ USUAL_MODE) & FLOAT_MODES, ":sramecc-" not in kernel.triple
     context = DecodeContext(kernel.target, modal, sram_ecc=sram_ecc)
-    return walk(assembly, entry, context, _PAST_THE_END).graph
+    graph = walk(assembly, entry, context, _PAST_THE_END).graph
+    widen_first_loads(graph)
+    return graph
 
 
 def default_mode(target: Target) -> int:

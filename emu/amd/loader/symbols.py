@@ -18,7 +18,12 @@ def _quotient(a: int, b: int) -> int:
     return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
 
 
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"max": max, "or": operator.or_}
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "max": max,
+    "or": operator.or_,
+    "alignto": lambda value, step: value + -value % step,
+    "totalnumvgprs": lambda agprs, vgprs: vgprs + -vgprs % 4 + agprs if agprs else vgprs,
+}
 _UNARY: dict[str, Callable[[int], int]] = {
     "-": operator.neg,
     "+": operator.pos,

@@ -8,12 +8,13 @@ from emu.amd.memory.float_atomics import FloatAtomic, float_atomic
 from emu.amd.operands import DecodeContext
 from emu.jit.flow import loop, when
 from emu.jit.memory import stack
-from emu.jit.vector import Type, Vec, maximum, minimum, where
+from emu.jit.vector import U32, Type, Vec, maximum, minimum, where
 from emu.simt.instruction import Access
-from emu.simt.memory.regions import SHARED_APERTURE
+from emu.simt.memory.regions import SHARED_APERTURE, describe
 from emu.simt.memory.slots import Slot
 from emu.simt.numbers import decode, element, encode
 from emu.simt.operands import BoundOperand
+from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler
 
 # What memory gets, from what it held and the data.
@@ -37,7 +38,6 @@ _UPDATES: dict[str, Callable[..., Vec]] = {
     "mskor": lambda old, mask, x: old & ~mask | x,
 }
 _ALIASES = {"wrxchg": "swap", "storexchg": "swap", "cmpstore": "cmpswap", "csub": "sub_clamp"}
-MISALIGNED = "An atomic's address must be a multiple of its size, and so must its array's."
 _NAME = re.compile(
     r"(?:([su])(?=min|max))?([a-z_]+?)(?:_num)?(_rtn)?(?:_(x2|[iubf](?:32|64)|b?f16))?"
 )
@@ -93,17 +93,38 @@ def update(
             codes = where(in_lds, floats[1].changed(frame, held, own), codes)
         return codes.to(part).view(raw)
 
+    def changed_within(old: Vec, given: Sequence[Vec], lane: Vec) -> Vec:
+        owned = _owned_bits(slot, lane)
+        new = changed(old & owned, given, lane)
+        with when((new & ~owned) != 0):
+            frame.fail(lane, slot.addresses.word(lane), access.size)
+        return new | (old & ~owned)
+
     pointers = slot.pointers.load(Type("u", 64), frame.lanes)
     with when(((slot.lengths != 0) & (pointers & access.size - 1 != 0)).any()):
-        frame.fail()
+        frame.fail(0, 0, 0)
     given, found = [x.read(frame) for x in data], stack(access.size * frame.lanes)
     found.store(raw(0, frame.lanes))
     for lane in loop(frame.lanes):
         with when(slot.length(lane) != 0):
             own = [x.at(lane) for x in given]
-            old = slot.pointers.pointer(lane).update_atomically(
-                raw, partial(changed, given=own, lane=lane)
+            change = partial(changed_within if access.widened else changed, given=own, lane=lane)
+            old = slot.pointers.pointer(lane).update_atomically(raw, change)
+            (found + lane * access.size).store(
+                old & _owned_bits(slot, lane) if access.widened else old
             )
-            (found + lane * access.size).store(old)
     if result:
         result.write(frame, found.load(raw, frame.lanes), frame.active)
+
+
+def _owned_bits(slot: Slot, lane: Vec) -> Vec:
+    """Those of a lane's word that lie in its array."""
+    return ((1 << (8 * slot.length(lane))) - 1).to(U32)
+
+
+def explain(state: WaveState) -> str:
+    lane, address, size, *_ = state.details
+    if not size:
+        return "An atomic's address must be a multiple of its size, and so must its array's."
+    place = describe(state.regions, address, size)
+    return f"In lane {lane} it updates {size} bytes at address {address:#x}, {place}."

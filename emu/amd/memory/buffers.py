@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from emu.amd.memory.addresses import bit_field, lane_lengths, scalar_part
 from emu.isa import specs
 from emu.jit.flow import when
-from emu.jit.vector import BOOL, I64, U32, U64, Vec, maximum, minimum, where
+from emu.jit.vector import BOOL, I32, I64, U32, U64, Vec, maximum, minimum, trailing_zeros, where
 from emu.simt.instruction import Access
-from emu.simt.memory.regions import PRIVATE_APERTURE
-from emu.simt.memory.slots import Slot
+from emu.simt.memory.regions import PRIVATE_APERTURE, describe
+from emu.simt.memory.slots import VERBS, Slot
 from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler
 
 _UNLIMITED = 2**62
+# Triton gives every descriptor this size, and masks a lane with an offset just beyond it. LLVM may then
+# move a constant between that offset and the instruction's.
+_TRITON_SIZE, _MASKED, _SLACK = 2**31 - 2, 2**31, 2**24
+_ANY_ACCESS = Access("global", "read", 4)  # A buffer's lanes are always in the first slot.
 
 
 def _fields(frame: Frame, descriptor: BoundOperand, layout: str) -> Mapping[str, Vec]:
@@ -108,6 +112,33 @@ def _limit(
             where(select == 2, unchecked, count),
         )
     return where(field["format"] != 0, limit, 0)  # Format 0 means that no buffer is bound.
+
+
+@Handler
+def require_masked(
+    frame: Frame, layout: str, descriptor: BoundOperand, within: BoundOperand, offset: Vec
+) -> None:
+    """A descriptor with an array's true size drops lanes on purpose. Triton's says nothing of the array."""
+    field, slot = _fields(frame, descriptor, layout), Slot(frame, _ANY_ACCESS)
+    with when(field["count"] == _TRITON_SIZE):
+        own = (within.read(frame) + offset.to(U32)).broadcast(frame.lanes)
+        wrong = frame.active & (slot.lengths == 0) & (own - (_MASKED - _SLACK) > 2 * _SLACK)
+        with when(wrong.any()):
+            lane = trailing_zeros(wrong.packed).to(I64)
+            distance = (slot.addresses.word(lane) - field["base"].view(I64)).to(I32).to(I64)
+            frame.report(lane, field["base"].view(I64), distance)
+
+
+def explain_dropped(access: Access, state: WaveState) -> str:
+    lane, base, offset, *_ = state.details
+    use = f"In lane {lane} it {VERBS[access.kind]} {access.size} bytes at the buffer offset {offset:,}"
+    if any(0 <= base + offset - x.start <= x.array.nbytes - access.size for x in state.regions):
+        cause = "which lies in an array, but which the descriptor counts as unsigned"
+    else:
+        cause = describe(state.regions, base + offset, access.size)
+    return (
+        f"{use}, {cause}. A GPU drops the access in silence. Mask the lane, or correct its index."
+    )
 
 
 def unsupported(state: WaveState) -> str:

@@ -8,7 +8,7 @@ from emu.amd.memory import atomics, tensor
 from emu.amd.memory.data import MemoryData, find_data
 from emu.amd.memory.decoder import MemoryDecoder
 from emu.amd.operands import DESTINATION, DecodeContext, kind
-from emu.amd.waitcnt import in_flight
+from emu.amd.waitcnt import flat_in_flight, in_flight
 from emu.errors import EmuError
 from emu.isa import specs
 from emu.isa.syntax import Statement, take_flag
@@ -55,10 +55,9 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
         _copy(decoder, match[1], match[2] == "load", "async" in name, data)
     else:
         (_load if match[2] == "load" else _store)(decoder, match[1], data)
-    decoder.decoded.effects = in_flight(context.target, name, decoder.work)
-    if decoder.decoded.accesses[0].space == "generic":  # It takes a place in LDS's queue too.
-        decoder.decoded.effects += in_flight(context.target, name, "lds", for_lds=True)
     decoder.decoded.coherence = _coherence(decoder)
+    effects = flat_in_flight if decoder.decoded.accesses[0].space == "generic" else in_flight
+    decoder.decoded.effects = effects(context.target, name, decoder.work)
     hints = specs.read("machines")["cache_hints"]
     require_no_more(
         name, {key: value for key, value in decoder.written.items() if key not in hints}
@@ -244,4 +243,5 @@ def _access(
 
 
 def _atomic_access(space: Literal["global", "lds"], type: str) -> Access:
-    return Access(space, "atomic", 8 if type.endswith("64") else 4)
+    size = 8 if type.endswith("64") else 4
+    return Access(space, "atomic", size, widened=size == 4 and space == "global")

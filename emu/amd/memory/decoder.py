@@ -89,6 +89,10 @@ class MemoryDecoder:
                 access, rules.buffer, descriptor, record, within, uniform, offset
             )
             self.decoded.locate += [step.explained(buffers.unsupported), resolve(access)]
+            if record is None:
+                self.decoded.offset_check = buffers.require_masked(
+                    rules.buffer, descriptor, within, offset
+                )
         elif family == "scratch":
             index, base = self.vector_address(own, "u32"), self.scalar_address(shared, "u32")
             scale, offset = self._scale(access, index), Immediate(self.offset())
@@ -165,7 +169,7 @@ class MemoryDecoder:
         self.decoded.is_compare_and_swap = update in ("cmpswap", "cmpst")
         floats = atomics.float_rules(self.context, update, type, access)
         step = atomics.update(_anywhere(access), update, type, floats, tuple(data), result)
-        self.decoded.steps.append(step.explained(atomics.MISALIGNED))
+        self.decoded.steps.append(step.explained(atomics.explain))
 
 
 def _anywhere(access: Access) -> Access:

@@ -92,6 +92,12 @@ def follow_addresses(frame: Frame, access: Access) -> None:
         if access.scalar:  # Compilers widen a scalar load of an array's last bytes to a whole word.
             slot.set(slot.addresses, addresses, where(beyond, (size - offsets).to(U32), lengths))
             beyond = offsets + lengths.to(U64) > size + 3
+        if access.widened:
+            is_last = inside & beyond & ((addresses & 3) == 0)
+            slot.set(
+                slot.addresses, addresses, where(is_last, (size - offsets).to(U32), slot.lengths)
+            )
+            beyond &= ~is_last
         if access.kind != "read":
             beyond |= region.writable == 0
         _refuse(frame, inside & beyond, addresses, lengths, _GLOBAL)

@@ -1,0 +1,54 @@
+"""What a GPU drops in silence: registers that the wave was not given, and a buffer's wrong offsets."""
+
+from collections.abc import Iterable, Mapping
+
+from emu.amd.instruction import AmdNode
+from emu.amd.memory.buffers import explain_dropped
+from emu.analysis.check import Check
+from emu.isa.syntax import Registers
+from emu.simt.arena import KernelWave
+from emu.simt.cfg import Node
+from emu.simt.control import report
+from emu.simt.steps import Step
+
+
+class Bounds(Check):
+    """`lacking` has the numbers that the wave was not given, for each bank that the descriptor limits."""
+
+    name, rules = "bounds", ("allotment", "accum-offset", "buffer-offset")
+
+    def __init__(self, nodes: Mapping[int, AmdNode], lacking: Mapping[str, range]) -> None:
+        self._nodes, self._lacking = nodes, lacking
+
+    def before(self, node: Node) -> Iterable[Step]:
+        for operand in node.instruction.reads + node.instruction.writes:
+            registers = operand.registers
+            if registers and registers.rows.stop - 1 in self._lacking.get(registers.file, ()):
+                rule = "accum-offset" if self._is_agpr(registers) else "allotment"
+                return [self.reporting(report(), self._explain, registers, rule=rule)]
+        return ()
+
+    def located(self, node: Node) -> Iterable[Step]:
+        instruction = self._nodes[node.index].instruction
+        if step := instruction.offset_check:
+            access = next(x for x in instruction.accesses if x.space != "lds")
+            yield self.reporting(step, explain_dropped, access, rule="buffer-offset")
+
+    def _is_agpr(self, registers: Registers) -> bool:
+        """Whether VGPRs reach into those that the wave was given as AGPRs."""
+        if registers.file != "v" or "a" not in self._lacking:
+            return False
+        return (
+            registers.first + registers.length
+            <= self._lacking["v"].start + self._lacking["a"].start
+        )
+
+    def _explain(self, registers: Registers, wave: KernelWave) -> str:
+        file, count = registers.file, self._lacking[registers.file].start
+        fix = f"Raise .amdhsa_next_free_{'sgpr' if file == 's' else 'vgpr'}"
+        if self._is_agpr(registers):
+            fix = f"v{count} is a0, so raise .amdhsa_accum_offset"
+        elif file == "v" and "a" in self._lacking:
+            fix += " and .amdhsa_accum_offset"
+        owned = f"only {file}0 to {file}{count - 1}" if count else "no such register"
+        return f"It uses {registers}, but the kernel's descriptor gives the wave {owned}. {fix}."
