@@ -1,7 +1,8 @@
 """The one exception, and the one warning, that emu raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class EmuError(Exception):

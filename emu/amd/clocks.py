@@ -9,8 +9,8 @@ from emu.errors import EmuError, shorten
 from emu.isa import specs
 from emu.jit.vector import U64, maximum
 from emu.simt.operands import BoundOperand
-from emu.simt.scheduler import Workgroup
 from emu.simt.steps import Frame, Handler
+from emu.simt.workgroup import Workgroup
 
 _SIMDS = 4
 # By generation: each register's number, and the first bit and width of its part of the clock.

@@ -13,7 +13,7 @@ from emu.simt.instruction import HERE, JUMPS, TARGET
 from emu.simt.operands import constant
 from emu.simt.state import Status, WaveState
 from emu.simt.steps import Immediate
-from emu.simt.sync import Arrive, Barrier, Effect, Wait
+from emu.simt.sync import WORKGROUP, Arrive, Effect, Wait
 
 # The register that each branch tests, and whether it is taken when that is other than 0.
 _CONDITIONS = {

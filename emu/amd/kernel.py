@@ -13,19 +13,22 @@ import numpy as np
 from emu.amd.hostcall import PRINTF_BUFFER, HostcallBuffer
 from emu.amd.registers import DISCARD, EXEC, MODE, TTMP, register_file
 from emu.errors import EmuError
+from emu.isa import specs
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
 from emu.jit.cache import memoised
+from emu.jit.memory import round_up
 from emu.simt.executable import without_gc
 from emu.simt.memory.regions import HOSTCALL, IMAGE, PRIVATE_APERTURE, SHARED_APERTURE, Region
 from emu.simt.parameters import Parameter, TritonFacts
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import KernelProgram, StartingState
 from emu.simt.registers import RegisterFile
+from emu.simt.sync import MemoryModel
 
 if TYPE_CHECKING:
-    from emu.simt.arena import ArenaPool
     from emu.amd.instruction import AmdGraph
+    from emu.simt.arena import ArenaPool
 
 KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
 _SIMDS = 4
@@ -114,21 +117,33 @@ class AmdKernel(KernelProgram):
         return checks
 
     def own_rules(self) -> Collection[str]:
+        from emu.amd.bounds import Bounds
         from emu.amd.hazards.check import Hazards
-        from emu.amd.matrix_checks import Overlaps, PartialExec
+        from emu.amd.matrix_checks import Overlaps, PartialExec, StaleLanes
 
-        return [rule for check in (PartialExec, Overlaps, StaleLanes, Bounds, Hazards) for rule in check.rules]
+        return [
+            rule
+            for check in (PartialExec, Overlaps, StaleLanes, Bounds, Hazards)
+            for rule in check.rules
+        ]
 
     def most_resident(self, pool: "ArenaPool") -> int:
         """By the waves, the VGPRs and the LDS that a multiprocessor has."""
         device, shape = specs.read("devices")["families"][self.target.family], pool.shape
         used, lanes = pool.executable.code.registers_used, self.target.lanes
         vgprs = round_up(max(used["v"] + used["a"], 1), 8)
-        waves = min(device["threads"] // lanes, device["vgpr_kib"] * 256 // _SIMDS // (vgprs * lanes) * _SIMDS)
-        each = min(waves // shape.workgroup_waves, device["lds_kib"] * 1024 // max(pool.lds_size, 1))
+        waves = min(
+            device["threads"] // lanes,
+            device["vgpr_kib"] * 256 // _SIMDS // (vgprs * lanes) * _SIMDS,
+        )
+        each = min(
+            waves // shape.workgroup_waves, device["lds_kib"] * 1024 // max(pool.lds_size, 1)
+        )
         return int(max(max(each, 1) * device["multiprocessors"] // shape.workgroups, 1))
 
-    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]) -> None:
+    def require_legal_sizes(
+        self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]
+    ) -> None:
         if math.prod(cluster) > 1:
             raise EmuError(f"{self.target.name} has no clusters here. Leave `cluster` out.")
         if self.block not in (None, block) or math.prod(block) > self.most_work_items:
@@ -168,7 +183,9 @@ class AmdKernel(KernelProgram):
         buffered = any(x.kind == "hidden_printf_buffer" for x in self.hidden)
         return HostcallBuffer(self.printf_formats if buffered else None)
 
-    def start(self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes) -> StartingState:
+    def start(
+        self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes
+    ) -> StartingState:
         lanes, items = self.target.lanes, math.prod(block)
         waves = -(-items // lanes)
         user = [*self.user_sgprs, *np.frombuffer(preloaded, "<u4")]

@@ -9,7 +9,7 @@ from emu.errors import EmuError, shorten
 from emu.isa import specs
 from emu.isa.syntax import integer
 from emu.isa.targets import Target
-from emu.simt.sync import Commit, Effect, Issue, Queue, Wait
+from emu.simt.sync import Commit, Effect, Fence, Issue, Queue, Wait
 
 _IDLE = frozenset(specs.read("machines")["idle"].split())
 _CAPACITY = 63

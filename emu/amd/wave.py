@@ -20,7 +20,7 @@ from emu.simt.program import MachineProgram
 from emu.simt.registers import RegisterFile
 from emu.simt.single_wave import SingleWave
 from emu.simt.state import FLOAT_MODES, USUAL_MODE, Status
-from emu.simt.sync import Arrive, Barrier, Wait
+from emu.simt.sync import is_at_barrier
 
 _MOST_SEEN = 4096
 _END = AmdInstruction("s_endpgm", flow="end", control=[stop(Status.ENDED)])
@@ -35,10 +35,7 @@ class Snippet(MachineProgram):
         for node in self.graph.nodes.values():
             instruction = node.instruction
             self.stateful |= bool(instruction.changes or instruction.modal)
-            if (
-                instruction.accesses
-                or any(map(is_at_barrier, instruction.effects))
-            ):
+            if instruction.accesses or any(map(is_at_barrier, instruction.effects)):
                 raise node.source.error(
                     "A Wave has only registers, and no memory or workgroup. Run this in a whole "
                     "kernel, with emu.load_kernel."

@@ -15,7 +15,12 @@ class Check(AnalysisPass):
     yields = explains = False  # See `Finding`.
 
     def reporting(
-        self, step: Step, explain: Callable[..., str], *facts: Any, rule: str = "", warns: bool = False
+        self,
+        step: Step,
+        explain: Callable[..., str],
+        *facts: Any,
+        rule: str = "",
+        warns: bool = False,
     ) -> Step:
         """If the step reports, `explain(*facts, wave)` gives the cause."""
         return step.explained(lambda wave: self.report(explain(*facts, wave), rule, warns))

@@ -1,11 +1,16 @@
 """The checks by name, and launches that have them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from typing import Any
 
+from emu.analysis.global_shadows import GlobalShadows
 from emu.errors import EmuError, nearest, one_of, shorten
+from emu.simt.arena import ArenaPool
 from emu.simt.executable import Executable
-from emu.simt.passes import AnalysisPass, ArenaLayout
+from emu.simt.launch import GridRun, LaunchOptions, Monitor
+from emu.simt.memory.regions import Region
+from emu.simt.passes import AnalysisPass, ArenaLayout, LaunchResults, LaunchShape
 from emu.simt.program import KernelProgram
 
 CHECKS = frozenset({"waits", "races", "undefined", "hazards", "exec", "overlaps", "bounds"})
@@ -32,9 +37,14 @@ def checks_without(names: Collection[str]) -> frozenset[str]:
 
 def allowed_rules(program: KernelProgram, allow: object) -> frozenset[str]:
     if isinstance(allow, str) or not isinstance(allow, Iterable):
-        raise EmuError(f"allow is {shorten(repr(allow))}. Pass a set of the rules that findings name.")
+        raise EmuError(
+            f"allow is {shorten(repr(allow))}. Pass a set of the rules that findings name."
+        )
     if names := frozenset(map(str, allow)):
-        known = {*program.own_rules(), *(rule for check in _shared_checks() for rule in check.rules)}
+        known = {
+            *program.own_rules(),
+            *(rule for check in _shared_checks() for rule in check.rules),
+        }
         for name in sorted(names - known):
             raise EmuError(
                 f"There is no rule {shorten(name)!r}.{nearest(name, known)} Each finding names its rule."

@@ -67,7 +67,7 @@ class GlobalRules(NamedTuple):
 class Conflict(Struct):
     cause = Integer()
     lane = Integer()
-    pointer = Integer()
+    word = Integer()  # Its address on the host.
     sequence = Integer()  # These two are the other access's cell.
     facts = Integer()
 
@@ -103,7 +103,8 @@ class _Release(Struct):
     waves = Array()
 
 
-PENDING_BYTES = 8 + 64 * 5 * 2 * _PendingWord.nbytes  # A count, and the words of all lanes in two arrays.
+# A count, and the words of all lanes in two arrays.
+PENDING_BYTES = 8 + 64 * 5 * 2 * _PendingWord.nbytes
 
 
 class _Agent:
@@ -150,7 +151,9 @@ class _Agent:
                     if is_store and rules.needs_writeback:
                         before = (facts >> WRITEBACKS_SHIFT) & _MOST_WRITEBACKS
                         dirty = ((facts & COHERENT) == 0) & (release.writebacks <= before)
-                        cause.value = where(dirty & (cause.value == 0), Cause.NO_WRITEBACK, cause.value)
+                        cause.value = where(
+                            dirty & (cause.value == 0), Cause.NO_WRITEBACK, cause.value
+                        )
         return cause.value
 
     def acquire_from(self, facts: Vec) -> None:
@@ -160,7 +163,7 @@ class _Agent:
 
     def note(self, record: Vec | int, cause: Vec, lane: Vec, pointer: Vec, other: Cell) -> None:
         conflict = Conflict.row(self.frame.wave + self.rules.conflicts, record)
-        conflict.cause, conflict.lane, conflict.pointer = cause, lane, pointer
+        conflict.cause, conflict.lane, conflict.word = cause, lane, pointer
         conflict.sequence, conflict.facts = other.sequence, other.facts
         self.saw(self.is_foreign(other.facts))
 
@@ -204,11 +207,20 @@ def _store_facts(agent: _Agent, flags: Vec, writebacks: Vec) -> Vec:
 
 @Handler
 def claim(
-    frame: Frame, rules: GlobalRules, access: Access, acquires: bool, tag: Vec, flags: Vec, writebacks: Vec
+    frame: Frame,
+    rules: GlobalRules,
+    access: Access,
+    acquires: bool,
+    tag: Vec,
+    flags: Vec,
+    writebacks: Vec,
 ) -> None:
     """Before a store. Words that another wave has touched are left for `settle`."""
     agent, slot, pending = _Agent(frame, rules), Slot(frame, access), frame.wave + rules.pending
-    sequence, facts = rules.queues.sequence_number(frame.wave, tag), _store_facts(agent, flags, writebacks)
+    sequence, facts = (
+        rules.queues.sequence_number(frame.wave, tag),
+        _store_facts(agent, flags, writebacks),
+    )
     pending.set_word(0, 0)
     for number, array, lanes in agent.arrays(slot):
         stores, loads = array.stores, array.loads
@@ -216,7 +228,10 @@ def claim(
             frame.stop(Status.REQUEST, STORES, number, again=True)
         for lane, word, index, bytes in _words(slot, array, lanes):
             store, load = Cell.row(stores, index), Cell.row(loads, index)
-            is_contested, cached = Variable(agent.is_other(store.facts) | acquires), Variable(I64(0))
+            is_contested, cached = (
+                Variable(agent.is_other(store.facts) | acquires),
+                Variable(I64(0)),
+            )
             with when(loads.address != 0):
                 is_contested.value |= agent.is_other(load.facts) | ((load.facts & REPEATED) != 0)
                 cached.value = where(load.facts != 0, I64(CACHED), 0)
@@ -224,21 +239,31 @@ def claim(
                 if contested:
                     entry = _PendingWord.row(pending + 8, pending.word(0))
                     entry.store, entry.word = store.pointer, Pointer.from_address(word)
-                    entry.load = Pointer.from_address(where(loads.address != 0, load.pointer.address, 0))
-                    entry.old, entry.bytes, entry.lane = entry.word.load(U32), bytes | cached.value, lane
+                    entry.load = Pointer.from_address(
+                        where(loads.address != 0, load.pointer.address, 0)
+                    )
+                    entry.old, entry.bytes, entry.lane = (
+                        entry.word.load(U32),
+                        bytes | cached.value,
+                        lane,
+                    )
                     pending.set_word(0, pending.word(0) + 1)
                 else:
                     _fill(store, sequence, facts | bytes | cached.value, agent.owner)
 
 
 @Handler
-def settle(frame: Frame, rules: GlobalRules, acquires: bool, tag: Vec, flags: Vec, writebacks: Vec) -> None:
+def settle(
+    frame: Frame, rules: GlobalRules, acquires: bool, tag: Vec, flags: Vec, writebacks: Vec
+) -> None:
     """After a store, when it is known which bytes it has changed."""
     pending, found = frame.wave + rules.pending, Variable(BOOL(False))
     for entry in (_PendingWord.row(pending + 8, number) for number in loop(pending.word(0))):
         agent, store, load = _Agent(frame, rules), Cell(entry.store), Cell(entry.load)
         earlier, cause = store.facts, Variable(I64(Cause.NONE))
-        changed = (entry.old.to(U32).view(U8) != entry.word.load(U8, WORD)).packed.to(I64) & entry.bytes
+        changed = (entry.old.to(U32).view(U8) != entry.word.load(U8, WORD)).packed.to(
+            I64
+        ) & entry.bytes
         if acquires:
             agent.acquire_from(earlier)
         with when(agent.is_other(earlier) & ~_both_synchronise(flags, earlier)):
@@ -248,20 +273,35 @@ def settle(frame: Frame, rules: GlobalRules, acquires: bool, tag: Vec, flags: Ve
         with when((cause.value != 0) & ((changed & earlier & BYTES) != 0) & ~found.value):
             agent.note(0, cause.value, entry.lane, entry.word.address, store)
             found.value = BOOL(True)
-        with when(entry.load.address != 0):
-            with when(((changed & load.facts & BYTES) != 0) & ~_both_synchronise(flags, load.facts)):
-                agent.saw(((load.facts & REPEATED) != 0) & (agent.clock.acquired == 0))
-                with when(agent.is_other(load.facts) & ((load.facts & RACED) == 0)):
-                    with when((agent.cause(load, is_store=False) != 0) & (agent.shared.replaying == 0)):
-                        load.facts |= RACED
-                        agent.shared.raced_loads = 1
-                        agent.saw(agent.is_foreign(load.facts))
-        is_chained = ((flags & earlier & ATOMIC) != 0) & (agent.is_foreign(earlier) | ((earlier & RELEASED) != 0))
-        facts = _store_facts(agent, flags, writebacks) | entry.bytes | where(is_chained, I64(RELEASED), 0)
-        facts |= where((cause.value != 0) & ((entry.bytes & earlier & BYTES) != 0), I64(REPEATED), 0)
+        with when(entry.load.address != 0), when((changed & load.facts & BYTES) != 0):
+            _mark_if_raced(agent, load, flags)
+        is_chained = ((flags & earlier & ATOMIC) != 0) & (
+            agent.is_foreign(earlier) | ((earlier & RELEASED) != 0)
+        )
+        facts = (
+            _store_facts(agent, flags, writebacks)
+            | entry.bytes
+            | where(is_chained, I64(RELEASED), 0)
+        )
+        facts |= where(
+            (cause.value != 0) & ((entry.bytes & earlier & BYTES) != 0), I64(REPEATED), 0
+        )
         _fill(store, rules.queues.sequence_number(frame.wave, tag), facts, agent.owner)
     with when(found.value):
         frame.report(0)
+
+
+def _mark_if_raced(agent: _Agent, load: Cell, flags: Vec) -> None:
+    """For a load of bytes that a store has now changed. Another run shows whether it was used."""
+    with when(~_both_synchronise(flags, load.facts)):
+        agent.saw(((load.facts & REPEATED) != 0) & (agent.clock.acquired == 0))
+        is_new = (
+            agent.is_other(load.facts) & ((load.facts & RACED) == 0) & (agent.shared.replaying == 0)
+        )
+        with when(is_new), when(agent.cause(load, is_store=False) != 0):
+            load.facts |= RACED
+            agent.shared.raced_loads = 1
+            agent.saw(agent.is_foreign(load.facts))
 
 
 def _both_synchronise(flags: Vec, facts: Vec) -> Vec:
@@ -281,7 +321,11 @@ def check_load(
     table: Vec,
 ) -> None:
     """After a load. One of "data" is coherent, but its value decides no branch."""
-    agent, slot, plan = _Agent(frame, rules), Slot(frame, access), TaintPlan(Pointer.from_address(table))
+    agent, slot, plan = (
+        _Agent(frame, rules),
+        Slot(frame, access),
+        TaintPlan(Pointer.from_address(table)),
+    )
     sequence, found = rules.queues.sequence_number(frame.wave, tag), Variable(BOOL(False))
     for number, array, lanes in agent.arrays(slot):
         with when(array.was_read.word(0) == 0):
@@ -306,7 +350,13 @@ def check_load(
                         cause.value = I64(Cause.UNORDERED)
                         other.value = Cell.row(array.earlier_stores, index).pointer.address
                 with when(cause.value != 0):
-                    agent.note(plan.record, cause.value, lane, word, Cell(Pointer.from_address(other.value)))
+                    agent.note(
+                        plan.record,
+                        cause.value,
+                        lane,
+                        word,
+                        Cell(Pointer.from_address(other.value)),
+                    )
                     found.value |= plan.count == 0
                     _taint(frame, plan, slot, lane, word)
     with when(found.value):
@@ -319,7 +369,9 @@ def _load_cause(agent: _Agent, store: Cell, kind: str | None, flags: Vec, scalar
     if kind is None:
         stale = is_foreign & ((facts & CACHED) != 0) & ((flags & COHERENT) == 0)
         if not scalar:
-            cause = where((cause == 0) & stale & (agent.clock.invalidated == 0), Cause.NO_INVALIDATE, cause)
+            cause = where(
+                (cause == 0) & stale & (agent.clock.invalidated == 0), Cause.NO_INVALIDATE, cause
+            )
         cause = where(((facts & ATOMIC) != 0) & (cause == Cause.IN_FLIGHT), 0, cause)
     elif kind == "poll":
         cause = where(by_sync & ~is_foreign, 0, cause)

@@ -5,15 +5,24 @@ undefined value instead, which is reported only if it is used. `global_cells.py`
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 from emu.analysis import global_cells as cells
 from emu.analysis.check import Check
 from emu.analysis.global_cells import Cause, Conflict, GlobalRules, TaintPlan
-from emu.analysis.global_shadows import WAVE_SHIFT, WORKGROUP_SHIFT, WRITEBACKS_SHIFT
+from emu.analysis.global_shadows import (
+    ATOMIC,
+    COHERENT,
+    FLAG,
+    WAVE_SHIFT,
+    WORKGROUP_SHIFT,
+    WRITEBACKS_SHIFT,
+)
 from emu.analysis.origins import Origins
 from emu.analysis.scoreboard import Scoreboard, source_of
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
+from emu.simt.code import Table
 from emu.simt.deadlock import name_of_byte
 from emu.simt.instruction import Access
 from emu.simt.passes import ArenaLayout, Finding
@@ -42,7 +51,11 @@ class GlobalRaces(Check):
         return any(x.kind != "read" and x.space != "lds" for x in accesses)
 
     def __init__(self, program: KernelProgram, layout: ArenaLayout, scoreboard: Scoreboard) -> None:
-        self._scoreboard, self._roles, self._spins = scoreboard, program.roles.in_global, program.roles.spins
+        self._scoreboard, self._roles, self._spins = (
+            scoreboard,
+            program.roles.in_global,
+            program.roles.spins,
+        )
         self._rules = GlobalRules(
             scoreboard.state,
             layout.in_each_wave(cells.CONFLICTS * Conflict.nbytes),
@@ -68,20 +81,34 @@ class GlobalRaces(Check):
             return ()
         role, tag = self._roles.get(node.index), self._scoreboard.tag(node)
         if access.kind != "read":
-            step = cells.settle(self._rules, bool(role and role.acquires), tag, self._flags(node), self._writebacks)
+            step = cells.settle(
+                self._rules, bool(role and role.acquires), tag, self._flags(node), self._writebacks
+            )
             return [self.reporting(step, self._explain_here, "writes")]
         record = self._records.setdefault(node.index, len(self._records) % cells.CONFLICTS)
         plan = Table(TaintPlan.pack(record=record, **self._origins.taint_facts(node)))
-        kind = role and (role.kind if role.decides or role.kind == "poll" or not self._spins else "data")
+        kind = role and (
+            role.kind if role.decides or role.kind == "poll" or not self._spins else "data"
+        )
         step = cells.check_load(
-            self._rules, _slot_of(access), kind, bool(role and role.acquires), tag, self._flags(node), Immediate(plan)
+            self._rules,
+            _slot_of(access),
+            kind,
+            bool(role and role.acquires),
+            tag,
+            self._flags(node),
+            Immediate(plan),
         )
         return [self.reporting(step, self._explain_here, "reads")]
 
     def after(self, node: Node) -> Iterable[Step]:
         if not self._rules.synchronises:
             return ()
-        steps = [cells.fence(x.kind, self._writebacks) for x in node.instruction.effects if type(x) is Fence]
+        steps = [
+            cells.fence(x.kind, self._writebacks)
+            for x in node.instruction.effects
+            if type(x) is Fence
+        ]
         if (role := self._roles.get(node.index)) and role.releases:
             steps.append(cells.release(self._rules, self._writebacks))
         return steps
@@ -100,7 +127,9 @@ class GlobalRaces(Check):
         for other in [wave, *wave.siblings] if load.index in self._records else ():
             record = self._records[load.index]
             if self._conflict(other, record).cause:
-                return self._finding(other, record, f"{use}. It comes from this load:\n  {load.source}\n  That reads")
+                return self._finding(
+                    other, record, f"{use}. It comes from this load:\n  {load.source}\n  That reads"
+                )
         return None
 
     def _conflict(self, wave: KernelWave, record: int) -> Any:
@@ -113,17 +142,17 @@ class GlobalRaces(Check):
         other = wave.run.name_of(cluster, number).lower()
         if cause == Cause.IN_FLIGHT:
             wait = self._scoreboard.wait_for(conflict.sequence, wave, now=False)
-            why = f"that was still in flight at the flag or barrier that announces it. Wait for it first, with {wait}"
+            why = f"that was still in flight at the flag or barrier. Wait for it first, with {wait}"
         elif cause == Cause.NO_WRITEBACK:
-            why = "that may still lie in its own L2 cache. Write it back before the flag, as a release fence does"
+            why = "that may still lie in its L2 cache. Put a release fence before the flag"
         elif cause == Cause.NO_INVALIDATE:
-            why = "a cache may still hold the old value. Invalidate it after the flag, as an acquire fence does"
+            why = "a cache may still hold the old value. Put an acquire fence after the flag"
         elif cluster == wave.arena.workgroup.number:
             why = "no barrier lies between the two. Put one there"
         else:
             why = "nothing orders the two workgroups. Use atomics, or a release and an acquire"
         text = (
-            f"{start} {name_of_byte(wave, conflict.pointer)}, which {other} writes here:\n"
+            f"{start} {name_of_byte(wave, conflict.word)}, which {other} writes here:\n"
             f"  {source_of(conflict.sequence, wave)}\n  This is a race: {why}."
         )
         return self.report(text, _RULES[cause])

@@ -68,7 +68,9 @@ class GlobalShadows:
 
     def __init__(self, regions: Sequence[Region], watched: set[str]) -> None:
         self._regions, self._watched, reach = list[Region](), watched, 0
-        spans = [(x.array.ctypes.data, x) for x in regions if x.array.flags.writeable and x.array.size]
+        spans = [
+            (x.array.ctypes.data, x) for x in regions if x.array.flags.writeable and x.array.size
+        ]
         rows = []
         for start, region in sorted(spans, key=lambda span: (span[0], -span[1].array.nbytes)):
             if (stop := start + region.array.nbytes) > reach:  # Each is there at two addresses.
@@ -119,7 +121,9 @@ class GlobalShadows:
             if name == "loads":
                 cells.reshape(-1, 2)[(cells[1::2] & RACED) == 0] = 0
                 self._give_cells(number, name, cells)
-            elif name == "earlier_stores" or (name == "stores" and (number, "earlier_stores") not in tables):
+            elif name == "earlier_stores" or (
+                name == "stores" and (number, "earlier_stores") not in tables
+            ):
                 self._give_cells(number, "earlier_stores", cells)
         self._watch_known()
         return threads

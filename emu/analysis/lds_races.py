@@ -8,9 +8,9 @@ on the order in which waves run.
 A wave's mark has three of seven bits set. Or-ing two waves' marks then always shows another wave's bit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import combinations, pairwise
+from itertools import combinations
 from operator import or_
 from typing import NamedTuple
 
@@ -18,20 +18,21 @@ import numpy as np
 
 from emu.analysis.check import Check
 from emu.analysis.lds_log import KINDS, WIDEST, AccessLog, fail_at_first, lds_accesses, width_of
+from emu.analysis.ordering import barrier_clock, clock_of, known_progress, own_clock
 from emu.analysis.scoreboard import GROUP, QueueState, Scoreboard, is_after, source_of
 from emu.jit.flow import branches, when
-from emu.jit.memory import Pointer, Variable, constant_table
-from emu.jit.vector import I64, U8, Vec, where
+from emu.jit.memory import Pointer, Variable, constant_table, stack
+from emu.jit.vector import I64, U8, Vec, minimum, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import VERBS
 from emu.simt.passes import ArenaLayout
 from emu.simt.program import MachineProgram
-from emu.simt.scheduler import Workgroup
-from emu.simt.state import WaveHeader
+from emu.simt.state import Status, WaveHeader
 from emu.simt.steps import Frame, Handler, Step
-from emu.simt.sync import QUEUES, Arrive, Barrier, Wait
+from emu.simt.sync import QUEUES, Barrier, Wait
+from emu.simt.workgroup import BarrierState, Workgroup
 
 _MARKS = np.array([sum(1 << bit for bit in bits) for bits in combinations(range(7), 3)], np.uint8)
 _SHARED = 0x80  # Beside a writer's mark: another wave has stored the same value.
@@ -44,7 +45,9 @@ class RaceState(NamedTuple):
 
     queues: QueueState
     log: AccessLog
-    marked_for: int  # In the workgroup's first wave: the wave or the barrier phase that the marks are for.
+    marked_for: (
+        int  # In the workgroup's first wave: the wave or the barrier phase that the marks are for.
+    )
     conflicts: int  # For each slot: whether a store met marks, and then the bytes that it replaced.
     shadows: tuple[tuple[str, int], ...]
 
@@ -58,14 +61,18 @@ class RaceState(NamedTuple):
 class LdsRaces(Check):
     name, rules, explains = "races", ("lds-race",), True
 
-    def __init__(self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard) -> None:
+    def __init__(
+        self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard
+    ) -> None:
         self._scoreboard, self._roles = scoreboard, program.roles.in_lds
         self._global_roles = program.roles.in_global
         nodes = [x for x in program.graph.nodes.values() if x.instruction.accesses]
         kinds = {x.kind for node in nodes for x in self._accesses(node)}
         self._watching = bool(kinds - {"read"})
         roles = [*self._roles.values(), *self._global_roles.values()]
-        self._by_wave = layout.barriers > 1 or layout.shape.workgroups > 1 or any(x.acquires for x in roles)
+        self._by_wave = (
+            layout.barriers > 1 or layout.shape.workgroups > 1 or any(x.acquires for x in roles)
+        )
         if self._watching:
             marked_for, conflicts = map(layout.in_each_wave, (8, 2 * _CONFLICT))
             shadows = tuple((x, layout.lds_shadow()) for x in KINDS if x in kinds or x != "atomic")
@@ -100,7 +107,9 @@ class LdsRaces(Check):
         role = self._roles.get(node.index)
         if not role or role.kind == "flag":
             return lds_accesses(node)
-        return [] if role.kind == "poll" else [x._replace(kind="atomic") for x in lds_accesses(node)]
+        return (
+            [] if role.kind == "poll" else [x._replace(kind="atomic") for x in lds_accesses(node)]
+        )
 
     def _state_for(self, node: Node) -> RaceState:
         """A store that may be a flag does not race with atomics."""
@@ -113,14 +122,21 @@ class LdsRaces(Check):
         use = f"In lane {lane} it {VERBS[access.kind]} LDS byte {byte}"
         for other in wave.siblings:
             known = known_progress(wave, other.number)
-            for sequence, kind in self._state.log.touching(other, byte) if other.number != wave.number else ():
+            for sequence, kind in (
+                self._state.log.touching(other, byte) if other.number != wave.number else ()
+            ):
                 queue, group = sequence % QUEUES, sequence - sequence % GROUP
                 if kind == access.kind != "write" or group <= known.done[queue]:
                     continue
-                number, source = other.number % wave.pool.shape.workgroup_waves, source_of(sequence, other)
+                number, source = (
+                    other.number % wave.pool.shape.workgroup_waves,
+                    source_of(sequence, other),
+                )
                 race = f"{use}, which wave {number} {VERBS[kind]} here:\n  {source}\n"
                 if group > known.issued[queue]:
-                    return f"{race}  This is a race: no barrier lies between the two. Put one there."
+                    return (
+                        f"{race}  This is a race: no barrier lies between the two. Put one there."
+                    )
                 return (
                     f"{race}  This is a race: that was still in flight at the barrier. Wait for it before "
                     f"the barrier, with {self._scoreboard.wait_for(sequence, other, now=False)}."
@@ -129,7 +145,10 @@ class LdsRaces(Check):
 
 
 def _mark_of(wave: WaveHeader) -> Vec:
-    return (constant_table(_MARKS) + (wave.number - wave.rank * Workgroup(wave.workgroup).workgroup_waves)).load(U8)
+    return (
+        constant_table(_MARKS)
+        + (wave.number - wave.rank * Workgroup(wave.workgroup).workgroup_waves)
+    ).load(U8)
 
 
 def _add_marks(place: Pointer, marks: Vec) -> None:
@@ -188,7 +207,9 @@ def _wipe(frame: Frame, state: RaceState) -> None:
         state.shadow(frame, kind).fill(U8(0), frame.header.lds_size)
 
 
-def _mark_again(frame: Frame, state: RaceState, wave: WaveHeader, known: Pointer, to_all: Pointer) -> None:
+def _mark_again(
+    frame: Frame, state: RaceState, wave: WaveHeader, known: Pointer, to_all: Pointer
+) -> None:
     """Marks a wave's accesses that are not `known` to be done, and forgets those that are so `to_all`."""
     shadows = constant_table(np.array([dict(state.shadows).get(kind, 0) for kind in KINDS]))
     for entry in state.log.sweep(wave.pointer):

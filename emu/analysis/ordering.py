@@ -6,12 +6,14 @@ takes that one's into its own when it has waited or acquired.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
-from emu.analysis.scoreboard import QueueState, Scoreboard
-from emu.jit.flow import loop, until, when
-from emu.jit.memory import Pointer, Variable
+from emu.analysis.scoreboard import QueueState, Scoreboard, queue_of
+from emu.jit.flow import loop, until
+from emu.jit.memory import Variable
 from emu.jit.struct import Array, Integer, Struct
 from emu.jit.vector import I64, U64, Vec, intrinsic, maximum, trailing_zeros, where
+from emu.simt.arena import KernelWave
 from emu.simt.barriers import state_of
 from emu.simt.cfg import Node
 from emu.simt.flags import SyncRole
@@ -88,7 +90,9 @@ def known_progress(wave: KernelWave, other: int) -> Any:
 class Ordering(AnalysisPass):
     """It must be the first to ask for memory in the workgroup, and come after the scoreboard."""
 
-    def __init__(self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard) -> None:
+    def __init__(
+        self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard
+    ) -> None:
         self._scoreboard, self._queues, shape = scoreboard, scoreboard.state, layout.shape
         tables = program.roles.in_lds, program.roles.in_global
         self._tables = [x for x in tables if any(role.acquires for role in x.values())]
@@ -145,7 +149,9 @@ def _acquire(frame: Frame, access: Access) -> None:
 
 
 @Handler
-def _release(frame: Frame, queues: QueueState, access: Access, plain: bool, lds_tag: Vec | None) -> None:
+def _release(
+    frame: Frame, queues: QueueState, access: Access, plain: bool, lds_tag: Vec | None
+) -> None:
     """LDS serves a wave's accesses in order, so a flag there needs no wait for those before it."""
     clock, flags = note_own_progress(frame, queues), _flags(frame, access)
     if lds_tag is not None:

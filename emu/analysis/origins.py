@@ -1,6 +1,6 @@
 """Where the undefined bits of each register came from, so that a report can say."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from emu.isa.syntax import Registers
@@ -69,7 +69,13 @@ class Origins:
             return {}
         place, offset, bits = rows[:3]
         origin, origins = (node.index + 1) * _INSTRUCTION, self._origins + 8 * place
-        return dict(offset=abs(offset), count=len(rows) // 3, bits=bits, origins=origins, origin=origin)
+        return {
+            "offset": abs(offset),
+            "count": len(rows) // 3,
+            "bits": bits,
+            "origins": origins,
+            "origin": origin,
+        }
 
     def _rows(self, operands: Iterable[MachineOperand], written: bool) -> list[int]:
         """The words of a `PlannedRegister` for each of their registers."""
@@ -97,11 +103,22 @@ class Origins:
             in_lane = not file.banks[register.file].scalar
             offset = wave.header.shadow + file.offset(register) + (4 * lane if in_lane else 0)
             if wave.array(offset, "u4", 1)[0]:
-                start, rest = f"In lane {lane}, " if in_lane else "", f"value in {file.name(register)} {use}"
-                raced = self._raced(f"{start}{'the' if in_lane else 'The'} {rest}", wave, file.ordinal(register) + 1)
-                return raced or f"{start}{'an' if in_lane else 'An'} undefined {rest}. {self._history(wave, register)}"
+                start, rest = (
+                    f"In lane {lane}, " if in_lane else "",
+                    f"value in {file.name(register)} {use}",
+                )
+                raced = self._raced(
+                    f"{start}{'the' if in_lane else 'The'} {rest}", wave, file.ordinal(register) + 1
+                )
+                return (
+                    raced
+                    or f"{start}{'an' if in_lane else 'An'} undefined {rest}. {self._history(wave, register)}"
+                )
         raced = self._raced(f"A value {use}", wave, 0)
-        return raced or f"An undefined value {use}. It comes from LDS that was never written.{self._stores(wave)}"
+        return (
+            raced
+            or f"An undefined value {use}. It comes from LDS that was never written.{self._stores(wave)}"
+        )
 
     def _raced(self, use: str, wave: KernelWave, place: int) -> str | None:
         """The value may have passed through LDS, from any wave."""

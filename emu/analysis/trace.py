@@ -1,19 +1,20 @@
 """Stops one wave before chosen lines, so that Python can look at it."""
 
-from collections.abc import Collection, Iterable
-
-from typing import Generic
+from collections.abc import Callable, Collection, Iterable
+from typing import Generic, TypeVar
 
 from emu import checks
 from emu.errors import EmuError, shorten
 from emu.jit.flow import when
 from emu.jit.vector import Vec
+from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
+from emu.simt.launch import Monitor
 from emu.simt.passes import AnalysisPass
 from emu.simt.program import MachineProgram
-from emu.simt.scheduler import Workgroup
 from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler, Immediate, Step
+from emu.simt.workgroup import Workgroup
 
 Seen = TypeVar("Seen")
 
@@ -43,7 +44,12 @@ class Tracer(AnalysisPass, Monitor, Generic[Seen]):
     """`visits` has what `look` made of the wave's first `most` visits."""
 
     def __init__(
-        self, lines: Collection[int], workgroup: int, wave: int, most: int, look: Callable[[KernelWave, Node], Seen]
+        self,
+        lines: Collection[int],
+        workgroup: int,
+        wave: int,
+        most: int,
+        look: Callable[[KernelWave, Node], Seen],
     ) -> None:
         self._most, self._look, self.visits = most, look, list[Seen]()
         self._lines, self._step = lines, _observe(Immediate(workgroup), Immediate(wave))

@@ -74,9 +74,7 @@ class Undefined(Check):
                     step = _require_stored(access, tuple(data))
                 else:
                     step = _require_copied(*instruction.accesses)
-                yield self.reporting(
-                    step, self.origins.explain, "is stored to global memory", data
-                )
+                yield self.reporting(step, self.origins.explain, "is stored to global memory", data)
 
     def replace(self, node: Node, step: Step, call: MatrixCall | None) -> Sequence[Step]:
         if call:

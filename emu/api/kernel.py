@@ -11,7 +11,7 @@ from emu import checks as plain
 from emu.amd.kernel import load
 from emu.amd.loader import triton
 from emu.amd.loader.sources import assembly_of
-from emu.analysis.checks import checked_executable, chosen_checks
+from emu.analysis.checks import allowed_rules, checked_executable, chosen_checks, run_checked
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode
@@ -19,10 +19,10 @@ from emu.matrix.path import scalar_forced
 from emu.simt.arena import KernelWave, arenas_for
 from emu.simt.arguments import Arguments
 from emu.simt.executable import Executable
-from emu.simt.launch import GridRun, Observer
+from emu.simt.launch import LaunchOptions, Monitor
 from emu.simt.parameters import TritonFacts
-from emu.simt.passes import RUNS
-from emu.simt.scheduler import BUDGET
+from emu.simt.passes import RUNS, LaunchShape
+from emu.simt.workgroup import BUDGET
 from emu.threads import cores
 
 if TYPE_CHECKING:
@@ -124,8 +124,14 @@ class Kernel:
             if not isinstance(values, list | tuple):
                 raise EmuError(f"{role} must be a list or a tuple, not {type(values).__name__}.")
         arguments = Arguments(self._program, grid, block, args, lds, reachable)
-        allowed, keep_going = allowed_rules(self._program, allow), plain.flag("keep_going", keep_going)
-        names, shape = chosen_checks(checks), LaunchShape(-(-math.prod(block) // self.lanes), cluster)
+        allowed, keep_going = (
+            allowed_rules(self._program, allow),
+            plain.flag("keep_going", keep_going),
+        )
+        names, shape = (
+            chosen_checks(checks),
+            LaunchShape(-(-math.prod(block) // self.lanes), cluster),
+        )
         if shape.workgroup_waves * math.prod(grid) <= 1:
             names -= {"races"}
         key = names, arithmetic, scalar_forced.get(), shape
@@ -163,7 +169,10 @@ class Kernel:
         if any(index >= size for index, size in zip(place, sizes, strict=True)):
             raise EmuError(f"Workgroup {place} is outside the grid {sizes}.")
         waves = -(-math.prod(_sizes("block", block, 1)) // self.lanes)
-        wave, most = plain.whole_number("wave", wave, 0, waves - 1), plain.whole_number("most", most, 1)
+        wave, most = (
+            plain.whole_number("wave", wave, 0, waves - 1),
+            plain.whole_number("most", most, 1),
+        )
         cluster = _sizes("cluster", options.get("cluster", 1), 1)
         outer, inner = np.divmod(place, cluster)
         number = int(np.ravel_multi_index(outer, -(-np.array(sizes) // cluster), order="F"))

@@ -14,7 +14,19 @@ from emu.errors import EmuError, shorten
 from emu.isa.formats import dtype_named
 from emu.matrix.path import force_scalar, scalar_forced
 
-OPTIONS = "--grid", "--block", "--lds", "--name", "--target", "--threads", "--budget", "--no-check", "--allow", "--keep-going", "--cluster"
+OPTIONS = (
+    "--grid",
+    "--block",
+    "--lds",
+    "--name",
+    "--target",
+    "--threads",
+    "--budget",
+    "--no-check",
+    "--allow",
+    "--keep-going",
+    "--cluster",
+)
 _SHOWN = 8
 
 
@@ -36,15 +48,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument(
         "--no-check", action="append", default=[], metavar="NAME", help="turn a check off, or all"
     )
-    group.add_argument("--allow", action="append", default=[], metavar="RULE", help="let one rule pass")
-    group.add_argument("--keep-going", action="store_true", help="list all findings, not only the first")
-    group.add_argument("--cluster", default="1", metavar="X[,Y[,Z]]", help="in workgroups (default: 1)")
+    group.add_argument(
+        "--allow", action="append", default=[], metavar="RULE", help="let one rule pass"
+    )
+    group.add_argument(
+        "--keep-going", action="store_true", help="list all findings, not only the first"
+    )
+    group.add_argument(
+        "--cluster", default="1", metavar="X[,Y[,Z]]", help="in workgroups (default: 1)"
+    )
 
 
 def main(arguments: Namespace) -> int:
     from emu.analysis.checks import checks_without
     from emu.api.kernel import load_kernel
-    from emu.simt.scheduler import BUDGET
+    from emu.simt.workgroup import BUDGET
 
     kernel = load_kernel(Path(arguments.target), arguments.name, arguments.chip)
     block = _sizes("--block", arguments.block) if arguments.block else kernel.block

@@ -6,7 +6,7 @@ set bits are the undefined ones.
 """
 
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING
@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.errors import EmuError
 from emu.isa.syntax import Registers
 from emu.jit.memory import CACHE_LINE, round_up
 from emu.simt.executable import Executable
-from emu.simt.memory.regions import Region
 from emu.simt.passes import MARGIN
 from emu.simt.program import KernelProgram, StartingState
-from emu.simt.scheduler import Reset, Workgroup
 from emu.simt.state import WaveHeader, WaveState
+from emu.simt.workgroup import BarrierState, Reset, Workgroup
 
 if TYPE_CHECKING:
     from emu.simt.cfg import Node
@@ -45,10 +45,16 @@ class ArenaPool:
         self.layout = layout = executable.code.layout
         self.shape = shape = executable.shape
         self.barriers = round_up(Workgroup.nbytes + 8 * layout.counters, CACHE_LINE)
-        expected = [shape.workgroups, *([shape.workgroup_waves] + [0] * (layout.barriers - 1)) * shape.workgroups]
+        expected = [
+            shape.workgroups,
+            *([shape.workgroup_waves] + [0] * (layout.barriers - 1)) * shape.workgroups,
+        ]
         self._barriers = BarrierState.array((x, 0, 0, number) for number, x in enumerate(expected))
         self.shared = self.barriers + round_up(self._barriers.nbytes, CACHE_LINE)
-        lds_pitch, first_lds = (1 + layout.lds_shadows) * layout.lds_pitch, self.shared + layout.shared_size
+        lds_pitch, first_lds = (
+            (1 + layout.lds_shadows) * layout.lds_pitch,
+            self.shared + layout.shared_size,
+        )
         self.lds = range(first_lds, first_lds + shape.workgroups * lds_pitch, lds_pitch)
         self.scratch = round_up(self.program.scratch, 4)
         first = self.lds.stop
@@ -178,4 +184,6 @@ def arenas_for(
 ) -> ArenaPool:
     """Only the latest few are kept, so that memory does not grow with the number of kernels."""
     assert isinstance(executable.program, KernelProgram)
-    return ArenaPool(executable, executable.program.start(block, executable.shape.cluster, preloaded), lds)
+    return ArenaPool(
+        executable, executable.program.start(block, executable.shape.cluster, preloaded), lds
+    )

@@ -4,9 +4,9 @@ from emu.jit.flow import when
 from emu.jit.memory import Pointer
 from emu.jit.vector import U64, Vec, where
 from emu.simt.operands import BoundOperand
-from emu.simt.scheduler import Workgroup
 from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler
+from emu.simt.workgroup import Workgroup
 
 
 @Handler

@@ -10,7 +10,6 @@ import numpy as np
 from emu.errors import EmuError
 from emu.isa.syntax import Registers
 from emu.simt.arena import Arena, KernelWave
-from emu.simt.memory.regions import Region
 from emu.simt.state import SLOTS, Status
 from emu.simt.workgroup import BarrierState
 
@@ -25,11 +24,14 @@ def is_repeating(waves: Sequence[KernelWave], states: set[tuple[int, ...]]) -> b
     if len(states) > _MOST_STATES:
         states.clear()
     known, pool = len(states), waves[0].pool
-    lds = zlib.crc32(np.concatenate([waves[0].arena.bytes[x:][: pool.lds_size] for x in pool.lds]))
+    lds = zlib.crc32(
+        np.concatenate([waves[0].arena.bytes[x:][: pool.lds_size] for x in pool.lds]).data
+    )
     for wave in waves:
-        digest = zlib.crc32(wave.bytes[pool.layout.wave_size :][: pool.scratch * wave.registers.lanes], lds)
+        scratch = wave.bytes[pool.layout.wave_size :][: pool.scratch * wave.registers.lanes]
+        digest = zlib.crc32(scratch.data, lds)
         for name, count in pool.executable.code.registers_used.items():
-            digest = zlib.crc32(wave[Registers(name, 0, count)], digest)
+            digest = zlib.crc32(wave[Registers(name, 0, count)].data, digest)
         states.add((wave.arena.workgroup.number, wave.number, wave.header.resume, digest))
     return len(states) == known
 
@@ -69,7 +71,10 @@ def _cause(wave: KernelWave) -> str:
 
 
 def _last_access(wave: KernelWave) -> str:
-    pointers, lengths = wave.array(SLOTS + 512, np.int64, 64), wave.array(SLOTS + 1024, np.uint32, 64)
+    pointers, lengths = (
+        wave.array(SLOTS + 512, np.int64, 64),
+        wave.array(SLOTS + 1024, np.uint32, 64),
+    )
     return name_of_byte(wave, int(pointers[(lengths != 0).argmax()]))
 
 

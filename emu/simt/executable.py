@@ -18,7 +18,7 @@ from emu.jit.cache import memoised
 from emu.jit.cpu import compiling
 from emu.jit.flow import functions
 from emu.simt.code import LinkedCode
-from emu.simt.passes import RUNS, AnalysisPass, ArenaLayout, LaunchResults
+from emu.simt.passes import RUNS, AnalysisPass, ArenaLayout, LaunchResults, LaunchShape
 from emu.simt.program import KernelProgram, MachineProgram
 
 if TYPE_CHECKING:
@@ -55,9 +55,14 @@ class Executable:
         quick: bool = False,
     ) -> None:
         self.program, self._passes, self._path = program, passes, (arithmetic, scalar)
-        self.shape, self.watched = shape, set[str]()  # The names of arrays that launches have written.
+        self.shape, self.watched = (
+            shape,
+            set[str](),
+        )  # The names of arrays that launches have written.
         with without_gc():
-            self.code = code = memoised(f"{key} {shape} {self._path}", self._link) if key else self._link()
+            self.code = code = (
+                memoised(f"{key} {shape} {self._path}", self._link) if key else self._link()
+            )
             self._words = code.words.copy()
             self.start: int = self._words.ctypes.data
             self.entry = self.start + code.entry

@@ -12,7 +12,7 @@ from emu.isa.syntax import Registers
 from emu.simt.cfg import Graph, Node
 from emu.simt.instruction import MachineInstruction
 from emu.simt.operands import MachineOperand
-from emu.simt.sync import Barrier, Wait
+from emu.simt.sync import is_at_barrier
 
 _WIDEST = 8  # Bytes of an atomic access.
 _LONGEST_LOOP, _FARTHEST_BRANCH = 64, 24  # In instructions.
@@ -40,7 +40,9 @@ class SyncRoles(NamedTuple):
 
 
 def sync_roles(graph: Graph, active: Registers) -> SyncRoles:
-    nodes = [x for x in graph.nodes.values() if x.instruction.accesses and not x.instruction.is_copy]
+    nodes = [
+        x for x in graph.nodes.values() if x.instruction.accesses and not x.instruction.is_copy
+    ]
     polls = set(_polls(graph, active))
     in_lds = [x for x in nodes if x.instruction.accesses[0].may_be_lds]
     in_global = [x for x in nodes if x.instruction.accesses[0].space != "lds"]
@@ -59,7 +61,9 @@ def _roles(nodes: Sequence[Node], polls: set[int], unmarked: bool) -> dict[int, 
     roles, coherent_loads = {}, {}
     for node in nodes:
         instruction, access = node.instruction, node.instruction.accesses[0]
-        is_coherent = instruction.coherence == "coherent" and access.size <= _WIDEST and not unmarked
+        is_coherent = (
+            instruction.coherence == "coherent" and access.size <= _WIDEST and not unmarked
+        )
         if access.kind == "atomic":
             roles[node.index] = SyncRole("atomic", bool(instruction.writes), releases=True)
         elif is_coherent and access.kind == "write":
@@ -72,8 +76,9 @@ def _roles(nodes: Sequence[Node], polls: set[int], unmarked: bool) -> dict[int, 
     may_write = any(x.instruction.coherence == "unmarked" for x in nodes)
     if roles or may_write or polls & coherent_loads.keys():
         roles |= coherent_loads
-    acquires, unmarked = any(x.acquires for x in roles.values()), unmarked or any(
-        x.kind == "poll" for x in roles.values()
+    acquires, unmarked = (
+        any(x.acquires for x in roles.values()),
+        unmarked or any(x.kind == "poll" for x in roles.values()),
     )
     for node in nodes if acquires else ():
         access = node.instruction.accesses[0]
@@ -83,7 +88,10 @@ def _roles(nodes: Sequence[Node], polls: set[int], unmarked: bool) -> dict[int, 
     # A stale value in the load that starts a compare-and-swap loop only costs that loop a round.
     for load, swap in pairwise(nodes):
         first, second = load.instruction.accesses[0], swap.instruction.accesses[0]
-        if swap.instruction.is_compare_and_swap and (first.kind, first.size) == ("read", second.size):
+        if swap.instruction.is_compare_and_swap and (first.kind, first.size) == (
+            "read",
+            second.size,
+        ):
             roles.setdefault(load.index, SyncRole("atomic"))
     return roles
 
@@ -99,9 +107,9 @@ def _polls(graph: Graph, active: Registers) -> Iterator[int]:
         varying = _each([x for node in body for x in node.instruction.writes])
         for number, node in enumerate(body):
             instruction = node.instruction
-            if _may_poll(instruction) and not varying & _each(instruction.controls):
-                if _decides(body[number:] + body[:number], active):
-                    yield node.index
+            stays = _may_poll(instruction) and not varying & _each(instruction.controls)
+            if stays and _decides(body[number:] + body[:number], active):
+                yield node.index
             if instruction.accesses or varying & _each(instruction.reads):
                 varying |= _each(instruction.writes)
             else:
@@ -112,7 +120,9 @@ def _may_poll(instruction: MachineInstruction) -> bool:
     if len(instruction.accesses) != 1 or not instruction.writes:
         return False
     access, is_coherent = instruction.accesses[0], instruction.coherence == "coherent"
-    return access.size <= _WIDEST and (is_coherent or not (access.scalar or access.space == "private"))
+    return access.size <= _WIDEST and (
+        is_coherent or not (access.scalar or access.space == "private")
+    )
 
 
 def _decides(nodes: Sequence[Node], active: Registers) -> bool:

@@ -4,10 +4,10 @@ import math
 import threading
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.errors import EmuError
 from emu.simt.arena import Arena, ArenaPool, KernelWave
@@ -97,7 +97,9 @@ class GridRun:
                 from emu.simt.residency import run_resident
 
                 run_resident(self)
-        except BaseException:  # After Ctrl-C too, every thread must be done with the caller's arrays.
+        except (
+            BaseException
+        ):  # After Ctrl-C too, every thread must be done with the caller's arrays.
             self.abandoned = True
             for working in self._workers:
                 working.acquire()
@@ -107,11 +109,15 @@ class GridRun:
     def conclude(self) -> LaunchResults:
         self._console.flush(self.failures)
         self._findings.conclude(self.failures[min(self.failures)] if self.failures else None)
-        return LaunchResults(self.pool.executable.code.results, sum(self._totals[1:], self._totals[0]))
+        return LaunchResults(
+            self.pool.executable.code.results, sum(self._totals[1:], self._totals[0])
+        )
 
     def take_arena(self, thread: int) -> Arena:
         arena = self.pool.take()
-        arena.begin(self._table, self._address, self._address + GridState.nbytes + 8 * THREAD_PITCH * thread)
+        arena.begin(
+            self._table, self._address, self._address + GridState.nbytes + 8 * THREAD_PITCH * thread
+        )
         return arena
 
     def give_back(self, arena: Arena) -> None:
@@ -123,8 +129,12 @@ class GridRun:
         with working:
             try:
                 self._workers.append(working)
-                self.running[thread] = 0  # Before it takes a workgroup, so that no later one can pass.
-                if self.grid.next[0] < self.grid.stop and not self._run_thread(self.take_arena(thread), thread > 0):
+                self.running[thread] = (
+                    0  # Before it takes a workgroup, so that no later one can pass.
+                )
+                if self.grid.next[0] < self.grid.stop and not self._run_thread(
+                    self.take_arena(thread), thread > 0
+                ):
                     return 0
                 self.running[thread] = NO_WORKGROUP
             except BaseException:
@@ -226,12 +236,17 @@ class GridRun:
         return None
 
     def _error(self, wave: KernelWave, node: "Node", cause: object) -> EmuError:
-        return node.source.error(f"{self.name_of(wave.arena.workgroup.number, wave.number)}: {cause}")
+        return node.source.error(
+            f"{self.name_of(wave.arena.workgroup.number, wave.number)}: {cause}"
+        )
 
     def name_of(self, cluster: int, wave: int) -> str:
         """Of a wave, by the numbers that the scheduler has for it."""
         rank, wave = divmod(wave, self.pool.shape.workgroup_waves)
         sides = self.pool.shape.cluster
-        outer, inner = np.unravel_index(cluster, self.sizes, "F"), np.unravel_index(rank, sides, "F")
+        outer, inner = (
+            np.unravel_index(cluster, self.sizes, "F"),
+            np.unravel_index(rank, sides, "F"),
+        )
         place = tuple(int(x * side + y) for x, side, y in zip(outer, sides, inner, strict=True))
         return f"Workgroup {place}, wave {wave}"

@@ -12,19 +12,28 @@ from emu.errors import EmuError
 from emu.simt import barriers
 from emu.simt.cfg import Node
 from emu.simt.code import External, Label, LinkedCode, Table
-from emu.simt.control import enter_block, jump, stop
+from emu.simt.control import enter_block, jump
 from emu.simt.instruction import END, HERE, JUMPS, TARGET
 from emu.simt.matrix import MatrixCall
 from emu.simt.passes import RUNS, AnalysisPass, ArenaLayout, ResultTable
+from emu.simt.polling import PollState, await_earlier_workgroups, give_way
 from emu.simt.program import KernelProgram, MachineProgram
-from emu.simt.scheduler import SLICE
-from emu.simt.state import Status
 from emu.simt.steps import Immediate, Specialisation, Step
 from emu.simt.sync import Arrive, Barrier, Wait
+from emu.simt.workgroup import SLICE
 
 _ACCESS_COST, _REPEATING_COST = 8, 2**14  # In plain instructions.
 _AGAIN = Label("again")
-_HOOKS = ("enter_block", "before", "replace_locating", "located", "replace", "moved", "arriving", "after")
+_HOOKS = (
+    "enter_block",
+    "before",
+    "replace_locating",
+    "located",
+    "replace",
+    "moved",
+    "arriving",
+    "after",
+)
 _KERNEL_OVER_BUDGET = (
     "The workgroup has used up its budget of instructions, so this is likely an endless loop. "
     "If it is not, pass a greater `budget`."

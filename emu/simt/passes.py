@@ -1,5 +1,6 @@
 """Analysis passes, which watch a program run by adding steps around each instruction's own."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from emu.jit.flow import loop, when
 from emu.jit.memory import Variable
-from emu.jit.vector import BOOL, U32, U64, Vec, intrinsic, where
+from emu.jit.struct import Integer, Struct
+from emu.jit.vector import BOOL, U32, U64, Vec, where
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot
 from emu.simt.operands import BoundOperand

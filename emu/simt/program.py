@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from emu.simt.console import HostBuffer
 from emu.simt.memory.regions import Region
 from emu.simt.parameters import Parameter, TritonFacts
 from emu.simt.registers import RegisterFile
+from emu.simt.sync import MemoryModel
 
 if TYPE_CHECKING:
     from emu.simt.arena import ArenaPool
@@ -75,7 +77,9 @@ class KernelProgram(MachineProgram):
     def most_lds(self) -> int: ...
 
     @abstractmethod
-    def require_legal_sizes(self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]) -> None: ...
+    def require_legal_sizes(
+        self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]
+    ) -> None: ...
 
     @abstractmethod
     def most_resident(self, pool: "ArenaPool") -> int:
@@ -96,5 +100,7 @@ class KernelProgram(MachineProgram):
         """A new one, for a workgroup that prints."""
 
     @abstractmethod
-    def start(self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes) -> StartingState:
+    def start(
+        self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes
+    ) -> StartingState:
         """`preloaded` is as `dispatch` gave it."""

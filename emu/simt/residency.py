@@ -48,7 +48,9 @@ class _Residents:
             run.failures[number] = self._failed[number]
         if number < self._begun and number not in run.suspended:
             return
-        arena, waits = run.suspended.pop(number, None) or (run.take_arena(0), False)
+        arena, waits = (
+            run.suspended.pop(number) if number in run.suspended else (run.take_arena(0), False)
+        )
         run.grid.next[0] = run.grid.stop = number + 1
         run.grid.next[0] -= arena.workgroup.number < 0
         earlier = len(self._waiting)
@@ -91,5 +93,7 @@ class _Residents:
             min(changing, key=lambda x: int(x.workgroup.number)).workgroup.patience = patience
         else:
             ordered = sorted(arenas, key=lambda x: int(x.workgroup.number))
-            run.failures[ordered[0].workgroup.number] = deadlock(run, ordered, run.count - self._next)
+            run.failures[ordered[0].workgroup.number] = deadlock(
+                run, ordered, run.count - self._next
+            )
         return False

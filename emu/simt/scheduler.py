@@ -132,9 +132,9 @@ class _Scheduler:
             workgroup.number = -1
         with when(alive.value & ~ready.value):
             for wave in workgroup.waves():
-                with when(wave.status == Status.AT_BARRIER):
-                    with when(BarrierState(wave.barrier).phase > wave.phase):
-                        ready.value, wave.status = BOOL(True), Status.READY
+                at_barrier = wave.status == Status.AT_BARRIER
+                with when(at_barrier), when(BarrierState(wave.barrier).phase > wave.phase):
+                    ready.value, wave.status = BOOL(True), Status.READY
             workgroup.idle_rounds += (polling.value & ~ready.value).to(I64)
             with when(~polling.value & ~ready.value):
                 self.outcome.value = I64(Outcome.STUCK)

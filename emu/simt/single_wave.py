@@ -15,8 +15,8 @@ from emu.simt.cfg import Node
 from emu.simt.executable import Executable
 from emu.simt.passes import Finding
 from emu.simt.registers import RegisterFile
-from emu.simt.scheduler import BUDGET, SLICE, Workgroup
 from emu.simt.state import Status, WaveHeader, WaveState
+from emu.simt.workgroup import BUDGET, SLICE, Workgroup
 
 _MOST_ROUNDS = 2**62
 

@@ -1,7 +1,7 @@
 """How instructions synchronise: they issue, commit, wait and arrive, on a queue or a barrier."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 QUEUES, BARRIERS = 8, 17  # The most that a target may have.
 
@@ -79,4 +79,6 @@ Effect = Issue | Commit | Wait | Arrive | Fence
 
 
 def is_at_barrier(effect: Effect) -> bool:
-    return isinstance(effect, Arrive) or (isinstance(effect, Wait) and isinstance(effect.on, Barrier))
+    return isinstance(effect, Arrive) or (
+        isinstance(effect, Wait) and isinstance(effect.on, Barrier)
+    )

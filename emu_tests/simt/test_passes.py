@@ -10,8 +10,8 @@ from emu.simt.arguments import Arguments
 from emu.simt.executable import Executable
 from emu.simt.launch import GridRun
 from emu.simt.passes import RUNS, AnalysisPass
-from emu.simt.scheduler import BUDGET, Workgroup
 from emu.simt.steps import Handler, Immediate
+from emu.simt.workgroup import BUDGET, Workgroup
 from emu_tests.kernels.snippets import source
 
 BODY = """

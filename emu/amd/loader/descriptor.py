@@ -11,6 +11,7 @@ from emu.amd.loader.allotment import lacking_registers
 from emu.amd.loader.assembly import Assembly
 from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS
 from emu.amd.loader.walk import failing, walk
+from emu.amd.memory.rules import memory_rules
 from emu.amd.memory.subwords import widen_first_loads
 from emu.amd.operands import DecodeContext
 from emu.errors import EmuError, nearest, one_of, shorten
@@ -27,6 +28,7 @@ from emu.simt.state import (
     SATURATES,
     USUAL_MODE,
 )
+from emu.simt.sync import MemoryModel
 
 # What a directive stands for when it is left out, if not 0.
 _DEFAULTS = {

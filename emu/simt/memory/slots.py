@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from emu.jit.flow import leave, loop, until, when
+from emu.jit.flow import loop, until, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import I64, U32, U64, Vec, trailing_zeros, where
 from emu.simt.instruction import Access
