@@ -53,7 +53,7 @@ def deadlock(run: "GridRun", arenas: Sequence[Arena], unstarted: int = 0) -> Emu
             "cannot start. Launch no more than that."
         )
     elif polls:
-        fix = "Nothing is left to run that could end this endless loop. Look at its condition."
+        fix = "Nothing is left that could end this endless loop, whatever the budget. Look at its condition."
     else:
         fix = "Such a barrier can never complete. Let every wave that it expects signal it, and then wait."
     return EmuError("\n".join(["This is a deadlock: every wave waits.", *lines, fix]))

@@ -180,7 +180,7 @@ class GridRun:
             arena.slices += 1
             if arena.slices >= _FIRST_LOOK and arena.slices.bit_count() == 1:
                 self.pool.executable.optimise(arena.counters)
-            if outcome == Outcome.PAUSED or not is_repeating(self.waves(arena), arena.states):
+            if outcome == Outcome.PAUSED or not self._only_waits(arena):
                 return Outcome.PAUSED
             outcome = Outcome.WAITING
         if outcome == Outcome.STOPPED:
@@ -194,6 +194,13 @@ class GridRun:
             self.grid.stop = 0
             return Outcome.STOPPED
         return outcome
+
+    def _only_waits(self, arena: Arena) -> bool:
+        """For a loop that was not seen to poll. One that reads no memory is left to the budget."""
+        if not is_repeating(self.waves(arena), arena.states):
+            return False
+        nodes = self.pool.program.graph.nodes.values()
+        return any(access.kind != "write" for node in nodes for access in node.instruction.accesses)
 
     def waves(self, arena: Arena) -> list[KernelWave]:
         return [KernelWave(self, arena, number) for number in range(len(self.pool.waves))]

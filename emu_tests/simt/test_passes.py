@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from emu.amd.kernel import load
+from emu.analysis.checks import run_checked
 from emu.jit.vector import I64, intrinsic
 from emu.simt.arena import arenas_for
 from emu.simt.arguments import Arguments
 from emu.simt.executable import Executable
-from emu.simt.launch import GridRun
+from emu.simt.launch import LaunchOptions, Monitor
 from emu.simt.passes import RUNS, AnalysisPass
 from emu.simt.steps import Handler, Immediate
-from emu.simt.workgroup import BUDGET, Workgroup
+from emu.simt.workgroup import Workgroup
 from emu_tests.kernels.snippets import source
 
 BODY = """
@@ -51,7 +52,7 @@ def test_a_pass_returns_its_counts_by_line_and_by_mnemonic(threads):
     arguments = Arguments(program, grid, block, [np.zeros(1)], 0, ())
     for _ in range(2):  # The second launch counts from 0 again.
         pool = arenas_for(executable, block, arguments.lds, arguments.preloaded)
-        results = GridRun(pool, arguments.regions, grid, BUDGET).run(threads)
+        results = run_checked(pool, arguments.regions, grid, LaunchOptions(threads), frozenset(), Monitor())
         assert results.by_line("lanes") == {1: 32 * waves, 4: (28 + 24 + 20) * waves, 8: 20 * waves}
         assert results.by_mnemonic("lanes") == {"v_mov_b32": 52 * waves, "v_add_nc_u32": 72 * waves}
         in_loop, others = range(3, 8), (1, 2, 8, 9, 12)
