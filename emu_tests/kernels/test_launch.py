@@ -227,6 +227,12 @@ def test_a_code_object_with_calls_and_tables_runs_as_its_assembly(tmp_path):
         settings = np.int16(4), np.float64(0.5), np.arange(-20, 20, dtype="i4")
         emu.load_kernel(tmp_path / name).launch(3, 70, [result, np.zeros(8, "i4"), settings])
     assert np.array_equal(*results) and len(np.unique(results)) > 50
+    with pytest.raises(emu.EmuError, match="a damaged one"):
+        emu.load_kernel((tmp_path / "k.hsaco").read_bytes()[:-200])
+    flags = "-triple=amdgcn-amd-amdhsa", "-mcpu=gfx1100", "-filetype=obj"
+    tool("llvm-mc-22", *flags, "-o", tmp_path / "k.o", tmp_path / "k.s")
+    with pytest.raises(emu.EmuError, match="still needs linking"):
+        emu.load_kernel(tmp_path / "k.o")
 
 
 @pytest.mark.parametrize("threads", [1, 2])
