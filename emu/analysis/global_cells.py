@@ -171,14 +171,16 @@ class _Agent:
         with when(between_workgroups):
             self.shared.between_workgroups = 1
 
-    def arrays(self, slot: Slot) -> Iterator[tuple[Vec, WatchedArray, Vec]]:
+    def arrays(self, slot: Slot, for_load: bool = False) -> Iterator[tuple[Vec, WatchedArray, Vec]]:
         """Each writable array that some lane touches, by its number, and a bit for each such lane."""
-        pointers, live = slot.pointers.load(U64, slot.lanes), slot.lengths != 0
         for number in loop(self.shared.array_count):
             array = WatchedArray.row(self.shared.arrays, number)
-            inside = live & (pointers - array.start < array.size)
-            with when(inside.any()):
-                yield number, array, inside.packed.to(U64)
+            is_input = (array.was_read.word(0) != 0) & (array.stores.address == 0)
+            with when(~is_input if for_load else BOOL(True)):
+                offsets = slot.pointers.load(U64, slot.lanes) - array.start
+                inside = (slot.lengths != 0) & (offsets < array.size)
+                with when(inside.any()):
+                    yield number, array, inside.packed.to(U64)
 
 
 def _words(slot: Slot, array: WatchedArray, lanes: Vec) -> Iterator[tuple[Vec, Vec, Vec, Vec]]:
@@ -217,10 +219,8 @@ def claim(
 ) -> None:
     """Before a store. Words that another wave has touched are left for `settle`."""
     agent, slot, pending = _Agent(frame, rules), Slot(frame, access), frame.wave + rules.pending
-    sequence, facts = (
-        rules.queues.sequence_number(frame.wave, tag),
-        _store_facts(agent, flags, writebacks),
-    )
+    sequence = rules.queues.sequence_number(frame.wave, tag)
+    facts = _store_facts(agent, flags, writebacks)
     pending.set_word(0, 0)
     for number, array, lanes in agent.arrays(slot):
         stores, loads = array.stores, array.loads
@@ -228,10 +228,8 @@ def claim(
             frame.stop(Status.REQUEST, STORES, number, again=True)
         for lane, word, index, bytes in _words(slot, array, lanes):
             store, load = Cell.row(stores, index), Cell.row(loads, index)
-            is_contested, cached = (
-                Variable(agent.is_other(store.facts) | acquires),
-                Variable(I64(0)),
-            )
+            is_contested = Variable(agent.is_other(store.facts) | acquires)
+            cached = Variable(I64(0))
             with when(loads.address != 0):
                 is_contested.value |= agent.is_other(load.facts) | ((load.facts & REPEATED) != 0)
                 cached.value = where(load.facts != 0, I64(CACHED), 0)
@@ -242,11 +240,8 @@ def claim(
                     entry.load = Pointer.from_address(
                         where(loads.address != 0, load.pointer.address, 0)
                     )
-                    entry.old, entry.bytes, entry.lane = (
-                        entry.word.load(U32),
-                        bytes | cached.value,
-                        lane,
-                    )
+                    entry.old, entry.lane = entry.word.load(U32), lane
+                    entry.bytes = bytes | cached.value
                     pending.set_word(0, pending.word(0) + 1)
                 else:
                     _fill(store, sequence, facts | bytes | cached.value, agent.owner)
@@ -327,7 +322,7 @@ def check_load(
         TaintPlan(Pointer.from_address(table)),
     )
     sequence, found = rules.queues.sequence_number(frame.wave, tag), Variable(BOOL(False))
-    for number, array, lanes in agent.arrays(slot):
+    for number, array, lanes in agent.arrays(slot, for_load=True):
         with when(array.was_read.word(0) == 0):
             array.was_read.store_release(I64(1))
         with when((array.pointer + WatchedArray.offsets["stores"]).load_acquire() != 0):
