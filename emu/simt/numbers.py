@@ -76,13 +76,10 @@ def encode(values: Vec, element: ElementType, saturate: Vec | None = None) -> Ve
         return values.to(element.type).view(wide)
     if values.type == F64:
         values = to_f32_rounding_to_odd(values)
-    sign = (values.view(U32) >> 31) * format.sign_mask
-    if format.bits == 16:
-        magnitude = from_float(abs(values), format)
-    else:
-        magnitude = _narrow_magnitude(abs(values), format)
     if format.special == "none":
-        return minimum(magnitude, format.largest_finite) | sign
+        return from_float(values, format)
+    sign = (values.view(U32) >> 31) * format.sign_mask
+    magnitude = from_float(abs(values), format)
     beyond = format.largest_finite + 1
     # An f16 keeps a NaN's payload. Devices give OCP's 8-bit NaNs a negative sign.
     nan = magnitude if format.name == "f16" else beyond | format.quiet_bit
@@ -121,15 +118,6 @@ def frexp(x: Vec) -> tuple[Vec, Vec]:
     ordinary = (x != 0) & (abs(x) < math.inf)
     mantissa = where(ordinary, (bits - (exponent << 52)).view(F64), x + x)  # The sum quiets a NaN.
     return mantissa, where(ordinary, exponent.to(I32) - tiny.to(I32) * 100, 0)
-
-
-def _narrow_magnitude(magnitudes: Vec, format: Format) -> Vec:
-    bits, dropped = magnitudes.view(U32), 23 - format.fraction_bits
-    rounded = bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1) >> dropped
-    normal = rounded - (127 - format.bias << format.fraction_bits)
-    spacing = F32(2.0 ** (format.least_exponent + dropped))  # Its last bit is a subnormal's.
-    subnormal = (magnitudes + spacing).view(U32) - spacing.view(U32)
-    return where(magnitudes < 2.0**format.least_exponent, subnormal, normal)
 
 
 def to_f32_rounding_to_odd(values: Vec) -> Vec:
