@@ -29,7 +29,7 @@ def _clock(frame: Frame, result: BoundOperand, first: int, width: int) -> None:
     workgroup.clock += maximum(workgroup.budget_at_clock - workgroup.budget, 0) + 1
     workgroup.budget_at_clock = workgroup.budget
     value = (workgroup.clock.view(U64) >> first) & ((1 << width) - 1)
-    result.write(frame, value.to(result.field.element.type), None)
+    result.write(frame, value.to(result.form.element.type), None)
 
 
 @Handler
@@ -44,7 +44,7 @@ def _place(frame: Frame, result: BoundOperand, family: str, register: str, bits:
         if name != "number":
             word |= values[name] << first
     value = (word >> bits.start) & ((1 << len(bits)) - 1)
-    result.write(frame, value.to(result.field.element.type), None)
+    result.write(frame, value.to(result.form.element.type), None)
 
 
 def _registers(context: DecodeContext) -> dict[str, dict[str, int]]:

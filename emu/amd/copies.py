@@ -14,8 +14,8 @@ from emu.isa.syntax import Registers
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer, Variable, stack
 from emu.jit.vector import F64, I32, U32, Vec, fma, where
-from emu.matrix.simd.lines import Panel
 from emu.matrix.simd.numbers import to_float
+from emu.matrix.simd.panels import Panel
 from emu.matrix.tile import Tile
 from emu.simt.state import WaveState
 from emu.simt.steps import Frame

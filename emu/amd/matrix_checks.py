@@ -50,8 +50,10 @@ class PartialExec(Check):
 
 @Handler
 def _require_all_or_none(frame: Frame, warns: bool) -> None:
-    with when((frame.header.warned == 0 if warns else frame.exec != 0) & (~frame.exec != 0)):
-        frame.report(frame.exec)
+    with when(
+        (frame.header.warned == 0 if warns else frame.active_mask != 0) & (~frame.active_mask != 0)
+    ):
+        frame.report(frame.active_mask)
 
 
 def _warning(wave: WaveState) -> Finding:
@@ -134,8 +136,8 @@ def _lanes_read(form: Form, modifiers: Modifiers, role: str) -> tuple[int, ...]:
 
 @Handler
 def _require_active(frame: Frame, sources: tuple[int, ...]) -> None:
-    with when((frame.active & ((constants(U64, sources) & ~frame.exec) != 0)).any()):
-        frame.report(frame.exec)
+    with when((frame.active & ((constants(U64, sources) & ~frame.active_mask) != 0)).any()):
+        frame.report(frame.active_mask)
 
 
 def _explain_stale(role: str, registers: Registers, wave: KernelWave) -> str:

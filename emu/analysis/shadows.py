@@ -23,7 +23,7 @@ _FLOAT_BITS = {ir.HalfType: 16, ir.FloatType: 32, ir.DoubleType: 64}
 _REARRANGING = ("llvm.bitreverse", "llvm.fshr")
 
 
-class _Address(NamedTuple):
+class _ShadowPlace(NamedTuple):
     """`shadow` gives the shadow's place. `undefined` holds if the address itself is undefined."""
 
     shadow: Callable[[bool], Pointer | None]
@@ -80,7 +80,7 @@ class _Shadows:
     ) -> None:
         self._outside, self._tainted, self._of_loads = outside, tainted, of_loads
         self._values: dict[int, Vec] = {}
-        self._addresses = {id(wave.value): _Address(lambda storing: shadow, in_wave=True)}
+        self._addresses = {id(wave.value): _ShadowPlace(lambda storing: shadow, in_wave=True)}
 
     def follow(self, instruction: ir.Instruction) -> None:
         name, operands = instruction.opname, instruction.operands
@@ -166,9 +166,9 @@ class _Shadows:
             held = instruction.allocated_type
             size = held.count if isinstance(held, ir.ArrayType) else 8 * getattr(held, "count", 1)
             space = stack(size)
-            self._addresses[id(instruction)] = _Address(lambda storing: space)
+            self._addresses[id(instruction)] = _ShadowPlace(lambda storing: space)
         elif instruction.opname == "inttoptr":
-            self._addresses[id(instruction)] = _Address(
+            self._addresses[id(instruction)] = _ShadowPlace(
                 lambda storing: self._outside(Pointer(instruction), storing)
             )
         elif base := self._addresses.get(id(instruction.pointer)):
@@ -179,7 +179,7 @@ class _Shadows:
                 start = base.shadow(storing)
                 return start and start + Vec(index, I64)
 
-            self._addresses[id(instruction)] = _Address(
+            self._addresses[id(instruction)] = _ShadowPlace(
                 shadow, base.in_wave, reduce(or_, parts) if parts else None
             )
 

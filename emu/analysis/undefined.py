@@ -163,7 +163,7 @@ def _require_stored(frame: Frame, access: Access, data: Sequence[BoundOperand]) 
     slot, wrong = Slot(frame, access), U32(0, frame.lanes)
     for operand in data:
         for number, shadow in enumerate(operand.read_words(frame.shadow())):
-            bits = ((1 << min(8 * access.size, 32)) - 1) << operand.field.shift
+            bits = ((1 << min(8 * access.size, 32)) - 1) << operand.form.shift
             wrong |= where(slot.lengths > 4 * number, shadow & bits, 0)
     _fail_in_first(frame, (wrong != 0) & ~_is_in_arena(frame, slot.pointers.load(U64, frame.lanes)))
 
@@ -180,4 +180,4 @@ def _require_copied(frame: Frame, source: Access, target: Access) -> None:
 @Handler
 def _define(frame: Frame, results: Sequence[BoundOperand]) -> None:
     for result in results:
-        result.write(frame.shadow(), result.field.element.type(0), frame.active)
+        result.write(frame.shadow(), result.form.element.type(0), frame.active)

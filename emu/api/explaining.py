@@ -10,7 +10,7 @@ from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form, check_arithmetic
 from emu.jit.mode import in_default_mode
-from emu.matrix.call import Keywords, MatrixCall, array_tile, checked_keywords, with_lanes_moved
+from emu.matrix.call import ArrayCall, Keywords, array_tile, checked_keywords, with_lanes_moved
 from emu.matrix.casts import as_array, convert
 from emu.views.explanation import Explanation
 from emu.views.places import Places
@@ -26,7 +26,7 @@ def explain(
 ) -> Explanation:
     """`output` is a row, a column and a block."""
     check_arithmetic(arithmetic)
-    call, keywords = MatrixCall(form), checked_keywords(keywords)
+    call, keywords = ArrayCall(form), checked_keywords(keywords)
     element = Places(form).element("d", *output)
     if built_in := given["a"] is None and given["b"] is None:
         example = _example(form, bool(keywords.get("clamp")))

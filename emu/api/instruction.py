@@ -15,7 +15,7 @@ from emu.isa.evidence import Evidence
 from emu.isa.form import ROLES, Form, Option
 from emu.isa.modifiers import modifier_names
 from emu.isa.targets import find_target
-from emu.matrix.call import MatrixCall
+from emu.matrix.call import ArrayCall
 from emu.views.places import Entry, Places
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Instruction:
     def __init__(self, form: Form) -> None:
         self._form = form
         self._operands = {role: Operand(form, role) for role in form.operands}
-        self._call = MatrixCall(form).run
+        self._call = ArrayCall(form).run
         self.name, self.target, self.lanes = form.name, form.target.name, form.lanes
         self.m, self.n, self.k, self.blocks = form.m, form.n, form.k, form.blocks
         self.sparse, self.scaled = form.sparse, form.scaled

@@ -14,7 +14,7 @@ from emu.gemm.dispatch import keeps_c, multiply_on_cpu, named_microkernel
 from emu.gemm.elements import find_element
 from emu.gemm.like import chainable, dense_form_for, multiply_like
 from emu.gemm.packed import Packed, matrix_shape, unwrap
-from emu.gemm.product import Array, as_factor, strips
+from emu.gemm.product import AnyArray, as_factor, strips
 from emu.gemm.shortcut import GemmOutcome, with_shortcut
 from emu.isa.form import Form
 from emu.jit.mode import in_default_mode
@@ -26,7 +26,7 @@ from emu.jit.mode import in_default_mode
 def matmul(
     a: ArrayLike,
     b: ArrayLike | Packed,
-    out: Array | None = None,
+    out: AnyArray | None = None,
     threads: int | None = None,
     *,
     kernel: str | None = None,
@@ -65,7 +65,11 @@ def matmul(
 @in_default_mode
 @within_memory
 def syrk(
-    a: ArrayLike, out: Array | None = None, threads: int | None = None, *, kernel: str | None = None
+    a: ArrayLike,
+    out: AnyArray | None = None,
+    threads: int | None = None,
+    *,
+    kernel: str | None = None,
 ) -> GemmOutcome:
     """a @ a.T over the last two axes, for about half of the work. It fills both triangles."""
     rows, threads = as_factor("A", a), checks.thread_limit(threads)

@@ -22,7 +22,7 @@ from emu.errors import EmuError, EmuWarning
 from emu.gemm import kernels, wasm
 from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.listing import default_kernel
-from emu.gemm.product import Array
+from emu.gemm.product import AnyArray
 from emu.measure import Arm, compare
 from emu.measure.arms import ArmArguments
 from emu.measure.yardstick import blas_environment
@@ -169,7 +169,7 @@ def _tiles(case: GemmCase, rows: int, columns: int) -> float:
     return -(-case.m // rows) * -(-case.n // columns) * share
 
 
-def _random(rng: np.random.Generator, name: str, shape: tuple[int, int]) -> Array:
+def _random(rng: np.random.Generator, name: str, shape: tuple[int, int]) -> AnyArray:
     dtype = elements_of(name)[0].dtype
     if dtype.kind not in "iu":
         return rng.standard_normal(shape).astype(dtype)
@@ -197,11 +197,11 @@ def _own_variant(kernel: str | None, case: GemmCase, settings: Settings) -> Vari
 class _RotatingArm(Arm):
     """It has its own copies of the operands, in its own form, and takes the next for each call."""
 
-    def __init__(self, variant: Variant, a: Array, b: Array, copies: int) -> None:
+    def __init__(self, variant: Variant, a: AnyArray, b: AnyArray, copies: int) -> None:
         self._variant = variant
         self._turns = itertools.cycle([variant.prepare(a.copy(), b.copy()) for _ in range(copies)])
 
-    def __call__(self, *arguments: Any) -> Array:
+    def __call__(self, *arguments: Any) -> AnyArray:
         return self._variant.as_array(self._variant.function(*next(self._turns)))
 
     def seconds(self, inputs: Sequence[ArmArguments], passes: int) -> float:
@@ -215,12 +215,12 @@ class _RotatingArm(Arm):
 class _WasmArm(Arm):
     """Only the microkernels are timed: a call into wasmtime takes longer than a small product."""
 
-    def __init__(self, name: str, a: Array, b: Array, copies: int) -> None:
+    def __init__(self, name: str, a: AnyArray, b: AnyArray, copies: int) -> None:
         kernel = wasm.choose(name, find_element("A", a.dtype), a, b)
         self._instance = wasm.Instance(kernel, len(a), b.shape[1], len(b), copies)
         self._instance.load(a, b)
 
-    def __call__(self, *arguments: Any) -> Array:
+    def __call__(self, *arguments: Any) -> AnyArray:
         self._instance.run()
         return self._instance.result()
 

@@ -10,9 +10,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from emu.gemm.product import AnyArray
 
 
 class Variant(NamedTuple):
@@ -20,15 +19,15 @@ class Variant(NamedTuple):
 
     name: str
     function: Callable[..., Any]
-    prepare: Callable[[Array, Array], tuple[Any, ...]]
-    as_array: Callable[[Any], Array] = np.asarray
+    prepare: Callable[[AnyArray, AnyArray], tuple[Any, ...]]
+    as_array: Callable[[Any], AnyArray] = np.asarray
 
 
 def installed() -> list[str]:
     return [name for name in _PEERS if find_spec(name)]
 
 
-def variants(peer: str, a: Array, b: Array, symmetric: bool, threads: int) -> list[Variant]:
+def variants(peer: str, a: AnyArray, b: AnyArray, symmetric: bool, threads: int) -> list[Variant]:
     """Those that take these operands. If `symmetric`, B is A's transpose, and no weight."""
     found = []
     with suppress(AttributeError):  # This build lacks the rest.
@@ -39,14 +38,14 @@ def variants(peer: str, a: Array, b: Array, symmetric: bool, threads: int) -> li
     return found
 
 
-def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Variant]:
+def _numpy(a: AnyArray, b: AnyArray, symmetric: bool, threads: int) -> Iterator[Variant]:
     wide = np.dtype(np.float64 if a.dtype == np.float64 or not _fits_f32(a, b) else np.float32)
 
-    def gram(a: Array) -> Any:
+    def gram(a: AnyArray) -> Any:
         rows = a.astype(wide, copy=False)
         return rows @ rows.T
 
-    def as_array(result: Array) -> Array:
+    def as_array(result: AnyArray) -> AnyArray:
         return result.astype(np.int64).astype(np.int32) if a.dtype.kind in "iu" else result
 
     if symmetric:
@@ -56,32 +55,32 @@ def _numpy(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Varian
         yield Variant("numpy", product, lambda a, b: (a, b.astype(wide)), as_array)
 
 
-def _fits_f32(a: Array, b: Array) -> bool:
+def _fits_f32(a: AnyArray, b: AnyArray) -> bool:
     """Whether integer sums stay exact in it."""
     return a.dtype.kind not in "iu" or (abs(a.astype(float)) @ abs(b.astype(float))).max() < 2**24
 
 
-def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Variant]:
+def _torch(a: AnyArray, b: AnyArray, symmetric: bool, threads: int) -> Iterator[Variant]:
     torch = import_module("torch")
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     is_integer, is_fp8 = a.dtype.kind in "iu", a.dtype.name.startswith("float8")
 
-    def tensor(x: Array) -> Any:
+    def tensor(x: AnyArray) -> Any:
         raw = torch.from_numpy(np.ascontiguousarray(x).view(f"i{x.itemsize}"))
         return raw.view(getattr(torch, x.dtype.name)).clone()
 
-    def weight(b: Array) -> Any:
+    def weight(b: AnyArray) -> Any:
         return tensor(b.T).bfloat16() if is_fp8 else tensor(b.T)
 
-    def as_array(result: Any) -> Array:
+    def as_array(result: Any) -> AnyArray:
         if result.dtype != torch.bfloat16:
             return np.asarray(result.numpy())
         return np.asarray(
             result.view(torch.int16).numpy().view(import_module("ml_dtypes").bfloat16)
         )
 
-    def variant(name: str, function: Any, rest: Callable[[Array], tuple[Any, ...]]) -> Variant:
+    def variant(name: str, function: Any, rest: Callable[[AnyArray], tuple[Any, ...]]) -> Variant:
         """fp8 has no product of its own on a CPU, and is exact in bf16."""
         product = (lambda a, *rest: function(a.bfloat16(), *rest)) if is_fp8 else function
         return Variant(f"torch {name}", product, lambda a, b: (tensor(a), *rest(b)), as_array)
@@ -94,19 +93,19 @@ def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Varian
     yield variant("mm, B by columns", mm, lambda b: (weight(b).T,))
     if not is_integer:
 
-        def for_onednn(b: Array) -> tuple[Any, ...]:
+        def for_onednn(b: AnyArray) -> tuple[Any, ...]:
             return ops.mkldnn._reorder_linear_weight(weight(b), len(a)), None, "none", [], ""
 
         yield variant("oneDNN", ops.mkldnn._linear_pointwise.default, for_onednn)
     if a.dtype == np.float32:
 
-        def for_mkl(b: Array) -> tuple[Any, ...]:
+        def for_mkl(b: AnyArray) -> tuple[Any, ...]:
             return ops.mkl._mkl_reorder_linear_weight(weight(b), len(a)), weight(b), None, len(a)
 
         yield variant("MKL", ops.mkl._mkl_linear.default, for_mkl)
     if b.dtype == np.int8 and _fits_f32(a, b):
 
-        def quantized(a: Array, b: Array) -> tuple[Any, ...]:
+        def quantized(a: AnyArray, b: AnyArray) -> tuple[Any, ...]:
             """It is fast only on an unsigned A, so it gets one for nothing, with a zero point."""
             offset = 128 if a.dtype == np.int8 else 0
             unsigned = tensor(a.view(np.uint8) ^ np.uint8(offset)), 1.0, offset
@@ -118,13 +117,13 @@ def _torch(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Varian
         yield Variant("torch oneDNN", linear, quantized, as_array)
 
 
-def _numkong(a: Array, b: Array, symmetric: bool, threads: int) -> Iterator[Variant]:
+def _numkong(a: AnyArray, b: AnyArray, symmetric: bool, threads: int) -> Iterator[Variant]:
     numkong = import_module("numkong")
 
-    def tensor(x: Array) -> Any:
+    def tensor(x: AnyArray) -> Any:
         return numkong.Tensor(np.ascontiguousarray(x))
 
-    def mirrored(upper: Any) -> Array:
+    def mirrored(upper: Any) -> AnyArray:
         return np.asarray(np.triu(upper) + np.triu(upper, 1).T)
 
     if symmetric:

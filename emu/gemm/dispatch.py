@@ -11,7 +11,7 @@ from emu.gemm.choices import prefers_blas
 from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.panels import Panels
 from emu.gemm.plain import plan_product
-from emu.gemm.product import Array, GemmArrays
+from emu.gemm.product import AnyArray, GemmArrays
 from emu.gemm.reading import DONE
 from emu.isa.formats import number_format
 from emu.matrix.casts import convert
@@ -23,16 +23,16 @@ def named_microkernel(element: FactorType, kernel: str | None) -> Microkernel | 
     return None if kernel in (None, "scalar") else find_microkernel(element, str(kernel))
 
 
-def keeps_c(a: Array, kernel: str | None) -> bool:
+def keeps_c(a: AnyArray, kernel: str | None) -> bool:
     """BLAS and wasm add C last, and a bf16 product starts again if it meets tiny values."""
     return str(kernel).startswith(("blas", "wasm")) or find_element("A", a.dtype).name == "bf16"
 
 
 def multiply_on_cpu(
-    factors: tuple[Array, Array],
+    factors: tuple[AnyArray, AnyArray],
     panels: Panels | None,
     c: ArrayLike | None,
-    out: Array | None,
+    out: AnyArray | None,
     threads: int | None,
     kernel: str | None,
     symmetric: bool = False,

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm.chained import plan_chain
-from emu.gemm.product import Array, GemmArrays
+from emu.gemm.product import AnyArray, GemmArrays
 from emu.gemm.reading import TOO_DENSE
 from emu.isa.catalogue import dense_form, forms_of
 from emu.isa.form import Form
@@ -26,9 +26,9 @@ _CHECKED_AT_ONCE = 1 << 15
 def multiply_like(
     form: Form,
     k_order: ArrayLike | None,
-    factors: tuple[Array, Array],
+    factors: tuple[AnyArray, AnyArray],
     c: ArrayLike | None,
-    out: Array | None,
+    out: AnyArray | None,
     threads: int | None,
 ) -> GemmArrays:
     formats = {role: operand.format for role, operand in form.operands.items()}
@@ -106,10 +106,10 @@ def _named_order(form: Form, name: str) -> tuple[int, ...]:
     return tuple(np.lexsort((slot, lane)).argsort().tolist())
 
 
-def _check_sparse(form: Form, a: Array, order: Sequence[int]) -> None:
+def _check_sparse(form: Form, a: AnyArray, order: Sequence[int]) -> None:
     """Refuses an A that has too many non-zeros once its k are in order."""
 
-    def check(lines: Array) -> None:
+    def check(lines: AnyArray) -> None:
         padding = np.zeros((*lines.shape[:-1], -lines.shape[-1] % len(order)), lines.dtype)
         padded = np.concatenate([lines, padding], axis=-1)
         compress(padded.reshape(-1, len(order))[:, order].reshape(padded.shape), form.sparsity)

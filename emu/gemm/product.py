@@ -14,12 +14,12 @@ from emu.gemm.shortcut import GemmOutcome
 from emu.isa.formats import spell_dtype
 from emu.matrix.casts import as_array
 
-Array = NDArray[Any]
+AnyArray = NDArray[Any]
 
 _STRIP_BYTES, _LEAST_STRIP_LINES = 1 << 19, 128  # Each strip packs the other operand anew.
 
 
-def as_factor(name: str, value: ArrayLike | Packed) -> Array:
+def as_factor(name: str, value: ArrayLike | Packed) -> AnyArray:
     if isinstance(value, Packed):
         raise EmuError(f"{name} is packed, but only the B of emu.matmul can be. Pass an array.")
     array = as_array(name, value)
@@ -37,11 +37,11 @@ class GemmArrays:
 
     def __init__(
         self,
-        a: Array,
-        b: Array,
+        a: AnyArray,
+        b: AnyArray,
         dtype: np.dtype[Any],
-        out: Array | None,
-        c: Array | None = None,
+        out: AnyArray | None,
+        c: AnyArray | None = None,
         symmetric: bool = False,
         keeps_c: bool = False,
     ) -> None:
@@ -94,7 +94,7 @@ class GemmArrays:
             arrays["c"] = self._c
         return GemmOutcome(result, arrays, self._run_by if self.repeatable else None)
 
-    def _can_write_to(self, out: Array, inputs: tuple[Array, ...]) -> bool:
+    def _can_write_to(self, out: AnyArray, inputs: tuple[AnyArray, ...]) -> bool:
         if self._symmetric and out.ndim and out.strides[-1] != out.itemsize:
             return False
         reach = out.itemsize
@@ -106,8 +106,8 @@ class GemmArrays:
 
 
 def strips(
-    a: Array, b: Array, c: object, out: object, keeps_c: bool
-) -> list[tuple[Array, Array, Array | None, Array]]:
+    a: AnyArray, b: AnyArray, c: object, out: object, keeps_c: bool
+) -> list[tuple[AnyArray, AnyArray, AnyArray | None, AnyArray]]:
     """Where a large `out` is an input too: A, B, C and out of parts that each spoil only their own."""
     if not isinstance(out, np.ndarray) or out.nbytes <= 2 * _STRIP_BYTES:
         return []
@@ -132,12 +132,12 @@ def strips(
     return [(a if axis else x, x if axis else b, None if c is None else y, y) for x, y in pairs]
 
 
-def _overlap(x: Array, y: Array) -> bool:
+def _overlap(x: AnyArray, y: AnyArray) -> bool:
     """It searches a little, since blocks of one matrix lie within each other's bounds."""
     return np.may_share_memory(x, y, max_work=1000)  # type: ignore[arg-type]
 
 
-def _is_same_view(x: Array, y: Array) -> bool:
+def _is_same_view(x: AnyArray, y: AnyArray) -> bool:
     return x.__array_interface__ == y.__array_interface__
 
 

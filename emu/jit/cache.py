@@ -26,7 +26,7 @@ _DIGEST_BYTES, _VERSION_DIGITS = 32, 16
 _MOST_VERSIONS = 16
 _SLOT_DIGITS, _LARGEST_PICKLE = 4, 2**25
 
-Value = TypeVar("Value")
+Stored = TypeVar("Stored")
 
 
 def name_of(key: str) -> str:
@@ -43,7 +43,7 @@ def store_code(names: Sequence[str], code: bytes) -> None:
     _store([f"{name}.o" for name in names], " ".join(names).encode() + b"\n" + code)
 
 
-def memoised(key: str, make: Callable[[], Value]) -> Value:
+def memoised(key: str, make: Callable[[], Stored]) -> Stored:
     """What `make` gives, or gave for this key in an earlier process.
 
     Keys share a fixed number of files, so these entries never need to be cleared out.
@@ -52,7 +52,7 @@ def memoised(key: str, make: Callable[[], Value]) -> Value:
     file = f"{name[:_SLOT_DIGITS]}.pickle"
     owner, _, packed = _load(file).partition(b"\n")
     if owner == name.encode():
-        return cast(Value, pickle.loads(zlib.decompress(packed)))
+        return cast(Stored, pickle.loads(zlib.decompress(packed)))
     value = make()
     if len(packed := pickle.dumps(value)) <= _LARGEST_PICKLE:
         _store([file], name.encode() + b"\n" + zlib.compress(packed, 1))

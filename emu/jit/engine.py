@@ -12,7 +12,7 @@ from emu.jit.mode import in_default_mode
 
 ENTRY = "entry"
 
-Generator = Callable[[Cpu], llvm.ModuleRef]
+ModuleMaker = Callable[[Cpu], llvm.ModuleRef]
 
 _addresses: dict[str, int] = {}
 _libraries: list[llvm.ResourceTracker] = []
@@ -24,7 +24,7 @@ def symbol(number: int) -> str:
     return f"{ENTRY}{number or ''}"
 
 
-def native(key: str, generate: Generator) -> int:
+def native(key: str, generate: ModuleMaker) -> int:
     """The address of the function `ENTRY` in the optimised module that `generate` makes.
 
     `key` must name everything that the code depends on, besides the package's source and the CPU.
@@ -46,7 +46,7 @@ def find(*keys: str) -> int | None:
     return None
 
 
-def compile_module(keys: Sequence[str], generate: Generator, quick: bool = False) -> list[int]:
+def compile_module(keys: Sequence[str], generate: ModuleMaker, quick: bool = False) -> list[int]:
     """The addresses of a module's functions, for each of which there is a key."""
     names = [code_cache.name_of(key) for key in keys]
     with compiling:
@@ -57,7 +57,7 @@ def compile_module(keys: Sequence[str], generate: Generator, quick: bool = False
 
 
 @in_default_mode
-def compile_for(cpu: Cpu, generate: Generator) -> bytes:
+def compile_for(cpu: Cpu, generate: ModuleMaker) -> bytes:
     """An object file. Python, numpy and LLVM all work out constants in the thread's mode."""
     with compiling:
         return cpu.emit_object(generate(cpu))

@@ -9,14 +9,14 @@ from llvmlite import ir
 from emu.jit.builder import Builder
 from emu.jit.context import builder, generating
 from emu.jit.cpu import Cpu
-from emu.jit.engine import Generator, symbol
+from emu.jit.engine import ModuleMaker, symbol
 from emu.jit.memory import POINTER, Pointer, Variable
 from emu.jit.vector import I64, Vec, unify
 
 FunctionBody = Callable[..., Vec | int | None]
 
 
-def function(body: FunctionBody, arguments: int) -> Generator:
+def function(body: FunctionBody, arguments: int) -> ModuleMaker:
     """A generator for `engine.native`, of a function that takes pointers and returns an int64.
 
     `body` runs once, at compile time: its Python loops unroll, and its Python branches vanish. It
@@ -25,7 +25,7 @@ def function(body: FunctionBody, arguments: int) -> Generator:
     return functions([body], arguments)
 
 
-def functions(bodies: Sequence[FunctionBody], arguments: int) -> Generator:
+def functions(bodies: Sequence[FunctionBody], arguments: int) -> ModuleMaker:
     """The same for several in one module, which spares each the fixed costs of LLVM's pipeline."""
 
     def generate(cpu: Cpu) -> llvm.ModuleRef:

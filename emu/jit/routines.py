@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, get_type_hints
 
-from emu.jit.engine import Generator, native
+from emu.jit.engine import ModuleMaker, native
 from emu.jit.flow import function
 from emu.jit.memory import Pointer
 from emu.jit.objects import data_of
@@ -18,7 +18,7 @@ class Data(Pointer):
     """The first element of a numpy array, which the caller passes as the object itself."""
 
 
-def generator(body: Body, *settings: Hashable) -> Generator:
+def generator(body: Body, *settings: Hashable) -> ModuleMaker:
     """For `body(*settings, call)`, where the annotation of `call` gives the native arguments."""
     record, kinds = _arguments(body)
 

@@ -15,7 +15,7 @@ from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 from emu.jit.cpu import Cpu
-from emu.jit.engine import ENTRY, Generator
+from emu.jit.engine import ENTRY, ModuleMaker
 
 Values: TypeAlias = NDArray[np.float64]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,7 +32,7 @@ def compiled(function: F) -> F:
     return cast(F, register_jitable(**INNER_OPTIONS)(function))
 
 
-def scalar_function(body: Callable[..., int], arguments: Sequence[types.Type]) -> Generator:
+def scalar_function(body: Callable[..., int], arguments: Sequence[types.Type]) -> ModuleMaker:
     """A generator for `engine.native`, of a function that returns an int64."""
 
     def generate(cpu: Cpu) -> llvm.ModuleRef:

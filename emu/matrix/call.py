@@ -37,7 +37,7 @@ class _Prepared:
     converted: tuple[str, ...] = ()  # The roles whose type or order is not the kernel's.
 
 
-class MatrixCall:
+class ArrayCall:
     """Remembers the calls that passed its checks, so that a repeat skips them."""
 
     def __init__(self, form: Form) -> None:

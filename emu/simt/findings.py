@@ -7,7 +7,7 @@ from typing import NamedTuple
 from emu.errors import EmuError, EmuWarning
 
 
-class Report(NamedTuple):
+class FindingRow(NamedTuple):
     """One finding, as an error's `findings` has it. `line` counts from 1 in the kernel's text."""
 
     rule: str
@@ -20,14 +20,14 @@ class Findings:
 
     def __init__(self, allowed: Collection[str], keep_going: bool) -> None:
         self.allowed, self.keep_going = allowed, keep_going
-        self._found: list[tuple[int, bool, Report]] = []
+        self._found: list[tuple[int, bool, FindingRow]] = []
 
-    def add(self, workgroup: int, report: Report, warns: bool) -> None:
+    def add(self, workgroup: int, report: FindingRow, warns: bool) -> None:
         self._found.append((workgroup, warns, report))
 
     def conclude(self, failure: EmuError | None) -> None:
         """Gives one warning for each rule, and raises an error if there is a finding or a `failure`."""
-        warned, reports = dict[str, Report](), dict[tuple[str, int], Report]()
+        warned, reports = dict[str, FindingRow](), dict[tuple[str, int], FindingRow]()
         for _, warns, report in sorted(self._found, key=lambda found: found[0]):
             if warns:
                 warned.setdefault(report.rule, report)

@@ -13,7 +13,7 @@ from emu.simt.rounding import Rounding, Unrounded, overflow_code, rounded_codes
 from emu.simt.state import DX10_CLAMP, IEEE, ROUNDING, SATURATES
 from emu.simt.steps import Frame
 
-Value = Vec | Unrounded
+FloatValue = Vec | Unrounded
 
 
 class OutputRules(NamedTuple):
@@ -89,17 +89,17 @@ class FloatMode:
         payload = (codes & format.magnitude_mask) - (format.infinity + 1)
         return payload < where(self.ieee, codes.type(format.quiet_bit - 1), 0)
 
-    def rounded(self, value: Value) -> Vec:
+    def rounded(self, value: FloatValue) -> Vec:
         """For a step on the way to the result."""
         return decode(self._rounded_codes(value), self.result.element)
 
-    def result_codes(self, value: Value) -> Vec:
+    def result_codes(self, value: FloatValue) -> Vec:
         codes = self._rounded_codes(value)
         if self.rules.factor != 1:
             codes = where(self._omod_acts(), self._scaled(codes), codes)
         return self._clamped(codes) if self.rules.clamp else codes
 
-    def _rounded_codes(self, value: Value) -> Vec:
+    def _rounded_codes(self, value: FloatValue) -> Vec:
         type = self.result.element
         rounding, flush, saturate = self.rounding, self.flush, self.saturate
         if isinstance(value, Vec):

@@ -13,7 +13,7 @@ from emu.errors import EmuError
 from emu.simt.arena import Arena, ArenaPool, KernelWave
 from emu.simt.console import Console
 from emu.simt.deadlock import deadlock, is_repeating
-from emu.simt.findings import Findings, Report
+from emu.simt.findings import FindingRow, Findings
 from emu.simt.memory.regions import Region, region_table
 from emu.simt.passes import Finding, LaunchResults
 from emu.simt.scheduler import Outcome, advance
@@ -230,7 +230,7 @@ class GridRun:
 
     def _found(self, wave: KernelWave, node: "Node", finding: Finding) -> EmuError | None:
         arena, findings, error = wave.arena, self._findings, self._error(wave, node, finding)
-        error.findings = [report := Report(finding.rule, node.source.number, str(error))]
+        error.findings = [report := FindingRow(finding.rule, node.source.number, str(error))]
         if finding.rule in findings.allowed or finding.warns or findings.keep_going:
             if finding.rule not in findings.allowed:
                 findings.add(arena.workgroup.number, report, finding.warns)

@@ -71,7 +71,7 @@ def constant(value: object, name: str = "u32") -> MachineOperand:
 class BoundOperand(NamedTuple):
     """An operand in a handler. `word` is a constant's bits, or a register's offset in the wave."""
 
-    field: OperandType
+    form: OperandType
     word: Vec
 
     def read(self, frame: Frame) -> Vec:
@@ -80,41 +80,41 @@ class BoundOperand(NamedTuple):
 
     def read_each(self, frame: Frame, words: Sequence[Vec] = ()) -> list[Vec]:
         """Each element's values. Those of a scalar or a constant have one lane, unless it is a mask."""
-        element, words = self.field.element, words or self.read_words(frame)
+        element, words = self.form.element, words or self.read_words(frame)
         if element.name == "mask":
             return [(_pair(*words) if frame.lanes == 64 else words[0]).view(BOOL)]
-        flush = flush_bit(frame, self.field.modal, element, result=False)
+        flush = flush_bit(frame, self.form.modal, element, result=False)
         return [flushed(decode(codes, element), element, flush) for codes in self.codes_in(words)]
 
     def codes_in(self, words: Sequence[Vec]) -> list[Vec]:
         """Each element's codes, in the low bits of their lanes, after abs and neg."""
-        field, element = self.field, self.field.element
-        if field.width:
-            words = [extend(words[0] >> field.shift, field.width, field.fill == "sign")]
+        form, element = self.form, self.form.element
+        if form.width:
+            words = [extend(words[0] >> form.shift, form.width, form.fill == "sign")]
         found = []
-        for number, stored in enumerate(field.order or range(field.length)):
-            word, bit = divmod((0 if field.width else field.shift) + stored * element.bits, 32)
+        for number, stored in enumerate(form.order or range(form.length)):
+            word, bit = divmod((0 if form.width else form.shift) + stored * element.bits, 32)
             codes = _pair(*words[word : word + 2]) if element.bits == 64 else words[word] >> bit
             if 32 - bit < element.bits < 64:
                 codes |= words[word + 1] << 32 - bit
             sign = 1 << element.bits - 1
-            if field.absolute:
+            if form.absolute:
                 codes &= sign - 1
-            if field.negated >> number & 1:
+            if form.negated >> number & 1:
                 codes ^= sign
             found.append(codes)
         return found
 
     def read_words(self, frame: Frame) -> list[Vec]:
-        count = self.field.registers(frame.lanes)
-        if self.field.file == "constant":
+        count = self.form.registers(frame.lanes)
+        if self.form.file == "constant":
             return [(self.word >> 32 * (number % 2)).to(U32) for number in range(count)]
         return [self._register(frame, n).load(U32, self._lanes(frame)) for n in range(count)]
 
     def write(self, frame: Frame, values: Vec | Sequence[Vec], active: Vec | None) -> None:
         """`LaneRules` says what lanes get that are not `active`."""
         values = [values] if isinstance(values, Vec) else values
-        if self.field.element.name == "mask":
+        if self.form.element.name == "mask":
             bits = values[0].broadcast(frame.lanes)
             if active is not None:
                 bits &= active
@@ -122,32 +122,32 @@ class BoundOperand(NamedTuple):
                     bits |= self.read(frame) & ~active
             self._register(frame, 0).store(bits.packed)
         else:
-            self.write_codes(frame, [encode(x, self.field.element) for x in values], active)
+            self.write_codes(frame, [encode(x, self.form.element) for x in values], active)
 
     def write_codes(self, frame: Frame, codes: Sequence[Vec], active: Vec | None) -> None:
-        field = self.field
-        assert len(codes) == field.length, field
-        words = _assembled([x.broadcast(self._lanes(frame)) for x in codes], field.element.bits)
-        if (width := field.width or field.bits) < 32:
-            word = extend(words[0], width, field.fill == "sign") << field.shift
-            if field.fill == "keep":
-                word |= self.read_words(frame)[0] & ~((1 << width) - 1 << field.shift)
+        form = self.form
+        assert len(codes) == form.length, form
+        words = _assembled([x.broadcast(self._lanes(frame)) for x in codes], form.element.bits)
+        if (width := form.width or form.bits) < 32:
+            word = extend(words[0], width, form.fill == "sign") << form.shift
+            if form.fill == "keep":
+                word |= self.read_words(frame)[0] & ~((1 << width) - 1 << form.shift)
             words = [word]
         self.write_words(frame, words, active)
 
     def write_words(self, frame: Frame, words: Sequence[Vec], active: Vec | None) -> None:
         for number, word in enumerate(words):
             register = self._register(frame, number)
-            if active is not None and self.field.file == "vector":
+            if active is not None and self.form.file == "vector":
                 word = where(active, word, register.load(U32, frame.lanes))
             register.store(word)
 
     def _lanes(self, frame: Frame) -> int:
-        return frame.lanes if self.field.file == "vector" else 1
+        return frame.lanes if self.form.file == "vector" else 1
 
     def _register(self, frame: Frame, number: int) -> Pointer:
         first, pitch = frame.wave + self.word, 4 * self._lanes(frame)
-        if self.field.indexed:
+        if self.form.indexed:
             first += (frame.index & 255) * pitch
         return first + number * pitch
 

@@ -16,9 +16,9 @@ from emu.simt.steps import Frame, Handler, Immediate, Step
 class Opcode(NamedTuple):
     """A signature such as "u32 mask = u32 u32" gives the types of the results and then of the sources, in
     the order of assembly. A type is an element (`emu.simt.numbers`), or "f16x2" for a list of two.
-    After it, `@vcc` names an operand that assembly leaves out, and `@0` the first result's register.
-    `?` marks a mask that assembly may leave out: a source is then vcc, and a result is dropped. `!` marks
-    the scalar operand of a vector opcode.
+    After it, `@name` names a register that assembly leaves out, and `@0` the first result's register.
+    `?` marks a mask that assembly may leave out: a source is then the condition code, and a result is
+    dropped. `!` marks the scalar operand of a vector opcode.
 
     `semantics` takes the sources and gives the results. Its keywords are the modifiers that it heeds,
     and `mode` if it needs a `FloatMode`. The engine heeds these traits, and a front end may add its own:
@@ -111,7 +111,7 @@ def compute(
     sources: Sequence[BoundOperand],
     alu_modifiers: AluModifiers,
 ) -> None:
-    by_lane = any(x.field.file == "vector" or x.field.element.name == "mask" for x in results)
+    by_lane = any(x.form.file == "vector" or x.form.element.name == "mask" for x in results)
     active = frame.active if by_lane and "every_lane" not in opcode.traits else None
     values: list[Vec | list[Vec]] = []
     codes: list[Vec] = []
@@ -125,13 +125,13 @@ def compute(
         if (by_lane or "lane" in opcode.traits) and not parameter.scalar:
             each = [value.broadcast(frame.lanes) for value in each]
         values.append(each if "x" in parameter.type else each[0])
-    mode = FloatMode(frame, results[0].field, opcode.traits, alu_modifiers.output, codes)
+    mode = FloatMode(frame, results[0].form, opcode.traits, alu_modifiers.output, codes)
     keywords: dict[str, Any] = dict(alu_modifiers.keywords)
     if "mode" in signature_of(opcode.semantics).parameters:
         keywords["mode"] = mode
     outcome = opcode.semantics(*values, **keywords)
     for result, value in zip(results, outcome if len(results) > 1 else [outcome], strict=True):
-        if result.field.element.format:
+        if result.form.element.format:
             each = value if isinstance(value, list) else [value]
             result.write_codes(frame, [mode.result_codes(x) for x in each], active)
         else:

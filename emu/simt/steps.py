@@ -29,11 +29,11 @@ class Frame:
     def __init__(self, wave: Pointer, step: Pointer, rules: LaneRules, immediates: int) -> None:
         self.wave, self.step, self.rules, self.lanes = wave, step, rules, rules.lanes
         self.header, self.next = WaveHeader(wave), step + 8 * (1 + immediates)
-        self.exec = (wave + rules.active).load(Type("u", rules.lanes))
+        self.active_mask = (wave + rules.active).load(Type("u", rules.lanes))
 
     @property
     def active(self) -> Vec:
-        return self.exec.view(BOOL)
+        return self.active_mask.view(BOOL)
 
     @property
     def mode(self) -> Vec:

@@ -11,7 +11,7 @@ from emu.isa.formats import codes_of
 from emu.jit.mode import in_default_mode
 from emu.views.exact import exact_sum, for_json, spell, ulps
 from emu.views.svg import stacked
-from emu.views.table import Cell, TextTable, as_text
+from emu.views.table import TableCell, TextTable, as_text
 
 _MOST_TERMS_SHOWN = 16
 
@@ -104,7 +104,9 @@ class Comparison:
     def _results(self) -> TextTable:
         headers = ["target", "generation", "instruction", "arithmetic", "result", "bits"]
         headers += ["error in ulps", "worst in D"]
-        rows = [list(map(Cell, ("exact", "", "", "", spell(self.exact[self.element]), "", "", "")))]
+        rows = [
+            list(map(TableCell, ("exact", "", "", "", spell(self.exact[self.element]), "", "", "")))
+        ]
         answers: dict[int, int] = {}
         for form, outcome in zip(self._forms, self.outcomes.values(), strict=True):
             code = int(codes_of(outcome.d)[self.element])
@@ -112,11 +114,11 @@ class Comparison:
             names = form.target.name, form.target.generation, form.name, outcome.arithmetic
             rows.append(
                 [
-                    *map(Cell, names),
-                    Cell(spell(float(outcome.d[self.element])), colour),
-                    Cell(f"{code:#0{2 + 2 * outcome.d.itemsize}x}"),
-                    Cell(f"{outcome.ulps[self.element]:+.2f}"),
-                    Cell(f"{np.abs(outcome.ulps).max():.2f}"),
+                    *map(TableCell, names),
+                    TableCell(spell(float(outcome.d[self.element])), colour),
+                    TableCell(f"{code:#0{2 + 2 * outcome.d.itemsize}x}"),
+                    TableCell(f"{outcome.ulps[self.element]:+.2f}"),
+                    TableCell(f"{np.abs(outcome.ulps).max():.2f}"),
                 ]
             )
         if self._c.size == 1:

@@ -10,7 +10,7 @@ from emu.jit.mode import in_default_mode
 from emu.views.derivation import Derivation, InputElement, SummationStep, TermRounding
 from emu.views.exact import for_json, ilogb, spell
 from emu.views.svg import stacked
-from emu.views.table import Cell, TextTable, as_text
+from emu.views.table import TableCell, TextTable, as_text
 
 _DROPPED_SHOWN, _MOST_BITS = 8, 64
 _CHANGED = 1  # The colour of a term that lost something.
@@ -96,10 +96,10 @@ class Explanation(Derivation):
     def _number(self, value: float | Fraction) -> str:
         return spell(value, 17 if self.format.bits == 64 else 10)
 
-    def _place(self, source: InputElement) -> Cell:
+    def _place(self, source: InputElement) -> TableCell:
         if not source.places:
-            return Cell("no layout")
-        return Cell(self.places.spell(source.places), source.places[0].register)
+            return TableCell("no layout")
+        return TableCell(self.places.spell(source.places), source.places[0].register)
 
     def _describe(self, source: InputElement) -> str:
         sign = source.places[0].sign if source.places else ""
@@ -111,8 +111,10 @@ class Explanation(Derivation):
         rows = []
         scales: dict[str, InputElement] = {}
         for k, (sources, value) in enumerate(self.products):
-            pairs = ((Cell(self._describe(sources[x])), self._place(sources[x])) for x in roles)
-            rows.append([Cell(f"p{k}"), *sum(pairs, ()), Cell(self._number(value))])
+            pairs = (
+                (TableCell(self._describe(sources[x])), self._place(sources[x])) for x in roles
+            )
+            rows.append([TableCell(f"p{k}"), *sum(pairs, ()), TableCell(self._number(value))])
             scales |= {found.name: found for x, found in sources.items() if x not in roles}
         headers = [word for role in roles for word in (label(role), "place")]
         notes = [
@@ -140,11 +142,11 @@ class Explanation(Derivation):
         headers = ["term", "value", "aligned bits", "action", "unit", "change"]
         rows = [
             [
-                Cell(operation.term),
-                Cell(self._number(operation.exact)),
-                Cell(bits, aligned=True),
-                Cell(operation.action),
-                Cell("" if operation.grid is None else f"2^{operation.grid}"),
+                TableCell(operation.term),
+                TableCell(self._number(operation.exact)),
+                TableCell(bits, aligned=True),
+                TableCell(operation.action),
+                TableCell("" if operation.grid is None else f"2^{operation.grid}"),
                 _change(operation),
             ]
             for operation, bits in zip(step.operations, _aligned(step.operations), strict=True)
@@ -166,12 +168,16 @@ class Explanation(Derivation):
         return TextTable(f"Result{place}", notes=lines)
 
 
-def _change(operation: TermRounding) -> Cell:
+def _change(operation: TermRounding) -> TableCell:
     if not isinstance(operation.kept, Fraction):
         overflowed = isinstance(operation.exact, Fraction)
-        return Cell(f"to {operation.kept}", _CHANGED) if overflowed else Cell("")
+        return TableCell(f"to {operation.kept}", _CHANGED) if overflowed else TableCell("")
     change = operation.change
-    return Cell(("+" if change > 0 else "") + spell(change, 3), _CHANGED) if change else Cell("")
+    return (
+        TableCell(("+" if change > 0 else "") + spell(change, 3), _CHANGED)
+        if change
+        else TableCell("")
+    )
 
 
 def _aligned(operations: Sequence[TermRounding]) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from emu.isa.decode import label
 from emu.views.places import Entry, Places, bit_range
 from emu.views.svg import as_svg
-from emu.views.table import Cell, TextTable
+from emu.views.table import TableCell, TextTable
 
 _CORNER = 32  # The most rows and columns of an operand in an overview.
 _MOST_REGISTERS = 64  # In the picture of a wave.
@@ -30,9 +30,9 @@ def listing(places: Places, title: str, entries: Sequence[Entry]) -> TextTable:
     rows = []
     for entry in entries:
         register = places.register_name(entry.register, entry.bit + entry.bits)
-        element = Cell(places.name(*entry[:4]), entry.register)
+        element = TableCell(places.name(*entry[:4]), entry.register)
         facts = register, str(entry.lane), bit_range(entry), _remark(places, entry)
-        rows.append([element, *map(Cell, facts)])
+        rows.append([element, *map(TableCell, facts)])
     headers = ["element", "register", "lane", "bits", "note"]
     if not any(row[-1].text for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
@@ -42,7 +42,7 @@ def listing(places: Places, title: str, entries: Sequence[Entry]) -> TextTable:
 def by_matrix(places: Places, role: str) -> TextTable:
     """The matrix, with each element's place."""
     cells = {
-        element: Cell(f"{copies[0].sign} {places.spell(copies)}".strip(), copies[0].register)
+        element: TableCell(f"{copies[0].sign} {places.spell(copies)}".strip(), copies[0].register)
         for element, copies in _copies(places.whole(role)).items()
     }
     note = (
@@ -62,7 +62,7 @@ def by_register(places: Places, role: str) -> TextTable:
         name = places.register_name(register, bit + first.bits)
         headers.append(f"{name} {bit_range(first)}" if first.bits < 32 else name)
         columns.append([_holding(places, lanes[lane]) for lane in range(places.form.lanes)])
-    rows = [[Cell(str(lane)), *row] for lane, row in enumerate(zip(*columns, strict=True))]
+    rows = [[TableCell(str(lane)), *row] for lane, row in enumerate(zip(*columns, strict=True))]
     notes = [f"Colours are rows of {label(role)}.", *_caveats(places, role)]
     return TextTable(_title(places, role), headers, rows, notes, grid=True)
 
@@ -79,7 +79,7 @@ def overview(places: Places, registers: bool = False) -> dict[str, TextTable]:
             lane, register = copies[0].lane, copies[0].register
             text = f"{places.register_name(register)} L{lane}" if registers else str(lane)
             tip = f"{places.name(*copies[0][:4])}: {places.spell(copies)}" if registers else ""
-            cells[element] = Cell(text, register, tip)
+            cells[element] = TableCell(text, register, tip)
         notes = [] if registers else [_first_lane(places, role)]
         if max(places.layout(role).shape[-2:]) > _CORNER:
             notes.append(f"Only the first {_CORNER} rows and columns are drawn.")
@@ -116,7 +116,10 @@ def wave_picture(
     }
     shown = dict(list(used.items())[:_MOST_REGISTERS])
     rows = [
-        [Cell(name), *(Cell(f"{x >> 16:04x} {x & 0xFFFF:04x}", row if x else None) for x in words)]
+        [
+            TableCell(name),
+            *(TableCell(f"{x >> 16:04x} {x & 0xFFFF:04x}", row if x else None) for x in words),
+        ]
         for row, (name, words) in enumerate(shown.items())
     ]
     notes = ["A cell has bits 31:16 above bits 15:0. Registers that are all zero are left out."]
@@ -136,23 +139,23 @@ def _copies(entries: Sequence[Entry]) -> dict[tuple[Any, ...], list[Entry]]:
 
 
 def _matrix(
-    places: Places, role: str, cells: Mapping[tuple[Any, ...], Cell], notes: Sequence[str]
+    places: Places, role: str, cells: Mapping[tuple[Any, ...], TableCell], notes: Sequence[str]
 ) -> TextTable:
     several = places.form.blocks > 1
-    lines: dict[str, list[Cell]] = defaultdict(list)
+    lines: dict[str, list[TableCell]] = defaultdict(list)
     for (block, row, _), cell in cells.items():
         lines[f"{block},{row}" if several else str(row)].append(cell)
-    rows = [[Cell(name), *line] for name, line in lines.items()]
+    rows = [[TableCell(name), *line] for name, line in lines.items()]
     headers = ["block,row\\col" if several else "row\\col", *map(str, range(len(rows[0]) - 1))]
     return TextTable(
         _title(places, role), headers, rows, [*notes, *_caveats(places, role)], grid=True
     )
 
 
-def _holding(places: Places, entries: Sequence[Entry]) -> Cell:
+def _holding(places: Places, entries: Sequence[Entry]) -> TableCell:
     """A lane that is broadcast serves as several elements."""
     names = (f"{entry.sign} {places.name(*entry[:4])}".strip() for entry in entries)
-    return Cell(" ".join(names), entries[0].row if entries else None)
+    return TableCell(" ".join(names), entries[0].row if entries else None)
 
 
 def _title(places: Places, role: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from emu.views.table import Cell, TextTable, printable
+from emu.views.table import TableCell, TextTable, printable
 
 # In pixels, for a 12-pixel monospaced font.
 _LETTER, _LINE, _PADDING, _GAP = 7.3, 14, 4, 18
@@ -48,10 +48,10 @@ def _draw(group: Element, table: TextTable) -> tuple[int, int]:
 
 
 def _draw_cells(group: Element, table: TextTable, top: int) -> tuple[int, int]:
-    def lines(cell: Cell) -> list[str]:
+    def lines(cell: TableCell) -> list[str]:
         return cell.text.split() or [""] if table.grid else [cell.text]
 
-    rows = [list(map(Cell, table.headers)), *table.rows]
+    rows = [list(map(TableCell, table.headers)), *table.rows]
     widths = [
         max(_width(line) for cell in column for line in lines(cell))
         + _PADDING * (2 if table.grid else 4)

@@ -13,7 +13,7 @@ from tabulate import tabulate
 PALETTE = ("#99ddff", "#eedd88", "#77aadd", "#ffaabb", "#44bb99", "#dddddd", "#ee8866", "#bbcc33")
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     """Cells of one `tone` have one colour. `tip` is what a picture shows under the pointer.
 
     The spaces in an `aligned` text count.
@@ -35,12 +35,12 @@ class TextTable:
 
     title: str
     headers: Sequence[str] = ()
-    rows: Sequence[Sequence[Cell]] = ()
+    rows: Sequence[Sequence[TableCell]] = ()
     notes: Sequence[str] = ()
     grid: bool = False
 
     def transposed(self) -> "TextTable":
-        first, *rows = zip(map(Cell, self.headers), *self.rows, strict=True)
+        first, *rows = zip(map(TableCell, self.headers), *self.rows, strict=True)
         corner = "\\".join(reversed(first[0].text.split("\\")))
         headers = [corner, *(cell.text for cell in first[1:])]
         return TextTable(self.title, headers, rows, self.notes, self.grid)
@@ -97,7 +97,7 @@ def _escape_formula(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _marked_up(cell: Cell) -> str:
+def _marked_up(cell: TableCell) -> str:
     unbroken = cell.text.replace(" ", "\N{NO-BREAK SPACE}")
     return f"`{unbroken}`" if cell.aligned and cell.text else cell.text
 
@@ -112,7 +112,7 @@ def _bands(table: TextTable, colours: str | None, width: int | None) -> Iterator
         )
         return
     # A grid's cells have one size and touch, so that their colours join into areas.
-    lines = [list(map(Cell, table.headers)), *table.rows]
+    lines = [list(map(TableCell, table.headers)), *table.rows]
     margin = max(len(line[0].text) for line in lines) + 1
     size = max(len(cell.text) for line in lines for cell in line[1:])
     size += 1 + (size > 4)
@@ -138,7 +138,7 @@ def _columns_in_band(width: int, size: int) -> int:
     return 1 << (max(width // size, 1).bit_length() - 1)
 
 
-def _coloured(text: str, cell: Cell, colours: str | None) -> str:
+def _coloured(text: str, cell: TableCell, colours: str | None) -> str:
     if not (colours and cell.colour):
         return text
     from rich.console import COLOR_SYSTEMS

@@ -201,9 +201,9 @@ def test_a_partial_exec_masks_nothing_and_is_reported(path):
 def test_waves_and_programs_pickle():
     wave, program = loaded_wave(IU8, random_inputs(IU8)), emu.assemble(ACCUMULATE, "gfx1201")
     wave.run(program)
-    twin, twin_program = pickle.loads(pickle.dumps((wave, program)))
-    twin.run(twin_program)
-    np.testing.assert_array_equal(twin.v[:8], 2 * wave.v[:8])
+    clone, clone_program = pickle.loads(pickle.dumps((wave, program)))
+    clone.run(clone_program)
+    np.testing.assert_array_equal(clone.v[:8], 2 * wave.v[:8])
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_waves_and_programs_pickle():
         (lambda wave: setattr(wave, "arithmetic", "fast"), "Unknown arithmetic"),
     ],
 )
-def test_a_refusal_changes_no_register(action, message):
+def test_an_error_changes_no_register(action, message):
     wave = emu.Wave("gfx1250", arithmetic="hardware")
     wave.v[:] = noise(wave)
     with pytest.raises(emu.EmuError, match=message):

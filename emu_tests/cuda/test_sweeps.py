@@ -238,7 +238,7 @@ def test_bad_arguments_are_refused(no_gpu):
             attempt()
 
 
-def test_a_missing_extra_names_the_mend(monkeypatch):
+def test_a_missing_extra_names_the_fix(monkeypatch):
     for module in ("triton", "triton.language", "cuda.bindings.driver"):
         monkeypatch.setitem(sys.modules, module, None)
     for attempt in (lambda: sweep_gemm(64, 64, 64), local_gpu):

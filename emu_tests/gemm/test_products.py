@@ -214,8 +214,8 @@ def test_a_packed_matrix_pickles_as_its_values(types, shape):
     restore, (values, kernel) = packed.__reduce__()
     assert_same_bits(values, b)
     assert restore(values, "a kernel of another CPU").kernel == kernel
-    twin, a = pickle.loads(pickle.dumps(packed)), random(types, (2, shape[-2:][0]))
-    assert_same_bits(emu.matmul(a, twin), emu.matmul(a, packed))
+    clone, a = pickle.loads(pickle.dumps(packed)), random(types, (2, shape[-2:][0]))
+    assert_same_bits(emu.matmul(a, clone), emu.matmul(a, packed))
 
 
 def test_no_operand_is_converted_whole():

@@ -141,8 +141,8 @@ def test_the_version_follows_the_source_the_specs_the_tools_and_the_cpu(tmp_path
 
 @posix_only
 def test_a_full_disk_leaves_no_file_and_no_error(tmp_path):
-    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
-    result = python("-B", "-c", no_room + IS_RIGHT, EMU_CACHE_DIR=str(tmp_path))
+    no_space = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    result = python("-B", "-c", no_space + IS_RIGHT, EMU_CACHE_DIR=str(tmp_path))
     assert (result.stdout, result.stderr) == ("True\n", "")
     assert [list(folder.iterdir()) for folder in tmp_path.iterdir()] == [[]]
 

@@ -86,7 +86,7 @@ def test_the_dispatch_packet_and_the_hidden_arguments_describe_the_launch():
     assert registers[16:24].tolist() == [*GRID, *BLOCK, 3, 100]
 
 
-def test_local_pointers_get_aligned_room_after_the_fixed_lds():
+def test_local_pointers_get_aligned_space_after_the_fixed_lds():
     rows = "".join(
         f"      - {{.offset: {8 + 4 * n}, .size: 4, .value_kind: dynamic_shared_pointer{align}}}\n"
         for n, align in enumerate(["", "", ", .pointee_align: 16"])

@@ -22,7 +22,7 @@ BUFFER = "s_mov_b64 s[4:5], s[2:3]\ns_mov_b32 s6, 2048\ns_mov_b32 s7, 0x27000\ns
 AGAIN = "s_sub_u32 s8, s8, 1\ns_cmp_lg_u32 s8, 0\ns_cbranch_scc1 .Lagain"
 EACH = "v_readfirstlane_b32 s8, v1\ns_nop 4\ns_mov_b32 m0, s8\ns_nop 0"
 
-# The check, the target, the lines, the fault and the mend that stand for "?", and part of the message.
+# The check, the target, the lines, the fault and the fix that stand for "?", and part of the message.
 CASES = [
     ("waits", "gfx942", f"{OWN}\nglobal_load_dword v5, v1, s[2:3]\nglobal_load_dword v6, v1, s[2:3]\n?\n{STORE}",
      "s_waitcnt vmcnt(2)", "s_waitcnt vmcnt(1)", r"reads v5.*line 4: global_load.*with s_waitcnt vmcnt\(1\)"),
@@ -140,9 +140,9 @@ CASES = [
 
 
 @pytest.mark.parametrize(
-    ("check", "target", "lines", "fault", "mend", "message"), CASES, ids=lambda x: x[:9]
+    ("check", "target", "lines", "fault", "fix", "message"), CASES, ids=lambda x: x[:9]
 )
-def test_a_fault_is_named_and_its_mend_passes(check, target, lines, fault, mend, message):
+def test_a_fault_is_named_and_its_fix_passes(check, target, lines, fault, fix, message):
     def run(text, **options):
         waves = 4 if target == "gfx1201" and check == "races" else 2
         return launch(
@@ -154,7 +154,7 @@ def test_a_fault_is_named_and_its_mend_passes(check, target, lines, fault, mend,
     with pytest.raises(emu.EmuError):
         run(fault, checks={check})
     run(fault, checks=emu.CHECKS - {check})
-    run(mend)
+    run(fix)
 
 
 def test_a_missing_barrier_is_a_race_though_its_first_sign_is_an_undefined_value():

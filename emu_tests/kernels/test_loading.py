@@ -72,7 +72,7 @@ def test_org_moves_the_code_on():
     assert kernel.trace(1, 1, [None], "s_endpgm", checks=False)[0].wave.s[8] == 0x100
 
 
-def test_a_common_symbol_has_aligned_room_of_its_own():
+def test_a_common_symbol_has_aligned_space_of_its_own():
     directives = ".byte 1\n.comm shared, 3, 4\n.byte 7\n"
     assert data_at(address("shared"), directives, 4) == b"\0\0\0\7"
     assert data_at(f"{address('shared')}\ns_and_b32 s4, s4, -4", directives, 4) == b"\0\0\0\7"

@@ -32,7 +32,7 @@ BODY = """
 
 @Handler
 def add_active_lanes(frame, counter):
-    Workgroup(frame.header.workgroup).count(counter, intrinsic("ctpop", frame.exec).to(I64))
+    Workgroup(frame.header.workgroup).count(counter, intrinsic("ctpop", frame.active_mask).to(I64))
 
 
 class ActiveLanes(AnalysisPass):
@@ -52,7 +52,9 @@ def test_a_pass_returns_its_counts_by_line_and_by_mnemonic(threads):
     arguments = Arguments(program, grid, block, [np.zeros(1)], 0, ())
     for _ in range(2):  # The second launch counts from 0 again.
         pool = arenas_for(executable, block, arguments.lds, arguments.preloaded)
-        results = run_checked(pool, arguments.regions, grid, LaunchOptions(threads), frozenset(), Monitor())
+        results = run_checked(
+            pool, arguments.regions, grid, LaunchOptions(threads), frozenset(), Monitor()
+        )
         assert results.by_line("lanes") == {1: 32 * waves, 4: (28 + 24 + 20) * waves, 8: 20 * waves}
         assert results.by_mnemonic("lanes") == {"v_mov_b32": 52 * waves, "v_add_nc_u32": 72 * waves}
         in_loop, others = range(3, 8), (1, 2, 8, 9, 12)

@@ -1,1 +1,4 @@
-"""Applies EXEC, operand modifiers, DPP, SDWA and packing around any opcode's semantics."""
+"""Applies EXEC, operand modifiers, DPP, SDWA and packing around any opcode's semantics.
+
+Start with `decode.py`, which turns a statement into operations.
+"""

@@ -1,1 +1,5 @@
-"""From what a compiler produced to the decoded lines of one kernel."""
+"""From what a compiler produced to the decoded lines of one kernel.
+
+`sources.py` makes assembly of any input, `assembly.py` sorts it into code and data, `descriptor.py`
+picks a kernel, and `walk.py` decodes what that can reach.
+"""

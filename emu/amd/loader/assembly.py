@@ -155,7 +155,7 @@ class Assembly:
     def _lay_data(self, name: str, rest: str) -> None:
         if name in _STRINGS:
             for string in _STRING.findall(rest):
-                self.data += _unescaped(string) + b"\0" * (name != ".ascii")
+                self.data += _unescaped(string) + (b"" if name == ".ascii" else b"\0")
         elif name in _WIDTHS:
             for expression in rest.split(","):  # A symbol may be defined later.
                 self._pointers.append((len(self.data), _WIDTHS[name], expression))

@@ -86,7 +86,7 @@ def in_buffer(
         private = (own.to(U32) + wave).to(U64) | (PRIVATE_APERTURE << 32)
         addresses, kept = where(interleaved, private, addresses), where(interleaved, lengths, kept)
         interleaved &= (field["base"] >> 32) != 0  # Scratch starts at 0.
-    with when((interleaved | (field["type"] != 0)) & (frame.exec != 0)):
+    with when((interleaved | (field["type"] != 0)) & (frame.active_mask != 0)):
         frame.fail(field["type"])
     slot.set(slot.addresses, addresses, kept)
 

@@ -12,6 +12,7 @@ from emu.simt.numbers import element
 from emu.simt.operands import MachineOperand, OperandType
 from emu.simt.steps import Step
 
+_PARTIAL_EXEC = "A transposing load needs all lanes active on this target, but EXEC has only some."
 _TYPES = [f"{kind}{bits}" for kind in "bui" for bits in (8, 16)] + [
     f"b{32 * n}" for n in (1, 2, 3, 4, 8, 16)
 ]
@@ -33,7 +34,7 @@ class MemoryData(NamedTuple):
         return OperandType("vector", element("u32"), -(-self.size // 4))
 
     @property
-    def field(self) -> OperandType:
+    def part(self) -> OperandType:
         """The part of the registers that memory's bytes match."""
         if self.size > 2:
             return self.words
@@ -41,16 +42,14 @@ class MemoryData(NamedTuple):
 
     def target(self, context: DecodeContext, text: str) -> MachineOperand:
         extended = self.half is None and "." not in text
-        form = self.words if extended else self.field
+        form = self.words if extended else self.part
         if not extended and context.sram_ecc and memory_rules(context.target.family).sram_ecc:
             form = form._replace(fill="zero")
         return operands.destination(context, text, form)
 
     def load(self, access: Access, target: MachineOperand) -> Step:
         narrow = element(self.type) if self.size < 4 else None
-        return transfers.load(access, target, narrow, self.transpose).explained(
-            transfers.PARTIAL_EXEC
-        )
+        return transfers.load(access, target, narrow, self.transpose).explained(_PARTIAL_EXEC)
 
 
 def find_data(mnemonic: str, ending: str, lanes: int, most: int = 16) -> MemoryData | None:

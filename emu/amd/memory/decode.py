@@ -107,7 +107,7 @@ def _lds(decoder: MemoryDecoder, loads: bool, variant: str, data: MemoryData) ->
         else:
             decoder.in_lds(access, base, offset)
         if not loads:
-            decoder.store(access, decoder.data(decoder.texts[slot - count], data.field, 1 + slot))
+            decoder.store(access, decoder.data(decoder.texts[slot - count], data.part, 1 + slot))
         elif count == 1:
             decoder.load(access, data, decoder.target(data, decoder.texts[0]))
         else:
@@ -166,7 +166,7 @@ def _store(decoder: MemoryDecoder, family: str, data: MemoryData) -> None:
     decoder.work = "store"
     text, rest, position = _data_and_address(decoder, family, decoder.texts)
     access = decoder.locate(family, _access(decoder, "global", False, data), rest)
-    decoder.store(access, decoder.data(text, data.field, position))
+    decoder.store(access, decoder.data(text, data.part, position))
 
 
 def _atomic(decoder: MemoryDecoder, family: str, update: str, type: str, count: int) -> None:

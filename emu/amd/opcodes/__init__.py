@@ -1,4 +1,7 @@
-"""The semantics of each ALU opcode, as a function of lane vectors. One file holds one family."""
+"""The semantics of each ALU opcode, as a function of lane vectors. One file holds one family.
+
+Start with `integer.py`. `table.py` has `define`, and lists an opcode's traits.
+"""
 
 from emu.amd.opcodes import bits, compare, convert, division, dot, floats, integer, lanes, scalar
 from emu.amd.opcodes.table import OPCODES

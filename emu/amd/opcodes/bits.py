@@ -154,7 +154,7 @@ def first_one(x: Vec) -> Vec:
 
 @opcode("v_ffbh_i32 v_cls_i32 s_flbit_i32 s_cls_i32", "i32 = i32")
 @opcode("s_flbit_i32_i64 s_cls_i32_i64", "i32 = i64")
-def first_unlike_the_sign(x: Vec) -> Vec:
+def count_leading_signs(x: Vec) -> Vec:
     return first_one_from_top(x ^ x >> x.type.bits - 1)
 
 
@@ -165,5 +165,5 @@ define("s_brev_b64", "b64 = b64", lambda x: intrinsic("bitreverse", x))
 
 
 @opcode("v_prng_b32", "b32 = b32")
-def next_random(x: Vec) -> Vec:
+def prng(x: Vec) -> Vec:
     return (x << 1) ^ ((x.view(I32) >> 31) & 197).view(U32)

@@ -24,7 +24,7 @@ from emu.jit.vector import (
     minimum,
     where,
 )
-from emu.simt.float_mode import FloatMode, Value
+from emu.simt.float_mode import FloatMode, FloatValue
 from emu.simt.numbers import element, flushed, frexp, power_of_two
 from emu.simt.rounding import Unrounded, fma_for_narrowing, unrounded_fma
 
@@ -35,7 +35,7 @@ _FUSED = "v_fma_{t} v_fmaak_{t} v_fmamk_{t} s_fmaak_{t} s_fmamk_{t}"
 
 @opcode("v_add_{t} s_add_{t}", _TWO, t="f16 f32 f64")
 @opcode("v_add_{t}", _TWO, "unknown_rounding", t="bf16")
-def add(a: Vec, b: Vec, *, mode: FloatMode) -> Value:
+def add(a: Vec, b: Vec, *, mode: FloatMode) -> FloatValue:
     rounding = mode.rounding
     return a + b if rounding is None else unrounded_fma(a, a.type(1, a.lanes), b, rounding)
 
@@ -46,7 +46,7 @@ define("v_subrev_{t}", _TWO, lambda a, b, *, mode: add(b, -a, mode=mode), t="f16
 
 @opcode("v_mul_{t} s_mul_{t}", _TWO, t="f16 f32 f64")
 @opcode("v_mul_{t}", _TWO, "unknown_rounding", t="bf16")
-def multiply(a: Vec, b: Vec, *, mode: FloatMode) -> Value:
+def multiply(a: Vec, b: Vec, *, mode: FloatMode) -> FloatValue:
     if (rounding := mode.rounding) is not None:
         return unrounded_fma(a, b, intrinsic("copysign", 0.0, a * b), rounding)
     return mode.unless_tiny(a * b, lambda: (a + a) * b)
@@ -61,7 +61,7 @@ def multiply(a: Vec, b: Vec, *, mode: FloatMode) -> Value:
 @opcode("v_fma_mixhi_{t}", _THREE, "mixed high", t="f16")
 @opcode("v_fma_mixlo_{t}", _THREE, "mixed unknown_rounding", t="bf16")
 @opcode("v_fma_mixhi_{t}", _THREE, "mixed high unknown_rounding", t="bf16")
-def multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Value:
+def multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> FloatValue:
     if (rounding := mode.rounding) is not None:
         return unrounded_fma(a, b, c, rounding)
     if mode.format.bits == 16:
@@ -72,7 +72,7 @@ def multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Value:
 @opcode(_FUSED, _THREE, t="f16")
 @opcode("v_fmac_f16 s_fmac_f16", "f16 = f16 f16 f16@0")
 @opcode("v_fma_legacy_{t}", _THREE, "clears", t="f16")
-def multiply_add_halves(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Value:
+def multiply_add_halves(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> FloatValue:
     """Within f16's range, an f64 keeps all that decides the nearest result."""
     if mode.rounding is not None:
         return multiply_add(a, b, c, mode=mode)
@@ -85,32 +85,32 @@ def _flush(x: Vec) -> Vec:
 
 @opcode("v_mad_f32 v_madak_f32 v_madmk_f32", "f32 = f32 f32 f32", "flushes")
 @opcode("v_mac_f32", "f32 = f32 f32 f32@0", "flushes")
-def unfused_multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Value:
+def unfused_multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> FloatValue:
     product = mode.rounded(multiply(_flush(a), _flush(b), mode=mode))
     return add(product, _flush(c), mode=mode)
 
 
-def _where_zero_wins(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+def _legacy_factors(a: Vec, b: Vec) -> tuple[Vec, Vec]:
     """Factors whose product is +0 if either is a zero, whatever the other is."""
     has_zero = (a == 0) | (b == 0)
     return where(has_zero, 0.0, a), where(has_zero, 0.0, b)
 
 
 @opcode("v_mul_legacy_f32 v_mul_dx9_zero_f32", "f32 = f32 f32")
-def multiply_where_zero_wins(a: Vec, b: Vec, *, mode: FloatMode) -> Value:
-    return multiply(*_where_zero_wins(a, b), mode=mode)
+def mul_legacy(a: Vec, b: Vec, *, mode: FloatMode) -> FloatValue:
+    return multiply(*_legacy_factors(a, b), mode=mode)
 
 
 @opcode("v_fma_legacy_f32 v_fma_dx9_zero_f32", "f32 = f32 f32 f32", "flushes")
 @opcode("v_fmac_legacy_f32 v_fmac_dx9_zero_f32", "f32 = f32 f32 f32@0", "flushes")
-def fma_where_zero_wins(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Value:
-    return multiply_add(*_where_zero_wins(_flush(a), _flush(b)), _flush(c), mode=mode)
+def fma_legacy(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> FloatValue:
+    return multiply_add(*_legacy_factors(_flush(a), _flush(b)), _flush(c), mode=mode)
 
 
 @opcode("v_mullit_f32", "f32 = f32 f32 f32")
-def multiply_for_lighting(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Vec:
+def mullit(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Vec:
     lowest = -mode.format.largest_value
-    product = mode.rounded(multiply_where_zero_wins(a, b, mode=mode))
+    product = mode.rounded(mul_legacy(a, b, mode=mode))
     return where((b > lowest) & (c > 0), product, lowest)
 
 
@@ -118,16 +118,16 @@ def _bits(x: Vec) -> Vec:
     return x.view(Type("i", x.type.bits))
 
 
-def least(a: Vec, b: Vec) -> Vec:
+def minnum(a: Vec, b: Vec) -> Vec:
     """A number beats a NaN, and -0 is less than +0."""
     return where(a == b, (_bits(a) | _bits(b)).view(a.type), where((a < b) | (b != b), a, b))
 
 
-def greatest(a: Vec, b: Vec) -> Vec:
+def maxnum(a: Vec, b: Vec) -> Vec:
     return where(a == b, (_bits(a) & _bits(b)).view(a.type), where((a > b) | (b != b), a, b))
 
 
-def _keeping_nans(choose: Callable[[Vec, Vec], Vec], a: Vec, b: Vec) -> Vec:
+def _propagating_nans(choose: Callable[[Vec, Vec], Vec], a: Vec, b: Vec) -> Vec:
     return where((a != a) | (b != b), a + b, choose(a, b))
 
 
@@ -146,10 +146,10 @@ def _in_turn(choices: Sequence[Callable[[Vec, Vec], Vec]], *values: Vec, mode: F
 
 
 _CHOICES: dict[str, Callable[..., Vec]] = {
-    "min": least,
-    "max": greatest,
-    "minimum": partial(_keeping_nans, least),
-    "maximum": partial(_keeping_nans, greatest),
+    "min": minnum,
+    "max": maxnum,
+    "minimum": partial(_propagating_nans, minnum),
+    "maximum": partial(_propagating_nans, maxnum),
 }
 for _name, _choose in _CHOICES.items():
     _other = _name.replace("min", "max") if "min" in _name else _name.replace("max", "min")
@@ -170,9 +170,9 @@ for _name, _choose in _CHOICES.items():
 def median(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Vec:
     has_nan, middle = (
         (a != a) | (b != b) | (c != c),
-        greatest(least(a, b), least(greatest(a, b), c)),
+        maxnum(minnum(a, b), minnum(maxnum(a, b), c)),
     )
-    return where(has_nan, _in_turn([least, least], a, b, c, mode=mode), middle)
+    return where(has_nan, _in_turn([minnum, minnum], a, b, c, mode=mode), middle)
 
 
 packed("v_pk_{op}_{t}", "v_{op}_{t}", op="add mul fma", t="f16 bf16 f32")
@@ -205,7 +205,7 @@ def fraction(x: Vec, *, mode: FloatMode) -> Vec:
 
 @opcode("v_ldexp_f16", "f16 = f16 i16")
 @opcode("v_ldexp_{t}", "{t} = {t} i32", t="f32 f64")
-def ldexp(x: Vec, exponent: Vec, *, mode: FloatMode) -> Value:
+def ldexp(x: Vec, exponent: Vec, *, mode: FloatMode) -> FloatValue:
     if x.type == F32:
         return x.to(F64) * power_of_two(maximum(minimum(exponent, 400), -400))
     exponent = maximum(minimum(exponent, 2200), -2200)
@@ -270,7 +270,7 @@ _TWO_OVER_PI_BITS = 1184  # As many as devices hold.
 
 
 @opcode("v_trig_preop_f64", "f64 = f64 u32")
-def segment_of_two_over_pi(x: Vec, segment: Vec) -> Vec:
+def trig_preop(x: Vec, segment: Vec) -> Vec:
     """53 of its bits, from where they matter to the reduction of a large angle."""
     field = ((x.view(I64) >> 52) & 0x7FF).to(I32)
     first = minimum((segment & 31).view(I32) * 53 + maximum(field - 1077, 0), _TWO_OVER_PI_BITS)

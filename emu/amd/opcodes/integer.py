@@ -158,17 +158,17 @@ def _distance(a: Vec, b: Vec) -> Vec:
 @opcode("v_sad_u8", "u32 = u8x4 u8x4 u32")
 @opcode("v_sad_u16", "u32 = u16x2 u16x2 u32")
 @opcode("v_sad_u32", "u32 = u32x1 u32x1 u32")
-def sum_of_distances(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
+def sad(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
     return add(reduce(plus, map(_distance, a, b)), c, clamp=clamp)
 
 
 @opcode("v_sad_hi_u8", "u32 = u8x4 u8x4 u32")
-def sum_of_distances_high(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
+def sad_high(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
     return add(reduce(plus, map(_distance, a, b)) << 16, c, clamp=clamp)
 
 
 @opcode("v_msad_u8", "u32 = u8x4 u8x4 u32")
-def masked_sum_of_distances(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
+def masked_sad(a: list[Vec], b: list[Vec], c: Vec, *, clamp: bool = False) -> Vec:
     terms = (where(y == 0, 0, _distance(x, y)) for x, y in zip(a, b, strict=True))
     return add(reduce(plus, terms), c, clamp=clamp)
 
@@ -186,9 +186,9 @@ def _of_four_windows(
 
 
 for _name, _sums, _sad in (
-    ("v_qsad_pk_u16_u8", "u16x4", sum_of_distances),
-    ("v_mqsad_pk_u16_u8", "u16x4", masked_sum_of_distances),
-    ("v_mqsad_u32_u8", "u32x4", masked_sum_of_distances),
+    ("v_qsad_pk_u16_u8", "u16x4", sad),
+    ("v_mqsad_pk_u16_u8", "u16x4", masked_sad),
+    ("v_mqsad_u32_u8", "u32x4", masked_sad),
 ):
     define(_name, f"{_sums} = u8x8 u8x4 {_sums}", partial(_of_four_windows, _sad))
 

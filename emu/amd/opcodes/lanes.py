@@ -27,31 +27,31 @@ def write_lane(x: Vec, lane: Vec, others: Vec) -> Vec:
     return where(lane_numbers(others.lanes) == lane & others.lanes - 1, x, others)
 
 
-def _count_below(first: int, mask: Vec, more: Vec) -> Vec:
+def _mbcnt(first: int, mask: Vec, more: Vec) -> Vec:
     below = constants(U32, ((1 << lane) - 1 >> first & 2**32 - 1 for lane in range(mask.lanes)))
     return popcount(mask & below) + more
 
 
-define("v_mbcnt_lo_u32_b32", "u32 = b32 u32", partial(_count_below, 0))
-define("v_mbcnt_hi_u32_b32", "u32 = b32 u32", partial(_count_below, 32))
+define("v_mbcnt_lo_u32_b32", "u32 = b32 u32", partial(_mbcnt, 0))
+define("v_mbcnt_hi_u32_b32", "u32 = b32 u32", partial(_mbcnt, 32))
 
 
-def _within_rows(
-    across: int, x: Vec, chosen: Vec, old: Vec, active: Vec, *, op_sel: int = 0
+def _permlane16_var(
+    row_xor: int, x: Vec, chosen: Vec, old: Vec, active: Vec, *, op_sel: int = 0
 ) -> Vec:
     """Bit 0 of op_sel reads inactive lanes too. Otherwise bit 1 gives 0 for them, and not `old`."""
-    lanes = (lane_numbers(x.lanes) ^ across) & ~15 | chosen & 15
+    lanes = (lane_numbers(x.lanes) ^ row_xor) & ~15 | chosen & 15
     if op_sel & 1:
         return take(x, lanes)
     return where(_is_active(active, lanes), take(x, lanes), 0 if op_sel & 2 else old)
 
 
-def _by_nibbles(
-    across: int, x: Vec, low: Vec, high: Vec, old: Vec, active: Vec, *, op_sel: int = 0
+def _permlane16(
+    row_xor: int, x: Vec, low: Vec, high: Vec, old: Vec, active: Vec, *, op_sel: int = 0
 ) -> Vec:
     lane = lane_numbers(x.lanes)
     chosen = where(lane & 8 != 0, high, low) >> (lane & 7) * 4
-    return _within_rows(across, x, chosen, old, active, op_sel=op_sel)
+    return _permlane16_var(row_xor, x, chosen, old, active, op_sel=op_sel)
 
 
 def _is_active(active: Vec, lanes: Vec) -> Vec:
@@ -59,12 +59,18 @@ def _is_active(active: Vec, lanes: Vec) -> Vec:
     return (mask >> lanes.to(mask.type)) & 1 != 0
 
 
-for _name, _across in (("v_permlane16", 0), ("v_permlanex16", 16)):
+for _name, _row_xor in (("v_permlane16", 0), ("v_permlanex16", 16)):
     define(
-        f"{_name}_b32", "b32 = b32 u32! u32! b32@0 mask@exec", partial(_by_nibbles, _across), "lane"
+        f"{_name}_b32",
+        "b32 = b32 u32! u32! b32@0 mask@exec",
+        partial(_permlane16, _row_xor),
+        "lane",
     )
     define(
-        f"{_name}_var_b32", "b32 = b32 u32 b32@0 mask@exec", partial(_within_rows, _across), "lane"
+        f"{_name}_var_b32",
+        "b32 = b32 u32 b32@0 mask@exec",
+        partial(_permlane16_var, _row_xor),
+        "lane",
     )
 
 
@@ -76,32 +82,32 @@ def _groups(lanes: int, width: Vec) -> tuple[Vec, Vec, Vec]:
 
 
 @opcode("v_permlane_bcast_b32", "b32 = b32 u32! u32!", "lane")
-def from_one_of_group(x: Vec, chosen: Vec, width: Vec) -> Vec:
+def permlane_bcast(x: Vec, chosen: Vec, width: Vec) -> Vec:
     lane, place, width = _groups(x.lanes, width)
     return take(x, lane - place + (chosen & width - 1))
 
 
 @opcode("v_permlane_up_b32", "b32 = b32 u32! u32!", "lane")
-def from_below(x: Vec, distance: Vec, width: Vec) -> Vec:
+def permlane_up(x: Vec, distance: Vec, width: Vec) -> Vec:
     lane, place, _ = _groups(x.lanes, width)
     return take(x, where(place >= distance, lane - distance, lane))
 
 
 @opcode("v_permlane_down_b32", "b32 = b32 u32! u32!", "lane")
-def from_above(x: Vec, distance: Vec, width: Vec) -> Vec:
+def permlane_down(x: Vec, distance: Vec, width: Vec) -> Vec:
     lane, place, width = _groups(x.lanes, width)
     return take(x, where(width - place > distance, lane + distance, lane))
 
 
 @opcode("v_permlane_xor_b32", "b32 = b32 u32! u32!", "lane")
-def from_partner(x: Vec, flips: Vec, width: Vec) -> Vec:
+def permlane_xor(x: Vec, flips: Vec, width: Vec) -> Vec:
     """It may lie in an earlier group, but not in a later one."""
     lane, place, width = _groups(x.lanes, width)
     return take(x, where(lane ^ flips < lane - place + width, lane ^ flips, lane))
 
 
 @opcode("v_permlane64_b32", "b32 = b32 b32@0", "lane")
-def other_half(x: Vec, old: Vec) -> Vec:
+def permlane64(x: Vec, old: Vec) -> Vec:
     return x.shuffle(lane ^ 32 for lane in range(64)) if x.lanes == 64 else old
 
 

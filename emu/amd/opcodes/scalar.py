@@ -1,4 +1,4 @@
-"""Scalar opcodes that have no vector twin, most of which set or read SCC."""
+"""Scalar opcodes that have no vector form, most of which set or read SCC."""
 
 from collections.abc import Callable
 from functools import partial

@@ -6,7 +6,7 @@ from numba.np.numpy_support import from_dtype
 from numpy.typing import NDArray
 
 from emu.isa.form import ROLES
-from emu.jit.engine import Generator
+from emu.jit.engine import ModuleMaker
 from emu.jit.scalar import Values, array_at, compiled, scalar_function, stack
 from emu.matrix.scalar import cdna, nvidia, portable, rdna
 from emu.matrix.scalar.numbers import decode
@@ -37,7 +37,7 @@ _RULES = {
 Codes = NDArray[np.int64]
 
 
-def generator(rule_name: str, traced: bool = False) -> Generator:
+def generator(rule_name: str, traced: bool = False) -> ModuleMaker:
     rule, plan_type = _RULES[rule_name], TRACED_PLAN if traced else PLAN
 
     def product(

@@ -7,9 +7,9 @@ from operator import add
 from emu.jit.host import floor_to_int, shift_up, to_float_rounding_to_odd, to_float_towards_zero
 from emu.jit.vector import F32, F64, I32, U32, Vec, intrinsic, minimum, shift_down, where
 from emu.matrix.simd.aligned import AlignedSteps, ProductGroup
-from emu.matrix.simd.lines import Panel
 from emu.matrix.simd.numbers import rounded_to_half
 from emu.matrix.simd.operands import each_row, rows_in_vector
+from emu.matrix.simd.panels import Panel
 from emu.matrix.simd.powers import PowerOfTwo, greatest
 from emu.matrix.simd.special import nan_of
 

@@ -7,8 +7,8 @@ import numpy as np
 from emu.jit.flow import loop
 from emu.jit.memory import Variable, stack
 from emu.jit.vector import BOOL, I32, Vec
-from emu.matrix.simd.lines import Chunk, Chunks, Panel, unpack
 from emu.matrix.simd.operands import Addresses, chunks_of, read_field
+from emu.matrix.simd.panels import Chunk, Chunks, Panel, unpack
 from emu.matrix.tile import Storage, Tile
 
 _LANES = 16

@@ -7,7 +7,6 @@ import numpy as np
 from emu.jit.flow import loop
 from emu.jit.memory import Variable
 from emu.jit.vector import F32, F64, Vec, concatenate, fenced, fma, where
-from emu.matrix.simd.lines import Chunk, Chunks, IntLike, Panel
 from emu.matrix.simd.numbers import code_type, from_float, saturated, to_float
 from emu.matrix.simd.operands import (
     Addresses,
@@ -21,6 +20,7 @@ from emu.matrix.simd.operands import (
     rows_in_vector,
     write_d,
 )
+from emu.matrix.simd.panels import Chunk, Chunks, IntLike, Panel
 from emu.matrix.tile import Tile
 
 _QUAD = 4  # Shuffles among so many f32 are twice as fast as those across a vector.

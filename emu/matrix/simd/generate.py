@@ -1,7 +1,7 @@
 """Puts a tile's SIMD kernel together."""
 
 from emu.isa.form import ROLES
-from emu.jit.engine import Generator
+from emu.jit.engine import ModuleMaker
 from emu.jit.flow import function
 from emu.jit.memory import Pointer
 from emu.matrix.simd import chopped, fused, integer, rdna3, rdna4, whole_products
@@ -21,7 +21,7 @@ _RULES = {
 }
 
 
-def generator(tile: Tile) -> Generator:
+def generator(tile: Tile) -> ModuleMaker:
     def body(*pointers: Pointer) -> int:
         at = dict(zip(ROLES, pointers, strict=False))
         leave_if_copies_differ(tile, at)

@@ -6,8 +6,8 @@ import numpy as np
 
 from emu.jit.memory import Pointer, constant_table, stack
 from emu.jit.vector import F32, Vec, concatenate, where
-from emu.matrix.simd.lines import IntLike, Panel, pieces
 from emu.matrix.simd.operands import Addresses, rows_in_vector
+from emu.matrix.simd.panels import IntLike, Panel, pieces
 from emu.matrix.tile import Tile
 
 

@@ -6,7 +6,6 @@ from emu.jit.memory import CACHE_LINE, Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
 from emu.matrix.simd.blocks import JoinedBlocks
 from emu.matrix.simd.densify import densified
-from emu.matrix.simd.lines import TILES_AHEAD, Chunk
 from emu.matrix.simd.operands import (
     Addresses,
     FactorPanels,
@@ -17,6 +16,7 @@ from emu.matrix.simd.operands import (
     rows_in_vector,
     write_d,
 )
+from emu.matrix.simd.panels import TILES_AHEAD, Chunk
 from emu.matrix.tile import DONE, Tile
 
 

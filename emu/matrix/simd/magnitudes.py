@@ -4,8 +4,8 @@ from emu.isa.formats import Format
 from emu.jit.context import cpu
 from emu.jit.memory import Variable
 from emu.jit.vector import Vec, maximum, minimum, where
-from emu.matrix.simd.lines import pieces
 from emu.matrix.simd.numbers import is_finite, narrowest_type
+from emu.matrix.simd.panels import pieces
 
 
 class MagnitudeRange:

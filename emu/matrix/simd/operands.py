@@ -11,8 +11,8 @@ from emu.jit.host import look_up_words
 from emu.jit.memory import Pointer, Variable, constant_table
 from emu.jit.vector import BOOL, I32, I64, U32, U64, Type, Vec, concatenate
 from emu.matrix.simd.blocks import JoinedBlocks
-from emu.matrix.simd.lines import Chunk, Chunks, IntLike, Panel, Unpacker, folded, unpack
 from emu.matrix.simd.numbers import code_type
+from emu.matrix.simd.panels import Chunk, Chunks, IntLike, Panel, Unpacker, folded, unpack
 from emu.matrix.tile import COPIES_DIFFER, Tile
 
 Addresses = Mapping[str, Pointer]

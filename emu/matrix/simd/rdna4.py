@@ -32,8 +32,8 @@ from emu.jit.vector import (
     unify,
     where,
 )
-from emu.matrix.simd.lines import Chunk, pieces
 from emu.matrix.simd.operands import Addresses, FactorPanels, in_words, read_words
+from emu.matrix.simd.panels import Chunk, pieces
 from emu.matrix.simd.powers import PowerOfTwo
 from emu.matrix.simd.shifted import ZERO, ShiftedSteps, exponent_field, fields, in_units
 from emu.matrix.simd.steps import StepLoop

@@ -10,7 +10,6 @@ from emu.isa.formats import Format
 from emu.jit.flow import when
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, I32, U32, Vec, fma, where
-from emu.matrix.simd.lines import Chunk, Panel
 from emu.matrix.simd.magnitudes import MagnitudeRange
 from emu.matrix.simd.numbers import field_type, is_finite, to_float
 from emu.matrix.simd.operands import (
@@ -23,6 +22,7 @@ from emu.matrix.simd.operands import (
     read_factor,
     rows_in_vector,
 )
+from emu.matrix.simd.panels import Chunk, Panel
 from emu.matrix.tile import Tile
 
 # Within these exponents no step leaves the range of f32.

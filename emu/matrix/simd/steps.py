@@ -13,7 +13,6 @@ from emu.isa.formats import Format
 from emu.jit.flow import SoftwarePipeline, leave, loop, when
 from emu.jit.vector import F32, F64, I32, U32, Type, Vec, where
 from emu.matrix.simd.in_place import before_and_after, can_be_in_place
-from emu.matrix.simd.lines import Chunk, Panel
 from emu.matrix.simd.numbers import field_type, from_float, limited_to, saturated, to_float
 from emu.matrix.simd.operands import (
     Addresses,
@@ -27,6 +26,7 @@ from emu.matrix.simd.operands import (
     rows_in_vector,
     write_d,
 )
+from emu.matrix.simd.panels import Chunk, Panel
 from emu.matrix.simd.special import SpecialValues
 from emu.matrix.tile import DONE, Tile
 

@@ -11,7 +11,6 @@ from emu.jit.flow import branches, loop, when
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, F64, U32, U64, Vec, where
-from emu.matrix.simd.lines import Chunk, pieces
 from emu.matrix.simd.magnitudes import MagnitudeRange
 from emu.matrix.simd.numbers import field_type, to_float, with_sticky_bit
 from emu.matrix.simd.operands import (
@@ -24,6 +23,7 @@ from emu.matrix.simd.operands import (
     rows_in_vector,
     write_d,
 )
+from emu.matrix.simd.panels import Chunk, pieces
 from emu.matrix.simd.powers import format_of
 from emu.matrix.tile import Tile
 

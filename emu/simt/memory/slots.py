@@ -38,7 +38,7 @@ class Slot:
 
 
 def taking_part(frame: Frame, access: Access) -> Vec:
-    return (frame.exec != 0).broadcast(frame.lanes) if access.every_lane else frame.active
+    return (frame.active_mask != 0).broadcast(frame.lanes) if access.every_lane else frame.active
 
 
 def point_into_lds(frame: Frame, access: Access, addresses: Vec, lengths: Vec) -> None:

@@ -20,7 +20,6 @@ from emu.simt.steps import Frame, Handler
 
 _GROUP = 16  # Lanes that are turned at a time.
 _UNROLLED = 4
-PARTIAL_EXEC = "A transposing load needs all lanes active on this target, but EXEC has only some."
 
 
 class _Rows(NamedTuple):
@@ -40,7 +39,7 @@ def load(
     rows, active = _fetch(frame, access), None if access.scalar else taking_part(frame, access)
     if transpose:
         if not access.every_lane:
-            with when((frame.exec != 0) & (~frame.exec != 0)):
+            with when((frame.active_mask != 0) & (~frame.active_mask != 0)):
                 frame.fail()
         _transpose(frame, rows, transpose)
     if access.scalar:
@@ -56,7 +55,7 @@ def load(
 @Handler
 def store(frame: Frame, access: Access, data: BoundOperand) -> None:
     rows, words = _new_rows(frame, access), data.read_words(frame)
-    words = [word >> data.field.shift for word in words]
+    words = [word >> data.form.shift for word in words]
     words += words[: rows.pitch // 4 - len(words)]
     for first in range(0, frame.lanes, _GROUP):
         columns = [word[first : first + _GROUP] for word in words]

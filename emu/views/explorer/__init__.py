@@ -1,4 +1,7 @@
-"""One self-contained page on which to explore every layout."""
+"""One self-contained page on which to explore every layout.
+
+`data.py` gathers the layouts, and `page.js` draws them.
+"""
 
 import html
 import json
