@@ -10,7 +10,7 @@ import numpy as np
 from emu.api.instruction import instruction_of
 from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
-from emu.matrix.call import MatrixCall, array_tile, checked_keywords, with_lanes_moved
+from emu.matrix.call import ArrayCall, array_tile, checked_keywords, with_lanes_moved
 from emu.matrix.casts import widened
 from emu.testing.bounds import AnyArray, Expectation, Summation, Terms
 
@@ -34,7 +34,7 @@ class Case:
         cls, form: Form, given: dict[str, Any], arithmetic: str, keywords: Mapping[str, Any]
     ) -> "Case":
         """Checks and converts the arguments as the call itself does."""
-        call = MatrixCall(form)
+        call = ArrayCall(form)
         arrays = call.arrays(given)
         modifiers = call.modifiers(arrays, checked_keywords(keywords))
         saturates = modifiers.clamp or form.model(arithmetic).clamp
