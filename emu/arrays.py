@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from emu.errors import EmuError
 
+AnyArray = NDArray[Any]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -37,9 +38,9 @@ def as_numpy(name: str, value: Any, in_place: bool = False) -> Any:
     return value
 
 
-def as_ndarray(name: str, value: Any) -> NDArray[Any]:
+def as_ndarray(name: str, value: Any) -> AnyArray:
     """Whatever numpy or `as_numpy` can read, also inside lists, in the host's byte order."""
-    array: NDArray[Any] = value
+    array: AnyArray = value
     if type(value) is not np.ndarray:
         try:
             array = np.asarray(_nested(name, value))
@@ -54,7 +55,7 @@ def _nested(name: str, value: Any) -> Any:
     return value if set(map(type, value)) <= {int, float} else [_nested(name, x) for x in value]
 
 
-def _from_tensor(name: str, tensor: Any, in_place: bool) -> NDArray[Any]:
+def _from_tensor(name: str, tensor: Any, in_place: bool) -> AnyArray:
     torch = sys.modules["torch"]
     if tensor.device.type != "cpu":
         raise EmuError(f"{name} is a tensor on {tensor.device}. Pass tensor.cpu().")
@@ -73,7 +74,7 @@ def _from_tensor(name: str, tensor: Any, in_place: bool) -> NDArray[Any]:
     type_name = str(tensor.dtype).removeprefix("torch.")
     is_numpys, raw = hasattr(np, type_name), f"uint{8 * tensor.element_size()}"
     try:
-        array: NDArray[Any] = (tensor if is_numpys else tensor.view(getattr(torch, raw))).numpy()
+        array: AnyArray = (tensor if is_numpys else tensor.view(getattr(torch, raw))).numpy()
     except (TypeError, RuntimeError) as error:  # A subclass may have no memory of its own.
         raise EmuError(f"{name} is a tensor whose memory cannot be read: {error}") from None
     if is_numpys:
@@ -101,7 +102,7 @@ def within_memory(function: Callable[Parameters, Result]) -> Callable[Parameters
     return wrapper
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> AnyArray:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):

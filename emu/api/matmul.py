@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 
 from emu import checks
 from emu.api.instruction import Instruction, form_of
-from emu.arrays import as_numpy, within_memory
+from emu.arrays import AnyArray, as_numpy, within_memory
 from emu.errors import EmuError
 from emu.gemm.catalogue import default_microkernel
 from emu.gemm.dispatch import keeps_c, multiply_on_cpu, named_microkernel
 from emu.gemm.elements import find_element
 from emu.gemm.like import chainable, dense_form_for, multiply_like
 from emu.gemm.packed import Packed, matrix_shape, unwrap
-from emu.gemm.product import AnyArray, as_factor, strips
+from emu.gemm.product import as_factor, strips
 from emu.gemm.shortcut import GemmOutcome, with_shortcut
 from emu.isa.form import Form
 from emu.jit.mode import in_default_mode

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from emu.api.matmul import matmul, pack, syrk
+from emu.arrays import AnyArray
 from emu.bench import peers
 from emu.bench.peers import Variant
 from emu.errors import EmuError, EmuWarning
 from emu.gemm import kernels, wasm
 from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.listing import default_kernel
-from emu.gemm.product import AnyArray
 from emu.measure import Arm, compare
 from emu.measure.arms import ArmArguments
 from emu.measure.yardstick import blas_environment

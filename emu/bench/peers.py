@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emu.gemm.product import AnyArray
+from emu.arrays import AnyArray
 
 
 class Variant(NamedTuple):

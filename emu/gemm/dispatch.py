@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emu import checks
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.gemm import wasm
 from emu.gemm.catalogue import Microkernel, find_microkernel
@@ -11,7 +12,7 @@ from emu.gemm.choices import prefers_blas
 from emu.gemm.elements import FactorType, check_pair, find_element
 from emu.gemm.panels import Panels
 from emu.gemm.plain import plan_product
-from emu.gemm.product import AnyArray, GemmArrays
+from emu.gemm.product import GemmArrays
 from emu.gemm.reading import DONE
 from emu.isa.formats import number_format
 from emu.matrix.casts import convert

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError, one_of, shorten
 from emu.gemm.chained import plan_chain
-from emu.gemm.product import AnyArray, GemmArrays
+from emu.gemm.product import GemmArrays
 from emu.gemm.reading import TOO_DENSE
 from emu.isa.catalogue import dense_form, forms_of
 from emu.isa.form import Form

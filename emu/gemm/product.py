@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from emu.arrays import allocate
+from emu.arrays import AnyArray, allocate
 from emu.errors import EmuError
 from emu.gemm.packed import Packed
 from emu.gemm.plan import GemmPlan
@@ -13,8 +13,6 @@ from emu.gemm.problem import GemmProblem
 from emu.gemm.shortcut import GemmOutcome
 from emu.isa.formats import spell_dtype
 from emu.matrix.casts import as_array
-
-AnyArray = NDArray[Any]
 
 _STRIP_BYTES, _LEAST_STRIP_LINES = 1 << 19, 128  # Each strip packs the other operand anew.
 

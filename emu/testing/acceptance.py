@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError
-from emu.testing.bounds import AnyArray, Expectation, Terms, error_rates
+from emu.testing.bounds import Expectation, Terms, error_rates
 from emu.testing.case import Case
 from emu.testing.fitting import describe_weights, kind_of_weights
 from emu.testing.partial_sums import PartialSums, drift_when_sorted

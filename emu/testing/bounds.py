@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.form import Form
 from emu.isa.formats import Format, codes_of
-from emu.testing.partial_sums import AnyArray as AnyArray
 from emu.testing.partial_sums import PartialSums
 
 _PLUS_INFINITY, _MINUS_INFINITY, _NAN = 1, 2, 4

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from emu.api.instruction import instruction_of
+from emu.arrays import AnyArray
 from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
 from emu.matrix.call import ArrayCall, array_tile, checked_keywords, with_lanes_moved
 from emu.matrix.casts import widened
-from emu.testing.bounds import AnyArray, Expectation, Summation, Terms
+from emu.testing.bounds import Expectation, Summation, Terms
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from emu.api.instruction import instruction_of
+from emu.arrays import AnyArray
 from emu.testing import fitting, mnemonics, places, precision, sparse, values
-from emu.testing.bounds import AnyArray
 from emu.testing.case import Case
 from emu.testing.mistakes import Mistake
 

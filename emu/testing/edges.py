@@ -6,8 +6,9 @@ from itertools import chain
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.testing import values
-from emu.testing.bounds import AnyArray, Expectation, Terms
+from emu.testing.bounds import Expectation, Terms
 from emu.testing.case import Case
 from emu.testing.diagnosis import reproduces
 from emu.testing.fitting import describe_weights, kind_of_weights, step_weights

@@ -6,9 +6,10 @@ from itertools import product
 import numpy as np
 from numpy.linalg import multi_dot
 
+from emu.arrays import AnyArray
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES
-from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.bounds import Expectation
 from emu.testing.case import Case
 from emu.testing.mistakes import Mistake, Mistakes, changing, flat_indices, gather, moving
 from emu.testing.places import k_disagreement, misplaced, moved_result

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from emu.api.instruction import Instruction, instruction_of
 from emu.api.matmul import form_like, matmul
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
@@ -17,7 +18,7 @@ from emu.matrix.casts import as_array, convert
 from emu.matrix.sparsity import compress
 from emu.testing import edges
 from emu.testing.acceptance import Judgement, cannot_tell, judge, step_of
-from emu.testing.bounds import AnyArray, Summation, differing_bits
+from emu.testing.bounds import Summation, differing_bits
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.mistakes import Mistake

@@ -8,11 +8,11 @@ import numpy as np
 
 from emu import checks
 from emu.api.instruction import Instruction, form_of
+from emu.arrays import AnyArray
 from emu.errors import EmuError, shorten
 from emu.isa.formats import Format
 from emu.jit.mode import in_default_mode
 from emu.matrix.sparsity import expand
-from emu.testing.bounds import AnyArray
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.decode import label
-from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.bounds import Expectation
 from emu.testing.case import Case
 
 Change = Callable[[Case, str], AnyArray]

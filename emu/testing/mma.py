@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emu.api.instruction import Instruction, form_of
+from emu.arrays import AnyArray
 from emu.errors import EmuError, one_of
 from emu.isa.decode import label
 from emu.isa.form import Form
 from emu.jit.mode import in_default_mode
 from emu.matrix.casts import as_array
 from emu.testing.acceptance import Judgement, cannot_tell, judge
-from emu.testing.bounds import AnyArray, differing_bits
+from emu.testing.bounds import differing_bits
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.report import (

@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.form import Form, Modifiers, OperandForm
 from emu.isa.formats import Format, codes_of
-from emu.testing.bounds import AnyArray
 from emu.testing.case import Case
 from emu.testing.mistakes import Mistake, Mistakes
 from emu.testing.places import unpacked

@@ -1,11 +1,10 @@
 """How large the partial sums of a product are, in orders of k that are not chosen by value."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-AnyArray = NDArray[Any]
+from emu.arrays import AnyArray
 
 _STRETCHES = 8
 

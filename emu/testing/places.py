@@ -6,10 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.decode import label
 from emu.isa.form import OperandForm
 from emu.isa.layout import Layout
-from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.bounds import Expectation
 from emu.testing.case import Case
 from emu.testing.mistakes import (
     Mistake,

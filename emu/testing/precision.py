@@ -5,9 +5,10 @@ from functools import cache, partial
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.form import Form
 from emu.isa.formats import Format, number_format
-from emu.testing.bounds import AnyArray, Expectation, Terms
+from emu.testing.bounds import Expectation, Terms
 from emu.testing.case import Case, flushed
 from emu.testing.mistakes import Mistake, Mistakes, changing, either_or_both, reorderings
 from emu.testing.similar_forms import narrower_forms, other_models

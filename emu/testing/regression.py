@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.testing.bounds import AnyArray
+from emu.arrays import AnyArray
 
 _LEAST_CENTRED, _MOST_STRETCHES = 4, 16
 _MOST_ALIKE = 1.6

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.decode import label
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
 from emu.isa.layout import Layout
-from emu.testing.bounds import AnyArray
 
 SAME_VALUES = "Only the signs of zeros or the bits of NaNs differ."
 WITHIN_ROUNDING = "It is within rounding of the right result, so it passes without exact=True."

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.errors import one_of
 from emu.isa.catalogue import find_form
 from emu.isa.form import Form, Model
 from emu.isa.layout import Layout
 from emu.isa.rows import rows_of
 from emu.isa.targets import Target, families, find_target
-from emu.testing.bounds import AnyArray
 
 
 def _targets(form: Form) -> Iterator[Target]:

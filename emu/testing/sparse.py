@@ -6,8 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.isa.form import SPARSITIES
-from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.bounds import Expectation
 from emu.testing.case import Case
 from emu.testing.mistakes import Change, Mistake, Mistakes, changing, flat_indices, moving
 from emu.testing.places import repacked

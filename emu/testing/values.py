@@ -6,12 +6,13 @@ from itertools import product
 
 import numpy as np
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import Modifiers
 from emu.isa.formats import number_format
 from emu.matrix.casts import is_unsigned
-from emu.testing.bounds import AnyArray, Expectation
+from emu.testing.bounds import Expectation
 from emu.testing.case import Case
 from emu.testing.mistakes import Mistake, Mistakes, changing, either_or_both
 from emu.testing.report import element

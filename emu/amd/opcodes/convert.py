@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import chain
 
-from emu.amd.opcodes.bits import next_random, shift_left, shift_right
+from emu.amd.opcodes.bits import prng, shift_left, shift_right
 from emu.amd.opcodes.elementary import clipped
 from emu.amd.opcodes.integer import limits, saturated
 from emu.amd.opcodes.table import define, opcode, same
@@ -45,7 +45,7 @@ def _stochastic(values: list[Vec], random: Vec, *, mode: FloatMode) -> list[Vec]
     results = []
     for value in values:
         results.append(rounded_stochastically(value.to(F32), random, mode.format))
-        random = next_random(random)
+        random = prng(random)
     return results
 
 
