@@ -42,3 +42,5 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```", "", page.read_text())
     for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (page.parent / link).exists(), link
+    for path in re.findall(r"`((?:emu|emu_tests|isa_specs|benches)/[\w./]*)`", prose):
+        assert (ROOT / path).exists(), path

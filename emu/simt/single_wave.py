@@ -19,6 +19,7 @@ from emu.simt.state import Status, WaveHeader, WaveState
 from emu.simt.workgroup import BUDGET, SLICE, Workgroup
 
 _MOST_ROUNDS = 2**62
+_NO_HOST = "A Wave has no host to call. Run this in a whole kernel, with emu.load_kernel."
 
 
 class SingleWave(WaveState):
@@ -61,8 +62,7 @@ class SingleWave(WaveState):
     def _report(self, executable: Executable) -> None:
         if self.header.status != Status.READY:
             step, node = executable.step_at(self.header.resume - 8)
-            assert step.explain
-            cause = step.explain(self)
+            cause = step.explain(self) if step.explain else _NO_HOST
             if not (isinstance(cause, Finding) and cause.warns):
                 raise node.source.error(cause)
             self.header.warned = 1
