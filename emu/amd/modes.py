@@ -25,7 +25,7 @@ def _set_mode(
     frame: Frame, mode: BoundOperand, value: BoundOperand, first: int, field: int, refused: int
 ) -> None:
     changed = (mode.read(frame) & ~field) | ((value.read(frame) << first) & field)
-    with when(changed & refused != 0):
+    with when((changed & refused) != 0):
         frame.fail()
     mode.write(frame, changed, None)
 
@@ -65,7 +65,7 @@ def _set_register(context: DecodeContext, decoded: AmdInstruction, text: str, va
         vgpr_msb.load_from_mode(context, decoded, scalar(context, value, "u32"))
         decoded.traits = frozenset(["sets_mode"])
     elif first < 2 and not (bits := scalar(context, value, "u32")).registers:
-        is_expert = (bits.value % 2**width << first) & 3
+        is_expert = ((bits.value % 2**width) << first) & 3
         decoded.traits = frozenset(["enters_expert" if is_expert else "leaves_expert"])
 
 

@@ -18,9 +18,9 @@ _NAMED_CONSTANTS = {
     "null": 0,
     "off": 0,
     "src_shared_base": SHARED_APERTURE << 32,
-    "src_shared_limit": (SHARED_APERTURE + 1 << 32) - 1,
+    "src_shared_limit": ((SHARED_APERTURE + 1) << 32) - 1,
     "src_private_base": PRIVATE_APERTURE << 32,
-    "src_private_limit": (PRIVATE_APERTURE + 1 << 32) - 1,
+    "src_private_limit": ((PRIVATE_APERTURE + 1) << 32) - 1,
     "src_flat_scratch_base_lo": PRIVATE_APERTURE << 32,
     "src_flat_scratch_base_hi": PRIVATE_APERTURE,
 }
@@ -42,7 +42,7 @@ class DecodeContext(NamedTuple):
     def extended(self, registers: Registers, position: int | None) -> Registers:
         """With the upper bits of its number, which gfx1250 does not print."""
         if registers.file == "v" and position is not None and position <= DESTINATION:
-            upper = self.vgpr_msb >> 2 * position & 3
+            upper = (self.vgpr_msb >> (2 * position)) & 3
             registers = registers._replace(first=registers.first + 256 * upper)
         return registers
 
@@ -125,7 +125,7 @@ def _register(
             raise EmuError(f"{name} stands where a mask of lanes belongs. Use SGPRs or vcc.")
         registers = context.extended(registers, position)
         require_in_range(target, registers)
-        if position is not None and context.indexed >> position & 1:
+        if position is not None and (context.indexed >> position) & 1:
             form = form._replace(indexed=True)
     if dot:
         form = form._replace(shift=16 * (half == "h"))

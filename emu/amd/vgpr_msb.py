@@ -16,7 +16,7 @@ _UNKNOWN = (
 
 
 def _in_mode(context: DecodeContext) -> int:
-    return ((context.vgpr_msb << 2 | context.vgpr_msb >> 6) << _FIRST) & _FIELD
+    return (((context.vgpr_msb << 2) | (context.vgpr_msb >> 6)) << _FIRST) & _FIELD
 
 
 @Handler

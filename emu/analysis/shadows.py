@@ -135,7 +135,7 @@ class _Shadows:
                 builder().call(instruction.callee, [*(x.value for x in shadows[:2]), *operands[2:]])
             )
             return (
-                moved | _spread(shadows[2] & type.bits - 1, instruction)
+                moved | _spread(shadows[2] & (type.bits - 1), instruction)
                 if len(shadows) > 2
                 else moved
             )
@@ -144,16 +144,16 @@ class _Shadows:
             return _spread(count(shadows[0]) < count(_bits(operands[0]) & ~shadows[0]), instruction)
         if name == "select":
             yes, no = map(_bits, operands[1:])
-            either = shadows[1] | shadows[2] | yes ^ no
+            either = shadows[1] | shadows[2] | (yes ^ no)
             return where(shadows[0], either, where(_bits(operands[0]), shadows[1], shadows[2]))
         if name in ("and", "or"):
             a, b = (_bits(x) if name == "and" else ~_bits(x) for x in operands)
-            return shadows[0] & (shadows[1] | b) | shadows[1] & a
+            return (shadows[0] & (shadows[1] | b)) | (shadows[1] & a)
         if name == "icmp" and instruction.op in ("eq", "ne"):
             either = shadows[0] | shadows[1]
-            return (either != 0) & ((_bits(operands[0]) ^ _bits(operands[1])) & ~either == 0)
+            return (either != 0) & (((_bits(operands[0]) ^ _bits(operands[1])) & ~either) == 0)
         if name == "mul":  # A defined zero decides the product.
-            a, b = (_bits(x) | shadow != 0 for x, shadow in zip(operands, shadows, strict=True))
+            a, b = ((_bits(x) | shadow) != 0 for x, shadow in zip(operands, shadows, strict=True))
             undefined = [where(a & b, shadows[0] | shadows[1], 0)]
         if name in ("add", "sub", "mul"):  # Carries only go upwards.
             return reduce(or_, undefined) | -reduce(or_, undefined)

@@ -96,11 +96,11 @@ class BoundOperand(NamedTuple):
             word, bit = divmod((0 if form.width else form.shift) + stored * element.bits, 32)
             codes = _pair(*words[word : word + 2]) if element.bits == 64 else words[word] >> bit
             if 32 - bit < element.bits < 64:
-                codes |= words[word + 1] << 32 - bit
-            sign = 1 << element.bits - 1
+                codes |= words[word + 1] << (32 - bit)
+            sign = 1 << (element.bits - 1)
             if form.absolute:
                 codes &= sign - 1
-            if form.negated >> number & 1:
+            if (form.negated >> number) & 1:
                 codes ^= sign
             found.append(codes)
         return found
@@ -108,7 +108,7 @@ class BoundOperand(NamedTuple):
     def read_words(self, frame: Frame) -> list[Vec]:
         count = self.form.registers(frame.lanes)
         if self.form.file == "constant":
-            return [(self.word >> 32 * (number % 2)).to(U32) for number in range(count)]
+            return [(self.word >> (32 * (number % 2))).to(U32) for number in range(count)]
         return [self._register(frame, n).load(U32, self._lanes(frame)) for n in range(count)]
 
     def write(self, frame: Frame, values: Vec | Sequence[Vec], active: Vec | None) -> None:
@@ -131,7 +131,7 @@ class BoundOperand(NamedTuple):
         if (width := form.width or form.bits) < 32:
             word = extend(words[0], width, form.fill == "sign") << form.shift
             if form.fill == "keep":
-                word |= self.read_words(frame)[0] & ~((1 << width) - 1 << form.shift)
+                word |= self.read_words(frame)[0] & ~(((1 << width) - 1) << form.shift)
             words = [word]
         self.write_words(frame, words, active)
 
@@ -166,7 +166,7 @@ def flush_bit(frame: Frame, modal: int, element: ElementType, result: bool) -> V
 
 def _pair(low: Vec, high: Vec) -> Vec:
     if low.lanes == 1:
-        return low.to(U64) | high.to(U64) << 32
+        return low.to(U64) | (high.to(U64) << 32)
     return interleave([low, high]).view(U64)
 
 
@@ -179,5 +179,5 @@ def _assembled(codes: Sequence[Vec], bits: int) -> list[Vec]:
         word, bit = divmod(number * bits, 32)
         words[word] |= code << bit
         if bit + bits > 32:
-            words[word + 1] |= code >> 32 - bit
+            words[word + 1] |= code >> (32 - bit)
     return words

@@ -67,7 +67,7 @@ class Status(IntEnum):
 # Rounding has two bits for f32, and then two for f16 and f64.
 ROUNDING, KEEPS_F32, KEEPS_F16_AND_F64, DX10_CLAMP, IEEE, SATURATES = 0, 4, 6, 8, 9, 23
 FLOAT_MODES = 0xFF | (1 << SATURATES)  # Code heeds these bits only where they may be unusual.
-USUAL_MODE = 3 << KEEPS_F32 | 3 << KEEPS_F16_AND_F64
+USUAL_MODE = (3 << KEEPS_F32) | (3 << KEEPS_F16_AND_F64)
 
 # Offsets in bytes. A lane that takes no part in an access reads ZEROS and writes SINK.
 ZEROS, SINK, SLOTS, SLOT_SIZE = 896, 960, 1024, 1536

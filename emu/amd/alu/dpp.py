@@ -35,7 +35,9 @@ def take_dpp(modifiers: dict[str, str | None], target: Target, opcode: str) -> L
         picks = integers(name, text, size - 1, range(size, size + 1))
         sources = [lane - lane % size + picks[lane % size] for lane in range(lanes)]
     rows, banks = (integer(x, modifiers.pop(x, "15"), 0, 15) for x in ("row_mask", "bank_mask"))
-    written = (bool(rows >> lane // 16 & banks >> lane // 4 % 4 & 1) for lane in range(lanes))
+    written = (
+        bool((rows >> (lane // 16)) & (banks >> (lane // 4 % 4)) & 1) for lane in range(lanes)
+    )
     zero = "bound_ctrl" in modifiers or name == "dpp8"
     integer("bound_ctrl", modifiers.pop("bound_ctrl", "1"), 0, 1)  # LLVM takes both to mean 1.
     reads_inactive = bool(integer("fi", modifiers.pop("fi", "0"), 0, 1))

@@ -98,7 +98,7 @@ def take_negations(
         elif (low or high) and not form.element.format:
             raise EmuError("neg_lo and neg_hi cannot negate integers. Remove them.")
         elif form.length > 1:
-            source = source.having(negated=low | high << 1)
+            source = source.having(negated=low | (high << 1))
         elif low or high:
             source = source.having(negated=low, absolute=bool(high))
         changed.append(source)
@@ -124,18 +124,18 @@ def _swizzle_offset(text: str) -> int:
             int("".join("01"[x in chosen] for x in texts[0][1:-1]), 2)
             for chosen in ("pi", "1", "i")
         )
-        return sum(mask << 5 * number for number, mask in enumerate(masks))
+        return sum(mask << (5 * number) for number, mask in enumerate(masks))
     match mode, [integer("swizzle", number, 0, 32) for number in texts]:
-        case "quad_perm", [a, b, c, d] if a | b | c | d < 4:
-            return 0x8000 | a | b << 2 | c << 4 | d << 6
+        case "quad_perm", [a, b, c, d] if (a | b | c | d) < 4:
+            return 0x8000 | a | (b << 2) | (c << 4) | (d << 6)
         case "swap", [size] if size < 32:
-            return 31 | size << 10
+            return 31 | (size << 10)
         case "reverse", [size] if size:
-            return 31 | size - 1 << 10
+            return 31 | ((size - 1) << 10)
         case "broadcast", [size, lane] if lane < size:
-            return 32 - size | lane << 5
+            return (32 - size) | (lane << 5)
         case "rotate", [right, count] if right < 2 and count < 32:
-            return 0xC000 | right << 10 | count << 5
+            return 0xC000 | (right << 10) | (count << 5)
         case "fft", [mask] if mask < 32:
             return 0xE000 | mask
     raise EmuError(f"emu does not know {shorten(text)}.")

@@ -213,7 +213,7 @@ class HazardSearch:
         if instruction.unit != "valu":
             return pairs
         read = facts_of(instruction, self._target, False).uses.get("scalar reads", 0)
-        return pairs | ((read | (read >> 2)) & _LOW_OF_PAIRS) * 5
+        return pairs | (((read | (read >> 2)) & _LOW_OF_PAIRS) * 5)
 
 
 def _in_expert_mode(instruction: AmdInstruction, before: int) -> int:

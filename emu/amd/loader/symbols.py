@@ -39,7 +39,7 @@ _BINARY: list[dict[str, Callable[[int, int], int]]] = [
         "/": _quotient,
         "%": lambda a, b: a - b * _quotient(a, b),
         "<<": lambda a, count: a << min(count, 64),
-        ">>": lambda a, count: a % 2**64 >> count,
+        ">>": lambda a, count: (a % 2**64) >> count,
     },
 ]
 

@@ -52,9 +52,9 @@ for _name in ("and", "or", "xor", "xnor"):
 define("v_not_{t}", "{t} = {t}", lambda a: ~a, t="b16 b32")
 define("v_or3_b32", "b32 = b32 b32 b32", lambda a, b, c: a | b | c)
 define("v_xor3_b32", "b32 = b32 b32 b32", lambda a, b, c: a ^ b ^ c)
-define("v_and_or_b32", "b32 = b32 b32 b32", lambda a, b, c: a & b | c)
-define("v_bfi_b32", "b32 = b32 b32 b32", lambda mask, a, b: mask & a | ~mask & b)
-define("v_lshl_or_b32", "b32 = b32 u5 b32", lambda a, n, c: a << n.to(U32) | c)
+define("v_and_or_b32", "b32 = b32 b32 b32", lambda a, b, c: (a & b) | c)
+define("v_bfi_b32", "b32 = b32 b32 b32", lambda mask, a, b: (mask & a) | (~mask & b))
+define("v_lshl_or_b32", "b32 = b32 u5 b32", lambda a, n, c: (a << n.to(U32)) | c)
 
 
 @opcode("v_bitop3_{t}", "{t} = {t} {t} {t}", t="b16 b32")
@@ -62,10 +62,10 @@ def truth_table(*inputs: Vec, bitop3: int = 0) -> Vec:
     """Bit a << 2 | b << 1 | c of the table is the result. It is the sum of all that imply it."""
     terms = [inputs[0].type(0, inputs[0].lanes)]
     for fixed in range(8):
-        for wanted in (bits for bits in range(8) if bits & fixed == bits):
-            if all(bitop3 >> row & 1 for row in range(8) if row & fixed == wanted):
+        for wanted in (bits for bits in range(8) if (bits & fixed) == bits):
+            if all((bitop3 >> row) & 1 for row in range(8) if (row & fixed) == wanted):
                 chosen = (
-                    x if wanted & 4 >> n else ~x for n, x in enumerate(inputs) if fixed & 4 >> n
+                    x if wanted & (4 >> n) else ~x for n, x in enumerate(inputs) if fixed & (4 >> n)
                 )
                 terms.append(reduce(and_, chosen, ~terms[0]))
     return reduce(or_, terms)
@@ -77,7 +77,7 @@ def truth_table_of_two(a: Vec, b: Vec, *, bitop3: int = 0) -> Vec:
 
 
 def shift_count(count: Vec, type: Type) -> Vec:
-    return (count & type.bits - 1).to(type)
+    return (count & (type.bits - 1)).to(type)
 
 
 def shift_left(x: Vec, count: Vec) -> Vec:
@@ -128,9 +128,9 @@ def permute_bytes(high: Vec, low: Vec, selectors: list[Vec]) -> list[Vec]:
     """0 to 7 pick a byte, 8 to 11 the sign of a half, 12 gives zeros and the rest ones."""
 
     def pick(selector: Vec) -> Vec:
-        byte = shift_right(where(selector & 4 != 0, high, low), selector << 3)
-        half = shift_right(where(selector & 2 != 0, high, low), selector << 4)
-        beyond = where(selector < 12, 0 - (half >> 15 & 1), (selector > 12).to(U32) * 255)
+        byte = shift_right(where((selector & 4) != 0, high, low), selector << 3)
+        half = shift_right(where((selector & 2) != 0, high, low), selector << 4)
+        beyond = where(selector < 12, 0 - ((half >> 15) & 1), (selector > 12).to(U32) * 255)
         return where(selector < 8, byte, beyond)
 
     return [pick(selector.to(U32)) for selector in selectors]
@@ -155,7 +155,7 @@ def first_one(x: Vec) -> Vec:
 @opcode("v_ffbh_i32 v_cls_i32 s_flbit_i32 s_cls_i32", "i32 = i32")
 @opcode("s_flbit_i32_i64 s_cls_i32_i64", "i32 = i64")
 def count_leading_signs(x: Vec) -> Vec:
-    return first_one_from_top(x ^ x >> x.type.bits - 1)
+    return first_one_from_top(x ^ (x >> (x.type.bits - 1)))
 
 
 define("s_ff0_i32_{t}", "i32 = {t}", lambda x: first_one(~x), t="b32 b64")

@@ -61,8 +61,8 @@ def _is_of_class(name: str, code: Vec, classes: Vec) -> Vec:
         (magnitude >= least).to(U32) for least in (1, 1 << format.fraction_bits, format.infinity)
     )
     number = where(magnitude == code, size + 6, 5 - size)
-    number = where(magnitude > format.infinity, (code & format.quiet_bit != 0).to(U32), number)
-    return classes.to(U32) >> number & 1 != 0
+    number = where(magnitude > format.infinity, ((code & format.quiet_bit) != 0).to(U32), number)
+    return ((classes.to(U32) >> number) & 1) != 0
 
 
 for _name in ("lt", "le", "gt", "ge", "eq", "lg"):

@@ -101,7 +101,7 @@ def to_integer(type: Type, x: Vec) -> Vec:
     x = clipped(x, *limits(type))
     if type != U32:
         return x.to(I32).to(type)
-    return (floor(x) - 2.0**31).to(I32) ^ 1 << 31
+    return (floor(x) - 2.0**31).to(I32) ^ (1 << 31)
 
 
 def _pair(convert: partial[Vec], a: Vec, b: Vec) -> list[Vec]:
@@ -160,7 +160,7 @@ def insert_byte(x: Vec, place: Vec, others: Vec, *, mode: FloatMode) -> Vec:
     rounding = mode.rounding_of("f32")
     whole = intrinsic("rint", x) if rounding is None else rounded_to_whole(x, rounding)
     byte = to_integer(U8, whole).to(U32)
-    return others & ~shift_left(U32(255), place << 3) | shift_left(byte, place << 3)
+    return (others & ~shift_left(U32(255), place << 3)) | shift_left(byte, place << 3)
 
 
 @opcode("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32 s_cvt_pk_rtz_f16_f32", "h16x2 = f32 f32")
@@ -179,7 +179,7 @@ def _scaled(sign: int, *sources: Vec | list[Vec], mode: FloatMode) -> list[Vec]:
     """
     *values, scale = sources
     assert isinstance(scale, Vec)
-    field = (scale >> 23 & 255).view(I32)
+    field = ((scale >> 23) & 255).view(I32)
     factor = where(field == 255, float("nan"), power_of_two((field - 127) * sign))
     # An f32 will do, unless an overflow must saturate where an infinity does not.
     factor = factor.to(F32 if mode.saturate is None or mode.rules.saturates_infinity else F64)
@@ -230,7 +230,7 @@ def _scaled_by_rows(
         raise EmuError(f"Of scale_sel, emu knows only {one_of(choices)} for this format.")
     lanes = range(scales.lanes)
     byte = constants(U32, (8 * choices[scale_sel][lane // 16 % 2] for lane in lanes))
-    return _up(values, scales.shuffle(lane % 16 for lane in lanes) >> byte << 23, mode=mode)
+    return _up(values, (scales.shuffle(lane % 16 for lane in lanes) >> byte) << 23, mode=mode)
 
 
 for _count, _formats, _choices in (

@@ -21,7 +21,7 @@ def exp2(x: Vec) -> Vec:
 
 def log2(x: Vec) -> Vec:
     """Of anything but a subnormal f64."""
-    exponent = (x * math.sqrt(2)).view(I64) - (1023 << 52) >> 52
+    exponent = ((x * math.sqrt(2)).view(I64) - (1023 << 52)) >> 52
     mantissa = (x.view(I64) - (exponent << 52)).view(F64)
     s = (mantissa - 1) / (mantissa + 1)
     series = s * _polynomial(s * s, (2 / math.log(2) / n for n in range(1, 17, 2)))
@@ -55,9 +55,9 @@ def _polynomial(x: Vec, coefficients: Iterable[float]) -> Vec:
 
 def two_over_pi(bits: int) -> int:
     """Its first bits after the point, by Machin's formula."""
-    one = 1 << bits + 64
+    one = 1 << (bits + 64)
 
     def arc_cotangent(x: int) -> int:
         return sum((-1) ** (n // 2) * (one // x**n // n) for n in range(1, bits, 2))
 
-    return (2 * one << bits) // (16 * arc_cotangent(5) - 4 * arc_cotangent(239))
+    return ((2 * one) << bits) // (16 * arc_cotangent(5) - 4 * arc_cotangent(239))

@@ -15,7 +15,7 @@ def widened(x: Vec) -> Vec:
 
 
 def limits(type: Type) -> tuple[int, int]:
-    half = 1 << type.bits - 1
+    half = 1 << (type.bits - 1)
     return (-half, half - 1) if type.kind == "i" else (0, 2 * half - 1)
 
 
@@ -54,7 +54,7 @@ def add_with_carry(
     total = a + b
     out = total < a
     if carry is not None:
-        total, out = total + carry.to(U32), out | carry & (total == 2**32 - 1)
+        total, out = total + carry.to(U32), out | (carry & (total == 2**32 - 1))
     return where(out, 2**32 - 1, total) if clamp else total, out
 
 
@@ -67,7 +67,7 @@ def subtract_with_borrow(
 ) -> tuple[Vec, Vec]:
     rest, out = a - b, a < b
     if borrow is not None:
-        rest, out = rest - borrow.to(U32), out | borrow & (a == b)
+        rest, out = rest - borrow.to(U32), out | (borrow & (a == b))
     return where(out, 0, rest) if clamp else rest, out
 
 
@@ -92,7 +92,7 @@ def multiply(a: Vec, b: Vec, *, clamp: bool = False) -> Vec:
 @opcode("v_mul_hi_{s}32 s_mul_hi_{s}32", "{s}32 = {s}32 {s}32", s="u i")
 @opcode("v_mul_hi_{s}32_{s}24", "{s}32 = {s}24 {s}24", s="u i")
 def multiply_high(a: Vec, b: Vec) -> Vec:
-    return widened(a) * widened(b) >> 32
+    return (widened(a) * widened(b)) >> 32
 
 
 @opcode("v_mad_{t}", "{t} = {t} {t} {t}", t="u16 i16")
@@ -195,4 +195,6 @@ for _name, _sums, _sad in (
 
 @opcode("v_lerp_u8", "u8x4 = u8x4 u8x4 u8x4")
 def average(a: list[Vec], b: list[Vec], up: list[Vec]) -> list[Vec]:
-    return [widened(x) + widened(y) + widened(z & 1) >> 1 for x, y, z in zip(a, b, up, strict=True)]
+    return [
+        (widened(x) + widened(y) + widened(z & 1)) >> 1 for x, y, z in zip(a, b, up, strict=True)
+    ]

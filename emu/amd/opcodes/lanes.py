@@ -14,7 +14,7 @@ from emu.simt.steps import lane_numbers
 
 @opcode("v_readlane_b32", "b32! = b32 u32!", "lane")
 def read_lane(x: Vec, lane: Vec) -> Vec:
-    return x.at(lane & x.lanes - 1)
+    return x.at(lane & (x.lanes - 1))
 
 
 @opcode("v_readfirstlane_b32", "b32! = b32 mask@exec", "lane")
@@ -24,11 +24,13 @@ def read_first_lane(x: Vec, active: Vec) -> Vec:
 
 @opcode("v_writelane_b32", "b32 = b32! u32! b32@0", "every_lane lane")
 def write_lane(x: Vec, lane: Vec, others: Vec) -> Vec:
-    return where(lane_numbers(others.lanes) == lane & others.lanes - 1, x, others)
+    return where(lane_numbers(others.lanes) == (lane & (others.lanes - 1)), x, others)
 
 
 def _mbcnt(first: int, mask: Vec, more: Vec) -> Vec:
-    below = constants(U32, ((1 << lane) - 1 >> first & 2**32 - 1 for lane in range(mask.lanes)))
+    below = constants(
+        U32, ((((1 << lane) - 1) >> first) & (2**32 - 1) for lane in range(mask.lanes))
+    )
     return popcount(mask & below) + more
 
 
@@ -40,7 +42,7 @@ def _permlane16_var(
     row_xor: int, x: Vec, chosen: Vec, old: Vec, active: Vec, *, op_sel: int = 0
 ) -> Vec:
     """Bit 0 of op_sel reads inactive lanes too. Otherwise bit 1 gives 0 for them, and not `old`."""
-    lanes = (lane_numbers(x.lanes) ^ row_xor) & ~15 | chosen & 15
+    lanes = ((lane_numbers(x.lanes) ^ row_xor) & ~15) | (chosen & 15)
     if op_sel & 1:
         return take(x, lanes)
     return where(_is_active(active, lanes), take(x, lanes), 0 if op_sel & 2 else old)
@@ -50,13 +52,13 @@ def _permlane16(
     row_xor: int, x: Vec, low: Vec, high: Vec, old: Vec, active: Vec, *, op_sel: int = 0
 ) -> Vec:
     lane = lane_numbers(x.lanes)
-    chosen = where(lane & 8 != 0, high, low) >> (lane & 7) * 4
+    chosen = where((lane & 8) != 0, high, low) >> ((lane & 7) * 4)
     return _permlane16_var(row_xor, x, chosen, old, active, op_sel=op_sel)
 
 
 def _is_active(active: Vec, lanes: Vec) -> Vec:
     mask = active.packed
-    return (mask >> lanes.to(mask.type)) & 1 != 0
+    return ((mask >> lanes.to(mask.type)) & 1) != 0
 
 
 for _name, _row_xor in (("v_permlane16", 0), ("v_permlanex16", 16)):
@@ -77,14 +79,14 @@ for _name, _row_xor in (("v_permlane16", 0), ("v_permlanex16", 16)):
 def _groups(lanes: int, width: Vec) -> tuple[Vec, Vec, Vec]:
     """Each lane's number, its place in its group, and the width, which by default is the wave's."""
     lane, last = lane_numbers(lanes), width - 1
-    last = where((last < lanes) & (width & last == 0), last, lanes - 1)
+    last = where((last < lanes) & ((width & last) == 0), last, lanes - 1)
     return lane, lane & last, last + 1
 
 
 @opcode("v_permlane_bcast_b32", "b32 = b32 u32! u32!", "lane")
 def permlane_bcast(x: Vec, chosen: Vec, width: Vec) -> Vec:
     lane, place, width = _groups(x.lanes, width)
-    return take(x, lane - place + (chosen & width - 1))
+    return take(x, lane - place + (chosen & (width - 1)))
 
 
 @opcode("v_permlane_up_b32", "b32 = b32 u32! u32!", "lane")
@@ -103,7 +105,7 @@ def permlane_down(x: Vec, distance: Vec, width: Vec) -> Vec:
 def permlane_xor(x: Vec, flips: Vec, width: Vec) -> Vec:
     """It may lie in an earlier group, but not in a later one."""
     lane, place, width = _groups(x.lanes, width)
-    return take(x, where(lane ^ flips < lane - place + width, lane ^ flips, lane))
+    return take(x, where((lane ^ flips) < lane - place + width, lane ^ flips, lane))
 
 
 @opcode("v_permlane64_b32", "b32 = b32 b32@0", "lane")
@@ -113,7 +115,7 @@ def permlane64(x: Vec, old: Vec) -> Vec:
 
 def _swap_rows(size: int, a: Vec, b: Vec) -> tuple[Vec, Vec]:
     """The odd rows of a trade places with the even rows of b."""
-    odd = lane_numbers(a.lanes) & size != 0
+    odd = (lane_numbers(a.lanes) & size) != 0
     partners = [(lane ^ size) % a.lanes for lane in range(a.lanes)]
     return where(odd, b.shuffle(partners), a), where(odd, b, a.shuffle(partners))
 
@@ -166,14 +168,14 @@ def swizzle(x: Vec, active: Vec, *, offset: int = 0) -> Vec:
     """Lanes move within groups of 32: as for an FFT, by rotation, within quads, or by masks."""
 
     def source(lane: int) -> int:
-        keep, add, flip = offset & 31, offset >> 5 & 31, offset >> 10 & 31
+        keep, add, flip = offset & 31, (offset >> 5) & 31, (offset >> 10) & 31
         if offset >= 0xE000:
             mirrored = int(f"{lane & 31:05b}"[::-1], 2)
             return (lane & (32 | keep)) | (mirrored >> keep.bit_count())
         if offset >= 0xC000:
-            return lane & (32 | keep) | lane + (-add if flip & 1 else add) & 31 & ~keep
+            return (lane & (32 | keep)) | ((lane + (-add if flip & 1 else add)) & 31 & ~keep)
         if offset >= 0x8000:
-            return lane & ~3 | offset >> 2 * (lane & 3) & 3
-        return lane & 32 | (lane & keep | add) ^ flip
+            return (lane & ~3) | ((offset >> (2 * (lane & 3))) & 3)
+        return (lane & 32) | (((lane & keep) | add) ^ flip)
 
     return where(active, x, 0).shuffle(map(source, range(x.lanes)))

@@ -56,8 +56,8 @@ define("s_mulk_i32", "i32 = i16 i32@0", lambda k, a: k.to(I32) * a)
 
 define("s_bitset0_{t}", "{t} = u32 {t}@0", lambda n, a: a & ~shift_left(a.type(1), n), t=_BOTH)
 define("s_bitset1_{t}", "{t} = u32 {t}@0", lambda n, a: a | shift_left(a.type(1), n), t=_BOTH)
-define("s_bitcmp0_{t}", "u1@scc = {t} u32", lambda a, n: shift_right(a, n) & 1 == 0, t=_BOTH)
-define("s_bitcmp1_{t}", "u1@scc = {t} u32", lambda a, n: shift_right(a, n) & 1 != 0, t=_BOTH)
+define("s_bitcmp0_{t}", "u1@scc = {t} u32", lambda a, n: (shift_right(a, n) & 1) == 0, t=_BOTH)
+define("s_bitcmp1_{t}", "u1@scc = {t} u32", lambda a, n: (shift_right(a, n) & 1) != 0, t=_BOTH)
 define("s_bitreplicate_b64_b32", "b64 = b32", lambda a: interleave([a.view(BOOL)] * 2).view(U64))
 define("s_pack_ll_b32_b16", "b16x2 = b16x2 b16x2", lambda a, b: [a[0], b[0]])
 define("s_pack_lh_b32_b16", "b16x2 = b16x2 b16x2", lambda a, b: [a[0], b[1]])
@@ -69,17 +69,17 @@ define("s_pack_hh_b32_b16", "b16x2 = b16x2 b16x2", lambda a, b: [a[1], b[1]])
 @opcode("s_addk_i32 s_addk_co_i32", "i32 u1@scc = i16 i32@0")
 def add_with_overflow(a: Vec, b: Vec) -> tuple[Vec, Vec]:
     total = a.to(I32) + b
-    return total, (total ^ a.to(I32)) & (total ^ b) < 0
+    return total, ((total ^ a.to(I32)) & (total ^ b)) < 0
 
 
 @opcode("s_sub_i32 s_sub_co_i32", "i32 u1@scc = i32 i32")
 def subtract_with_overflow(a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    return a - b, (a ^ b) & (a ^ a - b) < 0
+    return a - b, ((a ^ b) & (a ^ (a - b))) < 0
 
 
 def _shift_and_add(count: int, a: Vec, b: Vec) -> tuple[Vec, Vec]:
     total = (a.to(U64) << count) + b.to(U64)
-    return total, total >> 32 != 0
+    return total, (total >> 32) != 0
 
 
 for _count in range(1, 5):
@@ -89,13 +89,13 @@ for _count in range(1, 5):
 @opcode("s_bfe_{t}", "{t} u1@scc = {t} u32", t="u32 i32 u64 i64")
 @_flagging
 def extract_field(x: Vec, field: Vec) -> Vec:
-    width = field >> 16 & 127
+    width = (field >> 16) & 127
     return where(width < x.type.bits, extract(x, field, width), shift_right(x, field))
 
 
 def _live_quads(x: Vec) -> Vec:
-    nibbles = x | x >> 1
-    return (nibbles | nibbles >> 2).view(BOOL)[::4]
+    nibbles = x | (x >> 1)
+    return (nibbles | (nibbles >> 2)).view(BOOL)[::4]
 
 
 @opcode("s_quadmask_{t}", "{t} u1@scc = {t}", t=_BOTH)

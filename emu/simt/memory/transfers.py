@@ -137,6 +137,6 @@ def _transpose(frame: Frame, rows: _Rows, name: str) -> None:
         if rule["bits"] == 4:
             pairs = group.load(U8, lanes * rows.pitch)
             nibbles = interleave([pairs & 15, pairs >> 4]).shuffle(order)
-            group.store(nibbles[::2] | nibbles[1::2] << 4)
+            group.store(nibbles[::2] | (nibbles[1::2] << 4))
         else:
             group.store(group.load(Type("u", rule["bits"]), lanes * count).shuffle(order))
