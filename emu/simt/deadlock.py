@@ -9,31 +9,42 @@ import numpy as np
 
 from emu.errors import EmuError
 from emu.isa.syntax import Registers
-from emu.simt.arena import Arena, KernelWave
+from emu.simt.arena import Arena, ArenaPool, KernelWave
+from emu.simt.liveness import live_in_loop
 from emu.simt.state import SLOTS, Status
 from emu.simt.workgroup import BarrierState
 
 if TYPE_CHECKING:
     from emu.simt.launch import GridRun
 
-_MOST_STATES, _MOST_SHOWN = 4096, 8
+_MOST_STATES, _MOST_SHOWN = 4096, 4
 
 
 def is_repeating(waves: Sequence[KernelWave], states: set[tuple[int, ...]]) -> bool:
-    """Whether each wave has been where it is before, with the same registers and memory of its own."""
+    """Whether each wave has been where it is before, with the same live registers and memory of its own."""
     if len(states) > _MOST_STATES:
         states.clear()
     known, pool = len(states), waves[0].pool
     lds = zlib.crc32(
         np.concatenate([waves[0].arena.bytes[x:][: pool.lds_size] for x in pool.lds]).data
     )
-    for wave in waves:
+    for wave in (x for x in waves if x.header.status != Status.ENDED):
         scratch = wave.bytes[pool.layout.wave_size :][: pool.scratch * wave.registers.lanes]
         digest = zlib.crc32(scratch.data, lds)
-        for name, count in pool.executable.code.registers_used.items():
-            digest = zlib.crc32(wave[Registers(name, 0, count)].data, digest)
+        for registers in wave.run.live_registers(wave.header.resume):
+            digest = zlib.crc32(wave[registers].data, digest)
         states.add((wave.arena.workgroup.number, wave.number, wave.header.resume, digest))
     return len(states) == known
+
+
+def live_registers(pool: ArenaPool, resume: int) -> list[Registers]:
+    """Those that decide what a wave does for as long as it stays in its loop."""
+    program, (_, node) = pool.program, pool.executable.step_at(resume)
+    if (live := live_in_loop(program.graph, program.registers, node.index)) is None:
+        return [
+            Registers(name, 0, count) for name, count in pool.executable.code.registers_used.items()
+        ]
+    return [Registers(name, number, 1) for name, number in sorted(live)]
 
 
 def deadlock(run: "GridRun", arenas: Sequence[Arena], unstarted: int = 0) -> EmuError:
@@ -44,7 +55,7 @@ def deadlock(run: "GridRun", arenas: Sequence[Arena], unstarted: int = 0) -> Emu
         for (_, cause), alike in groupby(waves, lambda x: (x.header.rank, _cause(x))):
             first, *others = alike
             also = "".join(f", {x.number % run.pool.shape.workgroup_waves}" for x in others)
-            lines.append(f"  {run.name_of(arena.workgroup.number, first.number)}{also} {cause}")
+            lines.append(f"  {run.name_of(arena.workgroup.number, first.number)}{also}: {cause}")
     if len(arenas) > _MOST_SHOWN:
         lines.append(f"  {len(arenas) - _MOST_SHOWN:,} more workgroups wait too.")
     if unstarted:
@@ -64,9 +75,9 @@ def _cause(wave: KernelWave) -> str:
     _, node = executable.step_at(header.resume - 8)
     if header.status == Status.AT_BARRIER:
         barrier = BarrierState.at(header.barrier)
-        cause = f"waits at a barrier, where {barrier.arrived} of {barrier.expected} have arrived"
+        cause = f"at a barrier, where {barrier.arrived} of {barrier.expected} have arrived"
     else:
-        cause = f"polls {_last_access(wave)}" if node.instruction.accesses else "loops"
+        cause = f"polling {_last_access(wave)}" if node.instruction.accesses else "in a loop"
     return f"{cause}:\n    {node.source}"
 
 

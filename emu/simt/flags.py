@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from emu.isa.syntax import Registers
 from emu.simt.cfg import Graph, Node
 from emu.simt.instruction import MachineInstruction
-from emu.simt.operands import MachineOperand
+from emu.simt.liveness import each_register
 from emu.simt.sync import is_at_barrier
 
 _WIDEST = 8  # Bytes of an atomic access.
@@ -104,16 +104,16 @@ def _polls(graph: Graph, active: Registers) -> Iterator[int]:
         body = [graph.nodes[x] for x in range(last.target, last.index + 1) if x in graph.nodes]
         if any(is_at_barrier(x) for node in body for x in node.instruction.effects):
             continue
-        varying = _each([x for node in body for x in node.instruction.writes])
+        varying = each_register([x for node in body for x in node.instruction.writes])
         for number, node in enumerate(body):
             instruction = node.instruction
-            stays = _may_poll(instruction) and not varying & _each(instruction.controls)
+            stays = _may_poll(instruction) and not varying & each_register(instruction.controls)
             if stays and _decides(body[number:] + body[:number], active):
                 yield node.index
-            if instruction.accesses or varying & _each(instruction.reads):
-                varying |= _each(instruction.writes)
+            if instruction.accesses or varying & each_register(instruction.reads):
+                varying |= each_register(instruction.writes)
             else:
-                varying -= _each(instruction.writes)
+                varying -= each_register(instruction.writes)
 
 
 def _may_poll(instruction: MachineInstruction) -> bool:
@@ -127,17 +127,12 @@ def _may_poll(instruction: MachineInstruction) -> bool:
 
 def _decides(nodes: Sequence[Node], active: Registers) -> bool:
     """Whether the first one's result flows through the others to a branch, or to the active lanes."""
-    derived = _each(nodes[0].instruction.writes)
+    derived = each_register(nodes[0].instruction.writes)
     for instruction in (node.instruction for node in nodes[1:]):
-        if not derived & _each(instruction.reads):
-            derived -= _each(instruction.writes)
+        if not derived & each_register(instruction.reads):
+            derived -= each_register(instruction.writes)
             continue
-        derived |= _each(instruction.writes)
+        derived |= each_register(instruction.writes)
         if instruction.flow == "branch" or (active.file, active.first) in derived:
             return True
     return False
-
-
-def _each(operands: Sequence[MachineOperand]) -> set[tuple[str, int]]:
-    ranges = (x.registers for x in operands if x.registers)
-    return {(file, first + number) for file, first, length in ranges for number in range(length)}

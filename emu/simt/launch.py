@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from emu.errors import EmuError
 from emu.simt.arena import Arena, ArenaPool, KernelWave
 from emu.simt.console import Console
-from emu.simt.deadlock import deadlock, is_repeating
+from emu.simt.deadlock import deadlock, is_repeating, live_registers
 from emu.simt.findings import FindingRow, Findings
 from emu.simt.memory.regions import Region, region_table
 from emu.simt.passes import Finding, LaunchResults
@@ -87,6 +87,7 @@ class GridRun:
         self.abandoned = self._suspending = False
         self._findings = Findings(options.allow, options.keep_going)
         self._console = Console(pool.program.host_buffer)
+        self.live_registers = cache(partial(live_registers, pool))
         self._totals = [np.zeros(pool.layout.counters, np.int64)]  # And then each arena's.
         self._workers: list[threading.Lock] = []  # Each is held while its thread works.
 
