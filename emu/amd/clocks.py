@@ -36,7 +36,10 @@ def _clock(frame: Frame, result: BoundOperand, first: int, width: int) -> None:
 def _place(frame: Frame, result: BoundOperand, family: str, register: str, bits: range) -> None:
     """Workgroups go round the chip's units, and their waves round a unit's SIMDs."""
     table = specs.read("machines")["hardware_ids"][family]
-    wave, number = frame.header.number.view(U64), Workgroup(frame.header.workgroup).number.view(U64)
+    workgroup = Workgroup(frame.header.workgroup)
+    waves = maximum(workgroup.workgroup_waves, 1)  # A lone wave has no workgroup.
+    place = workgroup.number * workgroup.wave_count + frame.header.number
+    wave, number = (place % waves).view(U64), (place // waves).view(U64)
     values, word = {"simd": wave % _SIMDS, "wave": wave // _SIMDS}, U64(0)
     for name, count in table["units"].items():
         values[name], number = number % count, number // count

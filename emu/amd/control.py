@@ -1,19 +1,17 @@
-"""Branches, calls and barriers."""
+"""Branches, calls and messages."""
 
 from collections.abc import Callable
 
-from emu.amd import clocks, modes
+from emu.amd import barriers, clocks, modes
 from emu.amd.alu.decode import add_operation
 from emu.amd.instruction import AmdInstruction, require_no_more, require_operands
 from emu.amd.operands import DecodeContext, destination, scalar
-from emu.errors import EmuError
 from emu.isa.syntax import Statement
 from emu.simt.control import branch, fail, jump, jump_to_register, stop
 from emu.simt.instruction import HERE, JUMPS, TARGET
 from emu.simt.operands import constant
 from emu.simt.state import Status, WaveState
 from emu.simt.steps import Immediate
-from emu.simt.sync import WORKGROUP, Arrive, Effect, Wait
 
 # The register that each branch tests, and whether it is taken when that is other than 0.
 _CONDITIONS = {
@@ -88,19 +86,6 @@ def _trap(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
     decoded.flow, decoded.control = "end", [fail().explained(reason)]
 
 
-def _barrier(context: DecodeContext, decoded: AmdInstruction, number: str = "-1") -> None:
-    if number not in ("-1", "0xffff"):
-        raise EmuError(
-            "emu runs only the workgroup's own barrier, -1, and no named or cluster one."
-        )
-    arrive, wait = Arrive(WORKGROUP), Wait(WORKGROUP)
-    halves: dict[str, tuple[Effect, ...]] = {
-        "s_barrier_signal": (arrive,),
-        "s_barrier_wait": (wait,),
-    }
-    decoded.effects = halves.get(decoded.name, (arrive, wait))
-
-
 def _send(context: DecodeContext, decoded: AmdInstruction, message: str) -> None:
     if message == "sendmsg(msg_interrupt)":
         decoded.control = [stop(Status.CALLING)]
@@ -118,9 +103,8 @@ _BY_NAMES: dict[str, tuple[tuple[int, ...], _Build]] = {
     "s_call_b64 s_call_i64": ((2,), _call),
     "s_endpgm": ((0, 1), _end),
     "s_trap s_sethalt s_code_end v_illegal": ((1, 0), _trap),
-    "s_barrier": ((0,), _barrier),
-    "s_barrier_signal s_barrier_wait": ((1,), _barrier),
     "s_sendmsg": ((1,), _send),
+    **barriers.DECODERS,
     **modes.DECODERS,
     **clocks.DECODERS,
 }

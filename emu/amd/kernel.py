@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.amd.hostcall import PRINTF_BUFFER, HostcallBuffer
 from emu.amd.registers import DISCARD, EXEC, MODE, TTMP, register_file
@@ -64,6 +65,7 @@ class AmdKernel(KernelProgram):
     hidden: list[Parameter]
     printf_formats: list[str]
     block: tuple[int, ...] | None
+    cluster: tuple[int, ...] | None
     most_work_items: int
     lds: int
     scratch: int
@@ -78,6 +80,7 @@ class AmdKernel(KernelProgram):
     work_item_axes: int
     memory_model: MemoryModel
     lacking: dict[str, range]  # The registers that the descriptor does not give a wave, by bank.
+    named_barriers: int = 0
     data: bytes = b""
     text: str = ""
 
@@ -144,8 +147,7 @@ class AmdKernel(KernelProgram):
     def require_legal_sizes(
         self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]
     ) -> None:
-        if math.prod(cluster) > 1:
-            raise EmuError(f"{self.target.name} has no clusters here. Leave `cluster` out.")
+        self._require_legal_cluster(grid, cluster)
         if self.block not in (None, block) or math.prod(block) > self.most_work_items:
             wanted = (
                 f"a block of {self.block}"
@@ -155,10 +157,28 @@ class AmdKernel(KernelProgram):
             raise EmuError(f"The block is {block}, but {self.name} is compiled for {wanted}.")
         # From gfx12 on, y and z share a register.
         across = 2**16 - 1 if self.target.machine.major >= 12 else 2**32 - 1
-        if grid[0] >= 2**32 or max(grid[1:]) > across or math.prod(grid) >= 2**62:
+        if (
+            grid[0] >= 2**32
+            or max(grid[1] // cluster[1], grid[2] // cluster[2]) > across
+            or math.prod(grid) >= 2**62
+        ):
             raise EmuError(
                 f"The grid {grid} is over {self.target.name}'s limit of {2**32 - 1, across, across}. "
                 "It counts workgroups."
+            )
+
+    def _require_legal_cluster(self, grid: Sequence[int], cluster: Sequence[int]) -> None:
+        if math.prod(cluster) > (most := self.target.machine.cluster):
+            limit = f"clusters of at most {most} workgroups" if most > 1 else "no clusters"
+            raise EmuError(f"The cluster is {cluster}, but {self.target.name} has {limit}.")
+        if self.cluster not in (None, cluster):
+            raise EmuError(
+                f"The cluster is {cluster}, but {self.name} is compiled for {self.cluster}. "
+                "Leave `cluster` out."
+            )
+        if any(size % side for size, side in zip(grid, cluster, strict=True)):
+            raise EmuError(
+                f"The grid {grid} is no whole number of clusters of {cluster}. Both count workgroups."
             )
 
     def dispatch(
@@ -213,11 +233,21 @@ class AmdKernel(KernelProgram):
         v0, places = np.zeros((waves, lanes), np.uint32), np.unravel_index(item % items, block, "F")
         for axis, place in enumerate(places[: self.work_item_axes]):
             v0 |= place.astype(np.uint32) << (10 * axis)
+        scalars, v0 = (np.tile(x, (math.prod(cluster), 1)) for x in (scalars, v0))
+        scalars[:, TTMP + 6] = _places_in(cluster).repeat(waves)
         return StartingState(
             [(Registers("s", 0, DISCARD), scalars), (Registers("v", 0, 1), v0)],
             [Registers("v", 0, 1), *(Registers("s", *x) for x in defined)],
             [(Registers("s", number, 1), shift) for number, shift in ids],
         )
+
+
+def _places_in(cluster: Sequence[int]) -> NDArray[np.int64]:
+    """TTMP6 for each workgroup. In four bits each: its x, y and z, their greatest, and the last rank."""
+    count = math.prod(cluster)
+    own = np.unravel_index(np.arange(count), cluster, "F")
+    fields = [*own, *(side - 1 for side in cluster), count - 1]
+    return np.asarray(sum(field << (4 * number) for number, field in enumerate(fields)))
 
 
 def _dimensions(grid: Sequence[int], block: Sequence[int]) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from emu.amd import clocks, vgpr_msb
+from emu.amd import clocks, clusters, vgpr_msb
 from emu.amd.alu.decode import add_operation
 from emu.amd.instruction import AmdInstruction
 from emu.amd.operands import DecodeContext, scalar
@@ -43,13 +43,14 @@ def _get_register(context: DecodeContext, decoded: AmdInstruction, result: str, 
     name, first, width = _hardware_register(text)
     if clocks.get_register(context, decoded, result, name, first, width):
         return
-    if name not in ("mode", "ib_sts2"):  # The second is 0 where there are no clusters.
+    value, target = scalar(context, "mode", "u32"), scalar(context, result, "u32", written=True)
+    if name == "ib_sts2":
+        decoded.steps, decoded.writes = [clusters.read_ib_sts2(target, first, width)], [target]
+        return
+    if name != "mode":
         raise EmuError(f"emu does not model the register in {text}.")
-    value = scalar(context, "mode" if name == "mode" else "0", "u32")
-    target = scalar(context, result, "u32", written=True)
-    if name == "mode":
-        decoded.traits = frozenset(["gets_mode"])
-        vgpr_msb.show_in_mode(context, decoded, value)
+    decoded.traits = frozenset(["gets_mode"])
+    vgpr_msb.show_in_mode(context, decoded, value)
     if width == 32:
         add_operation(decoded, "v_lshrrev_b32", target, constant(first), value)
     else:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from emu.amd import barriers
 from emu.amd.instruction import AmdGraph, AmdInstruction
 from emu.amd.loader.assembly import Assembly
 from emu.amd.loader.descriptor import default_mode
@@ -20,7 +21,6 @@ from emu.simt.program import MachineProgram
 from emu.simt.registers import RegisterFile
 from emu.simt.single_wave import SingleWave
 from emu.simt.state import FLOAT_MODES, USUAL_MODE, Status
-from emu.simt.sync import is_at_barrier
 
 _MOST_SEEN = 4096
 _END = AmdInstruction("s_endpgm", flow="end", control=[stop(Status.ENDED)])
@@ -35,7 +35,7 @@ class Snippet(MachineProgram):
         for node in self.graph.nodes.values():
             instruction = node.instruction
             self.stateful |= bool(instruction.changes or instruction.modal)
-            if instruction.accesses or any(map(is_at_barrier, instruction.effects)):
+            if instruction.accesses or instruction.name in barriers.DECODERS:
                 raise node.source.error(
                     "A Wave has only registers, and no memory or workgroup. Run this in a whole "
                     "kernel, with emu.load_kernel."

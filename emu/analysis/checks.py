@@ -100,6 +100,7 @@ def _passes(
     program: KernelProgram, names: frozenset[str], first: AnalysisPass | None, layout: ArenaLayout
 ) -> list[AnalysisPass]:
     """In the order in which they look at an instruction."""
+    from emu.analysis.lds_barriers import LdsBarriers
     from emu.analysis.ordering import Ordering
     from emu.analysis.scoreboard import Scoreboard
 
@@ -108,14 +109,18 @@ def _passes(
     if names & {"waits", "races"}:
         # What differs most between kernels is laid out last, so that they share more handlers.
         scoreboard = Scoreboard(program, layout)
-        if "races" in names:
+        has_lds_barriers, waiting = LdsBarriers.applies_to(program), None
+        if "races" in names or has_lds_barriers:
             races.append(Ordering(program, layout, scoreboard))
+        if "races" in names:
             if global_races.applies_to(program):
                 races.append(raced := global_races(program, layout, scoreboard))
             if layout.shape.workgroup_waves > 1:
                 races.append(lds_races(program, layout, scoreboard))
         if "waits" in names:
-            passes.append(waits(program, layout, scoreboard))
+            passes.append(waiting := waits(program, layout, scoreboard))
+        if has_lds_barriers:
+            races.insert(1, LdsBarriers(program, layout, scoreboard, waiting))
         passes += [scoreboard, *races]
     passes += program.own_checks(names, layout)
     if raced or "undefined" in names:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from emu.analysis.check import Check
 from emu.analysis.lds_log import KINDS, AccessLog, LogEntry, fail_at_first, lds_accesses
+from emu.analysis.ordering import own_clock
 from emu.analysis.scoreboard import (
     QueueState,
     Scoreboard,
@@ -16,6 +17,7 @@ from emu.analysis.scoreboard import (
 )
 from emu.isa.syntax import Registers
 from emu.jit.flow import when
+from emu.jit.memory import Pointer
 from emu.jit.vector import U8, Vec, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
@@ -25,6 +27,7 @@ from emu.simt.operands import MachineOperand
 from emu.simt.passes import ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
+from emu.simt.workgroup import Workgroup
 
 Half = tuple[str, int]  # A bank, and the number of a 16-bit half in it.
 
@@ -107,6 +110,10 @@ class Waits(Check):
                 _hold_registers(self._queues, tuple(map(Immediate, offsets)), generic, *tags)
             )
         return steps
+
+    def release_known_copies(self) -> Iterable[Step]:
+        """For a wave that may have learnt from an LDS barrier that any wave's copies are done."""
+        return [_release_known(self._log, self._busy)] if self._copy_queues else ()
 
     def _places(self, operands: Sequence[MachineOperand], without: set[int]) -> list[int]:
         """Where their sequence numbers are. Instructions share operands, so each is looked up once."""
@@ -192,8 +199,18 @@ def _hold_bytes(
 
 @Handler
 def _release_bytes(frame: Frame, queues: QueueState, log: AccessLog, busy: int) -> None:
-    for entry in log.sweep(frame.wave):
-        with when(~is_after(entry.sequence, queues.done(frame.wave))):
+    _release(frame, log.sweep(frame.wave), busy, queues.done(frame.wave))
+
+
+@Handler
+def _release_known(frame: Frame, log: AccessLog, busy: int) -> None:
+    for wave in Workgroup(frame.header.workgroup).siblings(frame.header):
+        _release(frame, log.sweep(wave.pointer), busy, own_clock(frame).of(wave.number).done)
+
+
+def _release(frame: Frame, entries: Iterable[LogEntry], busy: int, done: Pointer) -> None:
+    for entry in entries:
+        with when(~is_after(entry.sequence, done)):
             _mark(frame, busy, entry, held=False)
             entry.sequence = 0
 

@@ -99,7 +99,7 @@ class Kernel:
         *,
         budget: int = BUDGET,
         reachable: Sequence[Any] = (),
-        cluster: Size = 1,
+        cluster: Size | None = None,
         allow: Collection[str] = (),
         keep_going: bool = False,
         _trace: "Tracer[Visit] | None" = None,
@@ -109,12 +109,13 @@ class Kernel:
         `args` holds numpy arrays or CPU tensors, which are written in place, numbers, None, and tuples
         for structs. `lds` is the dynamic LDS in bytes. `checks` is True, False or a set of names.
         `budget` is the most instructions that one workgroup may run. `reachable` holds further
-        arrays, which the kernel finds through tables of their addresses. `cluster` is in workgroups.
+        arrays, which the kernel finds through tables of their addresses. `cluster` is in workgroups,
+        and by default the size that the kernel declares.
         `allow` names rules whose findings are let pass. With `keep_going` the launch runs on after a
         finding, and its error lists them all.
         """
         grid, block = _sizes("grid", grid, 0), _sizes("block", block, 1)
-        cluster = _sizes("cluster", cluster, 1)
+        cluster = self._cluster(cluster)
         self._program.require_legal_sizes(grid, block, cluster)
         check_arithmetic(arithmetic)
         threads = cores() if threads is None else plain.whole_number("threads", threads, 1, 1024)
@@ -173,7 +174,7 @@ class Kernel:
             plain.whole_number("wave", wave, 0, waves - 1),
             plain.whole_number("most", most, 1),
         )
-        cluster = _sizes("cluster", options.get("cluster", 1), 1)
+        cluster = self._cluster(options.get("cluster"))
         outer, inner = np.divmod(place, cluster)
         number = int(np.ravel_multi_index(outer, -(-np.array(sizes) // cluster), order="F"))
         wave += waves * int(np.ravel_multi_index(inner, cluster, order="F"))
@@ -184,6 +185,9 @@ class Kernel:
             error.visits = tracer.visits  # type: ignore[attr-defined]
             raise
         return tracer.visits
+
+    def _cluster(self, given: Size | None) -> tuple[int, ...]:
+        return _sizes("cluster", (self._program.cluster or 1) if given is None else given, 1)
 
 
 def _sizes(name: str, given: Any, least: int, padding: int = 1) -> tuple[int, ...]:

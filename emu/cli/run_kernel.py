@@ -55,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--keep-going", action="store_true", help="list all findings, not only the first"
     )
     group.add_argument(
-        "--cluster", default="1", metavar="X[,Y[,Z]]", help="in workgroups (default: 1)"
+        "--cluster", metavar="X[,Y[,Z]]", help="in workgroups (default: the kernel's own, or 1)"
     )
 
 
@@ -85,7 +85,9 @@ def main(arguments: Namespace) -> int:
                 values,
                 *options,
                 budget=budget,
-                cluster=_sizes("--cluster", arguments.cluster),
+                cluster=None
+                if arguments.cluster is None
+                else _sizes("--cluster", arguments.cluster),
                 allow=arguments.allow,
                 keep_going=arguments.keep_going,
             )

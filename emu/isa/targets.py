@@ -37,6 +37,8 @@ class MachineRules:
     counters: str
     dot: Mapping[str, str] = field(default_factory=dict, hash=False)
     kernels: bool = True
+    named_barriers: int = 0
+    cluster: int = 1
 
 
 @dataclass(frozen=True)

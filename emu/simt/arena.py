@@ -68,6 +68,7 @@ class ArenaPool:
             wave_count=len(self.waves),
             workgroup_waves=shape.workgroup_waves,
             barrier_count=len(expected),
+            named_barriers=layout.barriers - 1,
             first_wave=first,
             wave_pitch=pitch,
             entry=executable.entry,

@@ -114,6 +114,7 @@ class Executable:
 
         most_lds = self.program.most_lds if isinstance(self.program, KernelProgram) else 0
         layout = ArenaLayout(self.program.registers.state_size, most_lds, self.shape)
+        layout.barriers += self.program.named_barriers
         return Linker(self.program, layout, self._passes(layout), *self._path)
 
     def _load_externals(self, quick: bool) -> None:

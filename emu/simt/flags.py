@@ -64,7 +64,9 @@ def _roles(nodes: Sequence[Node], polls: set[int], unmarked: bool) -> dict[int, 
         is_coherent = (
             instruction.coherence == "coherent" and access.size <= _WIDEST and not unmarked
         )
-        if access.kind == "atomic":
+        if instruction.arrives_in_lds:  # It releases only when its phase ends.
+            roles[node.index] = SyncRole("atomic", acquires=node.index in polls)
+        elif access.kind == "atomic":
             roles[node.index] = SyncRole("atomic", bool(instruction.writes), releases=True)
         elif is_coherent and access.kind == "write":
             roles[node.index] = SyncRole("atomic", releases=True)

@@ -10,8 +10,8 @@ from emu.simt.steps import Step
 from emu.simt.sync import Effect
 
 # Immediates that depend on where an instruction stands: the step that its label marks, the step after
-# its own, the address of the next instruction, and the table for jumps to an address.
-TARGET, END, HERE, JUMPS = map(Label, ("target", "end", "here", "jumps"))
+# its own, the next instruction's first step and its address, and the table for jumps to an address.
+TARGET, END, NEXT, HERE, JUMPS = map(Label, ("target", "end", "next", "here", "jumps"))
 
 
 class Access(NamedTuple):
@@ -41,13 +41,17 @@ class Access(NamedTuple):
         return self.space in ("private", "generic")
 
 
+ARRIVAL = Access("lds", "atomic", 8)  # At a barrier in LDS.
+
+
 @dataclass(slots=True, eq=False)
 class MachineInstruction:
     """It does not know where it stands, so equal lines share one. `name` is only for people to read.
 
     The steps of `locate` fill the slots of `accesses`, `steps` compute and move values, and `control`
     steps decide where the wave goes on. If it `repeats`, `locate` is reached again, though not `begin`,
-    until it jumps to `END`.
+    until it jumps to `END`. A step of `begin` may pass over the instruction, by a jump to `NEXT`.
+    One that `arrives_in_lds` does so after its queue's earlier work, and leaves an `ARRIVAL` in the slot.
 
     `controls` are those of its `reads` that decide an address or a branch. `guard` is the mask of lanes
     that it depends on, if any. It `cancels` if its result is 0 whatever its sources hold, as x ^ x is.
@@ -66,6 +70,7 @@ class MachineInstruction:
     cancels: bool = False
     writes_in_order: bool = False  # So it may overwrite the target of an earlier load in its queue.
     is_compare_and_swap: bool = False
+    arrives_in_lds: bool = False
     coherence: Literal["cached", "coherent", "unmarked"] = "cached"
     begin: list[Step] = field(default_factory=list)
     locate: list[Step] = field(default_factory=list)

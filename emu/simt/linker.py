@@ -13,7 +13,7 @@ from emu.simt import barriers
 from emu.simt.cfg import Node
 from emu.simt.code import External, Label, LinkedCode, Table
 from emu.simt.control import enter_block, jump
-from emu.simt.instruction import END, HERE, JUMPS, TARGET
+from emu.simt.instruction import END, HERE, JUMPS, NEXT, TARGET
 from emu.simt.matrix import MatrixCall
 from emu.simt.passes import RUNS, AnalysisPass, ArenaLayout, ResultTable
 from emu.simt.polling import PollState, await_earlier_workgroups, give_way
@@ -84,16 +84,18 @@ class Linker:
             hook()
         for node in block:
             self._add_instruction(node)
+            if node.instruction.begin:
+                self._labels[node.index, NEXT] = len(steps)
             self.nodes += [node] * (len(steps) - len(self.nodes))
 
     def _add_instruction(self, node: Node) -> None:
         instruction, hooks, steps = node.instruction, self._hooks, self.steps
         for hook in hooks["before"]:
             steps += hook(node)
+        if node.index in self._roles.in_global:
+            steps.append(await_earlier_workgroups())
+        steps += instruction.begin
         if instruction.accesses:
-            if node.index in self._roles.in_global:
-                steps.append(await_earlier_workgroups())
-            steps += instruction.begin
             self._labels[node.index, _AGAIN] = len(steps)
             for step in instruction.locate:
                 for hook in hooks["replace_locating"]:
@@ -191,7 +193,7 @@ class Linker:
             return node.source.end
         if label == JUMPS:
             return self._jumps
-        if label in (END, _AGAIN):
+        if label in (END, NEXT, _AGAIN):
             return Label((node.index, label))
         return Label(node.target) if label == TARGET else label
 

@@ -37,6 +37,7 @@ class MachineProgram(ABC):
     """Instructions for one register file."""
 
     name: str
+    named_barriers = 0
 
     @property
     @abstractmethod
@@ -61,13 +62,14 @@ class MachineProgram(ABC):
 class KernelProgram(MachineProgram):
     """`digest` names all that it was made from. It needs `lds` bytes, and `scratch` for each lane.
 
-    `block` is the workgroup's size if the kernel fixes one.
+    `block` is the workgroup's size if the kernel fixes one, and `cluster` is the cluster's.
     """
 
     digest: str
     parameters: list[Parameter]
     triton: TritonFacts | None
     block: tuple[int, ...] | None
+    cluster: tuple[int, ...] | None
     lds: int
     scratch: int
     memory_model: MemoryModel

@@ -38,8 +38,10 @@ class WaveHeader(Struct):
     phases = Array(BARRIERS + 1)  # For each barrier, the phase whose end it would wait for.
     arrived_in = Integer()  # One more than the phase in which it last arrived at the workgroup's.
     selected = Integer()  # The number of a barrier that is known only at run time.
+    joined = Integer()  # The named barrier that it may wait at, or 0.
     barrier = Address()  # The one that it last waited at,
     phase = Integer()  # and for which phase to end.
+    completing = Integer(U64)  # The lanes whose last arrival in LDS has ended a phase.
     piece = Integer()  # How far an instruction that repeats has come.
     warned = Integer()
     host_buffer = Array(RegionRow.nbytes // 8)  # A region, once the wave has touched it.

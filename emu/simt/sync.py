@@ -28,6 +28,7 @@ class Barrier:
 
 # All waves arrive at the first until they end, and one wave of each workgroup at the second.
 WORKGROUP, CLUSTER = Barrier(0), Barrier(BARRIERS)
+NAMED = Barrier(None)
 
 
 @dataclass(frozen=True, slots=True)

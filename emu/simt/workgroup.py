@@ -64,6 +64,7 @@ class Workgroup(Struct):
     reset_cost = Integer()
     barriers = Address()  # The cluster's, and then each workgroup's.
     barrier_count = Integer()
+    named_barriers = Integer()  # How many each workgroup has.
     shared = Address()  # What passes have asked for with `ArenaLayout.in_workgroup`.
     grid = Address()
     running = Address()  # Its thread's word in the grid.
@@ -81,6 +82,10 @@ class Workgroup(Struct):
     idle_rounds = Integer()  # In which waves only polled, since a poll last saw a change,
     patience = Integer()  # and how many of those it takes to give way.
     counters = Array()
+
+    @property
+    def is_cluster(self) -> Vec:
+        return self.wave_count > self.workgroup_waves
 
     def wave(self, number: Vec | int) -> WaveHeader:
         return WaveHeader(self.pointer + (self.first_wave + self.wave_pitch * number))

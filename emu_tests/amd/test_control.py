@@ -10,6 +10,7 @@ import emu
 from emu_tests.amd.batches import Case, State, check
 from emu_tests.amd.mnemonics import untested
 from emu_tests.amd.test_clocks import CLOCKS
+from emu_tests.kernels import test_barriers
 from emu_tests.kernels.snippets import after, launch
 
 _LABELS = count()
@@ -144,7 +145,7 @@ STOPS = {
     "s_sendmsg sendmsg(MSG_GS_ALLOC_REQ)": "only the messages",
     "s_sendmsg_rtn_b32 s8, sendmsg(MSG_RTN_GET_TMA)": "does not model the answer",
     "s_getreg_b32 s8, hwreg(4)": "does not model the register",
-    "s_barrier_signal 1": "no named or cluster one",
+    "s_barrier_signal -2": "has no barrier -2",
     "s_getreg_b32 s8, 1": "where hwreg",
     "s_setreg_b32 hwreg(HW_REG_TRAPSTS), s8": "does not model the register",
     "s_branch k offset:4": "label",
@@ -166,7 +167,7 @@ def test_the_wave_goes_where_the_reference_does(suite, target, lanes):
 def test_every_control_instruction_has_a_case():
     tested = {case.name for each in EACH for case in cases_of(*each)}
     tested |= {line.split()[0] for line in [*STOPS, *MSB_SETTERS, *CLOCKS, "s_endpgm"]}
-    assert untested("control", tested) == []
+    assert untested("control", tested | test_barriers.TESTED) == []
 
 
 @pytest.mark.parametrize(("line", "complaint"), STOPS.items())

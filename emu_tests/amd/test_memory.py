@@ -11,6 +11,7 @@ from emu_tests.amd import test_atomics
 from emu_tests.amd.addressing import RAW, addressed, descriptor
 from emu_tests.amd.batches import WINDOW, Case, State, check
 from emu_tests.amd.mnemonics import untested
+from emu_tests.kernels import test_barriers
 from emu_tests.kernels.snippets import after, launch, source, with_pointer
 
 # What memory holds and which half of a register it meets, then its spellings: gfx9's, gfx11's, LDS's.
@@ -390,7 +391,8 @@ def test_bytes_move_as_in_the_reference(suite, target):
 
 def test_every_memory_instruction_has_a_case():
     cases = [case for each in EACH for case in cases_of(*each)] + test_atomics.all_cases()
-    assert untested("memory", {case.name for case in cases}) == []
+    tested = {*(case.name for case in cases), *test_barriers.TESTED, *test_barriers.MULTICASTS}
+    assert untested("memory", tested) == []
 
 
 @pytest.mark.parametrize(

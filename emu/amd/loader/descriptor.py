@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from emu.amd.barriers import GRANULE
 from emu.amd.constants import has_alu_feature
 from emu.amd.instruction import AmdGraph
 from emu.amd.kernel import DISPATCH, KERNARG, AmdKernel
@@ -75,6 +76,9 @@ def read_kernel(
         hidden=metadata.hidden,
         printf_formats=metadata.printf_formats,
         block=metadata.block,
+        cluster=metadata.cluster,
+        named_barriers=GRANULE
+        * setting("named_barrier_count", target.machine.named_barriers // GRANULE),
         most_work_items=min(metadata.most_work_items, MOST_WORK_ITEMS),
         lds=setting("group_segment_fixed_size", target.machine.lds),
         scratch=scratch,

@@ -31,6 +31,7 @@ class Metadata(NamedTuple):
     hidden: list[Parameter]
     most_work_items: int
     block: tuple[int, ...] | None
+    cluster: tuple[int, ...] | None
     printf_formats: list[str]
 
 
@@ -90,6 +91,9 @@ def _kernel(row: Any, formats: list[str]) -> Metadata:
     if not all(0 <= x.offset <= x.offset + x.size <= MAX_ARGUMENT_BYTES for x in parameters):
         raise ValueError(f"an argument lies outside the first {MAX_ARGUMENT_BYTES:,} bytes")
     block = tuple(map(int, row.get(".reqd_workgroup_size", ()))) or None
+    cluster = tuple(map(int, row.get(".cluster_dims", ()))) or None
+    if cluster and (len(cluster) != 3 or min(cluster) < 1):
+        raise ValueError(".cluster_dims is not three positive numbers")
     own = [x for x in parameters if not x.kind.startswith("hidden_")]
     if len(types := parameter_types(row[".symbol"])) == len(own):
         own = [x._replace(type_name=x.type_name or y) for x, y in zip(own, types, strict=True)]
@@ -99,5 +103,6 @@ def _kernel(row: Any, formats: list[str]) -> Metadata:
         [x for x in parameters if x.kind.startswith("hidden_")],
         int(row.get(".max_flat_workgroup_size", MOST_WORK_ITEMS)),
         block,
+        cluster,
         formats,
     )

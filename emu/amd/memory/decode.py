@@ -3,8 +3,9 @@
 import re
 from typing import Literal
 
+from emu.amd import clusters
 from emu.amd.instruction import AmdInstruction, require_no_more, require_operands
-from emu.amd.memory import atomics, tensor
+from emu.amd.memory import atomics, lds_barriers, tensor
 from emu.amd.memory.data import MemoryData, find_data
 from emu.amd.memory.decoder import MemoryDecoder
 from emu.amd.operands import DESTINATION, DecodeContext, kind
@@ -12,7 +13,7 @@ from emu.amd.waitcnt import flat_in_flight, in_flight
 from emu.errors import EmuError
 from emu.isa import specs
 from emu.isa.syntax import Statement, take_flag
-from emu.simt.instruction import END, Access
+from emu.simt.instruction import ARRIVAL, END, Access
 from emu.simt.memory.slots import checked, resolve
 from emu.simt.steps import Immediate
 
@@ -22,6 +23,8 @@ _EXCHANGE = re.compile(r"ds_(?:wr|store)xchg(2st64|_2addr_stride64|2|_2addr)_rtn
 _VECTOR = re.compile(
     r"(global|flat|scratch|buffer)_(load|store|atomic)_(lds_|async_to_lds_|async_from_lds_)?(\w+)"
 )
+_MULTICAST = re.compile(r"cluster_load_(async_to_lds_)?(b(?:32|64|128|(?<=lds_b)8))")
+_ARRIVALS = ("ds_atomic_barrier_arrive_rtn_b64", "ds_atomic_async_barrier_arrive_b64")
 _WIDE_SCOPES = (None, "scope_dev", "scope_sys")
 _TENSOR = ("tensor_load_to_lds", "tensor_store_from_lds")
 
@@ -43,6 +46,10 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
         _exchange_pair(decoder, match[1], int(match[2]) // 8)
     elif name.startswith("ds_") and (atomic := atomics.find_atomic(name[3:])):
         _lds_atomic(decoder, *atomic)
+    elif name in _ARRIVALS:
+        _arrive(decoder, returns=name == _ARRIVALS[0])
+    elif (match := _MULTICAST.fullmatch(name)) and (data := find_data(name, match[2], lanes)):
+        _multicast(decoder, bool(match[1]), data)
     elif name in _TENSOR:
         _tensor_copy(decoder, loads=name == _TENSOR[0])
     elif not (match := _VECTOR.fullmatch(name)):
@@ -156,6 +163,30 @@ def _lds_atomic(decoder: MemoryDecoder, update: str, type: str, count: int) -> N
     decoder.update(access, update, type, data, decoder.texts[0] if returns else None)
 
 
+def _arrive(decoder: MemoryDecoder, returns: bool) -> None:
+    """The one that returns nothing counts 1 for each lane, after the wave's earlier copies."""
+    decoded, amount, result = decoder.decoded, None, None
+    require_operands(decoder.statement, 3 if returns else 1)
+    decoded.unit, decoder.work, decoded.arrives_in_lds = "lds", "lds" if returns else "async", True
+    decoder.in_lds(ARRIVAL, decoder.vector_address(decoder.texts[returns], "u32"), decoder.offset())
+    if returns:
+        raw = kind(decoder.context.target, "u64")
+        amount = decoder.data(decoder.texts[2], raw, 1)
+        result = decoder.target(MemoryData("b64"), decoder.texts[0])
+        decoded.writes.append(result := result.having(element=raw.element, length=1))
+    decoded.accesses.append(ARRIVAL)
+    decoded.steps.append(lds_barriers.arrive(amount, result).explained(lds_barriers.MISALIGNED))
+
+
+def _multicast(decoder: MemoryDecoder, to_lds: bool, data: MemoryData) -> None:
+    if to_lds:
+        _copy(decoder, "global", loads=True, is_async=True, data=data)
+    else:
+        _load(decoder, "global", data)
+    step = clusters.require_receiver(decoder.scalar_address("m0", "u32"))
+    decoder.decoded.begin.append(step.explained(clusters.left_out))
+
+
 def _load(decoder: MemoryDecoder, family: str, data: MemoryData) -> None:
     decoder.work = "load"
     access = decoder.locate(family, _access(decoder, "global", True, data), decoder.texts[1:])
@@ -218,10 +249,12 @@ def _tensor_copy(decoder: MemoryDecoder, loads: bool) -> None:
     groups = tuple(decoder.scalar_address(text, f"u32x{size}") for text, size in sizes)
     far = Access("global", "read" if loads else "write", tensor.PIECE, ragged=True)
     near = Access("lds", "write" if loads else "read", tensor.PIECE, slot=1, ragged=True)
-    decoder.decoded.begin.append(tensor.begin(groups).explained(tensor.unsupported))
+    decoder.decoded.begin.append(tensor.begin(groups, loads).explained(tensor.unsupported))
     pieces = tensor.next_pieces(far, near, groups, Immediate(END))
     decoder.decoded.locate += [checked(pieces, near), resolve(far)]
     decoder.copy(far, near)
+    decoder.decoded.control.append(checked(tensor.arrive(groups), ARRIVAL))
+    decoder.decoded.arrives_in_lds = True
 
 
 def _data_and_address(

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 
+from emu.amd import clusters
 from emu.amd.memory.addresses import bit_field
+from emu.amd.memory.lds_barriers import count_down
 from emu.isa import specs
 from emu.jit.flow import when
 from emu.jit.memory import Pointer
 from emu.jit.vector import BOOL, F32, I32, I64, U32, U64, Vec, maximum, minimum, where
-from emu.simt.instruction import Access
+from emu.simt.instruction import ARRIVAL, Access
 from emu.simt.memory.slots import Slot, point_into_lds
 from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler, lane_numbers
+from emu.simt.workgroup import Workgroup
 
 PIECE = 16  # The most bytes in a piece.
 _MOST_PIECES = 2**19  # So many leave any LDS, which stops the wave.
+_TOO_MANY_ROWS, _NO_CLUSTER, _LEFT_OUT = -1, -2, -3
 
 
 def _words(frame: Frame, groups: Sequence[BoundOperand]) -> list[Vec]:
@@ -22,8 +26,12 @@ def _words(frame: Frame, groups: Sequence[BoundOperand]) -> list[Vec]:
     return words + [U32(0)] * (20 - len(words))
 
 
+def _is_valid(words: Sequence[Vec]) -> Vec:
+    return (bit_field(words, *specs.read("machines")["tensor"]["valid"]) & 1) != 0
+
+
 @Handler
-def begin(frame: Frame, groups: Sequence[BoundOperand]) -> None:
+def begin(frame: Frame, groups: Sequence[BoundOperand], loads: bool) -> None:
     words = _words(frame, groups)
     for number, place in enumerate(specs.read("machines")["tensor"]["unsupported"].values()):
         with when(bit_field(words, *place) != 0):
@@ -33,12 +41,22 @@ def begin(frame: Frame, groups: Sequence[BoundOperand]) -> None:
     with when(
         (bit_field(words, *layout["gathers"]) != 0) & (bit_field(words, *layout["tile"][1]) > most)
     ):
-        frame.fail(-1)
+        frame.fail(_TOO_MANY_ROWS)
+    mask = bit_field(words, *layout["receivers"])
+    with when(_is_valid(words) & (mask != 0) & BOOL(loads)):
+        with when(~Workgroup(frame.header.workgroup).is_cluster):
+            frame.fail(_NO_CLUSTER)
+        with when(clusters.is_left_out(frame, mask)):
+            frame.fail(_LEFT_OUT, mask)
     frame.header.piece = 0
 
 
 def unsupported(state: WaveState) -> str:
-    if state.details[0] < 0:
+    if state.details[0] == _NO_CLUSTER:
+        return "Its descriptor has a multicast mask, which must be 0 outside a cluster."
+    if state.details[0] == _LEFT_OUT:
+        return clusters.left_out(state)
+    if state.details[0] == _TOO_MANY_ROWS:
         return (
             "Its descriptor has more rows than indices: 16 of 16 bits, or 8 of 32. Split the copy."
         )
@@ -97,6 +115,16 @@ def next_pieces(
     point_into_lds(frame, near, lds.to(U32), lengths.to(U32))
     slot = Slot(frame, far)
     slot.set(slot.addresses, addresses, kept.to(U32))
+
+
+@Handler
+def arrive(frame: Frame, groups: Sequence[BoundOperand]) -> None:
+    """At the descriptor's LDS barrier, if it has one. The wave counts once, whatever its EXEC."""
+    words, layout = _words(frame, groups), specs.read("machines")["tensor"]
+    arrives = _is_valid(words) & (bit_field(words, *layout["arrives"]) != 0)
+    lengths = where(lane_numbers(frame.lanes) < arrives.to(U32), U32(ARRIVAL.size), 0)
+    point_into_lds(frame, ARRIVAL, bit_field(words, *layout["barrier"]).to(U32) * 8, lengths)
+    count_down(frame, U32(1, frame.lanes))
 
 
 def _listed(words: Sequence[Vec], wide: Vec, rows: Vec) -> Vec:
