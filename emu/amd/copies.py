@@ -66,10 +66,8 @@ class Copies(NamedTuple):
                 total, size = Variable(F64(0, _SIDE)), Variable(F64(0, _SIDE))
                 for k in loop(_SIDE):
                     x, y = a.at(row, k), b.load(k)
-                    total.value, size.value = (
-                        fma(x, y, total.value),
-                        fma(abs(x), abs(y), size.value),
-                    )
+                    total.value = fma(x, y, total.value)
+                    size.value = fma(abs(x), abs(y), size.value)
                 with when(copy == 0):
                     first.store(row, total.value)
                 got, wanted = total.value, first.load(row)

@@ -12,6 +12,7 @@ from emu.jit.flow import loop
 from emu.jit.vector import U32, Vec
 from emu.matrix.tile import STRIP, Storage, Tile
 from emu.simt.matrix import MatrixCall
+from emu.simt.registers import STAGING
 from emu.simt.steps import Frame, Handler, Immediate, Step
 
 
@@ -29,7 +30,7 @@ def encode(instruction: MatrixInstruction, modal: bool = False) -> tuple[list[St
         if not isinstance(source, Registers) or (role in ("c", "d") and source == d):
             continue
         if role in moved or (in_parts and source.overlaps(d)):
-            copy = operands[role] = Registers("t", free, source.length)
+            copy = operands[role] = Registers(STAGING, free, source.length)
             free += copy.length
             words = (Immediate(byte_offset(form.target, x)) for x in (source, copy))
             copies.append(_copy(*words, Immediate(copy.length), moved.get(role)))

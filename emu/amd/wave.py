@@ -92,10 +92,8 @@ class AmdWave(SingleWave):
 
     def configure(self, context: DecodeContext, arithmetic: str) -> None:
         modal = (self.read(self.registers.mode) ^ USUAL_MODE) & FLOAT_MODES
-        self.context, self.arithmetic = (
-            context._replace(target=self.target, modal=modal),
-            arithmetic,
-        )
+        self.context = context._replace(target=self.target, modal=modal)
+        self.arithmetic = arithmetic
         self._seen = _texts_seen(self.context, arithmetic)
 
     def execute(self, text: str, scalar: bool) -> None:

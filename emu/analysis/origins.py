@@ -85,10 +85,8 @@ class Origins:
             if (rows := self._rows_of.get((operand.registers, form, written))) is None:
                 width, is_whole = form.width or form.bits, written and form.fill != "keep"
                 is_whole |= width >= 32 or form.element.name == "mask"
-                bits, sign = (
-                    -1 if is_whole else ((1 << width) - 1) << form.shift,
-                    1 if form.file == "vector" else -1,
-                )
+                bits = -1 if is_whole else ((1 << width) - 1) << form.shift
+                sign = 1 if form.file == "vector" else -1
                 rows = self._rows_of[operand.registers, form, written] = [
                     word
                     for x in _each_register([operand])
@@ -103,10 +101,8 @@ class Origins:
             in_lane = not file.banks[register.file].scalar
             offset = wave.header.shadow + file.offset(register) + (4 * lane if in_lane else 0)
             if wave.array(offset, "u4", 1)[0]:
-                start, rest = (
-                    f"In lane {lane}, " if in_lane else "",
-                    f"value in {file.name(register)} {use}",
-                )
+                start = f"In lane {lane}, " if in_lane else ""
+                rest = f"value in {file.name(register)} {use}"
                 raced = self._raced(
                     f"{start}{'the' if in_lane else 'The'} {rest}", wave, file.ordinal(register) + 1
                 )

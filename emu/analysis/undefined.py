@@ -38,10 +38,8 @@ class Undefined(Check):
 
     def __init__(self, program: MachineProgram, layout: ArenaLayout, finds_unwritten: bool) -> None:
         define = External(define_function, (program.registers.rules,))
-        self.origins, self._active = (
-            Origins(program.registers, layout, define),
-            program.registers.active,
-        )
+        self.origins = Origins(program.registers, layout, define)
+        self._active = program.registers.active
         layout.shadowed, layout.unwritten = True, 255 if finds_unwritten else 0
 
     def before(self, node: Node) -> Iterable[Step]:

@@ -125,14 +125,10 @@ class Kernel:
             if not isinstance(values, list | tuple):
                 raise EmuError(f"{role} must be a list or a tuple, not {type(values).__name__}.")
         arguments = Arguments(self._program, grid, block, args, lds, reachable)
-        allowed, keep_going = (
-            allowed_rules(self._program, allow),
-            plain.flag("keep_going", keep_going),
-        )
-        names, shape = (
-            chosen_checks(checks),
-            LaunchShape(-(-math.prod(block) // self.lanes), cluster),
-        )
+        allowed = allowed_rules(self._program, allow)
+        keep_going = plain.flag("keep_going", keep_going)
+        names = chosen_checks(checks)
+        shape = LaunchShape(-(-math.prod(block) // self.lanes), cluster)
         if shape.workgroup_waves * math.prod(grid) <= 1:
             names -= {"races"}
         key = names, arithmetic, scalar_forced.get(), shape

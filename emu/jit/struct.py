@@ -87,10 +87,8 @@ class Struct:
         """One record's words, with 0 for members that are not named."""
         words = [0] * (cls.nbytes // 8)
         for name, value in members.items():
-            first, values = (
-                cls.offsets[name] // 8,
-                value if isinstance(value, Sequence) else [value],
-            )
+            first = cls.offsets[name] // 8
+            values = value if isinstance(value, Sequence) else [value]
             words[first : first + len(values)] = values
         return words
 

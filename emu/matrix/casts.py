@@ -81,9 +81,8 @@ def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
         return array
     _check_convertible(name, array.dtype, format)
     if array.size >= _WORTH_COMPILING:
-        from emu.matrix.narrowing import (
-            narrowed_exactly,  # The catalogue works without loading LLVM.
-        )
+        # The catalogue works without loading LLVM.
+        from emu.matrix.narrowing import narrowed_exactly
 
         if (result := narrowed_exactly(array, format)) is not None:
             return result

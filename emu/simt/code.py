@@ -45,6 +45,4 @@ class LinkedCode(NamedTuple):
     layout: ArenaLayout
     results: dict[str, ResultTable]
     registers_used: dict[str, int]
-    is_ordered: (
-        bool  # Whether workgroups may wait for earlier ones, to keep their atomics in order.
-    )
+    is_ordered: bool  # Whether workgroups may wait for earlier ones, to keep atomics in order.

@@ -95,9 +95,8 @@ def _converted(name: str, type_name: str, wanted: str, value: Any) -> Any:
             and value.dtype.name not in _NUMPYS_FLOATS
             and 8 * value.itemsize == declared.bits
         ):
-            return value.view(
-                wanted
-            )  # An integer carries the bits of a type that the language lacks.
+            # An integer carries the bits of a type that the language lacks.
+            return value.view(wanted)
         raise EmuError(f"{name} is {type_name}, but {value} is a float. Pass an int.")
     low, high = _limits(wanted)
     if not low <= number <= high:

@@ -271,9 +271,7 @@ def _halves(
 ) -> list[Operation]:
     """A packed instruction, as `opcode` on the low halves and on the high ones."""
     target, single = context.target, kind(context.target, parameters(opcode.signature)[0][0].type)
-    is_move = (
-        opcode.semantics is OPCODES["v_mov_b32"].semantics
-    )  # Each half has a source of its own.
+    is_move = opcode is OPCODES["v_mov_b32"]  # Each half has a source of its own.
     outline = OPCODES["v_and_b32"] if is_move else opcode
     modal = _forms(target, opcode.signature, opcode.traits, context.modal)[0].modal
     whole = single._replace(length=2, modal=modal)

@@ -112,10 +112,8 @@ class HazardSearch:
         for number, block in enumerate(self._graph.blocks):
             passes = 0
             for node in block:
-                found[node.index], passes = (
-                    (number, passes),
-                    passes + self._facts[node.index].passes,
-                )
+                found[node.index] = (number, passes)
+                passes = passes + self._facts[node.index].passes
         return found
 
     def _gaps(

@@ -17,9 +17,8 @@ _NOISE = re.compile(
     r"""|^((?:[^'"\n;/]++|'[^'\n]*'|"(?:[^"\\\n]|\\.)*+"|/(?![/*]))*+)[;/].*""",
     re.M,
 )
-_QUOTED = re.compile(
-    r"""(?m)^ *- (?:'.*'|".*")$"""
-)  # A format for printf, which may hold anything.
+# A format for printf, which may hold anything.
+_QUOTED = re.compile(r"""(?m)^ *- (?:'.*'|".*")$""")
 _FORMAT = re.compile(r"(\d{1,9}):(\d{1,4}):((?:\d{1,9}:)*)")
 _DEEP = re.compile(r"(?:[-?:] +){64}")
 _MOST_BRACKETS, MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS = 5000, 2**16, 1024

@@ -18,7 +18,7 @@ def assembly_of(source: object, target: str | None) -> str:
     ):
         source = _read(source)
     if isinstance(source, bytes | bytearray | memoryview):
-        source = _text_of(bytes(source), target)
+        source = _text_of(bytes(source))
     if not isinstance(source, str):
         raise EmuError(
             "A kernel comes from a path, assembly, LLVM IR, a code object or a compiled Triton "
@@ -52,7 +52,7 @@ def _read(path: "str | os.PathLike[str]") -> bytes:
         ) from None
 
 
-def _text_of(content: bytes, target: str | None) -> str:
+def _text_of(content: bytes) -> str:
     if len(content) > MAX_TEXT_LENGTH:
         raise EmuError(
             f"The kernel's file is over the limit of {MAX_TEXT_LENGTH:,} bytes. Split it."

@@ -155,10 +155,8 @@ for _name, _choose in _CHOICES.items():
     _other = _name.replace("min", "max") if "min" in _name else _name.replace("max", "min")
     _spellings, _traits = "v_{op}_{t} s_{op}_{t}", "writes_subnormals"
     if _name in ("min", "max"):
-        _spellings, _traits = (
-            f"{_spellings} v_{{op}}_num_{{t}} s_{{op}}_num_{{t}}",
-            f"{_traits} selects",
-        )
+        _spellings = f"{_spellings} v_{{op}}_num_{{t}} s_{{op}}_num_{{t}}"
+        _traits = f"{_traits} selects"
     define(_spellings, _TWO, partial(_in_turn, [_choose]), _traits, op=_name, t=_ALL)
     for _op, _then in ((f"{_name}3", _choose), (_name + _other, _CHOICES[_other])):
         define(
@@ -168,10 +166,8 @@ for _name, _choose in _CHOICES.items():
 
 @opcode("v_med3_{t} v_med3_num_{t}", _THREE, "writes_subnormals selects", t="f16 f32")
 def median(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Vec:
-    has_nan, middle = (
-        (a != a) | (b != b) | (c != c),
-        maxnum(minnum(a, b), minnum(maxnum(a, b), c)),
-    )
+    has_nan = (a != a) | (b != b) | (c != c)
+    middle = maxnum(minnum(a, b), minnum(maxnum(a, b), c))
     return where(has_nan, _in_turn([minnum, minnum], a, b, c, mode=mode), middle)
 
 

@@ -247,9 +247,9 @@ def rows_in_vector(tile: Tile, lane: Type = I32) -> int:
     return min(max(1, cpu().vector_bits // _row_bits(tile)) * max(1, 32 // lane.bits), tile.rows)
 
 
-def each_row(tile: Tile, lane: Type = I32) -> Iterator[Vec]:
+def each_row(tile: Tile) -> Iterator[Vec]:
     """A loop over the first row of each vector."""
-    return loop(tile.rows, step=rows_in_vector(tile, lane))
+    return loop(tile.rows, step=rows_in_vector(tile, I32))
 
 
 def rows_in_registers(tile: Tile) -> int:
