@@ -166,10 +166,8 @@ class Kernel:
         if any(index >= size for index, size in zip(place, sizes, strict=True)):
             raise EmuError(f"Workgroup {place} is outside the grid {sizes}.")
         waves = -(-math.prod(_sizes("block", block, 1)) // self.lanes)
-        wave, most = (
-            plain.whole_number("wave", wave, 0, waves - 1),
-            plain.whole_number("most", most, 1),
-        )
+        wave = plain.whole_number("wave", wave, 0, waves - 1)
+        most = plain.whole_number("most", most, 1)
         cluster = self._cluster(options.get("cluster"))
         outer, inner = np.divmod(place, cluster)
         number = int(np.ravel_multi_index(outer, -(-np.array(sizes) // cluster), order="F"))

@@ -10,7 +10,7 @@ from emu.simt.arena import arenas_for
 from emu.simt.arguments import Arguments
 from emu.simt.executable import Executable
 from emu.simt.launch import LaunchOptions, Monitor
-from emu.simt.passes import RUNS, AnalysisPass
+from emu.simt.passes import RUNS, AnalysisPass, LaunchShape
 from emu.simt.steps import Handler, Immediate
 from emu.simt.workgroup import Workgroup
 from emu_tests.kernels.snippets import source
@@ -47,7 +47,9 @@ class ActiveLanes(AnalysisPass):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_pass_returns_its_counts_by_line_and_by_mnemonic(threads):
     program = load(source("gfx1201", BODY), None, None, None)
-    executable = Executable(program, lambda layout: [ActiveLanes(layout)], "auto", False)
+    executable = Executable(
+        program, lambda layout: [ActiveLanes(layout)], "auto", False, LaunchShape(2)
+    )
     grid, block, waves = (5, 1, 1), (64, 1, 1), 10
     arguments = Arguments(program, grid, block, [np.zeros(1)], 0, ())
     for _ in range(2):  # The second launch counts from 0 again.
