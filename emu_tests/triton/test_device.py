@@ -205,3 +205,28 @@ def test_gfx1250_takes_descriptors_of_every_rank(rank):
     window = tuple(slice(first, first + side) for first, side in zip(offsets, block, strict=True))
     expected[window] = x[window]
     assert torch.equal(y, expected)
+
+
+@triton.jit
+def _meet(arrivals, slots, out):
+    me, programs = tl.program_id(0), tl.num_programs(0)
+    tl.store(slots + me, 10 - 7 * me)
+    tl.debug_barrier()
+    tl.atomic_add(arrivals, 1)
+    while tl.atomic_add(arrivals, 0) < programs:
+        pass
+    tl.debug_barrier()
+    tl.store(out + me, tl.load(slots + (me + 1) % programs))
+
+
+def test_the_workgroups_of_a_cooperative_launch_wait_for_each_other():
+    with emu.device("gfx942", threads=1):
+        arrivals, slots, out = (torch.zeros(n, dtype=torch.int32, device="cuda") for n in (1, 4, 4))
+        _meet[(4,)](arrivals, slots, out, launch_cooperative_grid=True)
+    assert out.tolist() == [3, -4, -11, 10]
+
+
+def test_a_program_may_be_a_cluster_of_workgroups():
+    with emu.device("gfx1250"):
+        _increment[(2,)](x := numbers().repeat(16), 1024, num_ctas=2)
+        assert torch.equal(x, numbers().repeat(16) + 1)
