@@ -152,7 +152,8 @@ class GridRun:
                 self.give_back(arena)
                 return True
             while outcome == Outcome.WAITING and not self._is_overtaken(number):
-                self._suspending |= bool(self.running.min() >= number)
+                if self.running.min() >= number:
+                    self._suspending = True
                 if self._suspending or self.abandoned:
                     self.grid.stop, self.suspended[number] = 0, (arena, True)
                     return False
@@ -212,7 +213,8 @@ class GridRun:
         if status == Status.DECLINED:
             executable.optimise_step(header.resume)
         elif status == Status.REQUEST:
-            self.abandoned |= not self.monitor.serve(wave)
+            if not self.monitor.serve(wave):  # `|=` could undo another thread's store.
+                self.abandoned = True
         elif status == Status.OBSERVED:
             self.monitor.observe(wave, executable.step_at(last)[1])
         elif status == Status.CALLING:

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import emu
+from emu.analysis.global_shadows import GlobalShadows
+from emu.simt.launch import GridRun
 
 triton = pytest.importorskip("triton")
 torch = pytest.importorskip("torch")
@@ -230,3 +232,19 @@ def test_a_program_may_be_a_cluster_of_workgroups():
     with emu.device("gfx1250"):
         _increment[(2,)](x := numbers().repeat(16), 1024, num_ctas=2)
         assert torch.equal(x, numbers().repeat(16) + 1)
+
+
+def test_a_run_that_one_thread_abandons_stays_so_while_another_is_served(monkeypatch):
+    runs, run, serve = [], GridRun.run, GlobalShadows.serve
+
+    def serve_as_another_abandons(shadows, wave):
+        goes_on = serve(shadows, wave)
+        if len(runs) == 1:
+            runs[0].abandoned = True
+        return goes_on or len(runs) == 1
+
+    monkeypatch.setattr(GridRun, "run", lambda self: (runs.append(self), run(self)))
+    monkeypatch.setattr(GlobalShadows, "serve", serve_as_another_abandons)
+    with emu.device("gfx942", threads=1):
+        _increment[(2,)](x := numbers().repeat(4), 256, STEP=3)
+        assert runs[0].abandoned and torch.equal(x, numbers().repeat(4) + 3)
