@@ -30,6 +30,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="with --emu-device: turn a check off, or all",
     )
     group.addoption(
+        "--emu-allow",
+        action="append",
+        default=[],
+        metavar="RULE",
+        help="with --emu-device: let a rule's findings pass",
+    )
+    group.addoption(
         "--emu-scalar", action="store_true", help="run matrix instructions on emu's scalar path"
     )
 
@@ -41,8 +48,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def _enter_device(config: pytest.Config, options: Any) -> None:
-    if options.emu_device is None and (options.emu_autotune or options.emu_no_check):
-        raise pytest.UsageError("--emu-autotune and --emu-no-check need --emu-device. Add that.")
+    if options.emu_device is None and (
+        options.emu_autotune or options.emu_no_check or options.emu_allow
+    ):
+        raise pytest.UsageError(
+            "--emu-autotune, --emu-no-check and --emu-allow need --emu-device. Add that."
+        )
     if options.emu_device is None or _LAUNCHES in config.stash:
         return
     from emu.analysis.checks import checks_without
@@ -53,7 +64,9 @@ def _enter_device(config: pytest.Config, options: Any) -> None:
     config.add_cleanup(stack.close)
     try:
         autotune, checks = options.emu_autotune or "first", checks_without(options.emu_no_check)
-        gpu = stack.enter_context(device(options.emu_device, autotune=autotune, checks=checks))
+        gpu = stack.enter_context(
+            device(options.emu_device, autotune=autotune, checks=checks, allow=options.emu_allow)
+        )
     except EmuError as error:
         raise pytest.UsageError(f"--emu-device: {error}") from None
     config.stash[_LAUNCHES] = gpu.launches

@@ -22,6 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-check", action="append", default=[], metavar="NAME", help="turn a check off, or all"
     )
+    parser.add_argument(
+        "--allow", action="append", default=[], metavar="RULE", help="let a rule's findings pass"
+    )
     parser.add_argument("target", metavar="TARGET", help="the GPU, such as gfx942")
     parser.add_argument("program", nargs=REMAINDER, help="what would follow `python`")
 
@@ -37,7 +40,7 @@ def main(arguments: Namespace) -> int:
     checks = checks_without(arguments.no_check)
     with (
         patched(sys, argv=argv, path=[folder, *sys.path]),
-        device(arguments.target, autotune=arguments.autotune, checks=checks),
+        device(arguments.target, autotune=arguments.autotune, checks=checks, allow=arguments.allow),
     ):
         try:
             if is_module:

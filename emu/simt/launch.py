@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from emu.simt.cfg import Node
 
 _FIRST_LOOK = 2  # The slice of time after which a thread first looks for hot handlers.
-_NAP, _MOST_NAPS = 2e-5, 64
+_NAP = 2e-5
+_FEW_WAITS, _WORTH_A_WAIT = 16, 2e-3  # The second is in seconds of work.
 
 
 class LaunchOptions(NamedTuple):
@@ -145,7 +146,7 @@ class GridRun:
 
     def _run_thread(self, arena: Arena, may_leave: bool) -> bool:
         """Whether its workgroups have all ended."""
-        naps, started = 0, time.perf_counter()
+        waited, started = set[int](), time.thread_time()
         while not (self.abandoned or self._suspending):
             outcome, number = self.advance(arena), arena.workgroup.number
             if outcome == Outcome.FINISHED:
@@ -162,9 +163,9 @@ class GridRun:
                 return False
             if outcome == Outcome.STOPPED:  # It waits for an earlier workgroup to end.
                 time.sleep(_NAP)
-                naps += 1
-                # A thread that mostly waits only holds the others up, so it takes no more workgroups.
-                if naps > _MOST_NAPS and time.perf_counter() - started < 10 * naps * _NAP:
+                waited.add(number)
+                # A thread that waits often only holds the others up, so it takes no more workgroups.
+                if len(waited) > _FEW_WAITS + (time.thread_time() - started) / _WORTH_A_WAIT:
                     arena.workgroup.is_last = may_leave
         if arena.workgroup.number >= 0:
             self.suspended[arena.workgroup.number] = arena, False

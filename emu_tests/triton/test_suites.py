@@ -60,3 +60,21 @@ def test_exec_ends_as_the_program_does(tmp_path, capsys):
     assert 'program.py", line 2' in capsys.readouterr().err
     assert main(["exec", "gfx942", "absent.py"]) == 1
     assert "There is no script absent.py" in capsys.readouterr().err
+
+
+RACY = """
+import triton, triton.language as tl
+
+@triton.jit
+def count(x):
+    tl.store(x, tl.load(x) + 1)
+
+count[(2,)](torch.zeros(1, device="cuda"))
+"""
+
+
+def test_exec_can_allow_one_rule(tmp_path, capsys):
+    (path := tmp_path / "program.py").write_text(PROGRAM + RACY)
+    assert main(["exec", "gfx942", str(path)]) == 1
+    assert "global-race" in capsys.readouterr().err
+    assert main(["exec", "--allow", "global-race", "gfx942", str(path)]) == 0
