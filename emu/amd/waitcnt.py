@@ -68,8 +68,9 @@ def decode(context: DecodeContext, name: str, rest: str) -> AmdInstruction | Non
         decoded = AmdInstruction(name, unit="valu" if name == "v_nop" else "control")
         if work := table.get("events", {}).get(name):
             decoded.effects = in_flight(context.target, name, work)
-        if kind := specs.read("machines")["fences"].get(name):
-            decoded.effects += (Fence(kind),)
+        fence = specs.read("machines")["fences"].get(name)
+        if fence and re.search(fence.get("scope", ""), rest, re.IGNORECASE):
+            decoded.effects += tuple(map(Fence, fence["kinds"]))
         if name == "s_nop":
             decoded.wait_states = 1 + integer(name, rest, 0, 0xFFFF) % 16
         elif name in ("s_wait_alu", "s_waitcnt_depctr"):

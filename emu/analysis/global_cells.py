@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+from emu.analysis.global_releases import WorkgroupReleases
 from emu.analysis.global_shadows import (
     ATOMIC,
     BYTES,
@@ -25,20 +26,19 @@ from emu.analysis.global_shadows import (
     SharedShadows,
     WatchedArray,
 )
-from emu.analysis.ordering import Progress, clock_size, note_own_progress, own_clock
-from emu.analysis.scoreboard import QueueState, is_after
+from emu.analysis.ordering import SOURCES, Progress, note_own_progress, own_clock
+from emu.analysis.scoreboard import GROUP, QueueState, is_after
 from emu.jit.flow import branches, loop, until, when
 from emu.jit.memory import Pointer, Variable
-from emu.jit.struct import Address, Array, Integer, Struct
+from emu.jit.struct import Address, Integer, Struct
 from emu.jit.vector import BOOL, I64, U8, U32, U64, Vec, maximum, minimum, trailing_zeros, where
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot
 from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler
-from emu.simt.sync import QUEUES
 from emu.simt.workgroup import GridState, Workgroup
 
-CONFLICTS = 32  # Records in each wave, which loads share. Stores use the first.
+CONFLICTS = 32  # Records in each wave, which loads share. What is reported at once uses the first.
 _SYNC = ATOMIC | FLAG
 _MOST_WRITEBACKS = (1 << (WORKGROUP_SHIFT - WRITEBACKS_SHIFT)) - 1
 
@@ -51,6 +51,7 @@ class Cause(IntEnum):
     IN_FLIGHT = 2
     NO_WRITEBACK = 3
     NO_INVALIDATE = 4
+    UNFENCED = 5  # The same, for a word that was not read before.
 
 
 class GlobalRules(NamedTuple):
@@ -94,15 +95,6 @@ class _PendingWord(Struct):
     lane = Integer()
 
 
-class _Release(Struct):
-    """All that a workgroup has released. Those that follow one of its releases take it to be known."""
-
-    workgroup = Integer()  # From 1.
-    writebacks = Integer()
-    padding = Array(Progress.nbytes // 8 - 2)
-    waves = Array()
-
-
 # A count, and the words of all lanes in two arrays.
 PENDING_BYTES = 8 + 64 * 5 * 2 * _PendingWord.nbytes
 
@@ -119,47 +111,59 @@ class _Agent:
     def is_other(self, facts: Vec) -> Vec:
         return (facts != 0) & ((facts & OWNER) != self.owner)
 
+    def is_shared(self, facts: Vec) -> Vec:
+        return (facts != 0) & ((facts & (OWNER | REPEATED)) != self.owner)
+
     def is_foreign(self, facts: Vec) -> Vec:
         return (facts != 0) & ((facts >> WORKGROUP_SHIFT) != self.number)
 
     def writebacks(self, offset: Vec) -> Vec:
         return (self.workgroup.shared + offset).word(0)
 
-    def release_of(self, number: Vec) -> _Release:
-        size = clock_size(self.workgroup.wave_count)
-        return _Release(self.shared.releases + number % (self.shared.release_bytes // size) * size)
+    def releases_of(self, number: Vec) -> WorkgroupReleases:
+        return WorkgroupReleases(self.shared, self.workgroup, number)
 
-    def cause(self, cell: Cell, is_store: bool) -> Vec:
-        """For another wave's cell. Only a plain store needs to be done: a load has its value by then."""
+    def cause(self, cell: Cell, is_store: bool, latest: Vec | None = None) -> Vec:
+        """For another wave's cell. Only a store needs to be done: a load has its value by then.
+
+        Releases after the time `latest` do not count.
+        """
         rules, facts, cause = self.rules, cell.facts, Variable(I64(Cause.UNORDERED))
-        wave = (facts & ((1 << WRITEBACKS_SHIFT) - 1)) >> WAVE_SHIFT
+        wave, number = _wave_of(facts), facts >> WORKGROUP_SHIFT
 
-        def judge(known: Progress, must_be_done: bool) -> None:
+        def judge(known: Progress, must_be_done: Vec) -> None:
             with when(~is_after(cell.sequence, known.issued)):
-                in_flight = is_after(cell.sequence, known.done) if must_be_done else BOOL(False)
+                in_flight = must_be_done & is_after(cell.sequence, known.done)
                 cause.value = where(in_flight, I64(Cause.IN_FLIGHT), Cause.NONE)
 
         with when(~self.is_foreign(facts)):
-            judge(self.clock.of(wave), is_store and not rules.in_order)
-        if rules.synchronises:
-            with when(self.is_foreign(facts) & (self.clock.acquired != 0)):
-                number = facts >> WORKGROUP_SHIFT
-                release = self.release_of(number)
-                cause.value = where(release.workgroup > number, Cause.NONE, cause.value)
-                with when(release.workgroup == number):
-                    judge(Progress.row(release.waves, wave), is_store)
-                    if is_store and rules.needs_writeback:
-                        before = (facts >> WRITEBACKS_SHIFT) & _MOST_WRITEBACKS
-                        dirty = ((facts & COHERENT) == 0) & (release.writebacks <= before)
-                        cause.value = where(
-                            dirty & (cause.value == 0), Cause.NO_WRITEBACK, cause.value
-                        )
+            judge(self.clock.of(wave), BOOL(is_store and not rules.in_order))
+        if not rules.synchronises:
+            return cause.value
+        time = self.clock.sources.word(number % SOURCES)
+        time = time if latest is None else minimum(time, latest)
+        with when(self.is_foreign(facts) & (time != 0)):
+            releases = self.releases_of(number)
+            cause.value = where(releases.are_forgotten, Cause.NONE, cause.value)
+            exists, release = releases.last_until(time)
+            with when(exists):
+                is_flag = (release.wave == wave) & (release.sequence == cell.sequence)
+                judge(release.clock.of(wave), ~is_flag & is_store)
+                if is_store and rules.needs_writeback:
+                    before = (facts >> WRITEBACKS_SHIFT) & _MOST_WRITEBACKS
+                    dirty = ((facts & COHERENT) == 0) & (release.writebacks <= before)
+                    cause.value = where(dirty & (cause.value == 0), Cause.NO_WRITEBACK, cause.value)
         return cause.value
 
-    def acquire_from(self, facts: Vec) -> None:
-        follows = self.is_foreign(facts) & ((facts & _SYNC) != 0)
-        with when((follows | ((facts & RELEASED) != 0)) & (self.shared.releases.address != 0)):
-            self.clock.acquired = 1
+    def acquire_from(self, flag: Cell) -> None:
+        facts = flag.facts
+        follows, is_chained = (
+            self.is_foreign(facts) & ((facts & _SYNC) != 0),
+            (facts & RELEASED) != 0,
+        )
+        with when((follows | is_chained) & (self.shared.releases.address != 0)):
+            releases = self.releases_of(facts >> WORKGROUP_SHIFT)
+            releases.acquire(self.clock, _wave_of(facts), flag.sequence, is_chained)
 
     def note(self, record: Vec | int, cause: Vec, lane: Vec, pointer: Vec, other: Cell) -> None:
         conflict = Conflict.row(self.frame.wave + self.rules.conflicts, record)
@@ -196,10 +200,17 @@ def _words(slot: Slot, array: WatchedArray, lanes: Vec) -> Iterator[tuple[Vec, V
             yield lane, word, (word >> 2) - first, bytes
 
 
-def _fill(cell: Cell, sequence: Vec, facts: Vec, owner: Vec) -> None:
-    """A wave's earlier bytes of the word stay its own."""
-    kept = where((cell.facts & OWNER) == owner, cell.facts & (BYTES | RELEASED | CACHED), 0)
-    cell.sequence, cell.facts = sequence, facts | kept
+def _wave_of(facts: Vec) -> Vec:
+    return (facts & ((1 << WRITEBACKS_SHIFT) - 1)) >> WAVE_SHIFT
+
+
+def _fill(cell: Cell, sequence: Vec, facts: Vec, agent: _Agent) -> None:
+    """A wave's earlier bytes of the word stay its own, unless a barrier or a flag has come between."""
+    kept = Variable(I64(0))
+    with when((cell.facts & OWNER) == agent.owner):
+        is_recent = is_after(cell.sequence, agent.clock.of(agent.frame.header.number).issued)
+        kept.value = cell.facts & (where(is_recent, I64(BYTES), 0) | RELEASED | CACHED)
+    cell.sequence, cell.facts = sequence, facts | kept.value
 
 
 def _store_facts(agent: _Agent, flags: Vec, writebacks: Vec) -> Vec:
@@ -228,10 +239,10 @@ def claim(
             frame.stop(Status.REQUEST, STORES, number, again=True)
         for lane, word, index, bytes in _words(slot, array, lanes):
             store, load = Cell.row(stores, index), Cell.row(loads, index)
-            is_contested = Variable(agent.is_other(store.facts) | acquires)
+            is_contested = Variable(agent.is_shared(store.facts) | acquires)
             cached = Variable(I64(0))
             with when(loads.address != 0):
-                is_contested.value |= agent.is_other(load.facts) | ((load.facts & REPEATED) != 0)
+                is_contested.value |= agent.is_shared(load.facts)
                 cached.value = where(load.facts != 0, I64(CACHED), 0)
             for contested in branches(is_contested.value):
                 if contested:
@@ -244,7 +255,7 @@ def claim(
                     entry.bytes = bytes | cached.value
                     pending.set_word(0, pending.word(0) + 1)
                 else:
-                    _fill(store, sequence, facts | bytes | cached.value, agent.owner)
+                    _fill(store, sequence, facts | bytes | cached.value, agent)
 
 
 @Handler
@@ -260,7 +271,7 @@ def settle(
             I64
         ) & entry.bytes
         if acquires:
-            agent.acquire_from(earlier)
+            agent.acquire_from(store)
         with when(agent.is_other(earlier) & ~_both_synchronise(flags, earlier)):
             cause.value = agent.cause(store, is_store=True)
             is_early_atomic = ((earlier & _SYNC) != 0) & (cause.value != Cause.UNORDERED)
@@ -270,18 +281,13 @@ def settle(
             found.value = BOOL(True)
         with when(entry.load.address != 0), when((changed & load.facts & BYTES) != 0):
             _mark_if_raced(agent, load, flags)
-        is_chained = ((flags & earlier & ATOMIC) != 0) & (
-            agent.is_foreign(earlier) | ((earlier & RELEASED) != 0)
-        )
-        facts = (
-            _store_facts(agent, flags, writebacks)
-            | entry.bytes
-            | where(is_chained, I64(RELEASED), 0)
-        )
-        facts |= where(
-            (cause.value != 0) & ((entry.bytes & earlier & BYTES) != 0), I64(REPEATED), 0
-        )
-        _fill(store, rules.queues.sequence_number(frame.wave, tag), facts, agent.owner)
+        follows = agent.is_foreign(earlier) | ((earlier & RELEASED) != 0)
+        is_chained = follows & ((flags & _SYNC) != 0) & ((earlier & _SYNC) != 0)
+        repeats = agent.is_shared(earlier) & (changed == 0) & ((entry.bytes & earlier & BYTES) != 0)
+        facts = _store_facts(agent, flags, writebacks) | entry.bytes
+        facts |= where(is_chained, I64(RELEASED), 0)
+        facts |= where(repeats & ~_both_synchronise(flags, earlier), I64(REPEATED), 0)
+        _fill(store, rules.queues.sequence_number(frame.wave, tag), facts, agent)
     with when(found.value):
         frame.report(0)
 
@@ -333,47 +339,50 @@ def check_load(
                 store, load = Cell.row(stores, index), Cell.row(loads, index)
                 cause, other = Variable(I64(Cause.NONE)), Variable(store.pointer.address)
                 if acquires and kind != "poll":
-                    agent.acquire_from(store.facts)
+                    agent.acquire_from(store)
                 with when(agent.is_other(store.facts) & ((store.facts & bytes) != 0)):
                     cause.value = _load_cause(agent, store, kind, flags, access.scalar)
                 for raced in branches((load.facts & RACED) != 0):
                     if not raced:
                         _note_load(agent, load, sequence, agent.owner | flags | bytes)
                         continue
-                    is_this = ((load.facts & OWNER) == agent.owner) & (load.sequence == sequence)
-                    with when(is_this & (agent.shared.replaying != 0)):
-                        cause.value = I64(Cause.UNORDERED)
-                        other.value = Cell.row(array.earlier_stores, index).pointer.address
+                    with when(agent.shared.replaying != 0):
+                        later = Cell.row(array.earlier_stores, index)
+                        races = ((load.facts & OWNER) == agent.owner) & (load.sequence == sequence)
+                        if not rules.synchronises:  # So do this word's loads that were not kept.
+                            races |= agent.is_foreign(later.facts) & ((later.facts & bytes) != 0)
+                        with when(races & (cause.value == 0)):
+                            cause.value, other.value = I64(Cause.UNORDERED), later.pointer.address
                 with when(cause.value != 0):
-                    agent.note(
-                        plan.record,
-                        cause.value,
-                        lane,
-                        word,
-                        Cell(Pointer.from_address(other.value)),
-                    )
-                    found.value |= plan.count == 0
-                    _taint(frame, plan, slot, lane, word)
+                    at_once = (cause.value == Cause.UNFENCED) | (plan.count == 0)
+                    record, cell = where(at_once, 0, plan.record), Pointer.from_address(other.value)
+                    agent.note(record, cause.value, lane, word, Cell(cell))
+                    found.value |= at_once
+                    with when(~at_once):
+                        _taint(frame, plan, slot, lane, word)
     with when(found.value):
-        frame.report(plan.record)
+        frame.report(0)
 
 
 def _load_cause(agent: _Agent, store: Cell, kind: str | None, flags: Vec, scalar: bool) -> Vec:
-    facts, cause = store.facts, agent.cause(store, is_store=True)
-    is_foreign, by_sync = agent.is_foreign(facts), (facts & _SYNC) != 0
+    facts, cause = store.facts, Variable(agent.cause(store, is_store=True))
+    is_foreign, by_sync, clock = agent.is_foreign(facts), (facts & _SYNC) != 0, agent.clock
+    in_flight = cause.value == Cause.IN_FLIGHT
     if kind is None:
-        stale = is_foreign & ((facts & CACHED) != 0) & ((flags & COHERENT) == 0)
-        if not scalar:
-            cause = where(
-                (cause == 0) & stale & (agent.clock.invalidated == 0), Cause.NO_INVALIDATE, cause
-            )
-        cause = where(((facts & ATOMIC) != 0) & (cause == Cause.IN_FLIGHT), 0, cause)
+        if agent.rules.synchronises and not scalar:
+            is_cached = ((flags & COHERENT) == 0) & (clock.invalidated < clock.acquired)
+            with when(is_foreign & is_cached & (cause.value == 0)):
+                stale = where((facts & CACHED) != 0, I64(Cause.NO_INVALIDATE), Cause.UNFENCED)
+                cause.value = where(agent.cause(store, False, clock.invalidated) != 0, stale, 0)
+        is_excused = ((facts & ATOMIC) != 0) & in_flight & ~is_foreign
     elif kind == "poll":
-        cause = where(by_sync & ~is_foreign, 0, cause)
+        is_excused = by_sync & ~is_foreign
     else:
-        counts = is_foreign & (cause == Cause.IN_FLIGHT) if kind == "data" else BOOL(False)
-        cause = where(by_sync & ~counts, 0, cause)
-    return where((facts & REPEATED) != 0, 0, cause)
+        is_announced = is_foreign & in_flight & ((facts & FLAG) != 0) & (kind == "data")
+        is_excused = by_sync & ~is_announced
+    # It may follow another store of the same value.
+    is_excused |= ((facts & REPEATED) != 0) & (~is_foreign | (clock.acquired != 0))
+    return where(is_excused, 0, cause.value)
 
 
 def _note_load(agent: _Agent, cell: Cell, sequence: Vec, facts: Vec) -> None:
@@ -386,7 +395,7 @@ def _note_load(agent: _Agent, cell: Cell, sequence: Vec, facts: Vec) -> None:
             with when(agent.is_foreign(cell.facts) & ((cell.facts & REPEATED) == 0)):
                 cell.facts |= REPEATED
         else:
-            _fill(cell, sequence, facts | (cell.facts & REPEATED), agent.owner)
+            _fill(cell, sequence, facts | (cell.facts & REPEATED), agent)
 
 
 def _taint(frame: Frame, plan: TaintPlan, slot: Slot, lane: Vec, word: Vec) -> None:
@@ -407,21 +416,10 @@ def fence(frame: Frame, kind: str, writebacks: Vec) -> None:
 
 
 @Handler
-def release(frame: Frame, rules: GlobalRules, writebacks: Vec) -> None:
-    """Workgroups release one at a time, in the order of the grid."""
-    agent = _Agent(frame, rules)
+def release(frame: Frame, rules: GlobalRules, tag: Vec, writebacks: Vec) -> None:
+    """After the access is committed."""
+    agent, sequence = _Agent(frame, rules), rules.queues.sequence_number(frame.wave, tag) - GROUP
     with when(agent.shared.releases.address == 0):
         frame.stop(Status.REQUEST, RELEASES, again=True)
-    clock, record = note_own_progress(frame, rules.queues), agent.release_of(agent.number)
-    with when(record.workgroup < agent.number):
-        record.pointer.fill(U8(0), clock_size(agent.workgroup.wave_count))
-        record.workgroup = agent.number
-    with when(record.workgroup == agent.number):
-        record.writebacks = agent.writebacks(writebacks)
-        for wave in loop(agent.workgroup.wave_count):
-            known, released = clock.of(wave), Progress.row(record.waves, wave)
-            done, issued = known.done.load(I64, QUEUES), known.issued.load(I64, QUEUES)
-            if rules.in_order:  # Its own wait then covers the stores of the waves that it has met.
-                done = where(wave == frame.header.number, done, issued)
-            released.done.store(maximum(released.done.load(I64, QUEUES), done))
-            released.issued.store(maximum(released.issued.load(I64, QUEUES), issued))
+    clock, count = note_own_progress(frame, rules.queues), agent.writebacks(writebacks)
+    agent.releases_of(agent.number).add(clock, frame.header.number, sequence, count, rules.in_order)

@@ -35,6 +35,7 @@ _RULES = {
     Cause.IN_FLIGHT: "release-in-flight",
     Cause.NO_WRITEBACK: "missing-writeback",
     Cause.NO_INVALIDATE: "missing-invalidate",
+    Cause.UNFENCED: "missing-invalidate",
 }
 
 
@@ -43,7 +44,7 @@ def _global_access(node: Node) -> Access | None:
 
 
 class GlobalRaces(Check):
-    name, rules, explains = "races", tuple(_RULES.values()), True
+    name, rules, explains = "races", tuple(dict.fromkeys(_RULES.values())), True
 
     @staticmethod
     def applies_to(program: KernelProgram) -> bool:
@@ -85,7 +86,9 @@ class GlobalRaces(Check):
                 self._rules, bool(role and role.acquires), tag, self._flags(node), self._writebacks
             )
             return [self.reporting(step, self._explain_here, "writes")]
-        record = self._records.setdefault(node.index, len(self._records) % cells.CONFLICTS)
+        record = self._records.setdefault(
+            node.index, 1 + len(self._records) % (cells.CONFLICTS - 1)
+        )
         plan = Table(TaintPlan.pack(record=record, **self._origins.taint_facts(node)))
         kind = role and (
             role.kind if role.decides or role.kind == "poll" or not self._spins else "data"
@@ -110,13 +113,15 @@ class GlobalRaces(Check):
             if type(x) is Fence
         ]
         if (role := self._roles.get(node.index)) and role.releases:
-            steps.append(cells.release(self._rules, self._writebacks))
+            steps.append(cells.release(self._rules, self._scoreboard.tag(node), self._writebacks))
         return steps
 
     def _flags(self, node: Node) -> Immediate:
         role, is_coherent = self._roles.get(node.index), node.instruction.coherence == "coherent"
         flags = 0 if not role else FLAG if role.kind == "flag" else ATOMIC
-        return Immediate(flags | (COHERENT if is_coherent or flags == ATOMIC else 0))
+        flags |= COHERENT if is_coherent or flags == ATOMIC else 0
+        is_store = node.instruction.accesses[0].kind == "write"
+        return Immediate(flags | (FLAG if role and is_store else 0))
 
     def _explain_here(self, verb: str, wave: KernelWave) -> Finding:
         record = wave.details[0]
@@ -147,6 +152,11 @@ class GlobalRaces(Check):
             why = "that may still lie in its L2 cache. Put a release fence before the flag"
         elif cause == Cause.NO_INVALIDATE:
             why = "a cache may still hold the old value. Put an acquire fence after the flag"
+        elif cause == Cause.UNFENCED:
+            why = (
+                "it gets the new value only if no cache holds that line yet. "
+                "Put an acquire fence after the flag"
+            )
         elif cluster == wave.arena.workgroup.number:
             why = "no barrier lies between the two. Put one there"
         else:
@@ -155,7 +165,7 @@ class GlobalRaces(Check):
             f"{start} {name_of_byte(wave, conflict.word)}, which {other} writes here:\n"
             f"  {source_of(conflict.sequence, wave)}\n  This is a race: {why}."
         )
-        return self.report(text, _RULES[cause])
+        return self.report(text, _RULES[cause], warns=cause == Cause.UNFENCED)
 
 
 def _slot_of(access: Access) -> Access:

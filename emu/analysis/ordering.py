@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from emu.analysis.scoreboard import QueueState, Scoreboard, queue_of
-from emu.jit.flow import loop, until
-from emu.jit.memory import Variable
+from emu.jit.flow import loop, until, when
+from emu.jit.memory import Pointer, Variable
 from emu.jit.struct import Array, Integer, Struct
-from emu.jit.vector import I64, U64, Vec, intrinsic, maximum, trailing_zeros, where
+from emu.jit.vector import I64, U8, U64, Vec, intrinsic, maximum, trailing_zeros, where
 from emu.simt.arena import KernelWave
 from emu.simt.barriers import state_of
 from emu.simt.cfg import Node
@@ -27,8 +27,11 @@ from emu.simt.workgroup import BarrierState, Workgroup
 
 Count = TypeVar("Count", int, Vec)
 
-_FLAGS = 64  # Flags share this many clocks, by their addresses.
-_MOST_FLAGS_STORED = 4  # A plain store to more places than this holds data.
+SOURCES = 14  # Other workgroups share this many entries of a clock, by their numbers.
+
+_FLAGS = 63  # Flags share this many clocks, by their addresses. One more is for all wide stores:
+_WIDE = 4  # plain ones to more places than this, which mostly hold data.
+_PLACES = 2**14  # Bytes that say, by a word's address, whether such a store wrote it last.
 
 
 class Progress(Struct):
@@ -39,9 +42,9 @@ class Progress(Struct):
 
 
 class VectorClock(Struct):
-    acquired = Integer()  # Whether it follows a release by another workgroup,
-    invalidated = Integer()  # and whether the caches were invalidated after one.
-    padding = Array(Progress.nbytes // 8 - 2)
+    acquired = Integer()  # The time of the last release that it follows, of another workgroup,
+    invalidated = Integer()  # and of the last before the caches were invalidated.
+    sources = Array(SOURCES)  # See `global_releases.py`.
     waves = Array()
 
     def of(self, wave: Vec) -> Progress:
@@ -97,7 +100,9 @@ class Ordering(AnalysisPass):
         tables = program.roles.in_lds, program.roles.in_global
         self._tables = [x for x in tables if any(role.acquires for role in x.values())]
         clocks = shape.waves + 2 * (1 + shape.workgroups * layout.barriers)
-        layout.in_workgroup((clocks + (_FLAGS if self._tables else 0)) * clock_size(shape.waves))
+        layout.in_workgroup(clocks * clock_size(shape.waves))
+        if self._tables:
+            layout.in_workgroup((_FLAGS + 1) * clock_size(shape.waves) + _PLACES)
 
     def before(self, node: Node) -> Iterable[Step]:
         return [_arrive(self._queues, WORKGROUP, True)] if node.instruction.flow == "end" else ()
@@ -144,7 +149,10 @@ def _pass_barrier(frame: Frame) -> None:
 
 @Handler
 def _acquire(frame: Frame, access: Access) -> None:
-    for flag in _flag_clocks(frame, _flags(frame, access)):
+    flags = Variable(_flags(frame, access))
+    for word in _flag_words(frame, access):
+        flags.value |= _is_wide(frame, word).load(U8).to(U64) << _FLAGS
+    for flag in _flag_clocks(frame, flags.value):
         own_clock(frame).merge(flag, Workgroup(frame.header.workgroup))
 
 
@@ -158,25 +166,43 @@ def _release(
         own, queue = clock.of(frame.header.number), queue_of(lds_tag)
         own.done.set_word(queue, own.issued.word(queue))
     if plain:
-        flags = where(intrinsic("ctpop", flags) <= _MOST_FLAGS_STORED, flags, 0)
+        is_wide = intrinsic("ctpop", flags) > _WIDE
+        flags = where(is_wide, U64(1) << _FLAGS, flags)
+        for word in _flag_words(frame, access):
+            _is_wide(frame, word).store(is_wide.to(U8))
     for flag in _flag_clocks(frame, flags):
         flag.merge(clock, Workgroup(frame.header.workgroup))
 
 
-def _flags(frame: Frame, access: Access) -> Vec:
-    """A bit for the clock of each address. The host's addresses would differ from run to run."""
-    slot, flags = Slot(frame, access), Variable(U64(0))
+def _flag_words(frame: Frame, access: Access) -> Iterator[Vec]:
+    """A number for each lane's word. The host's addresses would differ from run to run."""
+    slot = Slot(frame, access)
     for lane in loop(slot.lanes):
         in_lds = (slot.pointers.word(lane) - frame.header.lds.address).view(U64)
         address = where(in_lds < frame.header.lds_size, in_lds, slot.addresses.word(lane).view(U64))
-        number = ((address >> 2) ^ (address >> 8) ^ (address >> 34)) % _FLAGS
-        flags.value |= (slot.length(lane) != 0).to(U64) << number
+        with when(slot.length(lane) != 0):
+            yield (address >> 2) + (address >> 32) * 0x9E3779B1
+
+
+def _flags(frame: Frame, access: Access) -> Vec:
+    """A bit for the clock of each address."""
+    flags = Variable(U64(0))
+    for word in _flag_words(frame, access):
+        flags.value |= U64(1) << (word % _FLAGS)
     return flags.value
 
 
+def _flag_clock(frame: Frame, number: Vec | int) -> VectorClock:
+    workgroup = Workgroup(frame.header.workgroup)
+    return clock_of(frame, workgroup.wave_count + workgroup.barrier_count * 2 + number)
+
+
+def _is_wide(frame: Frame, word: Vec) -> Pointer:
+    return _flag_clock(frame, _FLAGS + 1).pointer + (word % _PLACES).to(I64)
+
+
 def _flag_clocks(frame: Frame, flags: Vec) -> Iterator[VectorClock]:
-    workgroup, left = Workgroup(frame.header.workgroup), Variable(flags)
-    first = workgroup.wave_count + workgroup.barrier_count * 2
+    left = Variable(flags)
     for _ in until(lambda: left.value == 0):
-        yield clock_of(frame, first + trailing_zeros(left.value).to(I64))
+        yield _flag_clock(frame, trailing_zeros(left.value).to(I64))
         left.value &= left.value - 1

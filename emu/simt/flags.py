@@ -4,8 +4,7 @@ Hardware has no instruction for a release or an acquire. Compilers write them as
 access beside waits and fences, and in LDS as a plain access. So the roles follow from how a value is used.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from emu.isa.syntax import Registers
@@ -46,56 +45,70 @@ def sync_roles(graph: Graph, active: Registers) -> SyncRoles:
     polls = set(_polls(graph, active))
     in_lds = [x for x in nodes if x.instruction.accesses[0].may_be_lds]
     in_global = [x for x in nodes if x.instruction.accesses[0].space != "lds"]
-    roles = _roles(in_global, polls, unmarked=False)
+    seeds = {x.index for x in nodes if _seeds_swap(graph, x)} if _has_swap(nodes) else set()
+    roles = _roles(in_global, polls, seeds, unmarked=False)
     for index, role in roles.items():
         if role.acquires:
-            after = (graph.nodes.get(index + n) for n in range(_FARTHEST_BRANCH))
-            decides = index in polls or _decides([x for x in after if x], active)
-            roles[index] = role._replace(decides=decides)
+            decides = index in polls or _decides(_run(graph, index, _FARTHEST_BRANCH), active)
+            roles[index] = role._replace(decides=decides or index in seeds)
     spins = any(x.index in polls for x in in_global)
-    return SyncRoles(_roles(in_lds, polls, unmarked=True), roles, spins)
+    return SyncRoles(_roles(in_lds, polls, seeds, unmarked=True), roles, spins)
 
 
-def _roles(nodes: Sequence[Node], polls: set[int], unmarked: bool) -> dict[int, SyncRole]:
-    """If `unmarked`, no access of this memory says that it is atomic."""
-    roles, coherent_loads = {}, {}
+def _roles(
+    nodes: Sequence[Node], polls: set[int], seeds: set[int], unmarked: bool
+) -> dict[int, SyncRole]:
+    """If `unmarked`, atomic loads and stores of this memory look like any other, but for flat ones."""
+    roles, marked_loads, may_raise = {}, {}, False
     for node in nodes:
         instruction, access = node.instruction, node.instruction.accesses[0]
-        is_coherent = (
-            instruction.coherence == "coherent" and access.size <= _WIDEST and not unmarked
-        )
+        coherence = instruction.coherence if access.size <= _WIDEST else "cached"
+        is_coherent = coherence == "coherent" and not unmarked
         if instruction.arrives_in_lds:  # It releases only when its phase ends.
             roles[node.index] = SyncRole("atomic", acquires=node.index in polls)
         elif access.kind == "atomic":
             roles[node.index] = SyncRole("atomic", bool(instruction.writes), releases=True)
         elif is_coherent and access.kind == "write":
             roles[node.index] = SyncRole("atomic", releases=True)
+        elif access.kind == "write":
+            may_raise |= coherence != "cached"
         elif is_coherent:
-            coherent_loads[node.index] = SyncRole("atomic", acquires=True)
+            marked_loads[node.index] = SyncRole("atomic", acquires=True)
         elif node.index in polls:
             roles[node.index] = SyncRole("poll", acquires=True)
+        elif coherence != "cached":
+            marked_loads[node.index] = SyncRole("poll", acquires=True)
+        elif node.index in seeds:
+            roles[node.index] = SyncRole("atomic", decides=True)
     # Kernels also use coherent loads only to spare a cache.
-    may_write = any(x.instruction.coherence == "unmarked" for x in nodes)
-    if roles or may_write or polls & coherent_loads.keys():
-        roles |= coherent_loads
-    acquires, unmarked = (
-        any(x.acquires for x in roles.values()),
-        unmarked or any(x.kind == "poll" for x in roles.values()),
-    )
-    for node in nodes if acquires else ():
+    if roles or may_raise or polls & marked_loads.keys():
+        roles |= marked_loads
+    unmarked |= any(x.kind == "poll" for x in roles.values())
+    for node in nodes if any(x.acquires for x in roles.values()) else ():
         access = node.instruction.accesses[0]
         is_narrow = access.kind == "write" and access.size <= _WIDEST and access.space != "private"
-        if is_narrow and (unmarked or node.instruction.coherence == "unmarked"):
+        if is_narrow and (unmarked or node.instruction.coherence != "cached"):
             roles.setdefault(node.index, SyncRole("flag", releases=True))
-    # A stale value in the load that starts a compare-and-swap loop only costs that loop a round.
-    for load, swap in pairwise(nodes):
-        first, second = load.instruction.accesses[0], swap.instruction.accesses[0]
-        if swap.instruction.is_compare_and_swap and (first.kind, first.size) == (
-            "read",
-            second.size,
-        ):
-            roles.setdefault(load.index, SyncRole("atomic"))
     return roles
+
+
+def _run(graph: Graph, first: int, length: int) -> list[Node]:
+    return [graph.nodes[x] for x in range(first, first + length) if x in graph.nodes]
+
+
+def _has_swap(nodes: Iterable[Node]) -> bool:
+    return any(x.instruction.is_compare_and_swap for x in nodes)
+
+
+def _seeds_swap(graph: Graph, node: Node) -> bool:
+    """Whether it loads a compare-and-swap's first guess. A stale one only costs the loop a round."""
+    access = node.instruction.accesses[0]
+    if access.kind != "read" or access.space == "private" or access.size > _WIDEST:
+        return False
+    run = _run(graph, node.index, 2 * _LONGEST_LOOP)
+    return _has_swap(run) and any(
+        x.is_compare_and_swap and derived & each_register(x.data) for x, derived in _users(run)
+    )
 
 
 def _polls(graph: Graph, active: Registers) -> Iterator[int]:
@@ -103,7 +116,7 @@ def _polls(graph: Graph, active: Registers) -> Iterator[int]:
     for last in (block[-1] for block in graph.blocks):
         if last.target is None or not 0 <= last.index - last.target <= _LONGEST_LOOP:
             continue
-        body = [graph.nodes[x] for x in range(last.target, last.index + 1) if x in graph.nodes]
+        body = _run(graph, last.target, last.index + 1 - last.target)
         if any(is_at_barrier(x) for node in body for x in node.instruction.effects):
             continue
         varying = each_register([x for node in body for x in node.instruction.writes])
@@ -112,6 +125,11 @@ def _polls(graph: Graph, active: Registers) -> Iterator[int]:
             stays = _may_poll(instruction) and not varying & each_register(instruction.controls)
             if stays and _decides(body[number:] + body[:number], active):
                 yield node.index
+                # Compilers often put a copy of the first round before the loop.
+                before = _run(graph, last.target - _FARTHEST_BRANCH, _FARTHEST_BRANCH)
+                same = [n for n, x in enumerate(before) if x.instruction.name == instruction.name]
+                if same and _decides(before[same[-1] :], active):
+                    yield before[same[-1]].index
             if instruction.accesses or varying & each_register(instruction.reads):
                 varying |= each_register(instruction.writes)
             else:
@@ -129,12 +147,20 @@ def _may_poll(instruction: MachineInstruction) -> bool:
 
 def _decides(nodes: Sequence[Node], active: Registers) -> bool:
     """Whether the first one's result flows through the others to a branch, or to the active lanes."""
-    derived = each_register(nodes[0].instruction.writes)
+    return any(
+        x.flow == "branch" or (active.file, active.first) in each_register(x.writes)
+        for x, _ in _users(nodes)
+    )
+
+
+def _users(nodes: Sequence[Node]) -> Iterator[tuple[MachineInstruction, set[tuple[str, int]]]]:
+    """Those that the first one's result flows to, each with the registers that it has reached by then."""
+    derived, is_spilled = each_register(nodes[0].instruction.writes), False
     for instruction in (node.instruction for node in nodes[1:]):
-        if not derived & each_register(instruction.reads):
+        spills = {x.kind for x in instruction.accesses if x.may_be_scratch}
+        if derived & each_register(instruction.reads) or (is_spilled and "read" in spills):
+            yield instruction, derived
+            derived |= each_register(instruction.writes)
+            is_spilled |= "write" in spills
+        else:
             derived -= each_register(instruction.writes)
-            continue
-        derived |= each_register(instruction.writes)
-        if instruction.flow == "branch" or (active.file, active.first) in derived:
-            return True
-    return False

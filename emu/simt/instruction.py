@@ -55,8 +55,9 @@ class MachineInstruction:
 
     `controls` are those of its `reads` that decide an address or a branch. `guard` is the mask of lanes
     that it depends on, if any. It `cancels` if its result is 0 whatever its sources hold, as x ^ x is.
-    A "coherent" access passes by the caches that workgroups do not share. An "unmarked" store is on a
-    target where atomic stores look like any other.
+    A "coherent" access passes by the caches that workgroups do not share, and a "local" one is marked
+    as atomic within its workgroup. An "unmarked" store is on a target where atomic stores look like
+    any other.
     """
 
     name: str
@@ -71,7 +72,7 @@ class MachineInstruction:
     writes_in_order: bool = False  # So it may overwrite the target of an earlier load in its queue.
     is_compare_and_swap: bool = False
     arrives_in_lds: bool = False
-    coherence: Literal["cached", "coherent", "unmarked"] = "cached"
+    coherence: Literal["cached", "coherent", "local", "unmarked"] = "cached"
     begin: list[Step] = field(default_factory=list)
     locate: list[Step] = field(default_factory=list)
     steps: list[Step | MatrixCall] = field(default_factory=list)

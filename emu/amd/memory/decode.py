@@ -72,12 +72,14 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
     return decoder.decoded
 
 
-def _coherence(decoder: MemoryDecoder) -> Literal["cached", "coherent", "unmarked"]:
+def _coherence(decoder: MemoryDecoder) -> Literal["cached", "coherent", "local", "unmarked"]:
     written, access = decoder.written, decoder.decoded.accesses[0]
     if access.scalar and "glc" in written:
         return "coherent"
     if decoder.rules.coherent in written and written[decoder.rules.coherent] in _WIDE_SCOPES:
         return "coherent"
+    if written.get("scope") == "scope_se" or ("sc0" in written and "nt" not in written):
+        return "local"
     is_store = access.kind == "write" and access.space in ("global", "generic")
     return "unmarked" if is_store and decoder.rules.unmarked_stores else "cached"
 
