@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from emu.analysis.check import Check
 from emu.analysis.lds_log import KINDS, AccessLog, LogEntry, fail_at_first, lds_accesses
-from emu.analysis.ordering import own_clock
+from emu.analysis.ordering import Count, own_clock
 from emu.analysis.scoreboard import (
     QueueState,
     Scoreboard,
@@ -90,7 +90,13 @@ class Waits(Check):
         for access in lds_accesses(node) if self._copy_queues else ():
             # Copies in one queue keep their order, and any number may read the same bytes.
             harmful = ["write"] if access.kind == "read" else ["read"] if is_copy else KINDS[:2]
-            step = _require_idle(access, self._busy, sum(1 << KINDS.index(x) for x in harmful))
+            queues = {x.number for x in self._copy_queues}
+            if (
+                node.instruction.follows_copies
+            ):  # Those of other waves are the race check's to find.
+                queues.remove(issues(node)[0].queue.number)
+            bits = {_busy_bit(KINDS.index(kind), queue) for kind in harmful for queue in queues}
+            step = _require_idle(access, self._busy, sum(bits))
             yield self.reporting(step, self._explain_byte, access)
             if is_copy:
                 tag = self._scoreboard.tag(node)
@@ -215,8 +221,13 @@ def _release(frame: Frame, entries: Iterable[LogEntry], busy: int, done: Pointer
             entry.sequence = 0
 
 
+def _busy_bit(kind: Count, queue: Count) -> Count:
+    """A byte's shadow tells reads from writes, for each of four neighbouring queues."""
+    return 1 << (kind + (queue & 3) * 2)
+
+
 def _mark(frame: Frame, busy: int, entry: LogEntry, held: bool) -> None:
-    shadow, bit = frame.header.lds + busy, (1 << entry.kind).to(U8)
+    shadow, bit = frame.header.lds + busy, _busy_bit(entry.kind, queue_of(entry.sequence)).to(U8)
     for _, offset, own in entry.pieces(frame):
         marks = (shadow + offset).load(U8, own.lanes)
         (shadow + offset).store(marks | (own & bit) if held else marks & ~(own & bit))

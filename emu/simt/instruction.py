@@ -70,6 +70,7 @@ class MachineInstruction:
     flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"
     cancels: bool = False
     writes_in_order: bool = False  # So it may overwrite the target of an earlier load in its queue.
+    follows_copies: bool = False  # It moves no data until its queue's earlier copies are done.
     is_compare_and_swap: bool = False
     arrives_in_lds: bool = False
     coherence: Literal["cached", "coherent", "local", "unmarked"] = "cached"

@@ -366,6 +366,15 @@ def test_a_copy_after_the_arrival_is_not_covered():
         run(pipeline("copies").replace(f"{copy}\n{arrival}", f"{arrival}\n{copy}"))
 
 
+def test_a_waves_tensor_copies_follow_each_other_but_not_its_other_copies():
+    load = PRODUCERS["tensors"][1].replace(str(0x60000), str(0x20000))
+    store = "s_add_nc_u64 s[10:11], s[2:3], 128\ntensor_store_from_lds s[8:11], s[12:19]"
+    data = run(f"{load}\n{store}", 1, data=np.arange(64, dtype=np.int32) - 9)
+    assert (data[32:] == np.arange(32) - 9).all()
+    with pytest.raises(emu.EmuError, match="s_wait_asynccnt"):
+        run(f"{load}\ns_wait_tensorcnt 0\nglobal_load_async_to_lds_b32 v1, v1, s[2:3]\n{store}", 1)
+
+
 def test_a_tensors_multicast_mask_needs_a_cluster():
     with pytest.raises(emu.EmuError, match="must be 0 outside a cluster"):
         run(pipeline("tensors").replace(str(0x60000), str(0x60001)))

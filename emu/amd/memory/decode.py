@@ -256,7 +256,7 @@ def _tensor_copy(decoder: MemoryDecoder, loads: bool) -> None:
     decoder.decoded.locate += [checked(pieces, near), resolve(far)]
     decoder.copy(far, near)
     decoder.decoded.control.append(checked(tensor.arrive(groups), ARRIVAL))
-    decoder.decoded.arrives_in_lds = True
+    decoder.decoded.arrives_in_lds = decoder.decoded.follows_copies = True
 
 
 def _data_and_address(
