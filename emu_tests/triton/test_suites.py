@@ -73,6 +73,7 @@ count[(2,)](torch.zeros(1, device="cuda"))
 """
 
 
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 def test_exec_can_allow_one_rule(tmp_path, capsys):
     (path := tmp_path / "program.py").write_text(PROGRAM + RACY)
     assert main(["exec", "gfx942", str(path)]) == 1
