@@ -43,6 +43,7 @@ def sync_roles(graph: Graph, active: Registers) -> SyncRoles:
         x for x in graph.nodes.values() if x.instruction.accesses and not x.instruction.is_copy
     ]
     polls = set(_polls(graph, active))
+    polls |= {x.index for x in nodes if _is_local_poll(graph, x, active)}
     in_lds = [x for x in nodes if x.instruction.accesses[0].may_be_lds]
     in_global = [x for x in nodes if x.instruction.accesses[0].space != "lds"]
     seeds = {x.index for x in nodes if _seeds_swap(graph, x)} if _has_swap(nodes) else set()
@@ -58,8 +59,8 @@ def sync_roles(graph: Graph, active: Registers) -> SyncRoles:
 def _roles(
     nodes: Sequence[Node], polls: set[int], seeds: set[int], unmarked: bool
 ) -> dict[int, SyncRole]:
-    """If `unmarked`, atomic loads and stores of this memory look like any other, but for flat ones."""
-    roles, marked_loads, may_raise = {}, {}, False
+    """If `unmarked`, no load or store of this memory says that it is atomic."""
+    roles, coherent_loads, may_raise = {}, {}, False
     for node in nodes:
         instruction, access = node.instruction, node.instruction.accesses[0]
         coherence = instruction.coherence if access.size <= _WIDEST else "cached"
@@ -71,18 +72,16 @@ def _roles(
         elif is_coherent and access.kind == "write":
             roles[node.index] = SyncRole("atomic", releases=True)
         elif access.kind == "write":
-            may_raise |= coherence != "cached"
+            may_raise |= coherence == "unmarked"
         elif is_coherent:
-            marked_loads[node.index] = SyncRole("atomic", acquires=True)
+            coherent_loads[node.index] = SyncRole("atomic", acquires=True)
         elif node.index in polls:
             roles[node.index] = SyncRole("poll", acquires=True)
-        elif coherence != "cached":
-            marked_loads[node.index] = SyncRole("poll", acquires=True)
         elif node.index in seeds:
             roles[node.index] = SyncRole("atomic", decides=True)
     # Kernels also use coherent loads only to spare a cache.
-    if roles or may_raise or polls & marked_loads.keys():
-        roles |= marked_loads
+    if roles or may_raise or polls & coherent_loads.keys():
+        roles |= coherent_loads
     unmarked |= any(x.kind == "poll" for x in roles.values())
     for node in nodes if any(x.acquires for x in roles.values()) else ():
         access = node.instruction.accesses[0]
@@ -94,6 +93,12 @@ def _roles(
 
 def _run(graph: Graph, first: int, length: int) -> list[Node]:
     return [graph.nodes[x] for x in range(first, first + length) if x in graph.nodes]
+
+
+def _is_local_poll(graph: Graph, node: Node, active: Registers) -> bool:
+    """A load that is marked as atomic within its workgroup needs no loop that can be recognised."""
+    is_marked = node.instruction.coherence == "local" and _may_poll(node.instruction)
+    return is_marked and _decides(_run(graph, node.index, _LONGEST_LOOP), active)
 
 
 def _has_swap(nodes: Iterable[Node]) -> bool:
