@@ -342,6 +342,8 @@ def check_load(
                     agent.acquire_from(store)
                 with when(agent.is_other(store.facts) & ((store.facts & bytes) != 0)):
                     cause.value = _load_cause(agent, store, kind, flags, access.scalar)
+                    with when((cause.value != 0) & ((store.facts & CACHED) != 0)):
+                        cause.value = where(_is_unchanged(array, word, bytes), 0, cause.value)
                 for raced in branches((load.facts & RACED) != 0):
                     if not raced:
                         _note_load(agent, load, sequence, agent.owner | flags | bytes)
@@ -362,6 +364,16 @@ def check_load(
                         _taint(frame, plan, slot, lane, word)
     with when(found.value):
         frame.report(0)
+
+
+def _is_unchanged(array: WatchedArray, word: Vec, bytes: Vec) -> Vec:
+    """A load gives the same before and after a store that only puts back what was read."""
+    same, now = Variable(BOOL(True)), Pointer.from_address(word)
+    before = array.original + (word - array.start.view(I64))
+    for byte in loop(WORD):
+        with when(((bytes >> byte) & 1) != 0):
+            same.value &= (now + byte).load(U8) == (before + byte).load(U8)
+    return same.value
 
 
 def _load_cause(agent: _Agent, store: Cell, kind: str | None, flags: Vec, scalar: bool) -> Vec:

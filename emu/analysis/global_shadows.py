@@ -45,6 +45,7 @@ class WatchedArray(Struct):
     start = Integer(U64)
     size = Integer(U64)
     was_read = Array(1)
+    original = Address()  # A copy from before its first store.
     stores = Address()
     loads = Address()
     earlier_stores = Address()  # Those of the run that found a load to be raced.
@@ -75,7 +76,7 @@ class GlobalShadows:
         for start, region in sorted(spans, key=lambda span: (span[0], -span[1].array.nbytes)):
             if (stop := start + region.array.nbytes) > reach:  # Each is there at two addresses.
                 self._regions.append(region)
-                rows.append((start, stop - start, 0, 0, 0, 0))
+                rows.append((start, stop - start, 0, 0, 0, 0, 0))
                 reach = stop
         self._rows = WatchedArray.array(rows)
         words = SharedShadows.pack(
@@ -136,7 +137,8 @@ class GlobalShadows:
     def _watch(self, number: int) -> None:
         region = self._regions[number]
         array = region.array.reshape(-1).view(np.uint8)
-        self._originals.append((array, array.copy()))
+        self._originals.append((array, original := array.copy()))
+        self._row(number).original = original.ctypes.data
         self._watched.add(region.name)
         self._give_cells(number, "stores")
 

@@ -21,6 +21,19 @@ from emu_tests.kernels.zoo import ZOO, _cast, _softmax, transposed_nibbles  # no
 TARGETS = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"]
 
 
+@triton.jit
+def _put_back(x, step):
+    tl.store(x, tl.load(x) + step)
+
+
+def test_workgroups_may_put_back_the_value_that_they_read():
+    run, x = emu.emulate(_put_back, "gfx942")[(3,)], np.array([-7], "i4")
+    run(x, 0)
+    assert x[0] == -7
+    with pytest.raises(emu.EmuError, match="This is a race"):
+        run(x, 256)
+
+
 class Runner:
     def __init__(self, target, **options):
         self.target, self.options = target, options
