@@ -13,16 +13,19 @@ from emu.analysis.global_shadows import (
     FLAG,
     LOADS,
     OWNER,
+    PAGE_WORDS,
     RACED,
     RELEASED,
     RELEASES,
     REPEATED,
     STORES,
+    WATCH,
     WAVE_SHIFT,
     WORD,
     WORKGROUP_SHIFT,
     WRITEBACKS_SHIFT,
     Cell,
+    ShadowPage,
     SharedShadows,
     WatchedArray,
 )
@@ -179,7 +182,7 @@ class _Agent:
         """Each writable array that some lane touches, by its number, and a bit for each such lane."""
         for number in loop(self.shared.array_count):
             array = WatchedArray.row(self.shared.arrays, number)
-            is_input = (array.was_read.word(0) != 0) & (array.stores.address == 0)
+            is_input = (array.was_read.word(0) != 0) & (array.pages.address == 0)
             with when(~is_input if for_load else BOOL(True)):
                 offsets = slot.pointers.load(U64, slot.lanes) - array.start
                 inside = (slot.lengths != 0) & (offsets < array.size)
@@ -198,6 +201,19 @@ def _words(slot: Slot, array: WatchedArray, lanes: Vec) -> Iterator[tuple[Vec, V
         for word in loop(stop, start & -WORD, WORD):
             bytes = (1 << minimum(stop - word, WORD)) - (1 << maximum(start - word, 0))
             yield lane, word, (word >> 2) - first, bytes
+
+
+def _page(frame: Frame, array: WatchedArray, number: Vec, index: Vec, wanted: int) -> ShadowPage:
+    """That of a word. The handler is run again if Python must first give it the `wanted` cells."""
+    index = index.view(U64) // PAGE_WORDS
+    page = ShadowPage.row(array.pages, index.view(I64))
+    with when((page.stores if wanted == STORES else page.loads).address == 0):
+        frame.stop(Status.REQUEST, wanted, number, index, again=True)
+    return page
+
+
+def _cell(cells: Pointer, index: Vec) -> Cell:
+    return Cell.row(cells, index & (PAGE_WORDS - 1))
 
 
 def _wave_of(facts: Vec) -> Vec:
@@ -234,11 +250,12 @@ def claim(
     facts = _store_facts(agent, flags, writebacks)
     pending.set_word(0, 0)
     for number, array, lanes in agent.arrays(slot):
-        stores, loads = array.stores, array.loads
-        with when(stores.address == 0):
-            frame.stop(Status.REQUEST, STORES, number, again=True)
+        with when(array.pages.address == 0):
+            frame.stop(Status.REQUEST, WATCH, number, again=True)
         for lane, word, index, bytes in _words(slot, array, lanes):
-            store, load = Cell.row(stores, index), Cell.row(loads, index)
+            page = _page(frame, array, number, index, STORES)
+            loads = page.loads
+            store, load = _cell(page.stores, index), _cell(loads, index)
             is_contested = Variable(agent.is_shared(store.facts) | acquires)
             cached = Variable(I64(0))
             with when(loads.address != 0):
@@ -331,25 +348,23 @@ def check_load(
     for number, array, lanes in agent.arrays(slot, for_load=True):
         with when(array.was_read.word(0) == 0):
             array.was_read.store_release(I64(1))
-        with when((array.pointer + WatchedArray.offsets["stores"]).load_acquire() != 0):
-            stores, loads = array.stores, array.loads
-            with when(loads.address == 0):
-                frame.stop(Status.REQUEST, LOADS, number, again=True)
+        with when((array.pointer + WatchedArray.offsets["pages"]).load_acquire() != 0):
             for lane, word, index, bytes in _words(slot, array, lanes):
-                store, load = Cell.row(stores, index), Cell.row(loads, index)
+                page = _page(frame, array, number, index, LOADS)
+                store, load = _cell(page.stores, index), _cell(page.loads, index)
                 cause, other = Variable(I64(Cause.NONE)), Variable(store.pointer.address)
                 if acquires and kind != "poll":
                     agent.acquire_from(store)
                 with when(agent.is_other(store.facts) & ((store.facts & bytes) != 0)):
                     cause.value = _load_cause(agent, store, kind, flags, access.scalar)
                     with when((cause.value != 0) & ((store.facts & CACHED) != 0)):
-                        cause.value = where(_is_unchanged(array, word, bytes), 0, cause.value)
+                        cause.value = where(_is_unchanged(page, index, word, bytes), 0, cause.value)
                 for raced in branches((load.facts & RACED) != 0):
                     if not raced:
                         _note_load(agent, load, sequence, agent.owner | flags | bytes)
                         continue
                     with when(agent.shared.replaying != 0):
-                        later = Cell.row(array.earlier_stores, index)
+                        later = _cell(page.earlier_stores, index)
                         races = ((load.facts & OWNER) == agent.owner) & (load.sequence == sequence)
                         if not rules.synchronises:  # So do this word's loads that were not kept.
                             races |= agent.is_foreign(later.facts) & ((later.facts & bytes) != 0)
@@ -366,10 +381,10 @@ def check_load(
         frame.report(0)
 
 
-def _is_unchanged(array: WatchedArray, word: Vec, bytes: Vec) -> Vec:
+def _is_unchanged(page: ShadowPage, index: Vec, word: Vec, bytes: Vec) -> Vec:
     """A load gives the same before and after a store that only puts back what was read."""
     same, now = Variable(BOOL(True)), Pointer.from_address(word)
-    before = array.original + (word - array.start.view(I64))
+    before = page.original + (index & (PAGE_WORDS - 1)) * WORD
     for byte in loop(WORD):
         with when(((bytes >> byte) & 1) != 0):
             same.value &= (now + byte).load(U8) == (before + byte).load(U8)

@@ -1,6 +1,6 @@
 """Shadow memory for the arrays that a launch writes, and the launch's repeats that keep it small.
 
-Only an array that is written can race, so an array gets its shadows at its first store. If it has been
+Only an array that is written can race, so an array is watched from its first store. If it has been
 read by then, the launch is undone and starts again. So it does to name a race between workgroups on one
 thread, where the order is fixed, and to learn whether a load that a later store races with was used.
 """
@@ -18,6 +18,7 @@ from emu.simt.arena import KernelWave
 from emu.simt.memory.regions import Region
 
 WORD = 4  # Bytes of an array for each cell.
+PAGE_WORDS = 2**16
 BYTES = 15  # In a cell's `facts`, a bit for each byte that was touched. Then its flags:
 ATOMIC, FLAG, REPEATED, RELEASED, CACHED, COHERENT, RACED = (16 << bit for bit in range(7))
 # ATOMIC, FLAG   the access had such a `SyncRole`
@@ -40,12 +41,18 @@ class Cell(Struct):
 
 
 class WatchedArray(Struct):
-    """By its bytes on the host. The tables of cells are null until they are needed."""
+    """By its bytes on the host."""
 
     start = Integer(U64)
     size = Integer(U64)
     was_read = Array(1)
-    original = Address()  # A copy from before its first store.
+    pages = Address()  # Null until it is watched.
+
+
+class ShadowPage(Struct):
+    """For `PAGE_WORDS` of an array, so that a few stores to a huge one cost little. Null until needed."""
+
+    original = Address()  # A copy from before the first store.
     stores = Address()
     loads = Address()
     earlier_stores = Address()  # Those of the run that found a load to be raced.
@@ -61,7 +68,7 @@ class SharedShadows(Struct):
     replaying = Integer()
 
 
-STORES, LOADS, RELEASES = range(3)  # What a wave can ask for.
+WATCH, STORES, LOADS, RELEASES = range(4)  # What a wave can ask for.
 
 
 class GlobalShadows:
@@ -76,7 +83,7 @@ class GlobalShadows:
         for start, region in sorted(spans, key=lambda span: (span[0], -span[1].array.nbytes)):
             if (stop := start + region.array.nbytes) > reach:  # Each is there at two addresses.
                 self._regions.append(region)
-                rows.append((start, stop - start, 0, 0, 0, 0, 0))
+                rows.append((start, stop - start, 0, 0))
                 reach = stop
         self._rows = WatchedArray.array(rows)
         words = SharedShadows.pack(
@@ -85,21 +92,21 @@ class GlobalShadows:
         self._words = np.array(words, np.int64)
         self.address: int = self._words.ctypes.data
         self._shared, self._lock = SharedShadows.at(self.address), threading.Lock()
-        self._tables: dict[tuple[int, str], NDArray[np.int64]] = {}
+        self._tables: dict[
+            tuple[int, int, str], NDArray[np.int64]
+        ] = {}  # By array, page and member.
         self._originals: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         self._watch_known()
 
     def serve(self, wave: KernelWave) -> bool:
         """Whether the launch can go on with what the wave has asked for."""
-        wanted, number, *_ = wave.details
+        wanted, number, page, *_ = wave.details
         with self._lock:
             if wanted == RELEASES:
-                self._shared.releases = self._table(-1, "releases", _RELEASE_BYTES)
-                return True
-            row = self._row(number)
-            if wanted == LOADS:
-                self._give_cells(number, "loads")
-            elif not row.stores:
+                self._shared.releases = self._table((-1, 0, "releases"), _RELEASE_BYTES)
+            elif wanted != WATCH:
+                self._prepare(number, page, wanted == LOADS)
+            elif not (row := self._row(number)).pages:
                 self._watch(number)
                 return not row.was_read[0]
             return True
@@ -118,14 +125,13 @@ class GlobalShadows:
         tables, self._tables, self._originals = self._tables, {}, []
         self._rows[:, WatchedArray.offsets["was_read"] // 8 :] = 0
         shared.releases = shared.between_workgroups = shared.raced_loads = 0
-        for (number, name), cells in tables.items() if shared.replaying else ():
+        for (number, page, name), cells in tables.items() if shared.replaying else ():
             if name == "loads":
                 cells.reshape(-1, 2)[(cells[1::2] & RACED) == 0] = 0
-                self._give_cells(number, name, cells)
-            elif name == "earlier_stores" or (
-                name == "stores" and (number, "earlier_stores") not in tables
-            ):
-                self._give_cells(number, "earlier_stores", cells)
+                self._tables[number, page, name] = cells
+            elif name == "stores":
+                earlier = number, page, "earlier_stores"
+                self._tables[earlier] = tables.get(earlier, cells)
         self._watch_known()
         return threads
 
@@ -135,23 +141,31 @@ class GlobalShadows:
                 self._watch(number)
 
     def _watch(self, number: int) -> None:
-        region = self._regions[number]
-        array = region.array.reshape(-1).view(np.uint8)
-        self._originals.append((array, original := array.copy()))
-        self._row(number).original = original.ctypes.data
-        self._watched.add(region.name)
-        self._give_cells(number, "stores")
+        row = self._row(number)
+        pages = (row.size // WORD + 1) // PAGE_WORDS + 1
+        row.pages = self._table((number, 0, "pages"), pages * ShadowPage.nbytes)
+        self._watched.add(self._regions[number].name)
+
+    def _prepare(self, number: int, index: int, for_loads: bool) -> None:
+        row = self._row(number)
+        page, first = ShadowPage.at(row.pages + index * ShadowPage.nbytes), index * PAGE_WORDS
+        size = min(row.size // WORD + 2 - first, PAGE_WORDS) * Cell.nbytes
+        if not page.stores:
+            start = first * WORD - row.start % WORD  # Before the array, if that is not aligned.
+            array = self._regions[number].array.reshape(-1).view(np.uint8)
+            array = array[max(start, 0) : start + PAGE_WORDS * WORD]
+            self._originals.append((array, original := array.copy()))
+            page.original = original.ctypes.data + min(start, 0)
+            if (earlier := (number, index, "earlier_stores")) in self._tables:
+                page.earlier_stores = self._table(earlier, size)
+            page.stores = self._table((number, index, "stores"), size)
+        if for_loads:
+            page.loads = self._table((number, index, "loads"), size)
 
     def _row(self, number: int) -> Any:
         return WatchedArray.at(self._shared.arrays + number * WatchedArray.nbytes)
 
-    def _give_cells(self, number: int, name: str, cells: NDArray[np.int64] | None = None) -> None:
-        row = self._row(number)
-        if cells is not None:
-            self._tables[number, name] = cells
-        setattr(row, name, self._table(number, name, (row.size // WORD + 2) * Cell.nbytes))
-
-    def _table(self, number: int, name: str, size: int) -> int:
-        if (number, name) not in self._tables:
-            self._tables[number, name] = np.zeros(size // 8, np.int64)
-        return int(self._tables[number, name].ctypes.data)
+    def _table(self, key: tuple[int, int, str], size: int) -> int:
+        if key not in self._tables:
+            self._tables[key] = np.zeros(size // 8, np.int64)
+        return int(self._tables[key].ctypes.data)

@@ -1,5 +1,8 @@
 """Workgroups that wait for each other, results that no thread count changes, and lists of findings."""
 
+import mmap
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -130,3 +133,19 @@ def test_a_fault_after_findings_keeps_them():
 def test_an_unknown_rule_is_refused(allow, complaint):
     with pytest.raises(emu.EmuError, match=complaint):
         launch("gfx942", "", allow=allow)
+
+
+def test_a_few_accesses_to_a_huge_array_touch_little_of_it():
+    body = """
+    v_lshlrev_b32 v1, 24, v0
+    global_load_dword v2, v1, s[2:3]
+    s_waitcnt vmcnt(0)
+    v_sub_u32 v2, v2, v0
+    global_store_dword v1, v2, s[2:3]
+    """
+    data = np.frombuffer(mmap.mmap(-1, 2**31), "i4")
+    tracemalloc.start()
+    launch("gfx942", body, data, waves=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(data[:: 2**22], -np.arange(128)) and peak < 2**29
