@@ -63,6 +63,7 @@ class GlobalRules(NamedTuple):
     queues: QueueState
     conflicts: int
     pending: int
+    branched_on: int  # 1 more than the index of a racing load that has decided a branch, or 0.
     in_order: bool
     needs_writeback: bool
     synchronises: bool
@@ -249,7 +250,9 @@ def claim(
     sequence = rules.queues.sequence_number(frame.wave, tag)
     facts = _store_facts(agent, flags, writebacks)
     pending.set_word(0, 0)
+    branched_on = Variable(I64(0))
     for number, array, lanes in agent.arrays(slot):
+        branched_on.value = (frame.wave + rules.branched_on).word(0)
         with when(array.pages.address == 0):
             frame.stop(Status.REQUEST, WATCH, number, again=True)
         for lane, word, index, bytes in _words(slot, array, lanes):
@@ -273,6 +276,8 @@ def claim(
                     pending.set_word(0, pending.word(0) + 1)
                 else:
                     _fill(store, sequence, facts | bytes | cached.value, agent)
+    with when(branched_on.value != 0):
+        frame.report()
 
 
 @Handler

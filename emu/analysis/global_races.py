@@ -5,7 +5,11 @@ undefined value instead, which is reported only if it is used. `global_cells.py`
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from emu.analysis import global_cells as cells
 from emu.analysis.check import Check
@@ -61,6 +65,7 @@ class GlobalRaces(Check):
             scoreboard.state,
             layout.in_each_wave(cells.CONFLICTS * Conflict.nbytes),
             layout.in_each_wave(cells.PENDING_BYTES, cleared=False),
+            layout.in_each_wave(8),
             *program.memory_model,
             synchronises=any(role.acquires for role in self._roles.values()),
         )
@@ -75,7 +80,8 @@ class GlobalRaces(Check):
             return ()
         role, flags = self._roles.get(node.index), self._flags(node)
         tag, acquires = self._scoreboard.tag(node), bool(role and role.acquires)
-        return [cells.claim(self._rules, _slot_of(access), acquires, tag, flags, self._writebacks)]
+        step = cells.claim(self._rules, _slot_of(access), acquires, tag, flags, self._writebacks)
+        return [self.reporting(step, self._explain_branch)]
 
     def moved(self, node: Node) -> Iterable[Step]:
         if not (access := _global_access(node)):
@@ -131,11 +137,25 @@ class GlobalRaces(Check):
         """For an undefined value that comes from `load`. None if no race has made it so."""
         for other in [wave, *wave.siblings] if load.index in self._records else ():
             record = self._records[load.index]
-            if self._conflict(other, record).cause:
-                return self._finding(
-                    other, record, f"{use}. It comes from this load:\n  {load.source}\n  That reads"
-                )
+            if (conflict := self._conflict(other, record)).cause:
+                start = f"{use}. It comes from this load:\n  {load.source}\n  That reads"
+                finding = self._finding(other, record, start)
+                if (
+                    other is wave
+                    and (conflict.facts >> WORKGROUP_SHIFT) - 1 == wave.arena.workgroup.number
+                ):
+                    # Triton's redundant waves compute on what they load, but store nothing.
+                    finding.postpone = partial(self._branched_on(wave).fill, load.index + 1)
+                return finding
         return None
+
+    def _branched_on(self, wave: KernelWave) -> NDArray[np.int64]:
+        return wave.array(self._rules.branched_on, np.int64, 1)
+
+    def _explain_branch(self, wave: KernelWave) -> str:
+        load = wave.nodes[int(self._branched_on(wave)[0]) - 1]
+        self._branched_on(wave).fill(0)
+        return self._explain_load("It stores after a branch on a value", load, wave) or ""
 
     def _conflict(self, wave: KernelWave, record: int) -> Any:
         return Conflict.at(wave.address + self._rules.conflicts + record * Conflict.nbytes)

@@ -21,8 +21,8 @@ from emu.simt.instruction import Access
 from emu.simt.matrix import MatrixCall
 from emu.simt.memory.slots import Slot, follow_addresses
 from emu.simt.numbers import element
-from emu.simt.operands import BoundOperand
-from emu.simt.passes import ArenaLayout
+from emu.simt.operands import BoundOperand, MachineOperand
+from emu.simt.passes import ArenaLayout, Finding
 from emu.simt.program import MachineProgram
 from emu.simt.state import SINK, ZEROS
 from emu.simt.steps import Frame, Handler, Specialisation, Step
@@ -43,13 +43,13 @@ class Undefined(Check):
         layout.shadowed, layout.unwritten = True, 255 if finds_unwritten else 0
 
     def before(self, node: Node) -> Iterable[Step]:
-        instruction, explain = node.instruction, self.origins.explain
+        instruction, explain = node.instruction, self._explain_control
         if instruction.accesses or not instruction.controls:
             return ()
         steps = (
             (_require_decided(x, instruction.flow == "branch"), x) for x in instruction.controls
         )
-        return [self.reporting(step, explain, "decides where it goes", [x]) for step, x in steps]
+        return [self.reporting(step, explain, "decides where it goes", x) for step, x in steps]
 
     def replace_locating(self, node: Node, step: Step) -> Step:
         if step.code.handler is follow_addresses:
@@ -95,8 +95,17 @@ class Undefined(Check):
             if operand.form.file == "scalar" and registers and registers.overlaps(self._active):
                 mask = operand.having(element=element(f"u{32 * registers.length}"), length=1)
                 use, step = "decides which lanes branch", _require_decided(mask, False)
-                steps.append(self.reporting(step, self.origins.explain, use, [operand]))
+                steps.append(self.reporting(step, self._explain_control, use, operand))
         return steps
+
+    def _explain_control(self, use: str, operand: MachineOperand, wave: KernelWave) -> str:
+        cause = self.origins.explain(use, [operand], wave)
+        if not (isinstance(cause, Finding) and cause.postpone and operand.registers):
+            return cause
+        cause.postpone()
+        offset = wave.header.shadow + wave.registers.offset(operand.registers)
+        wave.bytes[offset:][: wave.registers.nbytes(operand.registers)] = 0
+        return Finding()
 
 
 def _is_in_arena(frame: Frame, addresses: Vec) -> Vec:

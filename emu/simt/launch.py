@@ -228,7 +228,7 @@ class GridRun:
             assert step.explain
             cause = step.explain(wave)
             if isinstance(cause, Finding):
-                return self._found(wave, node, cause)
+                return self._found(wave, node, cause) if cause else None
             return wave.arena.held or self._error(wave, node, cause)
         return None
 

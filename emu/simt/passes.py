@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -24,10 +24,11 @@ class Finding(str):
     """A check's report, of the named rule.
 
     One that `yields` is made only if the other waves show no fault that `explains`. One that `warns` is
-    no error.
+    no error. If `postpone` is called, its check makes it later, if it then matters. An empty one is none.
     """
 
     rule = ""
+    postpone: Callable[[], None] | None = None
     yields = explains = warns = False
 
 

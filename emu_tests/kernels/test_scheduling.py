@@ -149,3 +149,30 @@ def test_a_few_accesses_to_a_huge_array_touch_little_of_it():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.array_equal(data[:: 2**22], -np.arange(128)) and peak < 2**29
+
+
+@pytest.mark.parametrize("storing", [1, 65])
+def test_a_racing_load_may_decide_a_branch_in_a_wave_that_stores_nothing(storing):
+    body = f"""
+    v_mov_b32 v1, 0
+    global_load_dword v2, v1, s[2:3]
+    s_waitcnt vmcnt(0)
+    v_cmp_gt_i32 vcc, 0, v2
+    s_and_saveexec_b64 s[8:9], vcc
+    s_cbranch_execz .Lon
+    v_mul_i32_i24 v2, -3, v2
+.Lon: s_mov_b64 exec, s[8:9]
+    v_cmp_gt_u32 vcc, {storing}, v0
+    s_and_b64 exec, exec, vcc
+    v_cmp_eq_u32 vcc, 0, v0
+    v_lshlrev_b32 v1, 2, v0
+    v_cndmask_b32 v2, 9, v2, vcc
+    global_store_dword v1, v2, s[2:3]
+    """
+    data = np.full(65, -7, "i4")
+    if storing == 1:
+        launch("gfx942", body, data, waves=2)
+        assert list(data[:2]) == [21, -7]
+    else:
+        with pytest.raises(emu.EmuError, match=r"(?s)wave 1: It stores after a branch.*line 4"):
+            launch("gfx942", body, data, waves=2)
