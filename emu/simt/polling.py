@@ -48,6 +48,7 @@ def give_way(frame: Frame, access: Access, results: Sequence[BoundOperand], offs
     words = slot.pointers.load(U64, slot.lanes).to(U32)
     for word in (word for result in results for word in result.read_words(frame)):
         words = (words ^ word) * 0x9E3779B1
+        words ^= words >> 16  # Or else the sum of equal lanes would lose their upper bits.
     if slot.lanes > 1:
         words = where(slot.lengths != 0, words * (lane_numbers(slot.lanes) * 2 + 1), 0)
     while words.lanes > 1:

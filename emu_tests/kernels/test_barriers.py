@@ -343,7 +343,8 @@ def pipeline(producer):
 
 @pytest.mark.parametrize("checks", [True, {"waits"}, False])
 @pytest.mark.parametrize("producer", PRODUCERS)
-def test_lds_barriers_order_a_producer_and_a_consumer(producer, checks):
+def test_lds_barriers_order_a_producer_and_a_consumer(producer, checks, monkeypatch):
+    monkeypatch.delattr("emu.simt.residency.run_resident")  # No workgroup waits for another.
     data = run(pipeline(producer), data=np.arange(160, dtype=np.int32) - 70, checks=checks)
     assert (data[128:] == [1000, 100, 10, 1] @ data[:128].reshape(4, 32)).all()
 
@@ -353,7 +354,7 @@ def test_each_wait_and_arrival_at_an_lds_barrier_is_needed(producer):
     body = pipeline(producer)
     for line, cause in {
         poll("full", 1024): "LDS bytes that were never written before this load",
-        poll("empty", 1032): "is still in flight|deadlock",
+        poll("empty", 1032): "This is a (race|deadlock)|is still in flight",
         f"{ARRIVE} offset:1032": r"(?s)deadlock.*0: polling LDS byte 1024.*1: .* byte 1032",
     }.items():
         with pytest.raises(emu.EmuError, match=cause):
