@@ -246,8 +246,8 @@ def _places_in(cluster: Sequence[int]) -> NDArray[np.int64]:
     """TTMP6 for each workgroup. In four bits each: its x, y and z, their greatest, and the last rank."""
     count = math.prod(cluster)
     own = np.unravel_index(np.arange(count), cluster, "F")
-    fields = [*own, *(side - 1 for side in cluster), count - 1]
-    return np.asarray(sum(field << (4 * number) for number, field in enumerate(fields)))
+    fields = np.stack(np.broadcast_arrays(*own, *(side - 1 for side in cluster), count - 1), axis=1)
+    return np.asarray(fields @ 16 ** np.arange(7))
 
 
 def _dimensions(grid: Sequence[int], block: Sequence[int]) -> int:
