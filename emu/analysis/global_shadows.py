@@ -95,7 +95,9 @@ class GlobalShadows:
         self._tables: dict[
             tuple[int, int, str], NDArray[np.int64]
         ] = {}  # By array, page and member.
-        self._originals: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
+        self._originals: dict[
+            tuple[int, int], tuple[NDArray[np.uint8], NDArray[np.uint8], int]
+        ] = {}
         self._watch_known()
 
     def serve(self, wave: KernelWave) -> bool:
@@ -120,9 +122,8 @@ class GlobalShadows:
             shared.replaying = 1
         elif not abandoned:
             return 0
-        for array, original in reversed(self._originals):
-            array[:] = original
-        tables, self._tables, self._originals = self._tables, {}, []
+        self._undo()
+        tables, self._tables, self._originals = self._tables, {}, {}
         self._rows[:, WatchedArray.offsets["was_read"] // 8 :] = 0
         shared.releases = shared.between_workgroups = shared.raced_loads = 0
         for (number, page, name), cells in tables.items() if shared.replaying else ():
@@ -134,6 +135,13 @@ class GlobalShadows:
                 self._tables[earlier] = tables.get(earlier, cells)
         self._watch_known()
         return threads
+
+    def _undo(self) -> None:
+        """Only words that the run has touched, since other threads may be at work on the rest."""
+        for (number, page), (array, original, skipped) in reversed(self._originals.items()):
+            tables = (self._tables.get((number, page, name)) for name in ("stores", "loads"))
+            touched = np.any([cells[1::2] for cells in tables if cells is not None], axis=0)
+            np.copyto(array, original, where=touched.repeat(WORD)[skipped:][: array.size])
 
     def _watch_known(self) -> None:
         for number, region in enumerate(self._regions):
@@ -154,8 +162,9 @@ class GlobalShadows:
             start = first * WORD - row.start % WORD  # Before the array, if that is not aligned.
             array = self._regions[number].array.reshape(-1).view(np.uint8)
             array = array[max(start, 0) : start + PAGE_WORDS * WORD]
-            self._originals.append((array, original := array.copy()))
-            page.original = original.ctypes.data + min(start, 0)
+            original, skipped = array.copy(), max(-start, 0)
+            self._originals[number, index] = array, original, skipped
+            page.original = original.ctypes.data - skipped
             if (earlier := (number, index, "earlier_stores")) in self._tables:
                 page.earlier_stores = self._table(earlier, size)
             page.stores = self._table((number, index, "stores"), size)
