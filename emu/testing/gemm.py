@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from emu.api.instruction import Instruction, instruction_of
 from emu.api.matmul import form_like, matmul
@@ -164,6 +165,8 @@ def _closest_bits(
     return min(tried, key=lambda pair: pair[1].sum())
 
 
+# It takes thousands of small products, over which BLAS's threads mostly wait on a busy machine.
+@threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
 def _explained(
     judgement: Judgement, got: AnyArray, bits: tuple[AnyArray, AnyArray] | None = None
 ) -> AssertionError:
