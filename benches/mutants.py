@@ -1,48 +1,86 @@
 """The share of mutants that the checks catch: `python -m benches.mutants FOLDER_OF_CASES [-v]`.
 
-With -v it lists the survivors. A mutant whose line never runs is left out.
+With -v it lists the survivors. A mutant whose line never runs is left out. Fences and atomics are also
+changed in the tests' own cooperating kernels, which need clang.
 """
 
+import re
 import sys
+import warnings
 from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import emu
 from emu.cli.output import print_table
+from emu_tests.kernels import cooperation
 from emu_tests.kernels.cases import Case
-from emu_tests.kernels.mutants import mutants
+from emu_tests.kernels.mutants import KINDS_OF_ORDERING, mutants
+
+Launch = Callable[..., object]  # It takes a kernel's text, and options.
+Mutant = tuple[str, int, str]
 
 
-def runs(case: Case, kernel: emu.Kernel, line: int) -> bool:
+def launch_case(case: Case, text: str, **options: Any) -> None:
+    case.launch(emu.load_kernel(text), **options)
+
+
+def subjects(folder: Path) -> Iterator[tuple[str, str, Launch, Iterator[Mutant]]]:
+    """Each kernel's name, text, launch and mutants."""
+    for case in (Case(path.parent) for path in sorted(folder.glob("*/case.json"))):
+        yield case.folder.name, case.text, partial(launch_case, case), mutants(case.text)
+    for target in cooperation.TARGETS:
+        text = cooperation.compiled(target)
+        changed = [x for x in mutants(text) if x[0] in KINDS_OF_ORDERING]
+        for name in cooperation.EXPECTED:
+            start = text.index(f"\n{name}:")
+            first, last = (text.count("\n", 0, x) for x in (start, text.index(".Lfunc_end", start)))
+            own = iter([x for x in changed if first < x[1] <= last])
+            yield f"{target}-{name}", text, partial(cooperation.launch, name=name), own
+
+
+def findings(launch: Launch, text: str) -> set[str]:
+    """The rules that it warns of, or "error"."""
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always", emu.EmuWarning)
+        try:
+            launch(text, threads=1)
+        except emu.EmuError:
+            return {"error"}
+    return {rule for x in seen for rule in re.findall(r'allow={"(.*?)"', str(x.message))}
+
+
+def runs(launch: Launch, text: str, line: int) -> bool:
     """Whether a trap in its place would be met."""
-    lines = kernel.text.split("\n")
+    lines = text.split("\n")
     lines[line - 1] = "s_trap 2"
     try:
-        case.launch(emu.load_kernel("\n".join(lines)), checks=False, threads=1)
+        launch("\n".join(lines), checks=False, threads=1)
     except emu.EmuError:
         return True
     return False
 
 
 def main(folder: Path, verbose: bool) -> None:
-    tried, caught = Counter[str](), Counter[str]()
-    for case in (Case(path.parent) for path in sorted(folder.glob("*/case.json"))):
-        kernel = emu.load_kernel(case.text)
-        for kind, line, text in mutants(case.text):
-            try:
-                case.launch(emu.load_kernel(text), threads=1)
-            except emu.EmuError:
+    tried, caught, warned = Counter[str](), Counter[str](), Counter[str]()
+    for name, original, launch, changed in subjects(folder):
+        known = findings(launch, original)
+        if "error" in known:
+            sys.exit(f"{name} fails unchanged.")
+        for kind, line, text in changed:
+            if new := findings(launch, text) - known:
                 caught[kind] += 1
-            else:
-                if not runs(case, kernel, line):
-                    continue
-                if verbose:
-                    print(case.folder.name, line, kind, flush=True)
+                warned[kind] += "error" not in new
+            elif not runs(launch, original, line):
+                continue
+            elif verbose:
+                print(name, line, kind, flush=True)
             tried[kind] += 1
-    rows = [
-        (kind, tried[kind], caught[kind], f"{caught[kind] / tried[kind]:.0%}") for kind in tried
-    ]
-    print_table(["mutant", "tried", "caught", "share"], rows, numeric=["tried", "caught", "share"])
+    rows = [(x, tried[x], caught[x], f"{caught[x] / tried[x]:.0%}", warned[x]) for x in tried]
+    headers = ["mutant", "tried", "caught", "share", "by a warning"]
+    print_table(headers, rows, numeric=headers[1:])
 
 
 if __name__ == "__main__":
