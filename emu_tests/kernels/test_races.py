@@ -1,0 +1,101 @@
+"""Compiled kernels whose waves and workgroups cooperate: silent if they are right, and reported if not."""
+
+import re
+
+import numpy as np
+import pytest
+
+import emu
+from emu_tests.kernels.cooperation import EXPECTED, TARGETS, compiled, launch
+
+pytestmark = pytest.mark.filterwarnings("error::emu.EmuWarning")
+
+NOTHING = 'asm volatile("" ::: "memory")'
+NO_RELEASE, NO_ACQUIRE = f"-DRELEASE(scope)={NOTHING}", f"-DACQUIRE(scope)={NOTHING}"
+NO_BARRIER, PLAIN_ADD = "-DBARRIER()=", "-DADD(p, x)=((*(p) += x) - x)"
+
+RIGHT = [(name, TARGETS[(number + 3) % 6]) for number, name in enumerate(EXPECTED)]
+RIGHT += [("look_back", "gfx90a"), ("generations", "gfx942"), ("flag_in_global", "gfx1250")]
+
+
+@pytest.mark.parametrize(("name", "target"), RIGHT)
+def test_right_code_is_silent_and_gives_right_values(name, target):
+    expected = np.ravel(EXPECTED[name])
+    for threads in (1, 2):
+        y = launch(compiled(target), name, threads=threads)
+        np.testing.assert_array_equal(y[: expected.size], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "flags", "rule", "first", "second"),
+    [
+        ("plain_sum", "gfx1201", [], "global-race", "load", "store"),
+        ("reads_earlier", "gfx942", [], "global-race", "load", "store"),
+        ("reads_later", "gfx1100", [], "global-race", "load", "store"),
+        ("later_uses", "gfx1201", [], "global-race", "load", "store"),
+        ("wrong_flag", "gfx942", [], "global-race", "load", "store"),
+        ("exchange", "gfx942", [NO_BARRIER], "global-race", "load", "store"),
+        ("last_block", "gfx942", [NO_BARRIER], "lds-race", "ds_", "ds_"),
+        ("atomics", "gfx1201", [PLAIN_ADD], "global-race", "load", "store"),
+        ("fix_up", "gfx942", [NO_RELEASE], "release-in-flight", "load", "store"),
+        ("grid_rounds", "gfx942", [NO_RELEASE], "missing-writeback", "load", "store"),
+        ("fix_up", "gfx1250", [NO_RELEASE], "missing-writeback", "load", "store"),
+        ("flag_in_global", "gfx1250", [NO_RELEASE], "release-in-flight", "load", "store"),
+        ("workgroup_lock", "gfx1201", [NO_ACQUIRE], "missing-invalidate", "load", "store"),
+    ],
+)
+def test_a_race_is_reported_with_both_lines(name, target, flags, rule, first, second):
+    messages = set()
+    for threads in (1, 2):
+        with pytest.raises(
+            emu.EmuError, match=rf"(?s)line \d+: \w*{first}.*line \d+: \w*{second}"
+        ) as raised:
+            launch(compiled(target, *flags), name, threads=threads)
+        assert [x.rule for x in raised.value.findings] == [rule]
+        messages.add(str(raised.value))
+    assert len(messages) == 1
+
+
+def test_a_missing_invalidate_only_warns_if_the_words_were_not_read_before():
+    with pytest.warns(emu.EmuWarning, match="missing-invalidate"):
+        y = launch(compiled("gfx1201", NO_ACQUIRE), "fix_up")
+    np.testing.assert_array_equal(y[:128], EXPECTED["fix_up"])
+
+
+def test_an_invalidate_must_follow_the_flag_that_announces_the_data():
+    before, _, after = compiled("gfx942").partition("\nfix_up:")
+    first, _, later = after.partition("buffer_inv sc1")
+    text = f"{before}\nfix_up:{first}buffer_inv sc1{re.sub('buffer_inv sc1', '', later)}"
+    with pytest.warns(emu.EmuWarning, match=r"workgroup \(2, 0, 0\)"):
+        launch(text, "fix_up")
+
+
+def triton_check(name, target):
+    pytest.importorskip("triton")
+    from emu_tests.kernels.teams import TEAMS
+
+    def run(function, grid, *arguments, **keywords):
+        emu.emulate(function, target)[grid](*arguments, **keywords)
+
+    TEAMS[name](run, np.random.default_rng(len(name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("locked_sum", "gfx942"),
+        ("last_block", "gfx1201"),
+        ("fix_up", "gfx90a"),
+        ("fix_up_past_caches", "gfx1201"),
+        ("first_stores", "gfx950"),
+        ("grid_rounds", "gfx1100"),
+        ("in_place", "gfx1250"),
+    ],
+)
+def test_tritons_programs_cooperate(name, target):
+    triton_check(name, target)
+
+
+def test_tritons_barrier_does_not_wait_for_stores_on_cdna():
+    with pytest.raises(emu.EmuError, match=r"still in flight .* s_waitcnt vmcnt\(0\)"):
+        triton_check("fix_up_past_caches", "gfx942")
