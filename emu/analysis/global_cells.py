@@ -73,6 +73,7 @@ class Conflict(Struct):
     cause = Integer()
     lane = Integer()
     word = Integer()  # Its address on the host.
+    load = Integer()  # The sequence number of a load whose value it has made undefined.
     sequence = Integer()  # These two are the other access's cell.
     facts = Integer()
 
@@ -381,6 +382,7 @@ def check_load(
                     agent.note(record, cause.value, lane, word, Cell(cell))
                     found.value |= at_once
                     with when(~at_once):
+                        Conflict.row(frame.wave + rules.conflicts, record).load = sequence
                         _taint(frame, plan, slot, lane, word)
     with when(found.value):
         frame.report(0)

@@ -135,15 +135,17 @@ class GlobalRaces(Check):
 
     def _explain_load(self, use: str, load: Node, wave: KernelWave) -> Finding | None:
         """For an undefined value that comes from `load`. None if no race has made it so."""
-        for other in [wave, *wave.siblings] if load.index in self._records else ():
-            record = self._records[load.index]
+        if load.index not in self._records:
+            return None
+        places = [(other, self._records[load.index]) for other in (wave, *wave.siblings)]
+        if load.instruction.accesses[0].may_be_scratch:  # It may bring back a spilled value.
+            places += [(wave, record) for record in range(1, cells.CONFLICTS)]
+        for other, record in places:
             if (conflict := self._conflict(other, record)).cause:
-                start = f"{use}. It comes from this load:\n  {load.source}\n  That reads"
+                source, cluster = source_of(conflict.load, wave), conflict.facts >> WORKGROUP_SHIFT
+                start = f"{use}. It comes from this load:\n  {source}\n  That reads"
                 finding = self._finding(other, record, start)
-                if (
-                    other is wave
-                    and (conflict.facts >> WORKGROUP_SHIFT) - 1 == wave.arena.workgroup.number
-                ):
+                if other is wave and cluster - 1 == wave.arena.workgroup.number:
                     # Triton's redundant waves compute on what they load, but store nothing.
                     finding.postpone = partial(self._branched_on(wave).fill, load.index + 1)
                 return finding

@@ -70,6 +70,11 @@ def test_an_invalidate_must_follow_the_flag_that_announces_the_data():
         launch(text, "fix_up")
 
 
+def test_a_raced_value_is_traced_through_scratch():
+    with pytest.raises(emu.EmuError, match=r"(?s)flat_load.*writes here.*This is a race"):
+        launch(compiled("gfx1201", "-O0"), "later_uses")
+
+
 def triton_check(name, target):
     pytest.importorskip("triton")
     from emu_tests.kernels.teams import TEAMS
