@@ -63,6 +63,7 @@ class GlobalRules(NamedTuple):
     queues: QueueState
     conflicts: int
     pending: int
+    last_writeback: int
     branched_on: int  # 1 more than the index of a racing load that has decided a branch, or 0.
     in_order: bool
     needs_writeback: bool
@@ -441,12 +442,16 @@ def _taint(frame: Frame, plan: TaintPlan, slot: Slot, lane: Vec, word: Vec) -> N
 
 
 @Handler
-def fence(frame: Frame, kind: str, writebacks: Vec) -> None:
+def fence(frame: Frame, rules: GlobalRules, kind: str, tag: Vec | None, writebacks: Vec) -> None:
+    """With a `tag` it takes a place in a queue, and has been committed there."""
     clock, count = own_clock(frame), Workgroup(frame.header.workgroup).shared + writebacks
     if kind == "invalidate":
         clock.invalidated = clock.acquired
-    else:
-        count.set_word(0, count.word(0) + 1)
+        return
+    count.set_word(0, count.word(0) + 1)
+    if tag is not None:
+        sequence = rules.queues.sequence_number(frame.wave, tag) - GROUP
+        (frame.wave + rules.last_writeback).store(sequence)
 
 
 @Handler
@@ -456,4 +461,6 @@ def release(frame: Frame, rules: GlobalRules, tag: Vec, writebacks: Vec) -> None
     with when(agent.shared.releases.address == 0):
         frame.stop(Status.REQUEST, RELEASES, again=True)
     clock, count = note_own_progress(frame, rules.queues), agent.writebacks(writebacks)
+    last = (frame.wave + rules.last_writeback).word(0)
+    count -= is_after(last, rules.queues.done(frame.wave)).to(I64)
     agent.releases_of(agent.number).add(clock, frame.header.number, sequence, count, rules.in_order)

@@ -23,7 +23,7 @@ from emu.analysis.global_shadows import (
     WRITEBACKS_SHIFT,
 )
 from emu.analysis.origins import Origins
-from emu.analysis.scoreboard import Scoreboard, source_of
+from emu.analysis.scoreboard import Scoreboard, issues, source_of
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.code import Table
@@ -65,6 +65,7 @@ class GlobalRaces(Check):
             scoreboard.state,
             layout.in_each_wave(cells.CONFLICTS * Conflict.nbytes),
             layout.in_each_wave(cells.PENDING_BYTES, cleared=False),
+            layout.in_each_wave(8),
             layout.in_each_wave(8),
             *program.memory_model,
             synchronises=any(role.acquires for role in self._roles.values()),
@@ -114,7 +115,12 @@ class GlobalRaces(Check):
         if not self._rules.synchronises:
             return ()
         steps = [
-            cells.fence(x.kind, self._writebacks)
+            cells.fence(
+                self._rules,
+                x.kind,
+                self._scoreboard.tag(node) if issues(node) else None,
+                self._writebacks,
+            )
             for x in node.instruction.effects
             if type(x) is Fence
         ]
@@ -171,7 +177,7 @@ class GlobalRaces(Check):
             wait = self._scoreboard.wait_for(conflict.sequence, wave, now=False)
             why = f"that was still in flight at the flag or barrier. Wait for it first, with {wait}"
         elif cause == Cause.NO_WRITEBACK:
-            why = "that may still lie in its L2 cache. Put a release fence before the flag"
+            why = "that may still lie in its L2 cache. Put a release fence, with its wait, before the flag"
         elif cause == Cause.NO_INVALIDATE:
             why = "a cache may still hold the old value. Put an acquire fence after the flag"
         elif cause == Cause.UNFENCED:

@@ -70,6 +70,12 @@ def test_an_invalidate_must_follow_the_flag_that_announces_the_data():
         launch(text, "fix_up")
 
 
+def test_a_write_back_must_be_waited_for():
+    text = re.sub(r"(global_wb .*)\s+s_wait_storecnt 0x0", r"\1", compiled("gfx1250"))
+    with pytest.raises(emu.EmuError, match="missing-writeback"):
+        launch(text, "fix_up")
+
+
 def test_a_raced_value_is_traced_through_scratch():
     with pytest.raises(emu.EmuError, match=r"(?s)flat_load.*writes here.*This is a race"):
         launch(compiled("gfx1201", "-O0"), "later_uses")
