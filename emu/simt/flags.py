@@ -124,7 +124,11 @@ def _polls(graph: Graph, active: Registers) -> Iterator[int]:
         body = _run(graph, last.target, last.index + 1 - last.target)
         if any(is_at_barrier(x) for node in body for x in node.instruction.effects):
             continue
+        if not any(_may_poll(node.instruction) for node in body):
+            continue
         varying = each_register([x for node in body for x in node.instruction.writes])
+        for node in body:  # A scan of several flags may reset its index at the loop's end.
+            _follow(varying, node.instruction)
         for number, node in enumerate(body):
             instruction = node.instruction
             stays = _may_poll(instruction) and not varying & each_register(instruction.controls)
@@ -135,10 +139,14 @@ def _polls(graph: Graph, active: Registers) -> Iterator[int]:
                 same = [n for n, x in enumerate(before) if x.instruction.name == instruction.name]
                 if same and _decides(before[same[-1] :], active):
                     yield before[same[-1]].index
-            if instruction.accesses or varying & each_register(instruction.reads):
-                varying |= each_register(instruction.writes)
-            else:
-                varying -= each_register(instruction.writes)
+            _follow(varying, instruction)
+
+
+def _follow(varying: set[tuple[str, int]], instruction: MachineInstruction) -> None:
+    if instruction.accesses or varying & each_register(instruction.reads):
+        varying |= each_register(instruction.writes)
+    else:
+        varying -= each_register(instruction.writes)
 
 
 def _may_poll(instruction: MachineInstruction) -> bool:

@@ -47,6 +47,7 @@ EXPECTED = {
     "neighbours": X.T.astype("i1").ravel().view("i4"),
     "unused_after": X[0, :4],
     "unused_before": X[0, :4],
+    "scan_of_flags": np.roll(X, 64, 1),
 }
 
 

@@ -219,6 +219,22 @@ KERNEL(flag_for_each_lane) {
   }
 }
 
+KERNEL(scan_of_flags) {
+  SHARED int buffer[ITEMS], counts[4];
+  counts[ITEM % 4] = 0;
+  sync();
+  buffer[ITEM] = x[ID];
+  RELEASE("workgroup");
+  __hip_atomic_fetch_add(counts + ITEM / 32, 1, LOCAL);
+  for (int count = 0; count != ITEMS;) {
+    count = 0;
+#pragma nounroll
+    for (int at = 0; at < 4; at++) count += __hip_atomic_load(counts + at, LOCAL);
+  }
+  ACQUIRE("workgroup");
+  y[ID] = buffer[ITEM ^ 64];
+}
+
 KERNEL(lock_in_lds) {
   SHARED int sum, taken;
   sum = taken = 0;
