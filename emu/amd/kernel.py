@@ -1,12 +1,11 @@
 """A loaded kernel, and AMD's ABI: the sizes that a launch may have, and what a wave starts with."""
 
-import hashlib
 import math
 import struct
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,6 @@ from emu.errors import EmuError
 from emu.isa import specs
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
-from emu.jit.cache import memoised
 from emu.jit.memory import round_up
 from emu.simt.executable import without_gc
 from emu.simt.memory.regions import HOSTCALL, IMAGE, PRIVATE_APERTURE, SHARED_APERTURE, Region
@@ -34,23 +32,6 @@ if TYPE_CHECKING:
 KERNARG, DISPATCH = IMAGE + 2**40, IMAGE + 2**41
 _SIMDS = 4
 _OVERSHOOT = 128  # Bytes after the arguments, which a wide load may read.
-
-
-def load(
-    text: str, name: str | None, target: str | None, triton: TritonFacts | None
-) -> "AmdKernel":
-    """The cache spares a later process the decoding, and importing the decoder."""
-
-    def read() -> AmdKernel:
-        from emu.amd.loader.descriptor import read_kernel
-
-        return read_kernel(text, name, target, triton)
-
-    source = f"{name, target, triton} {text}".encode(errors="surrogatepass")
-    with without_gc():
-        kernel = memoised(digest := hashlib.sha256(source).hexdigest(), read)
-    kernel.text, kernel.digest = text, digest
-    return kernel
 
 
 @dataclass(eq=False)
@@ -82,10 +63,6 @@ class AmdKernel(KernelProgram):
     lacking: dict[str, range]  # The registers that the descriptor does not give a wave, by bank.
     named_barriers: int = 0
     data: bytes = b""
-    text: str = ""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name not in ("graph", "roles")}
 
     @property
     def registers(self) -> RegisterFile:

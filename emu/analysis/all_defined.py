@@ -19,11 +19,11 @@ from emu.simt.registers import LaneRules
 from emu.simt.steps import Frame, Specialisation
 
 
-def is_lane_wise(code: Specialisation, rules: LaneRules) -> bool:
+def is_lane_wise(code: Specialisation) -> bool:
     """Whether each active lane writes its results from its own sources, or from global memory."""
     if code.handler is load:
         return not code.key[0].every_lane
-    if code.handler is not compute or not rules.clears_masks:
+    if code.handler is not compute:
         return False
     opcode, results, sources, modifiers = code.key
     indexed = any(x.form.indexed for x in (*results, *sources))
@@ -49,8 +49,9 @@ def _define(rules: LaneRules, wave: Pointer, table: Pointer) -> int:
     def parts(stop: Vec, start: Vec | int) -> Iterator[tuple[Pointer, Vec]]:
         for register in (PlannedRegister.row(plan.registers, x) for x in loop(stop, start)):
             bits = register.bits.to(U32)
+            in_mask = bits if rules.clears_masks else bits & frame.active_mask
             for scalar in branches(register.offset < 0):
-                own = bits if scalar else where(frame.active, bits, 0)
+                own = in_mask if scalar else where(frame.active, bits, 0)
                 yield shadow + abs(register.offset), own
 
     for place, bits in parts(plan.sources, 0):

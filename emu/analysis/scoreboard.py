@@ -94,7 +94,7 @@ class Scoreboard(AnalysisPass):
 def _commit(frame: Frame, state: QueueState, queue: int, capacity: int | None) -> None:
     committed = state.committed(frame.wave)
     committed.set_word(queue, committed.word(queue) + GROUP)
-    if capacity:
+    if capacity is not None:
         _leave_in_flight(frame, state, queue, I64(capacity * GROUP))
 
 

@@ -13,7 +13,7 @@ from emu.analysis.shadows import shadowing
 from emu.jit.context import cpu
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer
-from emu.jit.vector import U8, U32, U64, Vec, trailing_zeros, where
+from emu.jit.vector import BOOL, U8, U32, U64, Vec, trailing_zeros, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.code import External
@@ -44,11 +44,10 @@ class Undefined(Check):
 
     def before(self, node: Node) -> Iterable[Step]:
         instruction, explain = node.instruction, self._explain_control
-        if instruction.accesses or not instruction.controls:
-            return ()
-        steps = (
-            (_require_decided(x, instruction.flow == "branch"), x) for x in instruction.controls
-        )
+        controls = instruction.controls
+        if instruction.accesses:
+            controls = [instruction.predicate] if instruction.predicate else []
+        steps = ((_require_decided(x, instruction.flow == "branch"), x) for x in controls)
         return [self.reporting(step, explain, "decides where it goes", x) for step, x in steps]
 
     def replace_locating(self, node: Node, step: Step) -> Step:
@@ -123,7 +122,7 @@ def _following(
     frame: Frame, inner: Specialisation, space: str, stores: bool, is_plain: bool
 ) -> None:
     """Runs a step with its shadow. Unless it has met undefined bits, it skips the step after it."""
-    if cpu().quick and is_plain and is_lane_wise(inner, frame.rules):
+    if cpu().quick and is_plain and is_lane_wise(inner):
         define_or_decline(frame)
         inner.emit(frame)
         frame.jump(frame.next + ORIGIN_STEP)
@@ -161,6 +160,13 @@ def _locating(frame: Frame, inner: Specialisation, accesses: Sequence[Access]) -
 @Handler
 def _require_decided(frame: Frame, operand: BoundOperand, by_any_bit: bool) -> None:
     """A test against zero is decided `by_any_bit` that is defined and set."""
+    if (
+        operand.form.element.name == "mask" and not frame.rules.clears_masks
+    ):  # Each lane has its own.
+        _fail_in_first(
+            frame, (operand.read_words(frame.shadow())[0] & frame.active_mask).view(BOOL)
+        )
+        return
     value, shadow = (operand.read(x).packed for x in (frame, frame.shadow()))
     _fail_in_first(frame, (shadow != 0) & ((value & ~shadow) == 0) if by_any_bit else shadow != 0)
 

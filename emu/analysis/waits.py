@@ -42,6 +42,10 @@ def _halves(operand: MachineOperand) -> list[Half]:
     return [(registers.file, half) for half in range(2 * registers.first, 2 * registers.rows.stop)]
 
 
+def _lingers(node: Node) -> bool:
+    return any(x.queue.capacity for x in issues(node))
+
+
 class Waits(Check):
     """Each half of a register has the sequence number of its last load. Those that are always loaded
     together share one."""
@@ -52,7 +56,7 @@ class Waits(Check):
         self, program: MachineProgram, layout: ArenaLayout, scoreboard: Scoreboard
     ) -> None:
         self._scoreboard, self._queues = scoreboard, scoreboard.state
-        nodes = [x for x in program.graph.nodes.values() if x.instruction.effects and issues(x)]
+        nodes = [x for x in program.graph.nodes.values() if x.instruction.effects and _lingers(x)]
         targets = {tuple(_halves(x)) for node in nodes for x in node.instruction.writes}
         loads: dict[Half, list[int]] = defaultdict(list)
         for number, halves in enumerate(sorted(targets)):
@@ -108,7 +112,8 @@ class Waits(Check):
             return ()
         if any(queue in self._copy_queues for queue, _ in retired(node)):
             steps.append(_release_bytes(self._queues, self._log, self._busy))
-        if (issued := issues(node)) and (offsets := self._places(instruction.writes, set())):
+        issued = issues(node)
+        if _lingers(node) and (offsets := self._places(instruction.writes, set())):
             self._known_done -= set(offsets)
             generic = instruction.accesses[0] if any(x.for_lds for x in issued) else None
             tags = self._scoreboard.tag(node), self._scoreboard.tag(node, generic)

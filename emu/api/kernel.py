@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from emu import checks as plain
-from emu.amd.kernel import load
 from emu.amd.loader import triton
 from emu.amd.loader.sources import assembly_of
 from emu.analysis.checks import allowed_rules, checked_executable, chosen_checks, run_checked
+from emu.api.loading import load
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode

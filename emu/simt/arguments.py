@@ -69,7 +69,8 @@ class Arguments:
             start = round_up(self.lds, parameter.alignment)
             self.lds = start + checks.whole_number(f"{name}, a size in LDS,", value, 0)
             return start
-        if parameter.kind == "by_value":
+        is_number = isinstance(value, int | float | np.generic | bytes | tuple)
+        if parameter.kind == "by_value" or (parameter.kind == "pointer_or_value" and is_number):
             value = as_numpy(name, value, in_place=True)
             if isinstance(value, np.ndarray) and not value.ndim:
                 value = value.astype(value.dtype.newbyteorder("="))[()]
@@ -191,7 +192,7 @@ def _complete(program: KernelProgram, values: Sequence[Any]) -> Sequence[Any]:
 
 
 def _describe(parameter: Parameter) -> str:
-    what = f"{parameter.size} bytes" if parameter.kind == "by_value" else "a pointer"
+    what = f"{parameter.size} bytes" if parameter.kind.endswith("value") else "a pointer"
     return f"{parameter.name} ({what})" if parameter.name else what
 
 

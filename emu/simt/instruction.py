@@ -65,6 +65,9 @@ class MachineInstruction:
     writes: list[MachineOperand] = field(default_factory=list)
     controls: list[MachineOperand] = field(default_factory=list)
     guard: MachineOperand | None = None
+    predicate: MachineOperand | None = (
+        None  # Its first step masks the other lanes off, until its last.
+    )
     accesses: list[Access] = field(default_factory=list)
     effects: tuple[Effect, ...] = ()
     flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from emu.isa.formats import Format, number_format
-from emu.jit.vector import F32, F64, I32, I64, U32, U64, Type, Vec, minimum, where
+from emu.jit.vector import F32, F64, I32, I64, U32, U64, Type, Vec, maximum, minimum, where
 from emu.matrix.simd.numbers import from_float, to_float
 
 
@@ -49,6 +49,17 @@ def extend(codes: Vec, bits: int, signed: bool) -> Vec:
     """The low bits of each lane, extended to fill it."""
     spare, type = codes.type.bits - bits, Type("i" if signed else "u", codes.type.bits)
     return ((codes.view(type) << spare) >> spare).view(codes.type)
+
+
+def limits(type: Type) -> tuple[int, int]:
+    half = 1 << (type.bits - 1)
+    return (-half, half - 1) if type.kind == "i" else (0, 2 * half - 1)
+
+
+def saturated(x: Vec, type: Type) -> Vec:
+    """The nearest value of a narrower type."""
+    low, high = limits(type)
+    return minimum(maximum(x, low) if x.type.kind == "i" else x, high).to(type)
 
 
 def decode(codes: Vec, element: ElementType) -> Vec:

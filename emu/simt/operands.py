@@ -82,7 +82,8 @@ class BoundOperand(NamedTuple):
         """Each element's values. Those of a scalar or a constant have one lane, unless it is a mask."""
         element, words = self.form.element, words or self.read_words(frame)
         if element.name == "mask":
-            return [(_pair(*words) if frame.lanes == 64 else words[0]).view(BOOL)]
+            bits = _pair(*words) if frame.lanes == 64 else words[0]
+            return [(~bits if self.form.negated else bits).view(BOOL)]
         flush = flush_bit(frame, self.form.modal, element, result=False)
         return [flushed(decode(codes, element), element, flush) for codes in self.codes_in(words)]
 

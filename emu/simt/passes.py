@@ -145,4 +145,6 @@ class LaunchResults(NamedTuple):
     def by_mnemonic(self, name: str) -> Counter[str]:
         (*_, places, counters), mnemonics = self.tables[name]
         sums = np.bincount(places, self.totals[counters]).tolist()
-        return Counter({x: int(total) for x, total in zip(mnemonics, sums, strict=True) if total})
+        return Counter(
+            {x: int(total) for x, total in zip(mnemonics, sums, strict=True) if x and total}
+        )

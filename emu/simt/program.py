@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.syntax import Registers
+from emu.isa.targets import Target
 from emu.simt.console import HostBuffer
 from emu.simt.memory.regions import Region
 from emu.simt.parameters import Parameter, TritonFacts
@@ -66,6 +67,8 @@ class KernelProgram(MachineProgram):
     """
 
     digest: str
+    text: str
+    target: Target
     parameters: list[Parameter]
     triton: TritonFacts | None
     block: tuple[int, ...] | None
@@ -73,6 +76,9 @@ class KernelProgram(MachineProgram):
     lds: int
     scratch: int
     memory_model: MemoryModel
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name not in ("graph", "roles", "text")}
 
     @property
     @abstractmethod

@@ -200,7 +200,7 @@ def test_an_unknown_instruction_that_cannot_be_reached_is_no_fault():
         ((source("gfx942", ""), None, "gfx1201"), "compiled for gfx942"),
         ((source("gfx908", ""),), "not for gfx908"),
         ((source("gfx942", ""), "other"), "no kernel 'other'"),
-        ((".version 8.0\n.target sm_90\n",), "AMD targets only"),
+        ((".version 8.0\n.target sm_90\n",), "has no kernel"),
         (("absent.s",), "Cannot read the kernel"),
         (("s_nop 0\n" * (MAX_TEXT_LENGTH // 8 + 1),), "the limit is"),
     ],

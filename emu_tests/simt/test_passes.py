@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from emu.amd.kernel import load
 from emu.analysis.checks import run_checked
+from emu.api.loading import load
 from emu.jit.vector import I64, intrinsic
 from emu.simt.arena import arenas_for
 from emu.simt.arguments import Arguments

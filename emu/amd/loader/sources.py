@@ -8,7 +8,6 @@ from emu.isa.syntax import MAX_TEXT_LENGTH, plain_text
 
 _MLIR_STRING = re.compile(r'\bassembly = "([^"]*)"')
 _LLVM_IR = re.compile(r"^[ \t]*define\s[^\n@]*@", re.M)
-_PTX = re.compile(r"^[ \t]*\.target\s+sm_", re.M)
 
 
 def assembly_of(source: object, target: str | None) -> str:
@@ -25,8 +24,6 @@ def assembly_of(source: object, target: str | None) -> str:
             f"kernel, not from {type(source).__name__}."
         )
     text = plain_text(source)
-    if _PTX.search(text):
-        raise EmuError("This is PTX, but whole kernels run for AMD targets only.")
     if embedded := _MLIR_STRING.findall(text):
         if len(embedded) > 1:
             raise EmuError("This MLIR holds several GPU objects. Pass one.")

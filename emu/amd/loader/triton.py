@@ -12,12 +12,10 @@ def is_compiled(source: object) -> bool:
 
 def unpack(compiled: Any) -> tuple[str, TritonFacts]:
     """Its assembly, and the rest."""
-    if "amdgcn" not in compiled.asm:
-        raise EmuError(
-            "This Triton kernel is not compiled for an AMD target, and whole kernels run for those only."
-        )
+    if not (text := compiled.asm.get("amdgcn") or compiled.asm.get("ptx")):
+        raise EmuError("This Triton kernel is compiled for neither an AMD nor an NVIDIA target.")
     signature = _signature(getattr(compiled, "src", None))
-    return compiled.asm["amdgcn"], TritonFacts(compiled.metadata.shared, signature)
+    return text, TritonFacts(compiled.metadata.shared, signature)
 
 
 def _signature(source: Any) -> tuple[tuple[str, str], ...]:

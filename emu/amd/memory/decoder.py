@@ -2,7 +2,8 @@
 
 from emu.amd import operands
 from emu.amd.instruction import AmdInstruction
-from emu.amd.memory import addresses, atomics, buffers
+from emu.amd.memory import addresses, buffers
+from emu.amd.memory.atomics import float_rules
 from emu.amd.memory.data import MemoryData
 from emu.amd.memory.rules import memory_rules
 from emu.amd.opcodes import OPCODES
@@ -10,7 +11,7 @@ from emu.amd.operands import DecodeContext, kind
 from emu.errors import EmuError
 from emu.isa.syntax import Statement, integer, take_flag
 from emu.simt.instruction import Access
-from emu.simt.memory import transfers
+from emu.simt.memory import atomics, transfers
 from emu.simt.memory.slots import checked, resolve
 from emu.simt.operands import MachineOperand, OperandType, constant
 from emu.simt.operation import Operation
@@ -147,7 +148,7 @@ class MemoryDecoder:
 
     def store(self, access: Access, data: MachineOperand) -> None:
         self.decoded.accesses.append(access)
-        self.decoded.steps.append(transfers.store(_anywhere(access), data))
+        self.decoded.steps.append(transfers.store(_anywhere(access), data, None))
 
     def copy(self, far: Access, near: Access) -> None:
         ends = (far, near) if far.kind == "read" else (near, far)
@@ -167,7 +168,7 @@ class MemoryDecoder:
         self.decoded.accesses.append(access)
         self.decoded.writes += [result] if result else []
         self.decoded.is_compare_and_swap = update in ("cmpswap", "cmpst")
-        floats = atomics.float_rules(self.context, update, type, access)
+        floats = float_rules(self.context, update, type, access)
         step = atomics.update(_anywhere(access), update, type, floats, tuple(data), result)
         self.decoded.steps.append(step.explained(atomics.explain))
 

@@ -4,8 +4,6 @@ from functools import partial
 from itertools import chain
 
 from emu.amd.opcodes.bits import prng, shift_left, shift_right
-from emu.amd.opcodes.elementary import clipped
-from emu.amd.opcodes.integer import limits, saturated
 from emu.amd.opcodes.table import define, opcode, same
 from emu.errors import EmuError, one_of
 from emu.jit.host import float_to_half, half_to_float
@@ -25,8 +23,9 @@ from emu.jit.vector import (
     intrinsic,
     where,
 )
+from emu.simt.elementary import clipped
 from emu.simt.float_mode import FloatMode
-from emu.simt.numbers import power_of_two
+from emu.simt.numbers import limits, power_of_two, saturated
 from emu.simt.rounding import rounded_stochastically, rounded_to_whole
 
 _INTEGERS = {"i16": I16, "u16": U16, "i32": I32, "u32": U32}

@@ -3,9 +3,9 @@
 from functools import reduce
 from operator import add
 
-from emu.amd.opcodes.integer import saturated
 from emu.amd.opcodes.table import define
 from emu.jit.vector import I32, I64, Vec
+from emu.simt.numbers import saturated
 
 define("v_dot2_f32_f16", "f32 = f16x2 f16x2 f32", "", "dot product halves")
 define("v_dot2_f32_bf16", "f32 = bf16x2 bf16x2 f32", "", "dot product halves splats")

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from emu.amd.opcodes import elementary
 from emu.amd.opcodes.table import define, opcode, packed
 from emu.jit.memory import constant_table, gather
 from emu.jit.vector import (
@@ -15,7 +14,6 @@ from emu.jit.vector import (
     F64,
     I32,
     I64,
-    Type,
     Vec,
     floor,
     fma,
@@ -24,6 +22,8 @@ from emu.jit.vector import (
     minimum,
     where,
 )
+from emu.simt import elementary
+from emu.simt.elementary import maxnum, minnum
 from emu.simt.float_mode import FloatMode, FloatValue
 from emu.simt.numbers import element, flushed, frexp, power_of_two
 from emu.simt.rounding import Unrounded, fma_for_narrowing, unrounded_fma
@@ -112,19 +112,6 @@ def mullit(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> Vec:
     lowest = -mode.format.largest_value
     product = mode.rounded(mul_legacy(a, b, mode=mode))
     return where((b > lowest) & (c > 0), product, lowest)
-
-
-def _bits(x: Vec) -> Vec:
-    return x.view(Type("i", x.type.bits))
-
-
-def minnum(a: Vec, b: Vec) -> Vec:
-    """A number beats a NaN, and -0 is less than +0."""
-    return where(a == b, (_bits(a) | _bits(b)).view(a.type), where((a < b) | (b != b), a, b))
-
-
-def maxnum(a: Vec, b: Vec) -> Vec:
-    return where(a == b, (_bits(a) & _bits(b)).view(a.type), where((a > b) | (b != b), a, b))
 
 
 def _propagating_nans(choose: Callable[[Vec, Vec], Vec], a: Vec, b: Vec) -> Vec:

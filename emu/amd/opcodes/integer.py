@@ -6,23 +6,13 @@ from operator import add as plus
 
 from emu.amd.opcodes.table import define, opcode, packed
 from emu.jit.vector import U32, U64, Type, Vec, intrinsic, maximum, minimum, saturating_add, where
+from emu.simt.numbers import saturated
 
 _NARROW = "u16 i16 u32 i32"
 
 
 def widened(x: Vec) -> Vec:
     return x.to(Type(x.type.kind, 2 * x.type.bits))
-
-
-def limits(type: Type) -> tuple[int, int]:
-    half = 1 << (type.bits - 1)
-    return (-half, half - 1) if type.kind == "i" else (0, 2 * half - 1)
-
-
-def saturated(x: Vec, type: Type) -> Vec:
-    """The nearest value of a narrower type."""
-    low, high = limits(type)
-    return minimum(maximum(x, low) if x.type.kind == "i" else x, high).to(type)
 
 
 @opcode("v_add_{t} v_add_nc_{t}", "{t} = {t} {t}", t="u16 u32 i32")

@@ -45,7 +45,9 @@ def load(
     if access.scalar:
         words = [(rows.start + at).load(U32) for at in range(0, access.size, 4)]
     else:
-        words = _columns(frame, rows)[: -(-access.size // 4)]
+        words = _columns(frame, rows)[
+            : data.form.registers(frame.lanes) if transpose else -(-access.size // 4)
+        ]
     if narrow:
         data.write(frame, decode(words[0], narrow), active)
     else:
@@ -53,15 +55,17 @@ def load(
 
 
 @Handler
-def store(frame: Frame, access: Access, data: BoundOperand) -> None:
+def store(frame: Frame, access: Access, data: BoundOperand, transpose: str | None) -> None:
     rows, words = _new_rows(frame, access), data.read_words(frame)
     words = [word >> data.form.shift for word in words]
-    words += words[: rows.pitch // 4 - len(words)]
+    words = (words * 4)[: rows.pitch // 4]
     for first in range(0, frame.lanes, _GROUP):
         columns = [word[first : first + _GROUP] for word in words]
         if len(columns) == 4:
             columns = [interleave(columns[half::2]) for half in range(2)]
         (rows.start + first * rows.pitch).store(interleave(columns))
+    if transpose:
+        _transpose(frame, rows, transpose)
     _put(frame, access, rows)
 
 
@@ -125,7 +129,7 @@ def _columns(frame: Frame, rows: _Rows) -> list[Vec]:
 
 
 def _transpose(frame: Frame, rows: _Rows, name: str) -> None:
-    rule = specs.read("machines")["transposes"][name]
+    rule = specs.read("machines")["transposes"].get(name) or specs.read("ptx")["transposes"][name]
     count = 8 * rows.pitch // rule["bits"]
     names = dict(zip("le", np.indices((frame.lanes, count)), strict=True))
     source, within = (specs.evaluate(rule[key], names) for key in ("lane", "element"))

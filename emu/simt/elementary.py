@@ -3,13 +3,26 @@
 import math
 from collections.abc import Iterable
 
-from emu.jit.vector import F64, I32, I64, Vec, intrinsic, where
+from emu.jit.vector import F64, I32, I64, Type, Vec, intrinsic, where
 from emu.simt.numbers import power_of_two
 
 
 def clipped(x: Vec, low: float, high: float) -> Vec:
     """A NaN gives `low`."""
     return where(x > low, where(x < high, x, high), low)
+
+
+def _bits(x: Vec) -> Vec:
+    return x.view(Type("i", x.type.bits))
+
+
+def minnum(a: Vec, b: Vec) -> Vec:
+    """A number beats a NaN, and -0 is less than +0."""
+    return where(a == b, (_bits(a) | _bits(b)).view(a.type), where((a < b) | (b != b), a, b))
+
+
+def maxnum(a: Vec, b: Vec) -> Vec:
+    return where(a == b, (_bits(a) & _bits(b)).view(a.type), where((a > b) | (b != b), a, b))
 
 
 def exp2(x: Vec) -> Vec:

@@ -1,0 +1,32 @@
+"""Hands a kernel's text to its front end."""
+
+import hashlib
+import re
+
+from emu.jit.cache import memoised
+from emu.simt.executable import without_gc
+from emu.simt.parameters import TritonFacts
+from emu.simt.program import KernelProgram
+
+_PTX = re.compile(r"^[ \t]*\.target\s+sm_", re.M)
+
+
+def load(
+    text: str, name: str | None, target: str | None, triton: TritonFacts | None
+) -> KernelProgram:
+    """The cache spares a later process the decoding, and importing the decoder."""
+
+    def read() -> KernelProgram:
+        if _PTX.search(text):
+            from emu.ptx.kernel import PtxKernel
+
+            return PtxKernel(text, name, target, triton)
+        from emu.amd.loader.descriptor import read_kernel
+
+        return read_kernel(text, name, target, triton)
+
+    source = f"{name, target, triton} {text}".encode(errors="surrogatepass")
+    with without_gc():
+        kernel = memoised(digest := hashlib.sha256(source).hexdigest(), read)
+    kernel.text, kernel.digest = text, digest
+    return kernel

@@ -1,0 +1,69 @@
+"""Decodes the instructions of `opcodes/`, and moves that pack or unpack a vector."""
+
+from emu.errors import EmuError
+from emu.ptx.opcodes import find_opcode
+from emu.ptx.operands import Decoder, form_of
+from emu.ptx.syntax import members
+from emu.simt.operation import parameters
+
+
+def decode(decoder: Decoder) -> bool:
+    """Whether it is an instruction of this kind."""
+    name, texts = decoder.qualifiers.name, decoder.texts
+    if name == "mov" and any(x.startswith("{") for x in texts):
+        _repack(decoder)
+        return True
+    if not (opcode := find_opcode(decoder.statement.mnemonic)):
+        return False
+    results, sources = parameters(opcode.signature)
+    decoder.require_operands(1 + sum(not x.implied for x in sources))
+    if len(written := texts[0].split("|")) > 1 + sum(x.optional for x in results):
+        raise EmuError(f"{name} has no further result after a bar.")
+    targets, given, wider = iter([*written, "_"]), iter(texts[1:]), name == "cvt"
+    writes = [
+        decoder.fixed(x.implied, x.type)
+        if x.implied
+        else decoder.result(next(targets), x.type, wider)
+        for x in results
+    ]
+    reads = [
+        decoder.fixed(x.implied, x.type)
+        if x.implied
+        else decoder.source(next(given), x.type, wider)
+        for x in sources
+    ]
+    decoder.operation(decoder.decoded, opcode, writes, reads)
+    decoder.decoded.cancels = (
+        name in ("xor", "sub") and texts[1] == texts[2] and "f" not in opcode.signature
+    )
+    if "sync" in opcode.name.split("."):
+        decoder.gathers = decoder.source(texts[-1], "u32")
+    return True
+
+
+def _repack(decoder: Decoder) -> None:
+    decoder.require_operands(2)
+    bits = int(decoder.qualifiers.need("b16 b32 b64 b128")[1:])
+    decoder.qualifiers.finish()
+    results, sources = map(members, decoder.texts)
+    length = len(results) * len(sources)
+    if (
+        length not in (1, 2, 4)
+        or bits < 8 * length
+        or bits > 64 * length
+        or min(len(results), len(sources)) > 1
+    ):
+        raise EmuError("mov packs two or four elements into one register, or unpacks them.")
+    part = f"b{bits // length}"
+    wider, whole = form_of(part).bits == 8, f"{part}x{length}"
+    if len(results) == 1:
+        writes, reads = (
+            [decoder.result(*results, whole)],
+            [decoder.source(x, part, wider) for x in sources],
+        )
+    else:
+        writes, reads = (
+            [decoder.result(x, part, wider) for x in results],
+            [decoder.source(*sources, whole)],
+        )
+    decoder.copy(decoder.decoded, writes, reads)

@@ -1,0 +1,183 @@
+"""Which lanes of a warp run.
+
+When lanes part at a branch, each is parked with its place: the rank of the line that it is to run next.
+The lanes with the lowest place run. Ranks put a loop before its exits and both sides of a branch before
+their join, so lanes meet again as early as they can. A lane that waits for others of its warp, or that
+polls, ranks behind all that do not.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from emu.jit.flow import when
+from emu.jit.memory import Pointer, gather
+from emu.jit.vector import BOOL, I64, U32, Vec, minimum, where
+from emu.ptx.registers import LANES
+from emu.simt.operands import BoundOperand
+from emu.simt.steps import Frame, Handler, lane_numbers
+
+_POLLING, _WAITING, _NOWHERE = 1 << 29, 1 << 30, 2**32 - 1
+APART = (
+    "Its lanes wait for others of their warp, which wait on another line. emu needs the lanes of a mask "
+    "to meet on one line."
+)
+
+
+class _Warp:
+    """`steps` has the address of the step at each rank."""
+
+    def __init__(self, frame: Frame, state: Sequence[BoundOperand], steps: Vec) -> None:
+        self._frame, self._steps = frame, Pointer.from_address(steps)
+        self._parked, self._places = state
+        self.parked = self._parked.read(frame)
+
+    @property
+    def places(self) -> Vec:
+        return where(self.parked.view(BOOL), self._places.read(self._frame), _NOWHERE)
+
+    def run_lowest(self, places: Vec) -> None:
+        lowest = _lowest(places)
+        self.keep(places, (places & (_POLLING - 1)) == (lowest & (_POLLING - 1)))
+        self._frame.jump(self._steps.pointer((lowest & (_POLLING - 1)).to(I64)))
+
+    def keep(self, places: Vec, running: Vec) -> None:
+        _set_active(self._frame, running.packed)
+        self._parked.write(self._frame, ((places != _NOWHERE) & ~running).packed, None)
+        self._places.write(self._frame, places, None)
+
+
+def _lowest(values: Vec) -> Vec:
+    while values.lanes > 1:
+        values = minimum(values[: values.lanes // 2], values[values.lanes // 2 :])
+    return values
+
+
+def _set_active(frame: Frame, mask: Vec) -> None:
+    (frame.wave + frame.rules.active).store(mask)
+
+
+@Handler
+def mask_off(frame: Frame, predicate: BoundOperand, saved: BoundOperand, following: Vec) -> None:
+    """Before a guarded instruction, which is passed over if no lane is left."""
+    left = frame.active_mask & predicate.read(frame).packed
+    with when(left == 0):
+        frame.jump(Pointer.from_address(following))
+    saved.write(frame, frame.active_mask, None)
+    _set_active(frame, left)
+
+
+@Handler
+def unmask(frame: Frame, saved: BoundOperand) -> None:
+    _set_active(frame, saved.read(frame))
+
+
+@Handler
+def branch(
+    frame: Frame,
+    state: Sequence[BoundOperand],
+    steps: Vec,
+    predicate: BoundOperand | None,
+    target: Vec,
+    ranks: Sequence[Vec],
+    polls: bool,
+) -> None:
+    """`ranks` are the target's and the next line's. If it `polls`, it closes a loop that may wait."""
+    warp, active = _Warp(frame, state, steps), frame.active_mask
+    taken = active & predicate.read(frame).packed if predicate else active
+    with when((warp.parked == 0) & (taken == active)):
+        frame.jump(Pointer.from_address(target))
+    with when((warp.parked | taken) != 0):
+        there, on = (x.to(U32) for x in ranks)
+        places = where(frame.active, on, warp.places)
+        if polls:  # Those that polled before have their turn first.
+            is_poller = (places >= _POLLING) & (places < _WAITING)
+            places, there = where(is_poller, places - _POLLING, places), there + _POLLING
+        warp.run_lowest(where(taken.view(BOOL), there, places))
+
+
+@Handler
+def branch_by_index(
+    frame: Frame,
+    state: Sequence[BoundOperand],
+    steps: Vec,
+    index: BoundOperand,
+    count: Vec,
+    ranks: Vec,
+) -> None:
+    warp, chosen = _Warp(frame, state, steps), where(frame.active, index.read(frame), 0)
+    with when((chosen >= count.to(U32)).any()):
+        frame.fail()
+    places = gather(Pointer.from_address(ranks), U32, chosen * 2)
+    warp.run_lowest(where(frame.active, places, warp.places))
+
+
+@Handler
+def leave(
+    frame: Frame,
+    state: Sequence[BoundOperand],
+    steps: Vec,
+    predicate: BoundOperand | None,
+    end: Vec,
+) -> None:
+    warp = _Warp(frame, state, steps)
+    left = frame.active_mask & ~predicate.read(frame).packed if predicate else U32(0)
+    with when((left | warp.parked) == 0):
+        frame.jump(Pointer.from_address(end))
+    with when(left == 0):
+        warp.run_lowest(warp.places)
+    _set_active(frame, left)
+
+
+@Handler
+def converge(
+    frame: Frame, state: Sequence[BoundOperand], steps: Vec, members: BoundOperand, rank: Vec
+) -> None:
+    """Holds the active lanes until their `members` have come to this line, or have exited."""
+    warp = _Warp(frame, state, steps)
+    wanted = members.read(frame).broadcast(LANES)
+    with when((frame.active & (((wanted >> lane_numbers(LANES)) & 1) == 0)).any()):
+        frame.fail(0)
+    with when(warp.parked != 0):
+        places, waiting = warp.places, rank.to(U32) + _WAITING
+        others = (places != _NOWHERE) & (places != waiting)
+        with when((frame.active & ((wanted & others.packed) != 0)).any()):
+            with when(_lowest(places) >= _WAITING):
+                frame.fail(1)
+            warp.run_lowest(where(frame.active, waiting, places))
+        warp.keep(places, frame.active | (places == waiting))
+
+
+def ranks(successors: Mapping[int, Sequence[int]], entry: int) -> dict[int, int]:
+    """An order of the lines in which each loop is whole, and all other edges lead forward."""
+    order: list[int] = []
+    left: list[tuple[set[int], int]] = [(set(successors), entry)]
+    while left:
+        inside, head = left.pop()
+        order.append(head)
+        left += _components(successors, inside - {head}, successors[head])
+    return {index: rank for rank, index in enumerate(order)}
+
+
+def _components(
+    successors: Mapping[int, Sequence[int]], inside: set[int], starts: Sequence[int]
+) -> list[tuple[set[int], int]]:
+    """The strongly connected ones, last first, each with the line that it is entered by."""
+    found, path, bounds, depths = [], list[int](), list[int](), dict[int, int]()
+    visiting = [(-1, iter(starts))]
+    while visiting:
+        node, later = visiting[-1]
+        if (following := next(later, None)) is None:
+            visiting.pop()
+            if node >= 0 and bounds[-1] == depths[node]:
+                members = set(path[bounds.pop() :])
+                del path[depths[node] :]
+                depths.update(dict.fromkeys(members, len(successors)))
+                found.append((members, node))
+        elif following in depths:
+            while bounds and depths[following] < bounds[-1]:
+                bounds.pop()
+        elif following in inside:
+            depths[following] = len(path)
+            bounds.append(len(path))
+            path.append(following)
+            visiting.append((following, iter(successors[following])))
+    return found

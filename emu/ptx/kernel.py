@@ -1,0 +1,215 @@
+"""A loaded PTX kernel: its parameters, the sizes that a launch may have, and what a warp starts with."""
+
+import math
+import re
+import struct
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from emu.errors import EmuError, nearest, one_of, shorten
+from emu.isa import specs
+from emu.isa.syntax import Registers
+from emu.isa.targets import Target, find_target
+from emu.ptx.registers import FIXED, FIXED_BANKS, LANES, WarpRegisters, bank_sizes
+from emu.ptx.symbols import FIRST_SHARED, PARAMETERS, Symbols
+from emu.ptx.syntax import Function, Module, Variable
+from emu.simt.console import HostBuffer
+from emu.simt.executable import without_gc
+from emu.simt.memory.regions import IMAGE, Region
+from emu.simt.parameters import Parameter, TritonFacts
+from emu.simt.program import KernelProgram, StartingState
+from emu.simt.sync import BARRIERS, NAMED, Arrive, MemoryModel
+
+if TYPE_CHECKING:
+    from emu.simt.arena import ArenaPool
+    from emu.simt.cfg import Graph
+
+_DECLARED = {"f32": "float", "f64": "double"}
+_MOST_LOCAL, _MOST_PARAMETERS = 2**19, 2**15
+
+
+class PtxKernel(KernelProgram):
+    """A fence orders a thread's accesses for other blocks, and a barrier for its own."""
+
+    memory_model, cluster = MemoryModel(in_order=True, needs_writeback=True), None
+
+    def __init__(
+        self, text: str, name: str | None, target: str | None, triton: TritonFacts | None
+    ) -> None:
+        module = Module(text)
+        entry = _entry(module, name)
+        self.text, self.name, self.triton = text, entry.name, triton
+        self.target, self._sizes = _target(module, target), bank_sizes(module)
+        self.graph, symbols = self._decode(module)
+        self.parameters = [_parameter(x, symbols.address(x) - PARAMETERS) for x in entry.parameters]
+        if triton:
+            self.parameters = triton.describe(self.parameters)
+        self._parameter_bytes, self._data = symbols.ends["param"] - PARAMETERS, bytes(symbols.data)
+        self.lds, self.scratch = symbols.ends["shared"], symbols.ends["local"]
+        if self.scratch > _MOST_LOCAL or self._parameter_bytes > _MOST_PARAMETERS:
+            raise EmuError(
+                f"{self.name} has {self.scratch:,} bytes of local memory and {self._parameter_bytes:,} of "
+                f"parameters, but the limits are {_MOST_LOCAL:,} and {_MOST_PARAMETERS:,}."
+            )
+        sides = entry.directives.get("reqntid")
+        self.block = (*sides, 1, 1)[:3] if sides else None
+        self._most_threads = min(math.prod(entry.directives.get("maxntid") or [1024]), 1024)
+        if math.prod(entry.directives.get("reqnctapercluster", ())) > 1:
+            raise EmuError(f"{self.name} needs clusters, which emu does not run from PTX.")
+        counted = (x for node in self.graph.nodes.values() for x in node.instruction.effects)
+        self.named_barriers = BARRIERS - 1 if Arrive(NAMED) in counted else 0
+
+    def _decode(self, module: Module) -> tuple["Graph", Symbols]:
+        from emu.ptx.walk import Walk, called
+
+        reached = [module.functions[self.name]]
+        for function in reached:
+            names = dict.fromkeys(map(called, function.statements))
+            reached += [
+                x for name in names if (x := module.functions.get(name)) and x not in reached
+            ]
+        symbols = Symbols(module, reached[0], reached)
+        return Walk(module, reached[0], self.registers, symbols).graph, symbols
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in super().__getstate__().items() if name != "registers"}
+
+    @cached_property
+    def registers(self) -> WarpRegisters:
+        return WarpRegisters(self.target, *self._sizes)
+
+    @cached_property
+    def graph(self) -> "Graph":
+        with without_gc():
+            return self._decode(Module(self.text))[0]
+
+    @property
+    def _device(self) -> dict[str, int]:
+        device: dict[str, int] = specs.read("ptx")["devices"][self.target.family]
+        return device
+
+    @property
+    def most_lds(self) -> int:
+        return FIRST_SHARED + 1024 * self._device["block_shared_kib"]
+
+    def own_rules(self) -> Collection[str]:
+        return ()
+
+    def most_resident(self, pool: "ArenaPool") -> int:
+        """PTX does not say how many registers a thread takes, so those set no limit."""
+        device = self._device
+        by_threads = device["threads"] // (LANES * pool.shape.workgroup_waves)
+        each = min(by_threads, device["blocks"], self.most_lds // pool.lds_size)
+        return max(each, 1) * device["multiprocessors"]
+
+    def require_legal_sizes(
+        self, grid: Sequence[int], block: Sequence[int], cluster: Sequence[int]
+    ) -> None:
+        if math.prod(cluster) > 1:
+            raise EmuError("emu does not run clusters from PTX. Leave `cluster` out.")
+        if (
+            self.block not in (None, block)
+            or math.prod(block) > self._most_threads
+            or block[2] > 64
+        ):
+            wanted = (
+                f"a block of {self.block}"
+                if self.block
+                else f"at most {self._most_threads} threads, 64 in z"
+            )
+            raise EmuError(f"The block is {block}, but {self.name} takes {wanted}.")
+        if grid[0] >= 2**31 or max(grid[1:]) >= 2**16:
+            raise EmuError(
+                f"The grid {grid} is over the limit of {2**31 - 1, 2**16 - 1, 2**16 - 1}."
+            )
+
+    def dispatch(
+        self, grid: Sequence[int], block: Sequence[int], arguments: Sequence[bytes], lds: int
+    ) -> tuple[list[Region], bytes]:
+        values = bytearray(self._parameter_bytes)
+        for parameter, content in zip(self.parameters, arguments, strict=True):
+            values[parameter.offset : parameter.offset + parameter.size] = content
+        regions = [
+            Region("the arguments", PARAMETERS, np.frombuffer(bytes(values), np.uint8)),
+            Region("the kernel's own data", IMAGE, np.frombuffer(bytearray(self._data), np.uint8)),
+        ]
+        return regions, struct.pack("4I", *grid, lds - self.lds)
+
+    def host_buffer(self) -> HostBuffer:
+        raise EmuError("It touches an address that belongs to no array.")
+
+    def start(
+        self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes
+    ) -> StartingState:
+        threads, lane = math.prod(block), np.arange(LANES)
+        warps = -(-threads // LANES)
+        thread, (*grid, dynamic) = (
+            np.arange(warps * LANES).reshape(warps, LANES),
+            struct.unpack("4I", preloaded),
+        )
+        known: dict[str, Any] = {
+            "active": (thread < threads) @ (1 << lane),
+            "%warpid": np.arange(warps),
+            "%dynamic_smem_size": dynamic,
+            "%laneid": lane,
+            "%lanemask_eq": 1 << lane,
+            "%lanemask_lt": (1 << lane) - 1,
+            "%lanemask_le": (2 << lane) - 1,
+            "%lanemask_gt": -(2 << lane),
+            "%lanemask_ge": -(1 << lane),
+        }
+        ids = np.unravel_index(thread % threads, block, "F")
+        for name, values in (("%tid", ids), ("%ntid", block), ("%nctaid", grid)):
+            known |= {f"{name}.{axis}": x for axis, x in zip("xyz", values, strict=True)}
+        banks = {
+            file: np.zeros((warps, bank.size, *([] if bank.scalar else [LANES])), np.uint32)
+            for file, bank in FIXED_BANKS.items()
+        }
+        for name, value in known.items():
+            banks[FIXED[name].file][:, FIXED[name].first] = np.asarray(value) % 2**32
+        rows = [(Registers(file, 0, x.shape[1]), x) for file, x in banks.items()]
+        return StartingState(rows, [x for x, _ in rows], [(FIXED[f"%ctaid.{x}"], 0) for x in "xyz"])
+
+
+def _entry(module: Module, name: str | None) -> Function:
+    """A C++ kernel also goes by its plain name."""
+    entries = {x.name: x for x in module.functions.values() if x.is_entry}
+    if name in entries:
+        return entries[name]
+    pattern = rf"_Z.*?{len(name)}{re.escape(name)}" if name else ""
+    found = [x for x in entries.values() if re.match(pattern, x.name)]
+    if len(found) == 1:
+        return found[0]
+    if not entries:
+        raise EmuError("This PTX has no kernel, which would start with .entry.")
+    lack = (
+        f"has no one kernel {shorten(name)!r}.{nearest(name, entries)}"
+        if name
+        else "has several kernels."
+    )
+    raise EmuError(f"This PTX {lack} Pass the name {shorten(one_of(entries), 1000)}.")
+
+
+def _target(module: Module, wanted: str | None) -> Target:
+    """PTX runs on its own target and on later ones, whose matrix instructions may round otherwise."""
+    written = re.fullmatch(r"sm_(\d{2,3})[af]?", module.target)
+    if not written:
+        raise EmuError(f"The .target is {shorten(module.target)!r}. Write one such as sm_80.")
+    target = find_target(wanted or f"sm_{max(int(written[1]), 70)}")
+    if not target.is_nvidia or int(target.name[3:]) < int(written[1]):
+        raise EmuError(f"This PTX is for {module.target}, so it does not run on {target.name}.")
+    return target
+
+
+def _parameter(variable: Variable, offset: int) -> Parameter:
+    """Most producers do not say which 64-bit integers are pointers."""
+    kind = (
+        "pointer_or_value" if variable.type[1:] == "64" and variable.type != "f64" else "by_value"
+    )
+    is_number = variable.size * 8 == variable.bits
+    kind = "global_buffer" if variable.is_pointer else kind if is_number else "by_value"
+    type_name = _DECLARED.get(variable.type, "") if is_number else ""
+    return Parameter(kind, offset, variable.size, "", type_name, variable.alignment)

@@ -1,0 +1,252 @@
+"""Loads, stores, atomics and asynchronous copies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from emu.errors import EmuError, shorten
+from emu.jit.flow import when
+from emu.jit.vector import U32, U64, Vec, trailing_zeros, where
+from emu.ptx.opcodes.convert import APERTURES, SPACES, space_of
+from emu.ptx.opcodes.floats import FloatRules
+from emu.ptx.opcodes.table import BITS, HALVES, INTEGERS, engine_type
+from emu.ptx.operands import Decoder, form_of
+from emu.ptx.syntax import members
+from emu.simt.instruction import Access, MachineInstruction
+from emu.simt.memory import atomics, transfers
+from emu.simt.memory.slots import Slot, checked, point_into_lds, resolve
+from emu.simt.numbers import decode, element
+from emu.simt.operands import BoundOperand, MachineOperand, constant
+from emu.simt.state import WaveState
+from emu.simt.steps import Frame, Handler, Immediate
+from emu.simt.sync import Commit, Fence, Issue, Queue, Wait
+
+# An ordinary access is done as soon as it is issued.
+_ORDINARY, _COPIES = Queue(0, True, 0, ""), Queue(1, True, 2**20, "cp.async.wait_group {}")
+_SPACES = {"shared": "lds", "local": "private", "": "generic"}
+_SCOPES = "cta cluster gpu sys"
+_PRIORITIES = ["evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate"]
+_HINTS = (
+    "nc",
+    "ca cg cs lu cv wb wt",
+    "L2::64B L2::128B L2::256B",
+    *(" ".join(f"L{level}::{x}" for x in _PRIORITIES) for level in (1, 2)),
+)
+_ATOMIC_TYPES = {
+    **dict.fromkeys(["and", "or", "xor", "exch", "cas"], "b32 b64"),
+    **dict.fromkeys(["min", "max"], "s32 u32 s64 u64"),
+    **dict.fromkeys(["inc", "dec"], "u32"),
+    "add": f"s32 u32 s64 u64 f32 f64 {HALVES}",
+}
+
+
+class FloatSum(NamedTuple):
+    """An atomic add of floats."""
+
+    rules: FloatRules
+
+    def changed(self, frame: Frame, old: Vec, given: Sequence[Vec]) -> Vec:
+        type, wide = element(self.rules.type), U64 if self.rules.type == "f64" else U32
+        a, b = (self.rules.source(decode(x.to(wide), type)) for x in (old, *given))
+        return self.rules.codes(a + b).to(old.type)
+
+
+@Handler
+def _locate(
+    frame: Frame,
+    access: Access,
+    base: BoundOperand,
+    offset: Vec,
+    lanes: int,
+    length: BoundOperand | None,
+) -> None:
+    """Only the first `lanes` give an address. `length` is each lane's bytes, or whether it has any."""
+    addresses = (base.read(frame).to(U64) + offset.view(U64)).broadcast(frame.lanes)
+    taking_part = (frame.active_mask & (2**lanes - 1)).view(frame.active.type)
+    lengths = U32(access.size)
+    if length:
+        given = length.read(frame)
+        lengths = where(given, lengths, 0) if length.form.bits == 1 else given
+        with when((taking_part & (lengths > access.size)).any()):
+            frame.fail(0, 0, 0, -2)
+    lengths = where(taking_part, lengths, 0)
+    misaligned = (lengths != 0) & ((addresses & (access.size - 1)) != 0)
+    with when(misaligned.any()):
+        lane = trailing_zeros(misaligned.packed)
+        frame.fail(lane, addresses.at(lane), access.size, -3)
+    if access.space == "lds":
+        point_into_lds(frame, access, addresses.to(U32), lengths)
+    else:
+        slot = Slot(frame, access)
+        slot.set(slot.addresses, addresses, lengths)
+
+
+def locate(
+    decoder: Decoder,
+    text: str,
+    space: str,
+    access: Access,
+    lanes: int = 32,
+    length: MachineOperand | None = None,
+) -> Access:
+    """Adds the access at an address such as [%rd1+8], in PTX's `space`. Gives it as data moves see it."""
+    if text[0] + text[-1] != "[]":
+        raise EmuError(f"{shorten(text)} stands where an address in brackets belongs.")
+    name, offset = decoder.split(text[1:-1])
+    if variable := decoder.variable(name):
+        space, base = decoder.symbols.space(variable), decoder.source(text[1:-1], "u64")
+        offset = 0
+    else:
+        base = decoder.source(name, "u32" if decoder.bits_of(name, 64) == 32 else "u64")
+    for operand in (base, length):
+        if operand and operand.registers:
+            decoder.decoded.add_control(operand)
+    access = access._replace(space=_SPACES.get(space, "global"))  # type: ignore[arg-type]
+    offset += APERTURES["local"] if space == "local" else 0
+    step = checked(_locate(access, base, Immediate(offset), lanes, length), access)
+    outside = step.explain
+
+    def explain(state: WaveState) -> str:
+        lane, address, size, cause = state.details
+        if cause == -2:
+            return f"It reads more than the {access.size} bytes that it copies."
+        if cause == -3:
+            return f"In lane {lane} its address, {address % 2**64:#x}, is no multiple of its size, {size}."
+        assert outside
+        return outside(state)
+
+    decoder.decoded.locate.append(step.explained(explain))
+    if access.space != "lds":
+        decoder.decoded.locate.append(resolve(access))
+    decoder.decoded.accesses.append(access)
+    decoder.decoded.effects = Issue(_ORDINARY), Commit(_ORDINARY)
+    return access._replace(space="global")
+
+
+def _take_hints(decoder: Decoder) -> int:
+    """They only steer caches. Gives how many operands they add."""
+    for hints in _HINTS:
+        decoder.qualifiers.take(hints)
+    return bool(decoder.qualifiers.take("L2::cache_hint"))
+
+
+def _order(decoder: Decoder, choices: str, default: str) -> None:
+    """After the access is located. A release is a fence before it, and an acquire one after it."""
+    order, decoded = decoder.qualifiers.take(choices) or default, decoder.decoded
+    if order == "weak":
+        return
+    decoded.coherence = "local" if decoder.qualifiers.take(_SCOPES) == "cta" else "coherent"
+    if decoded.coherence == "coherent" and order in ("release", "acq_rel"):
+        decoder.before.append(MachineInstruction("", effects=(Fence("writeback"),)))
+    if decoded.coherence == "coherent" and order in ("acquire", "acq_rel"):
+        decoded.effects += (Fence("invalidate"),)
+
+
+def load_or_store(decoder: Decoder) -> None:
+    q, stores = decoder.qualifiers, decoder.qualifiers.name == "st"
+    decoder.require_operands(2 + _take_hints(decoder))
+    spelt = engine_type(q.need(f"b8 s8 u8 {BITS} {INTEGERS} f32 f64"))
+    length, bits = int((q.take("v2 v4") or "v1")[1]), form_of(spelt).bits
+    if bits * length > 128:
+        raise EmuError("emu moves at most 128 bits for each lane.")
+    address, data = decoder.texts[:2] if stores else decoder.texts[1::-1]
+    wanted = Access("global", "write" if stores else "read", bits * length // 8)
+    access = locate(decoder, address, space_of(q.take(SPACES)), wanted)
+    _order(decoder, f"weak volatile relaxed {'release' if stores else 'acquire'}", "weak")
+    type = spelt if spelt[0] == "i" else f"b{bits}"
+    if stores:
+        step = transfers.store(access, decoder.gathered(data, type, length, spelt), None)
+    else:
+        step = transfers.load(access, decoder.scattered(data, type, length), None, None)
+    decoder.decoded.steps.append(step)
+
+
+def atomic(decoder: Decoder) -> None:
+    q, returns = decoder.qualifiers, decoder.qualifiers.name == "atom"
+    name = q.need(" ".join(_ATOMIC_TYPES))
+    decoder.require_operands(2 + returns + (name == "cas") + _take_hints(decoder))
+    spelt, space = (
+        engine_type(q.need(_ATOMIC_TYPES[name])),
+        space_of(q.take("global shared shared::cta")),
+    )
+    form, floats = form_of(spelt), list[FloatSum]()
+    if form.element.is_float:
+        if form.element.bits == 16:
+            q.need("noftz")
+        # Only f32 in global memory flushes subnormals.
+        flushes = [
+            spelt == "f32" and x == "global" for x in ([space] if space else ["global", "shared"])
+        ]
+        floats = [
+            FloatSum(FloatRules(form.element.name, flushes=x)) for x in dict.fromkeys(flushes)
+        ]
+    address, *texts = decoder.texts[returns : returns + 2 + (name == "cas")]
+    access = locate(decoder, address, space, Access("global", "atomic", form.bits // 8))
+    _order(decoder, "relaxed acquire release acq_rel", "relaxed")
+    raw = f"u{form.bits}"
+    data = [decoder.gathered(x, raw, 1, spelt if form.length == 1 else raw) for x in texts]
+    result = (
+        decoder.result(*members(decoder.texts[0])[:1], raw)
+        if returns and decoder.texts[0] != "_"
+        else None
+    )
+    decoder.decoded.writes += [result] if result else []
+    decoder.decoded.is_compare_and_swap = name == "cas"
+    update = {"exch": "swap", "cas": "cmpst"}.get(name, name)
+    step = atomics.update(access, update, form.element.name, tuple(floats), tuple(data), result)
+    decoder.decoded.steps.append(step.explained(atomics.explain))
+
+
+def copy(decoder: Decoder) -> None:
+    q, texts, decoded = decoder.qualifiers, decoder.texts, decoder.decoded
+    q.need("async")
+    action = q.need("commit_group wait_group wait_all ca cg")
+    if action not in ("ca", "cg"):
+        decoder.require_operands(int(action == "wait_group"))
+        if action == "wait_all":
+            decoder.before.append(MachineInstruction("", effects=(Commit(_COPIES),)))
+        pending = decoder.number(texts[0]) if texts else 0
+        decoded.effects = (Commit(_COPIES) if action == "commit_group" else Wait(_COPIES, pending),)
+        return
+    q.need("shared shared::cta")
+    q.need("global")
+    hints = _take_hints(decoder)
+    decoder.require_operands(3 + hints, 4 + hints)
+    if (size := decoder.number(texts[2])) not in ((4, 8, 16) if action == "ca" else (16,)):
+        raise EmuError("cp.async.ca copies 4, 8 or 16 bytes, and cp.async.cg 16.")
+    length = None
+    if len(texts) - hints == 4:
+        ignores = decoder.bits_of(texts[3], 32) == 1
+        length = (
+            decoder.source(f"!{texts[3]}", "mask") if ignores else decoder.source(texts[3], "u32")
+        )
+    source = locate(
+        decoder, texts[1], "global", Access("global", "read", size, 1, ragged=True), length=length
+    )
+    target = locate(decoder, texts[0], "shared", Access("lds", "write", size))
+    decoded.steps.append(transfers.copy(source, target))
+    decoded.effects = (Issue(_COPIES),)
+
+
+def fence(decoder: Decoder) -> None:
+    q = decoder.qualifiers
+    decoder.require_operands(0)
+    order = q.take("sc acq_rel acquire release") if q.name == "fence" else ""
+    if q.need(_SCOPES if q.name == "fence" else "cta gl sys") != "cta":
+        effects = {"release": [Fence("writeback")], "acquire": [Fence("invalidate")]}
+        decoder.decoded.effects = tuple(effects.get(order, effects["release"] + effects["acquire"]))
+
+
+def prefetch(decoder: Decoder) -> None:
+    """It changes no value, and does not fault."""
+    decoder.require_operands(1)
+    decoder.qualifiers.take("global local")
+    decoder.qualifiers.need("L1 L2 L2::evict_last L2::evict_normal")
+
+
+def create_policy(decoder: Decoder) -> None:
+    """A policy is opaque, and only steers caches."""
+    decoder.require_operands(1, 2)
+    for choices in ("fractional", "b64", _HINTS[-1]):
+        decoder.qualifiers.need(choices)
+    decoder.qualifiers.take(_HINTS[-1])
+    decoder.copy(decoder.decoded, [decoder.result(decoder.texts[0], "b64")], [constant(0, "b64")])

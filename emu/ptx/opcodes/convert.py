@@ -1,0 +1,140 @@
+"""Moves, conversions, and addresses between their spaces."""
+
+from emu.jit.vector import F64, I64, U32, Vec, intrinsic, maximum, minimum, where
+from emu.ptx.opcodes.floats import ROUNDINGS, FloatRules
+from emu.ptx.opcodes.table import BITS, INTEGERS, Built, builds, engine_type
+from emu.ptx.syntax import Qualifiers
+from emu.simt.elementary import clipped
+from emu.simt.float_mode import FloatValue
+from emu.simt.memory.regions import PRIVATE_APERTURE, SHARED_APERTURE
+from emu.simt.numbers import element, limits
+from emu.simt.rounding import Rounding, unrounded_fma
+
+_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+_INTEGERS, _FLOATS = f"s8 u8 {INTEGERS}", "f16 bf16 f32 f64"
+_PAIRS = {"f16x2": "f16", "bf16x2": "bf16", "e4m3x2": "fp8", "e5m2x2": "bf8"}
+APERTURES = {"shared": SHARED_APERTURE << 32, "local": PRIVATE_APERTURE << 32}
+SPACES = "global const param param::entry param::func shared shared::cta local"
+
+
+def space_of(word: str) -> str:
+    return word.partition(":")[0]
+
+
+@builds("mov")
+def move(q: Qualifiers) -> Built:
+    t = engine_type(q.need(f"pred {BITS} {INTEGERS} f32 f64"))
+    return f"{t} = {t}", lambda x: x
+
+
+@builds("cvta")
+def convert_address(q: Qualifiers) -> Built:
+    """Global and constant memory and the parameters have the same addresses as generic ones."""
+    inward, aperture = q.take("to"), APERTURES.get(space_of(q.need(SPACES)), 0)
+    return f"{q.need('u64')} = u64", lambda x: x - aperture if inward else x + aperture
+
+
+@builds("isspacep")
+def is_in_space(q: Qualifiers) -> Built:
+    space = space_of(q.need("global shared shared::cta local"))
+
+    def semantics(x: Vec) -> Vec:
+        inside = {name: (x >> 32) == (start >> 32) for name, start in APERTURES.items()}
+        return inside[space] if space in inside else ~(inside["shared"] | inside["local"])
+
+    return "mask = u64", semantics
+
+
+def _between_integers(q: Qualifiers, to: str, source: str) -> Built:
+    type, saturates = element(to).type, q.take("sat")
+
+    def semantics(x: Vec) -> Vec:
+        if saturates:
+            (low, high), (least, most) = limits(type), limits(x.type)
+            x = minimum(maximum(x, max(low, least)), min(high, most))
+        return x.to(type)
+
+    return f"{to} = {source}", semantics
+
+
+def _to_integer(q: Qualifiers, to: str, source: str) -> Built:
+    rounded, type = _WHOLE[q.need(" ".join(_WHOLE))], element(to).type
+    rules = FloatRules(source, flushes=bool(source == "f32" and q.take("ftz")))
+    q.take("sat")  # It always saturates.
+
+    def semantics(x: Vec) -> Vec:
+        whole, (low, high) = intrinsic(rounded, rules.source(x)).to(F64), limits(type)
+        is_upper = whole >= 2.0**63  # LLVM converts only to signed integers here.
+        within = clipped(where(is_upper, whole - 2.0**64, whole), -(2.0**63), 2.0**63 - 1024)
+        value = where(whole >= high, high, where(whole <= low, low, within.to(I64).to(type)))
+        return where(x != x, 1 << (type.bits - 1) if 64 in (type.bits, x.type.bits) else 0, value)
+
+    return f"{to} = {source}", semantics
+
+
+def _exactly(x: Vec) -> FloatValue:
+    """An integer."""
+    if x.type.bits < 64:
+        return x.to(F64)
+    high, low = (x >> 32).to(F64), (x & (2**32 - 1)).to(F64)
+    return unrounded_fma(high, F64(2.0**32, x.lanes), low, U32(Rounding.NEAREST))
+
+
+def _to_float(q: Qualifiers, to: str, source: str) -> Built:
+    is_float = element(source).is_float
+    whole = _WHOLE.get(q.take(" ".join(_WHOLE))) if to == source else None
+    is_exact = is_float and (to == source or element(to).bits > element(source).bits)
+    named = (q.take if is_exact or {to, source} == {"f16", "bf16"} else q.need)(" ".join(ROUNDINGS))
+    flushes = bool("f32" in (to, source) and q.take("ftz"))
+    finite = bool(element(to).bits == 16 and q.take("satfinite"))
+    rules = FloatRules(
+        to, ROUNDINGS[named or "rn"], flushes and to == "f32", q.take("sat relu"), finite
+    )
+
+    def semantics(x: Vec) -> Vec:
+        if not is_float:
+            return rules.codes(_exactly(x))
+        x = FloatRules(source, flushes=flushes and source == "f32").source(x)
+        return rules.codes(intrinsic(whole, x) if whole else x)
+
+    return f"b{element(to).bits} = {source}", semantics
+
+
+def _to_pair(q: Qualifiers, to: str, source: str) -> Built:
+    """Of two f32 sources, the first goes to the upper half."""
+    is_narrow = element(to).bits == 8
+    rounding = ROUNDINGS[q.need("rn rz" if source == "f32" and not is_narrow else "rn")]
+    finite = bool((q.need if is_narrow else q.take)("satfinite"))
+    rules, result = (
+        FloatRules(to, rounding, False, q.take("relu"), finite),
+        f"b{element(to).bits}x2",
+    )
+    if source == "f32":
+        return f"{result} = f32 f32", lambda high, low: [rules.codes(low), rules.codes(high)]
+    return f"{result} = {_PAIRS[source]}x2", lambda pair: list(map(rules.codes, pair))
+
+
+def _to_tf32(q: Qualifiers) -> Built:
+    rounding, finite, relu = q.need("rna rn rz"), q.take("satfinite"), q.take("relu")
+
+    def semantics(x: Vec) -> Vec:
+        bits = x.view(U32)
+        added = {"rna": U32(0x1000), "rn": ((bits >> 13) & 1) + 0xFFF, "rz": U32(0)}[rounding]
+        magnitude = ((bits & 0x7FFF_FFFF) + added) & -0x2000
+        codes = (minimum(magnitude, 0x7F7F_E000) if finite else magnitude) | (bits & 2**31)
+        return where(x != x, 0x7FFF_E000, where(bits >= 2**31, 0, codes) if relu else codes)
+
+    return f"b32 = {q.need('f32')}", semantics
+
+
+@builds("cvt")
+def convert(q: Qualifiers) -> Built:
+    to = q.need(f"{_INTEGERS} {_FLOATS} tf32 {' '.join(_PAIRS)}")
+    if to == "tf32":
+        return _to_tf32(q)
+    if to in _PAIRS:
+        return _to_pair(q, _PAIRS[to], q.need(f"f32 {' '.join(x for x in _PAIRS if x != to)}"))
+    to, source = engine_type(to), engine_type(q.need(f"{_INTEGERS} {_FLOATS}"))
+    if element(to).is_float:
+        return _to_float(q, to, source)
+    return (_to_integer if element(source).is_float else _between_integers)(q, to, source)

@@ -1,0 +1,215 @@
+"""A statement while it is decoded: its operands are taken, and its instructions are added."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from itertools import pairwise
+
+from emu.errors import EmuError, shorten
+from emu.isa.syntax import Registers
+from emu.jit.vector import Vec
+from emu.ptx.registers import FIXED, LANES, WarpRegisters
+from emu.ptx.symbols import Symbols
+from emu.ptx.syntax import NAME, PtxStatement, Qualifiers, Variable, literal, members
+from emu.simt.instruction import MachineInstruction
+from emu.simt.numbers import element
+from emu.simt.operands import MachineOperand, OperandType
+from emu.simt.operation import Opcode, Operation, parameters
+from emu.simt.registers import STAGING, STAGING_REGISTERS
+
+_SUM = re.compile(rf"({NAME}(?:\.[xyz])?)(?:\+?([-+]\w+)|\[(\d{{1,12}})\])?")
+
+
+@cache
+def form_of(type: str, file: str = "vector") -> OperandType:
+    """For a type of the engine's, such as "u32", "f16x2" or "mask"."""
+    name, _, length = type.partition("x")
+    return OperandType(file, element(name), int(length or 1))  # type: ignore[arg-type]
+
+
+def _copied(results: int, *values: Vec | list[Vec]) -> object:
+    each = [x for value in values for x in (value if isinstance(value, list) else [value])]
+    return each if results > 1 or len(each) > 1 else each[0]
+
+
+@cache
+def _copy(signature: str) -> Opcode:
+    """Moves elements, between operands that each have one or all of them."""
+    results, _ = parameters(signature)
+    return Opcode(f"copy {signature}", signature, partial(_copied, len(results)), frozenset())
+
+
+class Decoder:
+    """`decoded` is the statement's own instruction. Those `before` and `after` it have no name.
+
+    `aliases` has, for each parameter of a function, the variable that its caller passes.
+    """
+
+    def __init__(
+        self,
+        file: WarpRegisters,
+        symbols: Symbols,
+        aliases: Mapping[Variable, Variable],
+        statement: PtxStatement,
+    ) -> None:
+        self.file, self.symbols, self._aliases, self.statement = file, symbols, aliases, statement
+        self.texts, self.qualifiers = statement.operands, Qualifiers(statement.mnemonic)
+        self.decoded = MachineInstruction(statement.mnemonic)
+        self.before: list[MachineInstruction] = []
+        self.after: list[MachineInstruction] = []
+        self.gathers: MachineOperand | None = None  # The lanes that must all arrive before it runs.
+        self.needs_whole_warp, self._staged = False, 0
+
+    def require_operands(self, *counts: int) -> None:
+        if len(self.texts) not in counts:
+            raise EmuError(
+                f"It takes {' or '.join(map(str, counts))} operands, not {len(self.texts)}."
+            )
+
+    def number(self, text: str) -> int:
+        if (value := literal(text, "u32", 32)) is None or value >= 2**16:
+            raise EmuError(f"{shorten(text)} stands where a small whole number belongs.")
+        return value
+
+    def at(self, registers: Registers, type: str) -> MachineOperand:
+        form = form_of(type, "scalar" if self.file.banks[registers.file].scalar else "vector")
+        registers = registers._replace(length=form.registers(LANES))
+        return MachineOperand(self.file.offset(registers), form, registers)
+
+    def fixed(self, name: str, type: str = "u32") -> MachineOperand:
+        return self.at(FIXED[name], type)
+
+    def variable(self, text: str) -> Variable | None:
+        """One in memory, that the text names with or without an offset."""
+        parts = _SUM.fullmatch(text)
+        found = self.statement.scope.find(parts[1]) if parts else None
+        return self._aliases.get(found[0], found[0]) if found and found[0].space != "reg" else None
+
+    def register(self, text: str) -> tuple[Variable, int] | None:
+        found = self.statement.scope.find(text)
+        return found if found and found[0].space == "reg" else None
+
+    def bits_of(self, text: str, default: int) -> int:
+        return found[0].bits if (found := self.register(text)) else default
+
+    def source(self, text: str, type: str, wider: bool = False) -> MachineOperand:
+        """If `wider`, its register may have more bits than the type."""
+        form = form_of(type, "constant")
+        if type == "mask" and text.startswith("!"):
+            return self.source(text[1:], type).having(negated=1)
+        if self.register(text):
+            return self._in_register(text, type, wider)
+        if text in FIXED and text[0] == "%" and form.bits in (16, 32):
+            return self.fixed(text, type)
+        if variable := self.variable(text):
+            value: int | None = self.symbols.address(variable) + self.split(text, variable)[1]
+        else:
+            value = LANES if text == "WARP_SZ" else literal(text, type, max(form.bits, 16))
+        if value is None:
+            raise EmuError(f"{shorten(text)} is not declared, nor a special register that emu has.")
+        return MachineOperand(-bool(value) if type == "mask" else value, form)
+
+    def result(self, text: str, type: str, wider: bool = False) -> MachineOperand:
+        """If `wider`, an integer is extended to fill its register."""
+        if text == "_":
+            return self.fixed("discard" if type == "mask" else "sink", type)
+        if not self.register(text):
+            raise EmuError(f"It writes {shorten(text)}, which is not a declared register.")
+        bits = self.bits_of(text, 0)
+        if wider and bits > form_of(type).bits:
+            type = f"u{bits}"
+        return self._in_register(text, type, False)
+
+    def _in_register(self, text: str, type: str, wider: bool) -> MachineOperand:
+        found, bits = self.register(text), form_of(type).bits
+        assert found
+        if found[0].bits != bits and not (wider and found[0].bits > bits > 1):
+            needed = "a predicate" if bits == 1 else f"one of {bits} bits"
+            raise EmuError(f"{text} is a .{found[0].type} register, where {needed} belongs.")
+        return self.at(self.file.place(*found), type)
+
+    def split(self, text: str, variable: Variable | None = None) -> tuple[str, int]:
+        """A name, and the bytes that are added to it."""
+        if not (parts := _SUM.fullmatch(text)):
+            return text, 0
+        if (offset := literal(parts[2] or "0", "i64", 64)) is None:
+            raise EmuError(f"The offset in {shorten(text)} is no number.")
+        unit = variable.bits // 8 if variable else 0
+        return parts[1], offset + int(parts[3] or 0) * unit
+
+    def operation(
+        self,
+        instruction: MachineInstruction,
+        opcode: Opcode,
+        results: Sequence[MachineOperand],
+        sources: Sequence[MachineOperand],
+    ) -> MachineInstruction:
+        instruction.reads += [x for x in sources if x.registers]
+        instruction.writes += results
+        instruction.steps.append(Operation(opcode, tuple(results), tuple(sources)).step())
+        return instruction
+
+    def copy(
+        self,
+        instruction: MachineInstruction,
+        results: Sequence[MachineOperand],
+        sources: Sequence[MachineOperand],
+    ) -> MachineInstruction:
+        def side(operands: Sequence[MachineOperand]) -> str:
+            return " ".join(
+                f"{x.form.element}{f'x{x.form.length}' if x.form.length > 1 else ''}"
+                for x in operands
+            )
+
+        return self.operation(
+            instruction, _copy(f"{side(results)} = {side(sources)}"), results, sources
+        )
+
+    def staging(self, type: str) -> MachineOperand:
+        operand = self.at(Registers(STAGING, self._staged, 1), type)
+        self._staged += operand.form.registers(LANES)
+        if self._staged > STAGING_REGISTERS:
+            raise EmuError(
+                "Its vectors are too long for emu to gather. Give each registers of its own."
+            )
+        return operand
+
+    def _vector(self, text: str, length: int) -> list[str]:
+        if len(texts := members(text)) != length:
+            raise EmuError(f"{shorten(text)} has {len(texts)} elements, where {length} belong.")
+        return texts
+
+    def _whole(self, parts: Sequence[MachineOperand], type: str) -> MachineOperand | None:
+        """The same as one operand, if they lie end to end."""
+        places = [x.registers for x in parts if x.registers and x.registers.file == "r"]
+        is_packed = len(parts) == 1 or parts[0].form.bits >= 32
+        if (
+            len(places) < len(parts)
+            or not is_packed
+            or form_of(type).bits != sum(x.form.bits for x in parts)
+        ):
+            return None
+        in_a_row = all(a.rows.stop == b.first for a, b in pairwise(places))
+        return self.at(places[0], type) if in_a_row else None
+
+    def gathered(self, text: str, type: str, length: int, spelt: str = "") -> MachineOperand:
+        """A vector's elements end to end, in registers. Its constants are those of the type as `spelt`."""
+        texts, whole = self._vector(text, length), f"{type}x{length}"
+        parts = [
+            self.source(x, spelt or type, wider=True).having(element=element(type)) for x in texts
+        ]
+        if not (operand := self._whole(parts, whole)):
+            operand = self.staging(whole)
+            self.before.append(self.copy(MachineInstruction(""), [operand], parts))
+        self.decoded.reads.append(operand)
+        return operand
+
+    def scattered(self, text: str, type: str, length: int) -> MachineOperand:
+        """Where an instruction writes a vector's elements end to end."""
+        parts = [self.result(x, type, wider=True) for x in self._vector(text, length)]
+        whole = f"{type}x{length}"
+        if form_of(type).bits < 32 or not (operand := self._whole(parts, whole)):
+            operand = self.staging(whole)
+            self.after.append(self.copy(MachineInstruction(""), parts, [operand]))
+        self.decoded.writes.append(operand)
+        return operand

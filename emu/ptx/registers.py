@@ -1,0 +1,71 @@
+"""The registers of a warp. A predicate is one word, with a bit for each lane."""
+
+from emu.errors import EmuError
+from emu.isa.syntax import Registers
+from emu.isa.targets import Target
+from emu.ptx.syntax import Module, Variable
+from emu.simt.registers import Bank, RegisterFile
+
+LANES = 32
+_MOST_REGISTERS = 2**18
+_AXES = "xyz"
+
+# Words that a warp has once. PARKED has the lanes that wait for their turn, as `divergence.py` says.
+_UNIFORM = [
+    *("active", "mode", "index", "parked", "carry", "discard"),
+    *(f"%{name}.{axis}" for name in ("ctaid", "ntid", "nctaid") for axis in _AXES),
+    *("%warpid", "%dynamic_smem_size"),
+]
+_BY_LANE = [
+    *("places", "sink", "sink_high", "%laneid"),
+    *(f"%tid.{axis}" for axis in _AXES),
+    *(f"%lanemask_{x}" for x in ("eq", "lt", "le", "gt", "ge")),
+]
+FIXED = {
+    name: Registers(file, number, 1)
+    for file, names in (("s", _UNIFORM), ("u", _BY_LANE))
+    for number, name in enumerate(names)
+}
+FIXED_BANKS = {"s": Bank(len(_UNIFORM), scalar=True), "u": Bank(len(_BY_LANE))}
+
+
+def words_of(variable: Variable) -> int:
+    return -(-variable.bits // 32)
+
+
+def bank_sizes(module: Module) -> tuple[int, int]:
+    """For predicates and for the rest. Sizes are few, so that kernels share the checks' handlers."""
+    registers = [x for x in module.variables if x.space == "reg"]
+    predicates, others = (
+        sum(words_of(x) * max(x.count, 1) for x in registers if (x.type == "pred") == wanted)
+        for wanted in (True, False)
+    )
+    if max(predicates, others) > _MOST_REGISTERS:
+        raise EmuError(f"The module declares over {_MOST_REGISTERS:,} registers. Split it.")
+    return max(1 << predicates.bit_length(), 1024), max(1 << others.bit_length(), 4096)
+
+
+class WarpRegisters(RegisterFile):
+    """A register gets its place when it is first used."""
+
+    def __init__(self, target: Target, predicates: int, others: int) -> None:
+        banks = {**FIXED_BANKS, "p": Bank(predicates, scalar=True), "r": Bank(others)}
+        own = (FIXED[x] for x in ("active", "mode", "index"))
+        super().__init__(target, banks, FIXED, *own, clears_masks=False)  # type: ignore[call-arg, misc]
+        self._places: dict[tuple[Variable, int], Registers] = {}
+        self._names: dict[str, list[str]] = {"p": [], "r": []}
+
+    def is_placed(self, variable: Variable, number: int) -> bool:
+        return (variable, number) in self._places
+
+    def place(self, variable: Variable, number: int) -> Registers:
+        if (variable, number) not in self._places:
+            file, length = "p" if variable.type == "pred" else "r", words_of(variable)
+            self._places[variable, number] = Registers(file, len(self._names[file]), length)
+            self._names[file] += [f"{variable.name}{number if variable.count else ''}"] * length
+        return self._places[variable, number]
+
+    def name(self, registers: Registers) -> str:
+        if registers.file in self._names:
+            return self._names[registers.file][registers.first]
+        return super().name(registers) if registers.file in FIXED_BANKS else "its operand"

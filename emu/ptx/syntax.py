@@ -1,0 +1,296 @@
+"""PTX text as functions, scopes and statements."""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from emu.errors import EmuError, one_of, shorten
+from emu.simt.cfg import SourceLine
+
+NAME = r"[A-Za-z_$%][\w$]*"
+_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
+_PIECE = re.compile(
+    rf"""\s*(?:
+      (?P<brace>[{{}}])
+    | (?P<line>\.(?:loc|file|version|target|address_size)\b[^\n]*)
+    | (?P<ignored>\.section\b[^{{]*\{{[^}}]*\}}|\.pragma\b[^;]*;|;)
+    | (?P<label>{NAME})\s*:(?!:)
+    | (?P<header>(?:\.(?:visible|extern|weak)\s+)*\.(?:entry|func)\b(?:\.pragma[^;]*;|[^{{;])*[{{;])
+    | (?P<statement>[^;]*);
+    )""",
+    re.X,
+)
+_HEADER = re.compile(
+    rf"\.(entry|func)\s*(?:\.attribute\s*\(.*?\)\s*)?(?:\(([^()]*)\))?\s*({NAME})\s*(?:\(([^()]*)\))?(.*)[{{;]",
+    re.S,
+)
+_STATEMENT = re.compile(rf"(?:@\s*(!?)\s*({NAME})\s+)?([a-z][\w.:]*)(.*)", re.S)
+_DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:\d+\s*|\([^)]*\)\s*)?)+)([^=]*)(?:=(.*))?", re.S)
+_VARIABLE = re.compile(rf"({NAME})(?:<(\d{{1,9}})>)?((?:\[\d{{0,12}}\])*)")
+_TYPE = re.compile(r"(?:[subf]|bf)(8|16|32|64|128)(x2)?|pred")
+_OPERAND = re.compile(r"(?:[^,\[{(]|\[[^\]]*\]|\{[^}]*\}|\([^)]*\))+")
+_INTEGER = re.compile(r"(0x[0-9a-f]+|0b[01]+|[0-9]+)u?", re.I)
+_DECIMAL = re.compile(r"(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?", re.I)
+_SPACES = ("reg", "param", "local", "shared", "global", "const")
+
+
+@dataclass(eq=False)
+class Variable:
+    """`count` is for `%r<count>`. An array with no size has `size` 0."""
+
+    name: str
+    space: str
+    type: str
+    bits: int
+    size: int
+    alignment: int
+    is_pointer: bool = False
+    count: int = 0
+    values: str = ""
+
+
+@dataclass(eq=False)
+class Scope:
+    outer: "Scope | None" = None
+    variables: dict[str, Variable] = field(default_factory=dict)
+    labels: dict[str, int] = field(default_factory=dict)  # The number of the statement after each.
+    tables: dict[str, list[str]] = field(default_factory=dict)  # From `.branchtargets`.
+
+    def chain(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer
+
+    def find(self, name: str) -> tuple[Variable, int] | None:
+        """With its number, if it is one of a range of registers."""
+        stem = name.rstrip("0123456789")
+        for scope in self.chain():
+            if name in scope.variables:
+                return scope.variables[name], 0
+            for end in range(len(stem), min(len(name), len(stem) + 9)):
+                several = scope.variables.get(f"{name[:end]}<>")
+                if several and len(name) - end < 10 and int(name[end:]) < several.count:
+                    return several, int(name[end:])
+        return None
+
+
+class PtxStatement(NamedTuple):
+    source: SourceLine
+    scope: Scope
+    guard: str  # Such as "!%p1", or empty.
+    mnemonic: str
+    operands: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    is_entry: bool
+    results: list[Variable]
+    parameters: list[Variable]
+    directives: dict[str, tuple[int, ...]]
+    statements: list[PtxStatement] = field(default_factory=list)
+
+
+class Module:
+    """`functions` are those that have a body. `variables` are those of all scopes, in the text's order."""
+
+    def __init__(self, text: str) -> None:
+        self.target, self.functions, self.variables = "", dict[str, Function](), list[Variable]()
+        self.scope = self._scope = Scope()
+        self._function: Function | None = None
+        self._label = self._origin = ""
+        text = _COMMENT.sub(
+            lambda x: x[0] if x[0][0] == '"' else "\n" * x[0].count("\n") or " ", text
+        )
+        self._files = dict(re.findall(r'\.file\s+(\d+)\s+"(?:[^"\n]*/)?([^"/\n]*)"', text))
+        position, line, counted, text = 0, 1, 0, text.rstrip()
+        while position < len(text):
+            piece = _PIECE.match(text, position)
+            start = (
+                piece.start(piece.lastgroup or 0)
+                if piece
+                else len(text) - len(text[position:].lstrip())
+            )
+            line, counted = line + text.count("\n", counted, start), start
+            written = " ".join(
+                (piece[piece.lastgroup or 0] if piece else text[start:][:200]).split()
+            )
+            source = SourceLine(line, written, self._origin)
+            try:
+                if not piece:
+                    raise EmuError("This statement does not end. Put a semicolon after it.")
+                getattr(self, f"_{piece.lastgroup}_piece")(source)
+            except EmuError as error:
+                raise source.error(error) from None
+            position = piece.end()
+        if self._function:
+            raise EmuError(
+                f"The text ends inside {shorten(self._function.name)}. Close it with }}."
+            )
+
+    def _ignored_piece(self, source: SourceLine) -> None:
+        """Debug sections and pragmas change no value."""
+
+    def _brace_piece(self, source: SourceLine) -> None:
+        if not self._function or not self._scope.outer:
+            raise EmuError("This brace is outside any function.")
+        self._scope = Scope(self._scope) if source.text == "{" else self._scope.outer
+        if self._scope is self.scope:
+            self._function, self._origin = None, ""
+
+    def _line_piece(self, source: SourceLine) -> None:
+        directive, *words = source.text.replace(",", " ").split()
+        if directive == ".loc" and len(words) > 1 and words[0] in self._files:
+            self._origin = f"{self._files[words[0]]}:{words[1]}"
+        elif directive == ".target":
+            self.target = next((x for x in words if x.startswith("sm_")), "")
+        elif directive == ".address_size" and words != ["64"]:
+            raise EmuError("emu runs only 64-bit addresses. Compile with -m64.")
+
+    def _label_piece(self, source: SourceLine) -> None:
+        if not self._function or source.text in self._scope.labels:
+            raise EmuError("This label is outside any function, or its scope already has it.")
+        self._scope.labels[source.text], self._label = len(self._function.statements), source.text
+
+    def _header_piece(self, source: SourceLine) -> None:
+        if self._function or not (header := _HEADER.search(source.text)):
+            raise EmuError(
+                "A function's header belongs outside others, as `.entry name(parameters)`."
+            )
+        if source.text.endswith(";"):
+            return
+        self._scope = Scope(self.scope)
+        results, parameters = (
+            [
+                x
+                for part in (header[n] or "").split(",")
+                if part.strip()
+                for x in self._declare(part.strip())
+            ]
+            for n in (2, 4)
+        )
+        directives = {
+            name: tuple(map(int, re.findall(r"\d{1,9}", numbers)))
+            for name, numbers in re.findall(r"\.(\w+)([\d, ]*)", header[5])
+        }
+        self._function = Function(header[3], header[1] == "entry", results, parameters, directives)
+        self.functions[header[3]] = self._function
+
+    def _statement_piece(self, source: SourceLine) -> None:
+        text = source.text
+        if text.startswith(".branchtargets"):
+            self._scope.tables[self._label] = (
+                text.removeprefix(".branchtargets").replace(",", " ").split()
+            )
+        elif text.startswith((".callprototype", ".calltargets")):
+            pass  # The call that names it is refused.
+        elif text.startswith("."):
+            self._declare(text)
+        elif self._function and (parts := _STATEMENT.fullmatch(text)):
+            guard, rest = f"{parts[1]}{parts[2]}" if parts[2] else "", parts[4].replace(" ", "")
+            operands = tuple(_OPERAND.findall(rest))
+            if ",".join(operands) != rest:
+                raise EmuError("Its operands have a stray comma, or a bracket that does not close.")
+            self._function.statements.append(
+                PtxStatement(source, self._scope, guard, parts[3], operands)
+            )
+        else:
+            raise EmuError("This is no declaration, nor an instruction inside a function.")
+
+    def _declare(self, text: str) -> list[Variable]:
+        parts = _DECLARATION.fullmatch(text)
+        words = re.findall(r"\.([\w:]+)\s*(\d{0,9})", parts[1]) if parts else []
+        names = [name.partition(":")[0] for name, _ in words]
+        space, type = (
+            next(filter(test, names), "") for test in (_SPACES.__contains__, _TYPE.fullmatch)
+        )
+        if not (parts and space and (sized := _TYPE.fullmatch(type))):
+            raise EmuError(f"emu knows declarations only of numbers in {one_of(_SPACES)} space.")
+        bits = int(sized[1] or 1) * (2 if sized[2] else 1)
+        length = next((int(x[1]) for x in names if x in ("v2", "v4")), 1)
+        if space == "reg" and length > 1:
+            raise EmuError("emu has no vector registers. Declare one for each element.")
+        is_pointer, unit = "ptr" in names, max(bits * length // 8, 1)
+        alignment = unit if is_pointer else max(int(dict(words).get("align") or 0), unit)
+        found = []
+        for part in parts[2].replace(" ", "").split(","):
+            if not (variable := _VARIABLE.fullmatch(part)):
+                raise EmuError(f"{shorten(part)!r} is no variable's name.")
+            size = unit
+            for side in re.findall(r"\[(\d*)\]", variable[3]):
+                size *= int(side or 0)
+            count, values = int(variable[2] or 0), (parts[3] or "").replace(" ", "")
+            found.append(
+                Variable(variable[1], space, type, bits, size, alignment, is_pointer, count, values)
+            )
+            self._scope.variables[variable[1] + ("<>" if variable[2] else "")] = found[-1]
+        self.variables += found
+        return found
+
+
+def members(operand: str) -> list[str]:
+    """Of a vector such as {a,b} or a list such as (a,b), or else the operand alone."""
+    return [x for x in operand[1:-1].split(",") if x] if operand[0] in "{(" else [operand]
+
+
+def literal(text: str, type: str, bits: int) -> int | None:
+    """The bits of a constant, as an operand of that type has them. None if it is no constant."""
+    sign, digits = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
+    if exact := re.fullmatch(r"0(?:f([0-9a-f]{8})|d([0-9a-f]{16}))", digits, re.I):
+        code = bytes.fromhex(exact[1] or exact[2])
+        if 8 * len(code) == bits:
+            return int.from_bytes(code) ^ ((sign < 0) << (bits - 1))
+        value = struct.unpack(">f" if exact[1] else ">d", code)[0]
+    elif len(digits) > 100:
+        return None
+    elif whole := _INTEGER.fullmatch(digits):
+        is_octal = re.fullmatch("0[0-7]+", whole[1])
+        value = int(whole[1], 8 if is_octal else 10 if whole[1].isdigit() else 0)
+        if type not in ("f32", "f64"):
+            return int(sign * value % 2**bits)
+    elif _DECIMAL.fullmatch(digits):
+        value = float(digits)
+    else:
+        return None
+    if bits not in (32, 64) or type[0] not in "fb":
+        raise EmuError(f"{text} is a float, which an operand of type {type} cannot be.")
+    try:
+        return int.from_bytes(struct.pack(">f" if bits == 32 else ">d", sign * float(value)))
+    except OverflowError:
+        raise EmuError(f"{shorten(text)} is too large for {type}.") from None
+
+
+class Qualifiers:
+    """The words after an instruction's name. Its decoder must take them all."""
+
+    def __init__(self, mnemonic: str) -> None:
+        self.mnemonic = mnemonic
+        self.name, *self._left = mnemonic.split(".")
+
+    def take(self, choices: str) -> str:
+        """The first word that is among `choices`, or an empty one."""
+        known = choices.split()
+        word = next((x for x in self._left if x in known), "")
+        if word:
+            self._left.remove(word)
+        return word
+
+    def need(self, choices: str) -> str:
+        if not (word := self.take(choices)):
+            wanted = one_of(f".{x}" for x in choices.split())
+            raise EmuError(f"emu knows {shorten(self.mnemonic)} only with {wanted}.")
+        return word
+
+    def take_all(self) -> None:
+        """For a mnemonic that was found whole."""
+        self._left = []
+
+    def finish(self) -> None:
+        for word in self._left:
+            raise EmuError(
+                f"emu does not know the qualifier .{shorten(word)} on this form of {self.name}."
+            )

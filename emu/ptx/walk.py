@@ -1,0 +1,334 @@
+"""A kernel's control-flow graph, with each function that it calls copied in."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from emu.errors import EmuError, shorten
+from emu.isa import specs
+from emu.ptx import alu, barriers, divergence, matrix, memory
+from emu.ptx.operands import Decoder
+from emu.ptx.registers import WarpRegisters
+from emu.ptx.symbols import Symbols
+from emu.ptx.syntax import Function, Module, PtxStatement, Variable, members
+from emu.simt.cfg import CfgNode, ControlFlowGraph, Graph, Node, SourceLine
+from emu.simt.code import Label, Table
+from emu.simt.control import fail, stop
+from emu.simt.instruction import NEXT, MachineInstruction
+from emu.simt.operands import MachineOperand, constant
+from emu.simt.state import Status, WaveState
+from emu.simt.steps import Immediate
+
+_MOST_INSTRUCTIONS, _DEEPEST_CALL = 2**19, 64
+_DECODERS: dict[str, Callable[[Decoder], None]] = {
+    name: decode
+    for names, decode in {
+        "ld ldu st": memory.load_or_store,
+        "atom red": memory.atomic,
+        "cp": memory.copy,
+        "fence membar": memory.fence,
+        "prefetch": memory.prefetch,
+        "createpolicy": memory.create_policy,
+        "mma": matrix.multiply,
+        "ldmatrix stmatrix": matrix.move_fragments,
+        "bar barrier": barriers.barrier,
+        "trap": barriers.trap,
+        "nanosleep": barriers.sleep,
+    }.items()
+    for name in names.split()
+}
+_EXIT = "exit"
+
+
+@dataclass(eq=False)
+class _Copy:
+    """Of a function, for one call. A place in it is this and a statement's number."""
+
+    function: Function
+    aliases: Mapping[Variable, Variable] = field(default_factory=dict)
+    callers: tuple[Function, ...] = ()
+
+
+@dataclass
+class _Line:
+    """It goes to one of `targets` if it has any, in the lanes of `predicate`."""
+
+    source: SourceLine
+    instruction: MachineInstruction
+    targets: list[Hashable] = field(default_factory=list)
+    predicate: MachineOperand | None = None
+    index: MachineOperand | None = None
+    gathers: MachineOperand | None = None
+
+
+def called(statement: PtxStatement) -> str:
+    """The name of the function, if it is a call."""
+    is_call = statement.mnemonic.partition(".")[0] == "call"
+    return next((x for x in statement.operands if is_call and x[0] != "("), "")
+
+
+def _explain_gathering(state: WaveState) -> str:
+    return (
+        divergence.APART if state.details[0] else "A lane runs this, though its mask leaves it out."
+    )
+
+
+class Walk:
+    def __init__(
+        self, module: Module, entry: Function, file: WarpRegisters, symbols: Symbols
+    ) -> None:
+        self._module, self._file, self._symbols = module, file, symbols
+        self._lines: list[_Line] = []
+        self._places: dict[Hashable, int] = {}
+        self._placed: set[Function] = set()
+        self._source = SourceLine(1, f".entry {entry.name}")
+        self._add_function(_Copy(entry))
+        self._jump("", [_EXIT])
+        self._places[_EXIT] = len(self._lines)
+        self._add(MachineInstruction("", flow="end", control=[stop(Status.ENDED)]))
+        self.graph = self._link(
+            Decoder(file, symbols, {}, PtxStatement(self._source, module.scope, "", "", ()))
+        )
+
+    def _add(self, instruction: MachineInstruction) -> _Line:
+        if len(self._lines) >= _MOST_INSTRUCTIONS:
+            raise EmuError(
+                f"With its calls copied in, it has over {_MOST_INSTRUCTIONS:,} instructions."
+            )
+        self._lines.append(_Line(self._source, instruction))
+        return self._lines[-1]
+
+    def _jump(
+        self, name: str, targets: list[Hashable], predicate: MachineOperand | None = None
+    ) -> _Line:
+        line = self._add(MachineInstruction(name, flow="branch" if predicate else "jump"))
+        line.targets, line.predicate = targets, predicate
+        if predicate:
+            line.instruction.add_control(predicate)
+        return line
+
+    def _label(self, place: Hashable) -> None:
+        """Lanes that fall through to it may meet others there."""
+        if self._lines and self._lines[-1].instruction.flow == "next":
+            self._jump("", [place])
+        self._places[place] = len(self._lines)
+
+    def _add_function(self, copy: _Copy) -> None:
+        statements = copy.function.statements
+        if copy.function not in self._placed:
+            self._placed.add(copy.function)
+            self._place_vectors(copy.function)
+        used = {self._target(x, name) for x in statements for name in self._labels_of(x)}
+        for number, statement in enumerate(statements):
+            if number in used:
+                self._label((copy, number))
+            self._source = statement.source
+            try:
+                self._add_statement(copy, statement)
+            except EmuError as error:
+                raise (
+                    error if str(error).startswith("line ") else statement.source.error(error)
+                ) from None
+        self._label((copy, len(statements)))
+
+    def _place_vectors(self, function: Function) -> None:
+        """A vector whose registers lie end to end needs no copy. The longest choose first."""
+        vectors = [
+            (x.scope, members(text))
+            for x in function.statements
+            for text in x.operands
+            if text[0] == "{"
+        ]
+        for scope, names in sorted(vectors, key=lambda vector: -len(vector[1])):
+            found = [x for x in map(scope.find, names) if x and x[0].space == "reg"]
+            if not any(self._file.is_placed(*x) for x in found):
+                for register in found:
+                    self._file.place(*register)
+
+    def _labels_of(self, statement: PtxStatement) -> list[str]:
+        name, operands = statement.mnemonic.partition(".")[0], statement.operands
+        if name == "brx" and operands:
+            return next(
+                (
+                    x.tables[operands[-1]]
+                    for x in statement.scope.chain()
+                    if operands[-1] in x.tables
+                ),
+                [],
+            )
+        return list(operands[:1]) if name == "bra" else []
+
+    def _target(self, statement: PtxStatement, label: str) -> int:
+        for scope in statement.scope.chain():
+            if label in scope.labels:
+                return scope.labels[label]
+        raise statement.source.error(f"The label {shorten(label)} is not defined.")
+
+    def _add_statement(self, copy: _Copy, statement: PtxStatement) -> None:
+        decoder = Decoder(self._file, self._symbols, copy.aliases, statement)
+        name, guard = decoder.qualifiers.name, statement.guard
+        predicate = decoder.source(guard, "mask") if guard else None
+        self._require_target(statement.mnemonic)
+        if name in ("bra", "brx", "ret", "exit", "call"):
+            decoder.qualifiers.take("uni")
+            self._add_control(copy, decoder, predicate)
+        elif name in _DECODERS:
+            _DECODERS[name](decoder)
+            self._add_decoded(decoder, predicate)
+        elif alu.decode(decoder):
+            decoder.qualifiers.take_all()
+            self._add_decoded(decoder, predicate)
+        else:
+            raise EmuError(f"emu does not know the instruction {shorten(name)}.")
+        decoder.qualifiers.finish()
+
+    def _require_target(self, mnemonic: str) -> None:
+        target = self._file.target
+        for version, pattern in specs.read("ptx")["first_on"].items():
+            if int(version) > target.facts["sm"] and re.search(pattern, mnemonic, re.X):
+                raise EmuError(f"It needs sm_{version} or later, but the target is {target.name}.")
+
+    def _skip_unless(self, predicate: MachineOperand | None) -> Hashable:
+        """Gives the place that the other lanes go to."""
+        place = object()
+        if predicate:
+            self._jump("", [place], predicate.having(negated=predicate.form.negated ^ 1))
+        return place
+
+    def _add_decoded(self, decoder: Decoder, predicate: MachineOperand | None) -> None:
+        parts = [*decoder.before, decoder.decoded, *decoder.after]
+        # A wait takes effect before its own steps, and a barrier lets other lanes run.
+        branches = predicate and (
+            decoder.gathers or (decoder.decoded.effects and not decoder.decoded.accesses)
+        )
+        beyond = self._skip_unless(predicate) if branches else None
+        if (
+            members := constant(2**32 - 1)
+            if decoder.needs_whole_warp and self._polls
+            else decoder.gathers
+        ):
+            self._add(MachineInstruction("")).gathers = members
+        for instruction in parts:
+            if predicate and not branches:
+                saved = decoder.fixed("index")
+                instruction.begin.insert(0, divergence.mask_off(predicate, saved, Immediate(NEXT)))
+                instruction.control.append(divergence.unmask(saved))
+                instruction.predicate = predicate
+                instruction.add_control(predicate)
+            self._add(instruction)
+        if beyond:
+            self._label(beyond)
+
+    @cached_property
+    def _polls(self) -> bool:
+        """Whether some loop may wait for memory to change, so that lanes can run ahead of their join."""
+        statements = (
+            x for function in self._module.functions.values() for x in function.statements
+        )
+        return any(
+            re.match(r"atom|ld.*\.(volatile|relaxed|acquire)", x.mnemonic) for x in statements
+        )
+
+    def _add_control(self, copy: _Copy, decoder: Decoder, predicate: MachineOperand | None) -> None:
+        statement, name = decoder.statement, decoder.qualifiers.name
+        targets: list[Hashable] = [
+            (copy, self._target(statement, x)) for x in self._labels_of(statement)
+        ]
+        if name in ("bra", "ret", "exit"):
+            decoder.require_operands(int(name == "bra"))
+            end = (copy, len(copy.function.statements)) if name == "ret" and copy.callers else _EXIT
+            self._jump(statement.mnemonic, targets or [end], predicate)
+            return
+        beyond = self._skip_unless(predicate)
+        if name == "call":
+            self._add_call(copy, decoder)
+        else:
+            decoder.qualifiers.need("idx")
+            decoder.require_operands(2)
+            if not targets:
+                raise EmuError("Its second operand must be the label of a .branchtargets.")
+            self._jump(statement.mnemonic, targets).index = decoder.source(
+                statement.operands[0], "u32"
+            )
+        if predicate:
+            self._label(beyond)
+
+    def _add_call(self, caller: _Copy, decoder: Decoder) -> None:
+        name, callers = called(decoder.statement), (*caller.callers, caller.function)
+        self._add(decoder.decoded)
+        if name == "__assertfail":
+            decoder.decoded.control.append(fail().explained("An assertion has failed."))
+            return
+        if not (function := self._module.functions.get(name)):
+            raise EmuError(
+                f"emu calls only functions that the module defines, and {shorten(name)} is none."
+            )
+        if function in callers or len(callers) > _DEEPEST_CALL:
+            raise EmuError(
+                f"emu copies each call in, so calls cannot recurse or nest over {_DEEPEST_CALL} deep."
+            )
+        formal = function.results + function.parameters
+        actual = [
+            decoder.variable(x) for text in decoder.texts if text[0] == "(" for x in members(text)
+        ]
+        aliases = {x: y for x, y in zip(formal, actual, strict=False) if y and x.space == "param"}
+        if not len(aliases) == len(formal) == len(actual):
+            raise EmuError(
+                f"{shorten(name)} has {len(formal)} results and parameters. Pass a .param for each."
+            )
+        self._add_function(_Copy(function, aliases, callers))
+
+    def _link(self, decoder: Decoder) -> Graph:
+        """Gives the lines that decide which lanes run their steps, now that all places are known."""
+        lines, nodes, left = self._lines, dict[int, Node](), [0]
+        while left:
+            if (index := left.pop()) not in nodes:
+                targets = [self._places[x] for x in lines[index].targets]
+                node = nodes[index] = CfgNode(
+                    index, lines[index].source, lines[index].instruction, *targets[:1]
+                )
+                node.successors += targets[1:]
+                left += node.successors
+        leaders = {
+            x for node in nodes.values() if node.instruction.flow != "next" for x in node.successors
+        }
+        leaders |= {0, *(index for index in nodes if lines[index].gathers)}
+        blocks = ControlFlowGraph(nodes, 0, leaders).blocks
+        ranks = divergence.ranks({block[0].index: block[-1].successors for block in blocks}, 0)
+        state = decoder.fixed("parked"), decoder.fixed("places")
+        steps = Immediate(Table(map(Label, ranks)))
+        polls = {x for x, node in nodes.items() if _may_poll(node.instruction)}
+        for index, node in nodes.items():
+            line, instruction = lines[index], node.instruction
+            if line.gathers:
+                step = divergence.converge(state, steps, line.gathers, Immediate(ranks[index]))
+                instruction.control.append(step.explained(_explain_gathering))
+            elif line.index:
+                table = Table(ranks[x] for x in node.successors)
+                step = divergence.branch_by_index(
+                    state, steps, line.index, Immediate(len(table)), Immediate(table)
+                )
+                instruction.control.append(
+                    step.explained("Its index lies beyond its list of labels.")
+                )
+            elif line.targets == [_EXIT]:
+                instruction.control.append(
+                    divergence.leave(state, steps, line.predicate, Immediate(Label(node.target)))
+                )
+            elif node.target is not None:
+                own = Immediate(ranks[node.target]), Immediate(ranks.get(index + 1, 0))
+                is_loop = (
+                    node.target <= index
+                    and bool(polls)
+                    and any(x in polls for x in range(node.target, index))
+                )
+                target = Immediate(Label(node.target))
+                instruction.control.append(
+                    divergence.branch(state, steps, line.predicate, target, own, is_loop)
+                )
+        return ControlFlowGraph(nodes, 0, leaders)
+
+
+def _may_poll(instruction: MachineInstruction) -> bool:
+    return bool(instruction.writes) and instruction.coherence != "cached"
