@@ -78,7 +78,9 @@ def test_a_real_gpu_never_finds_a_kernel_without_its_binary():
     facts = launched.metadata
     options = {"enable_fp_fusion": facts.enable_fp_fusion, "debug": facts.debug}
     whole = triton.compile(launched.src, facts.target, options)
-    assert not launched.kernel and whole.kernel == launched.asm["hsaco"]
+    # Their debug sections differ if Triton's cache has one from another folder.
+    expected, actual = (emu.load_kernel(x).text for x in (whole.kernel, launched.asm["hsaco"]))
+    assert not launched.kernel and actual == expected
 
 
 def test_tritons_fingerprint_is_remembered_until_a_file_changes(tmp_path, monkeypatch):
