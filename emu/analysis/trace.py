@@ -62,7 +62,7 @@ class Tracer(AnalysisPass, Monitor, Generic[Seen]):
             self.visits.append(self._look(wave, node))
 
     def before(self, node: Node) -> Iterable[Step]:
-        return [self._step] if node.source.number in self._lines else ()
+        return [self._step] if node.source.number in self._lines and node.instruction.name else ()
 
 
 @Handler

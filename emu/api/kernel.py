@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu import checks as plain
 from emu.amd.loader import triton
@@ -34,7 +35,7 @@ Size = int | Sequence[int]
 
 
 def load_kernel(path: Any, name: str | None = None, target: str | None = None) -> "Kernel":
-    """Loads an AMD kernel from assembly, LLVM IR, a code object or a compiled Triton kernel.
+    """Loads a kernel from PTX, a compiled Triton kernel, or AMD's assembly, LLVM IR or code object.
 
     `path` may also be the text or the bytes themselves. `name` picks one of several kernels, and
     `target` is needed only where the input names none.
@@ -58,6 +59,15 @@ class Visit(NamedTuple):
     vcc: int
     scc: int
     m0: int
+
+
+class WarpVisit(NamedTuple):
+    """A warp's registers by their names in PTX, and its active lanes, just before it ran a line."""
+
+    line: int
+    text: str
+    registers: dict[str, NDArray[Any]]
+    active: NDArray[np.bool_]
 
 
 class Kernel:
@@ -102,7 +112,7 @@ class Kernel:
         cluster: Size | None = None,
         allow: Collection[str] = (),
         keep_going: bool = False,
-        _trace: "Tracer[Visit] | None" = None,
+        _trace: "Tracer[Any] | None" = None,
     ) -> Counter[str]:
         """Runs `grid` workgroups of `block` work-items, and counts how often each mnemonic ran.
 
@@ -154,7 +164,7 @@ class Kernel:
         wave: int = 0,
         most: int = 100,
         **options: Any,
-    ) -> list[Visit]:
+    ) -> list[Any]:
         """Launches as `launch` does with `options`, and gives one wave's first `most` visits to lines.
 
         `at` holds line numbers, or text that the lines contain. If the launch fails, the error has
@@ -196,9 +206,13 @@ def _sizes(name: str, given: Any, least: int, padding: int = 1) -> tuple[int, ..
     )
 
 
-def _visit(state: KernelWave, node: "Node") -> Visit:
+def _visit(state: KernelWave, node: "Node") -> Visit | WarpVisit:
     from emu.api.wave import Wave
+    from emu.ptx.registers import WarpRegisters, lanes_of
 
+    if isinstance(file := state.registers, WarpRegisters):
+        active = lanes_of(state[file.active])
+        return WarpVisit(node.source.number, node.source.text, file.values(state), active)
     wave = Wave(state.target.name, state.target.lanes)
     wave.__setstate__((state.bytes[: state.registers.state_size], None))
     return Visit(node.source.number, node.source.text, wave, wave.vcc, wave.scc, wave.m0)

@@ -1,10 +1,16 @@
 """The registers of a warp. A predicate is one word, with a bit for each lane."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from emu.errors import EmuError
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
 from emu.ptx.syntax import Module, Variable
 from emu.simt.registers import Bank, RegisterFile
+from emu.simt.state import WaveState
 
 LANES = 32
 _MOST_REGISTERS = 2**18
@@ -27,6 +33,10 @@ FIXED = {
     for number, name in enumerate(names)
 }
 FIXED_BANKS = {"s": Bank(len(_UNIFORM), scalar=True), "u": Bank(len(_BY_LANE))}
+
+
+def lanes_of(mask: NDArray[np.uint32]) -> NDArray[np.bool_]:
+    return np.unpackbits(mask.view(np.uint8), bitorder="little").view(np.bool_)
 
 
 def words_of(variable: Variable) -> int:
@@ -64,6 +74,18 @@ class WarpRegisters(RegisterFile):
             self._places[variable, number] = Registers(file, len(self._names[file]), length)
             self._names[file] += [f"{variable.name}{number if variable.count else ''}"] * length
         return self._places[variable, number]
+
+    def values(self, state: WaveState) -> dict[str, NDArray[Any]]:
+        """Each lane's value of each register, as unsigned integers. The last of one name counts."""
+        found: dict[str, NDArray[Any]] = {}
+        for (variable, _), registers in self._places.items():
+            words = state[registers]
+            if variable.type == "pred":
+                found[self.name(registers)] = lanes_of(words)
+            else:
+                whole = np.ascontiguousarray(words.T).view(f"u{min(max(variable.bits // 8, 2), 8)}")
+                found[self.name(registers)] = whole if variable.bits > 64 else whole[:, 0]
+        return found
 
     def name(self, registers: Registers) -> str:
         if registers.file in self._names:
