@@ -32,18 +32,19 @@ class Storage:
 
     A multi-block form has a block axis before the rows. An element that overruns its 32-bit word
     goes on in the word `spill` bytes further. In a batch, the next tile's operand probably lies
-    `next_tile` bytes on.
+    `next_tile` bytes on. In one of NVIDIA's fragments, rows may lie in any pattern.
     """
 
     format: Format
     offsets: NDArray[np.int64]
     spill: int = 4
     next_tile: int = 0
+    is_fragment: bool = False
 
     @classmethod
-    def in_registers(cls, operand: OperandForm) -> "Storage":
+    def in_registers(cls, operand: OperandForm, is_fragment: bool = False) -> "Storage":
         layout = operand.layout
-        return cls(operand.format, 32 * layout.word + layout.bit, spill=4 * layout.lanes)
+        return cls(operand.format, 32 * layout.word + layout.bit, 4 * layout.lanes, 0, is_fragment)
 
     @classmethod
     def in_array(cls, operand: OperandForm) -> "Storage":
@@ -168,7 +169,14 @@ class Tile:
         """Equal for tiles that compute the same, such as those of sibling targets."""
         state = hashlib.sha256(repr(replace(self, operands={})).encode())
         for role, storage in sorted(self.operands.items()):
-            facts = role, storage.format, storage.offsets.shape, storage.spill, storage.next_tile
+            facts = (
+                role,
+                storage.format,
+                storage.offsets.shape,
+                storage.spill,
+                storage.next_tile,
+                storage.is_fragment,
+            )
             state.update(repr(facts).encode() + storage.offsets.tobytes())
         return state.hexdigest()
 

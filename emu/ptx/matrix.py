@@ -60,7 +60,10 @@ def multiply(decoder: Decoder) -> None:
 
 @lru_cache(256)
 def _tile(form: Form, arithmetic: str) -> Tile:
-    storage = {role: Storage.in_registers(operand) for role, operand in form.operands.items()}
+    storage = {
+        role: Storage.in_registers(operand, is_fragment=True)
+        for role, operand in form.operands.items()
+    }
     return Tile.of(form, storage, Modifiers(), arithmetic)
 
 

@@ -10,7 +10,6 @@ from emu.ptx.opcodes.convert import APERTURES, SPACES, space_of
 from emu.ptx.opcodes.floats import FloatRules
 from emu.ptx.opcodes.table import BITS, HALVES, INTEGERS, engine_type
 from emu.ptx.operands import Decoder, form_of
-from emu.ptx.syntax import members
 from emu.simt.instruction import Access, MachineInstruction
 from emu.simt.memory import atomics, transfers
 from emu.simt.memory.slots import Slot, checked, point_into_lds, resolve
@@ -184,11 +183,7 @@ def atomic(decoder: Decoder) -> None:
     _order(decoder, "relaxed acquire release acq_rel", "relaxed")
     raw = f"u{form.bits}"
     data = [decoder.gathered(x, raw, 1, spelt if form.length == 1 else raw) for x in texts]
-    result = (
-        decoder.result(*members(decoder.texts[0])[:1], raw)
-        if returns and decoder.texts[0] != "_"
-        else None
-    )
+    result = decoder.result(decoder.texts[0], raw) if returns and decoder.texts[0] != "_" else None
     decoder.decoded.writes += [result] if result else []
     decoder.decoded.is_compare_and_swap = name == "cas"
     update = {"exch": "swap", "cas": "cmpst"}.get(name, name)

@@ -60,8 +60,8 @@ class WarpRegisters(RegisterFile):
 
     def __init__(self, target: Target, predicates: int, others: int) -> None:
         banks = {**FIXED_BANKS, "p": Bank(predicates, scalar=True), "r": Bank(others)}
-        own = (FIXED[x] for x in ("active", "mode", "index"))
-        super().__init__(target, banks, FIXED, *own, clears_masks=False)  # type: ignore[call-arg, misc]
+        active, mode, index = (FIXED[x] for x in ("active", "mode", "index"))
+        super().__init__(target, banks, FIXED, active, mode, index, clears_masks=False)
         self._places: dict[tuple[Variable, int], Registers] = {}
         self._names: dict[str, list[str]] = {"p": [], "r": []}
 

@@ -10,7 +10,8 @@ class Queue(NamedTuple):
     """Asynchronous work of one wave, in groups.
 
     If it is `in_order`, groups end in the order of their commits, and more than `capacity` stall the
-    wave, so with none all work is done at once. `wait` spells the instruction that waits on it, with {} for how many may stay in flight.
+    wave, so with none all work is done at once.
+    `wait` spells the instruction that waits on it, with {} for how many may stay in flight.
     """
 
     number: int
