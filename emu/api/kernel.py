@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks as plain
-from emu.amd.loader import triton
-from emu.amd.loader.sources import assembly_of
 from emu.analysis.checks import allowed_rules, checked_executable, chosen_checks, run_checked
+from emu.api import triton_kernel
 from emu.api.loading import load
+from emu.api.sources import assembly_of
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode
@@ -44,8 +44,8 @@ def load_kernel(path: Any, name: str | None = None, target: str | None = None) -
         x if x is None else plain.text(role, x)
         for role, x in (("The name", name), ("The target", target))
     )
-    if triton.is_compiled(path):
-        text, facts = triton.unpack(path)
+    if triton_kernel.is_compiled(path):
+        text, facts = triton_kernel.unpack(path)
         return Kernel(text, name, target, facts)
     return Kernel(assembly_of(path, target), name, target)
 

@@ -88,7 +88,7 @@ class PtxKernel(KernelProgram):
 
     @property
     def _device(self) -> dict[str, int]:
-        device: dict[str, int] = specs.read("ptx")["devices"][self.target.family]
+        device: dict[str, int] = specs.read("devices")["families"][self.target.family]
         return device
 
     @property

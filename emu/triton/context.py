@@ -10,7 +10,9 @@ from emu.amd.loader.descriptor import settle_target
 from emu.api.kernel import Kernel
 from emu.errors import EmuError, one_of, shorten
 from emu.extras import require, triton_version
+from emu.isa.targets import find_target
 from emu.triton import timing
+from emu.triton.cuda import Cuda
 from emu.triton.hip import Hip
 from emu.triton.patching import patched
 
@@ -59,7 +61,8 @@ def make_driver(target: str, autotune: str, options: dict[str, Any]) -> "Driver"
         )
     if autotune not in ("first", "all"):
         raise EmuError(f"autotune is {shorten(repr(autotune))}. Pass 'first' or 'all'.")
-    vendor = Hip(settle_target(None, target))
+    found = find_target(target)
+    vendor = Cuda(found) if found.is_nvidia else Hip(settle_target(None, target))
     if triton_version() < (3, 6):
         raise EmuError(f"Triton {require('triton').__version__} is too old. Install 3.6 or later.")
     from emu.triton.driver import Driver

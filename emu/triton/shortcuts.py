@@ -1,7 +1,7 @@
 """Work that Triton is spared, with no change to the code that it generates."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -19,18 +19,25 @@ _skips_binary = ContextVar("skips_binary", default=False)
 
 
 @contextmanager
-def without_binaries(backend: Any, stage: str, source: str) -> Iterator[None]:
+def without_binaries(
+    backend: Any, stage: str, source: str, extra: Callable[[Any], list[Any]] = lambda target: []
+) -> Iterator[None]:
     """A JIT function's last `stage`, which assembles `source`, runs only if its output is asked for.
 
-    Such kernels have keys of their own in Triton's cache, so a real GPU never finds them.
+    `extra` gives what the stage takes after the options. Such kernels have keys of their own in
+    Triton's cache, so a real GPU never finds them.
     """
     compile, key = triton.JITFunction._do_compile, backend.hash
-    assemble = getattr(backend, f"make_{stage}")
+    make = vars(backend)[f"make_{stage}"]
+
+    def assemble(self: Any, *arguments: Any) -> Any:
+        return b"" if _skips_binary.get() else make.__get__(self)(*arguments)
 
     class Outputs(AsmDict):  # type: ignore[misc]
         def __getitem__(self, name: str) -> Any:
             if name == stage and not super().__getitem__(name):
-                self[name] = assemble(self[source], {}, self.facts)
+                target = self.facts.target
+                self[name] = assemble(backend(target), self[source], {}, self.facts, *extra(target))
             return super().__getitem__(name)
 
     def compile_to_assembly(*arguments: Any, **keywords: Any) -> Any:
@@ -45,7 +52,7 @@ def without_binaries(backend: Any, stage: str, source: str) -> Iterator[None]:
         return compiled
 
     changes = {
-        f"make_{stage}": staticmethod(lambda *x: b"" if _skips_binary.get() else assemble(*x)),
+        f"make_{stage}": assemble,
         "hash": lambda self: f"{key(self)} emu" if _skips_binary.get() else key(self),
     }
     with patched(backend, **changes), patched(triton.JITFunction, _do_compile=compile_to_assembly):

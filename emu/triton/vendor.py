@@ -10,7 +10,7 @@ from emu.simt.placement import ArrayPointer
 
 
 class Product(NamedTuple):
-    """A row of `isa_specs/devices.toml`."""
+    """What both vendors have in a row of `isa_specs/devices.toml`."""
 
     name: str
     multiprocessors: int
@@ -20,8 +20,6 @@ class Product(NamedTuple):
     mhz: int
     memory_mhz: int
     bus_bits: int
-    vgpr_kib: int
-    lds_kib: int
 
 
 class Vendor(ABC):
@@ -40,7 +38,8 @@ class Vendor(ABC):
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.product = Product(**specs.read("devices")["families"][target.family])
+        row = specs.read("devices")["families"][target.family]
+        self.product = Product._make(row[name] for name in Product._fields)
 
     @abstractmethod
     def quick_compiler(self) -> AbstractContextManager[None]:

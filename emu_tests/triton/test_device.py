@@ -109,7 +109,7 @@ def test_keywords_are_the_launchs():
 @pytest.mark.parametrize(
     ("target", "options", "message"),
     [
-        ("h100", {}, "Whole kernels run for .* not for sm_90"),
+        ("gfx908", {}, "Whole kernels run for .* not for gfx908"),
         ("gfx942", {"num_warps": 2}, "not num_warps"),
         ("gfx942", {"autotune": True}, "Pass 'first' or 'all'"),
     ],

@@ -1,0 +1,46 @@
+"""What Triton's and torch's NVIDIA back ends expect of a device."""
+
+import re
+from contextlib import AbstractContextManager
+from typing import Any
+
+from emu.errors import EmuError
+from emu.extras import require
+from emu.isa import specs
+from emu.isa.targets import Target
+from emu.simt.placement import ArrayPointer
+from emu.triton.vendor import Vendor
+
+
+class Cuda(Vendor):
+    backend = "cuda"
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        devices = specs.read("devices")
+        facts, self.arch = devices["cuda"], int(target.name.removeprefix("sm_"))
+        self.capability = divmod(self.arch, 10)
+        self.versions = {"hip": None, "cuda": facts["version"]}
+        self.shared_bytes = 1024 * devices["families"][target.family]["block_shared_kib"]
+        self.registers, self.block = facts["registers"], facts["block"]
+        self._thread_registers: int = facts["thread_registers"]
+
+    def quick_compiler(self) -> AbstractContextManager[None]:
+        from emu.triton.shortcuts import without_binaries
+
+        backend = require("triton.backends.nvidia.compiler").CUDABackend
+        return without_binaries(backend, "cubin", "ptx", lambda target: [target.arch])
+
+    def register_use(self, asm: dict[str, Any]) -> tuple[int, int]:
+        """Only ptxas knows, so this is the most that it could give a thread, and no spills."""
+        limits = {x: int(n) for x, n in re.findall(r"\.(reqntid|maxnreg)\s+(\d+)", asm["ptx"])}
+        share = self.registers // limits.get("reqntid", self.block)
+        return min(share, limits.get("maxnreg", self._thread_registers)), 0
+
+    def encode_descriptor(
+        self, descriptor: Any, base: ArrayPointer, layout: dict[str, Any], waves: int
+    ) -> Any:
+        raise EmuError(
+            f"On {self.target.name} a TensorDescriptor becomes a tensor map, which emu does not "
+            "have. Use pointers, or the target sm_80."
+        )

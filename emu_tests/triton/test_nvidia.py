@@ -1,0 +1,55 @@
+"""Triton on NVIDIA's targets."""
+
+import numpy as np
+import pytest
+
+import emu
+
+triton = pytest.importorskip("triton")
+torch = pytest.importorskip("torch")
+
+import triton.language as tl  # noqa: E402
+from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+
+
+@triton.jit
+def _negate(x):
+    at = x + tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(at, -tl.load(at))
+
+
+@triton.jit
+def _product(a, b, c):
+    c.store([0, 0], tl.dot(a.load([0, 0]), b.load([0, 0])))
+
+
+def _described(*tensors):
+    return [TensorDescriptor.from_tensor(x, [32, 32]) for x in tensors]
+
+
+def test_an_a100_is_found_and_its_cubin_is_made_only_on_demand():
+    with emu.device("a100") as gpu:
+        x = torch.arange(-60, 68, device="cuda")
+        compiled = _negate[(2,)](x)
+        assert (
+            torch.cuda.get_device_capability() == (8, 0) and "A100" in torch.cuda.get_device_name()
+        )
+        assert torch.version.cuda and not torch.version.hip
+    assert x.tolist() == list(range(60, -68, -1)) and gpu.launches == {"sm_80": 1}
+    assert not compiled.kernel and compiled.asm["cubin"].startswith(b"\x7fELF")
+
+
+def test_descriptors_are_plain_arguments_on_an_a100():
+    whole = torch.randint(-9, 9, (56, 32), generator=torch.Generator().manual_seed(0)).half()
+    a, b, c = whole[:32, :24], whole[32:], torch.zeros(32, 32)
+    emu.emulate(_product, "a100")[(1,)](*_described(a, b, c[:30]))
+    assert torch.equal(c[:30], a[:30].float() @ b.float()) and not c[30:].any()
+
+
+def test_what_an_h100_lacks_here_is_refused():
+    with pytest.raises(emu.EmuError, match="TensorDescriptor becomes a tensor map"):
+        emu.emulate(_product, "h100")[(1,)](*_described(*torch.ones(3, 32, 32)))
+    with pytest.raises(emu.EmuError, match="num_ctas needs clusters"):
+        emu.emulate(_negate, "h100")[(1,)](np.ones(64, np.int32), num_ctas=2)
