@@ -1,10 +1,12 @@
 """mma, and the loads and stores of its fragments."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from emu.errors import EmuError
 from emu.isa.catalogue import find_form
 from emu.isa.form import Form, Modifiers
+from emu.isa.formats import number_format
 from emu.jit.flow import when
 from emu.matrix.tile import Storage, Tile
 from emu.ptx.memory import locate
@@ -64,6 +66,11 @@ def _tile(form: Form, arithmetic: str) -> Tile:
         role: Storage.in_registers(operand, is_fragment=True)
         for role, operand in form.operands.items()
     }
+    if form.sparsity == "1:2":  # The top bit of each nibble tells the two columns apart.
+        index = storage["index"]
+        storage["index"] = replace(
+            index, format=replace(number_format("index"), bits=1), offsets=index.offsets + 3
+        )
     return Tile.of(form, storage, Modifiers(), arithmetic)
 
 

@@ -1,13 +1,44 @@
 """NVIDIA's fragments, whose rows do not lie in even strides, as row-major copies in scratch memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.jit.flow import leave
 from emu.jit.memory import Pointer, stack
 from emu.jit.vector import BOOL, Type, constants, where
-from emu.matrix.tile import Storage
+from emu.matrix.simd.operands import Addresses
+from emu.matrix.tile import DONE, Storage, Tile
+
+_copy_of_d: ContextVar["RowMajorCopy | None"] = ContextVar("copy_of_d", default=None)
+
+
+@contextmanager
+def in_rows(tile: Tile, at: Addresses) -> Iterator[tuple[Tile, Addresses]]:
+    """The same tile with no fragments. Each way out of its kernel must be `finish`."""
+    copies = {role: RowMajorCopy(x, at[role]) for role, x in tile.operands.items() if x.is_fragment}
+    for role in sorted(copies.keys() - {"d"}):
+        copies[role].read()
+    operands = {**tile.operands, **{role: x.storage for role, x in copies.items()}}
+    token = _copy_of_d.set(copies.get("d"))
+    try:
+        yield (
+            replace(tile, operands=operands),
+            {**at, **{role: x.start for role, x in copies.items()}},
+        )
+    finally:
+        _copy_of_d.reset(token)
+
+
+def finish() -> None:
+    """Leaves the kernel, once it has written D."""
+    if copy := _copy_of_d.get():
+        copy.write()
+    leave(DONE)
 
 
 class RowMajorCopy:

@@ -1,16 +1,14 @@
 """Puts a tile's SIMD kernel together."""
 
-from dataclasses import replace
-
 from emu.isa.form import ROLES
 from emu.jit.engine import ModuleMaker
 from emu.jit.flow import function
 from emu.jit.memory import Pointer
 from emu.matrix.simd import chopped, fused, integer, rdna3, rdna4, whole_products
 from emu.matrix.simd.blocks import JoinedBlocks
-from emu.matrix.simd.fragments import RowMajorCopy
+from emu.matrix.simd.fragments import finish, in_rows
 from emu.matrix.simd.operands import leave_if_copies_differ
-from emu.matrix.tile import DONE, Tile
+from emu.matrix.tile import Tile
 
 _RULES = {
     "fma": fused.multiply,
@@ -25,21 +23,13 @@ _RULES = {
 
 
 def generator(tile: Tile) -> ModuleMaker:
-    def body(*pointers: Pointer) -> int:
+    def body(*pointers: Pointer) -> None:
         at = dict(zip(ROLES, pointers, strict=False))
         leave_if_copies_differ(tile, at)
-        copies = {
-            role: RowMajorCopy(x, at[role]) for role, x in tile.operands.items() if x.is_fragment
-        }
-        for role in sorted(copies.keys() - {"d"}):
-            copies[role].read()
-        at |= {role: x.start for role, x in copies.items()}
-        own = replace(
-            tile, operands={**tile.operands, **{role: x.storage for role, x in copies.items()}}
-        )
-        _RULES[own.model.rule](JoinedBlocks.joining(own) if own.has_small_blocks else own, at)
-        if "d" in copies:
-            copies["d"].write()
-        return DONE
+        with in_rows(tile, at) as (own, addresses):
+            _RULES[own.model.rule](
+                JoinedBlocks.joining(own) if own.has_small_blocks else own, addresses
+            )
+            finish()
 
     return function(body, len(ROLES) + 1)

@@ -1,11 +1,12 @@
 """Integer forms, on the CPU's dot-product instructions."""
 
-from emu.jit.flow import leave, loop, when
+from emu.jit.flow import loop, when
 from emu.jit.host import TOP_BITS, dot, dot_needs_opposite_signs, dot_widths
 from emu.jit.memory import CACHE_LINE, Variable
 from emu.jit.vector import I32, U32, Vec, saturating_add
 from emu.matrix.simd.blocks import JoinedBlocks
 from emu.matrix.simd.densify import densified
+from emu.matrix.simd.fragments import finish
 from emu.matrix.simd.operands import (
     Addresses,
     FactorPanels,
@@ -17,7 +18,7 @@ from emu.matrix.simd.operands import (
     write_d,
 )
 from emu.matrix.simd.panels import TILES_AHEAD, Chunk
-from emu.matrix.tile import DONE, Tile
+from emu.matrix.tile import Tile
 
 
 def multiply(tile: Tile, at: Addresses) -> None:
@@ -25,7 +26,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
         dense, addresses, failed = densified(tile, at)
         with when(~failed):
             _multiply(dense, addresses)
-            leave(DONE)
+            finish()
     _multiply(tile, at)
 
 

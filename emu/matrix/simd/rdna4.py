@@ -10,7 +10,7 @@ from operator import add, or_
 from typing import NamedTuple
 
 from emu.jit.context import cpu
-from emu.jit.flow import leave, when
+from emu.jit.flow import when
 from emu.jit.host import dot_halves, floor_to_int, shift_up
 from emu.jit.memory import Variable
 from emu.jit.vector import (
@@ -32,12 +32,13 @@ from emu.jit.vector import (
     unify,
     where,
 )
+from emu.matrix.simd.fragments import finish
 from emu.matrix.simd.operands import Addresses, FactorPanels, in_words, read_words
 from emu.matrix.simd.panels import Chunk, pieces
 from emu.matrix.simd.powers import PowerOfTwo
 from emu.matrix.simd.shifted import ZERO, ShiftedSteps, exponent_field, fields, in_units
 from emu.matrix.simd.steps import StepLoop
-from emu.matrix.tile import DONE, Tile
+from emu.matrix.tile import Tile
 
 _GroupSum = tuple[Vec, Vec]  # Its own grid, and its sum in units of that.
 
@@ -184,7 +185,7 @@ class _FixedPoint(_PerWord):
     def run(self) -> None:
         with when((self._lost.value != 0).any()):
             _PerProduct(self.tile, self.at, self.special, wide=False).run()
-            leave(DONE)
+            finish()
         super().run()
 
     def decode_factor(self, role: str, codes: Vec) -> Sequence[Vec]:

@@ -10,8 +10,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from emu.isa.formats import Format
-from emu.jit.flow import SoftwarePipeline, leave, loop, when
+from emu.jit.flow import SoftwarePipeline, loop, when
 from emu.jit.vector import F32, F64, I32, U32, Type, Vec, where
+from emu.matrix.simd.fragments import finish
 from emu.matrix.simd.in_place import before_and_after, can_be_in_place
 from emu.matrix.simd.numbers import field_type, from_float, limited_to, saturated, to_float
 from emu.matrix.simd.operands import (
@@ -28,7 +29,7 @@ from emu.matrix.simd.operands import (
 )
 from emu.matrix.simd.panels import Chunk, Panel
 from emu.matrix.simd.special import SpecialValues
-from emu.matrix.tile import DONE, Tile
+from emu.matrix.tile import Tile
 
 
 class StepLoop(ABC):
@@ -47,7 +48,7 @@ class StepLoop(ABC):
             if not ordinary.half:  # Neither an f16 nor its factors can be extreme.
                 with when(extreme):
                     ordinary.wide_pass(again).run()
-                    leave(DONE)
+                    finish()
         ordinary.run()
 
     def __init__(self, tile: Tile, at: Addresses, special: SpecialValues, wide: bool) -> None:
