@@ -1,10 +1,15 @@
 """The handlers that hold each word of a global access against its cells in shadow memory."""
 
 from collections.abc import Iterator
-from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from emu.analysis.global_releases import WorkgroupReleases
+from emu.analysis.global_order import (
+    MOST_WRITEBACKS,
+    SYNC,
+    AccessingWave,
+    Cause,
+    GlobalRules,
+)
 from emu.analysis.global_shadows import (
     ATOMIC,
     BYTES,
@@ -20,17 +25,14 @@ from emu.analysis.global_shadows import (
     REPEATED,
     STORES,
     WATCH,
-    WAVE_SHIFT,
     WORD,
-    WORKGROUP_SHIFT,
     WRITEBACKS_SHIFT,
     Cell,
     ShadowPage,
-    SharedShadows,
     WatchedArray,
 )
-from emu.analysis.ordering import SOURCES, Progress, note_own_progress, own_clock
-from emu.analysis.scoreboard import GROUP, QueueState, is_after
+from emu.analysis.ordering import note_own_progress, own_clock
+from emu.analysis.scoreboard import GROUP, is_after
 from emu.jit.flow import branches, loop, until, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.struct import Address, Integer, Struct
@@ -39,44 +41,7 @@ from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot
 from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler
-from emu.simt.workgroup import GridState, Workgroup
-
-CONFLICTS = 32  # Records in each wave, which loads share. What is reported at once uses the first.
-_SYNC = ATOMIC | FLAG
-_MOST_WRITEBACKS = (1 << (WORKGROUP_SHIFT - WRITEBACKS_SHIFT)) - 1
-
-
-class Cause(IntEnum):
-    """Why an earlier access does not happen before this one."""
-
-    NONE = 0
-    UNORDERED = 1
-    IN_FLIGHT = 2
-    NO_WRITEBACK = 3
-    NO_INVALIDATE = 4
-    UNFENCED = 5  # The same, for a word that was not read before.
-
-
-class GlobalRules(NamedTuple):
-    """Offsets in the wave, the target's `MemoryModel`, and whether the kernel has any acquire."""
-
-    queues: QueueState
-    conflicts: int
-    pending: int
-    last_writeback: int
-    branched_on: int  # 1 more than the index of a racing load that has decided a branch, or 0.
-    in_order: bool
-    needs_writeback: bool
-    synchronises: bool
-
-
-class Conflict(Struct):
-    cause = Integer()
-    lane = Integer()
-    word = Integer()  # Its address on the host.
-    load = Integer()  # The sequence number of a load whose value it has made undefined.
-    sequence = Integer()  # These two are the other access's cell.
-    facts = Integer()
+from emu.simt.workgroup import Workgroup
 
 
 class TaintPlan(Struct):
@@ -105,94 +70,6 @@ class _PendingWord(Struct):
 PENDING_BYTES = 8 + 64 * 5 * 2 * _PendingWord.nbytes
 
 
-class _Agent:
-    """The running wave, as one of its accesses sees the others."""
-
-    def __init__(self, frame: Frame, rules: GlobalRules) -> None:
-        self.frame, self.rules, self.workgroup = frame, rules, Workgroup(frame.header.workgroup)
-        self.shared = SharedShadows(GridState(self.workgroup.grid).monitor)
-        self.clock, self.number = own_clock(frame), (self.workgroup.number % 2**29) + 1
-        self.owner = (self.number << WORKGROUP_SHIFT) | (frame.header.number << WAVE_SHIFT)
-
-    def is_other(self, facts: Vec) -> Vec:
-        return (facts != 0) & ((facts & OWNER) != self.owner)
-
-    def is_shared(self, facts: Vec) -> Vec:
-        return (facts != 0) & ((facts & (OWNER | REPEATED)) != self.owner)
-
-    def is_foreign(self, facts: Vec) -> Vec:
-        return (facts != 0) & ((facts >> WORKGROUP_SHIFT) != self.number)
-
-    def writebacks(self, offset: Vec) -> Vec:
-        return (self.workgroup.shared + offset).word(0)
-
-    def releases_of(self, number: Vec) -> WorkgroupReleases:
-        return WorkgroupReleases(self.shared, self.workgroup, number)
-
-    def cause(self, cell: Cell, is_store: bool, latest: Vec | None = None) -> Vec:
-        """For another wave's cell. Only a store needs to be done: a load has its value by then.
-
-        Releases after the time `latest` do not count.
-        """
-        rules, facts, cause = self.rules, cell.facts, Variable(I64(Cause.UNORDERED))
-        wave, number = _wave_of(facts), facts >> WORKGROUP_SHIFT
-
-        def judge(known: Progress, must_be_done: Vec) -> None:
-            with when(~is_after(cell.sequence, known.issued)):
-                in_flight = must_be_done & is_after(cell.sequence, known.done)
-                cause.value = where(in_flight, I64(Cause.IN_FLIGHT), Cause.NONE)
-
-        with when(~self.is_foreign(facts)):
-            judge(self.clock.of(wave), BOOL(is_store and not rules.in_order))
-        if not rules.synchronises:
-            return cause.value
-        time = self.clock.sources.word(number % SOURCES)
-        time = time if latest is None else minimum(time, latest)
-        with when(self.is_foreign(facts) & (time != 0)):
-            releases = self.releases_of(number)
-            cause.value = where(releases.are_forgotten, Cause.NONE, cause.value)
-            exists, release = releases.last_until(time)
-            with when(exists):
-                is_flag = (release.wave == wave) & (release.sequence == cell.sequence)
-                judge(release.clock.of(wave), ~is_flag & is_store)
-                if is_store and rules.needs_writeback:
-                    before = (facts >> WRITEBACKS_SHIFT) & _MOST_WRITEBACKS
-                    dirty = ((facts & COHERENT) == 0) & (release.writebacks <= before)
-                    cause.value = where(dirty & (cause.value == 0), Cause.NO_WRITEBACK, cause.value)
-        return cause.value
-
-    def acquire_from(self, flag: Cell) -> None:
-        facts = flag.facts
-        follows, is_chained = (
-            self.is_foreign(facts) & ((facts & _SYNC) != 0),
-            (facts & RELEASED) != 0,
-        )
-        with when((follows | is_chained) & (self.shared.releases.address != 0)):
-            releases = self.releases_of(facts >> WORKGROUP_SHIFT)
-            releases.acquire(self.clock, _wave_of(facts), flag.sequence, is_chained)
-
-    def note(self, record: Vec | int, cause: Vec, lane: Vec, pointer: Vec, other: Cell) -> None:
-        conflict = Conflict.row(self.frame.wave + self.rules.conflicts, record)
-        conflict.cause, conflict.lane, conflict.word = cause, lane, pointer
-        conflict.sequence, conflict.facts = other.sequence, other.facts
-        self.saw(self.is_foreign(other.facts))
-
-    def saw(self, between_workgroups: Vec) -> None:
-        with when(between_workgroups):
-            self.shared.between_workgroups = 1
-
-    def arrays(self, slot: Slot, for_load: bool = False) -> Iterator[tuple[Vec, WatchedArray, Vec]]:
-        """Each writable array that some lane touches, by its number, and a bit for each such lane."""
-        for number in loop(self.shared.array_count):
-            array = WatchedArray.row(self.shared.arrays, number)
-            is_input = (array.was_read.word(0) != 0) & (array.pages.address == 0)
-            with when(~is_input if for_load else BOOL(True)):
-                offsets = slot.pointers.load(U64, slot.lanes) - array.start
-                inside = (slot.lengths != 0) & (offsets < array.size)
-                with when(inside.any()):
-                    yield number, array, inside.packed.to(U64)
-
-
 def _words(slot: Slot, array: WatchedArray, lanes: Vec) -> Iterator[tuple[Vec, Vec, Vec, Vec]]:
     """Each lane, and for each word that it touches: its address, its cell's number, and its bytes."""
     left, first = Variable(lanes), array.start.view(I64) >> 2
@@ -219,11 +96,7 @@ def _cell(cells: Pointer, index: Vec) -> Cell:
     return Cell.row(cells, index & (PAGE_WORDS - 1))
 
 
-def _wave_of(facts: Vec) -> Vec:
-    return (facts & ((1 << WRITEBACKS_SHIFT) - 1)) >> WAVE_SHIFT
-
-
-def _fill(cell: Cell, sequence: Vec, facts: Vec, agent: _Agent) -> None:
+def _fill(cell: Cell, sequence: Vec, facts: Vec, agent: AccessingWave) -> None:
     """A wave's earlier bytes of the word stay its own, unless a barrier or a flag has come between."""
     kept = Variable(I64(0))
     with when((cell.facts & OWNER) == agent.owner):
@@ -232,8 +105,8 @@ def _fill(cell: Cell, sequence: Vec, facts: Vec, agent: _Agent) -> None:
     cell.sequence, cell.facts = sequence, facts | kept.value
 
 
-def _store_facts(agent: _Agent, flags: Vec, writebacks: Vec) -> Vec:
-    count = minimum(agent.writebacks(writebacks), _MOST_WRITEBACKS)
+def _store_facts(agent: AccessingWave, flags: Vec, writebacks: Vec) -> Vec:
+    count = minimum(agent.writebacks(writebacks), MOST_WRITEBACKS)
     return agent.owner | flags | (count << WRITEBACKS_SHIFT)
 
 
@@ -248,7 +121,11 @@ def claim(
     writebacks: Vec,
 ) -> None:
     """Before a store. Words that another wave has touched are left for `settle`."""
-    agent, slot, pending = _Agent(frame, rules), Slot(frame, access), frame.wave + rules.pending
+    agent, slot, pending = (
+        AccessingWave(frame, rules),
+        Slot(frame, access),
+        frame.wave + rules.pending,
+    )
     sequence = rules.queues.sequence_number(frame.wave, tag)
     facts = _store_facts(agent, flags, writebacks)
     pending.set_word(0, 0)
@@ -289,7 +166,7 @@ def settle(
     """After a store, when it is known which bytes it has changed."""
     pending, found = frame.wave + rules.pending, Variable(BOOL(False))
     for entry in (_PendingWord.row(pending + 8, number) for number in loop(pending.word(0))):
-        agent, store, load = _Agent(frame, rules), Cell(entry.store), Cell(entry.load)
+        agent, store, load = AccessingWave(frame, rules), Cell(entry.store), Cell(entry.load)
         earlier, cause = store.facts, Variable(I64(Cause.NONE))
         changed = (entry.old.to(U32).view(U8) != entry.word.load(U8, WORD)).packed.to(
             I64
@@ -298,7 +175,7 @@ def settle(
             agent.acquire_from(store)
         with when(agent.is_other(earlier) & ~_both_synchronise(flags, earlier)):
             cause.value = agent.cause(store, is_store=True)
-            is_early_atomic = ((earlier & _SYNC) != 0) & (cause.value != Cause.UNORDERED)
+            is_early_atomic = ((earlier & SYNC) != 0) & (cause.value != Cause.UNORDERED)
             cause.value = where(is_early_atomic, 0, cause.value)
         with when((cause.value != 0) & ((changed & earlier & BYTES) != 0) & ~found.value):
             agent.note(0, cause.value, entry.lane, entry.word.address, store)
@@ -306,7 +183,7 @@ def settle(
         with when(entry.load.address != 0), when((changed & load.facts & BYTES) != 0):
             _mark_if_raced(agent, load, flags)
         follows = agent.is_foreign(earlier) | ((earlier & RELEASED) != 0)
-        is_chained = follows & ((flags & _SYNC) != 0) & ((earlier & _SYNC) != 0)
+        is_chained = follows & ((flags & SYNC) != 0) & ((earlier & SYNC) != 0)
         repeats = agent.is_shared(earlier) & (changed == 0) & ((entry.bytes & earlier & BYTES) != 0)
         facts = _store_facts(agent, flags, writebacks) | entry.bytes
         facts |= where(is_chained, I64(RELEASED), 0)
@@ -316,7 +193,7 @@ def settle(
         frame.report(0)
 
 
-def _mark_if_raced(agent: _Agent, load: Cell, flags: Vec) -> None:
+def _mark_if_raced(agent: AccessingWave, load: Cell, flags: Vec) -> None:
     """For a load of bytes that a store has now changed. Another run shows whether it was used."""
     with when(~_both_synchronise(flags, load.facts)):
         agent.saw(((load.facts & REPEATED) != 0) & (agent.clock.acquired == 0))
@@ -331,7 +208,7 @@ def _mark_if_raced(agent: _Agent, load: Cell, flags: Vec) -> None:
 
 def _both_synchronise(flags: Vec, facts: Vec) -> Vec:
     """One is atomic, and the other is too or may be a flag."""
-    return ((flags & _SYNC) != 0) & ((facts & _SYNC) != 0) & (((flags | facts) & ATOMIC) != 0)
+    return ((flags & SYNC) != 0) & ((facts & SYNC) != 0) & (((flags | facts) & ATOMIC) != 0)
 
 
 @Handler
@@ -347,7 +224,7 @@ def check_load(
 ) -> None:
     """After a load. One of "data" is coherent, but its value decides no branch."""
     agent, slot, plan = (
-        _Agent(frame, rules),
+        AccessingWave(frame, rules),
         Slot(frame, access),
         TaintPlan(Pointer.from_address(table)),
     )
@@ -399,9 +276,11 @@ def _is_unchanged(page: ShadowPage, index: Vec, word: Vec, bytes: Vec) -> Vec:
     return same.value
 
 
-def _load_cause(agent: _Agent, store: Cell, kind: str | None, flags: Vec, scalar: bool) -> Vec:
+def _load_cause(
+    agent: AccessingWave, store: Cell, kind: str | None, flags: Vec, scalar: bool
+) -> Vec:
     facts, cause = store.facts, Variable(agent.cause(store, is_store=True))
-    is_foreign, by_sync, clock = agent.is_foreign(facts), (facts & _SYNC) != 0, agent.clock
+    is_foreign, by_sync, clock = agent.is_foreign(facts), (facts & SYNC) != 0, agent.clock
     in_flight = cause.value == Cause.IN_FLIGHT
     if kind is None:
         if agent.rules.synchronises and not scalar:
@@ -420,7 +299,7 @@ def _load_cause(agent: _Agent, store: Cell, kind: str | None, flags: Vec, scalar
     return where(is_excused, 0, cause.value)
 
 
-def _note_load(agent: _Agent, cell: Cell, sequence: Vec, facts: Vec) -> None:
+def _note_load(agent: AccessingWave, cell: Cell, sequence: Vec, facts: Vec) -> None:
     """A word keeps one load: the oldest that is not known to be done."""
     is_kept = Variable(BOOL(False))
     with when(agent.is_other(cell.facts)):
@@ -457,7 +336,10 @@ def fence(frame: Frame, rules: GlobalRules, kind: str, tag: Vec | None, writebac
 @Handler
 def release(frame: Frame, rules: GlobalRules, tag: Vec, writebacks: Vec) -> None:
     """After the access is committed."""
-    agent, sequence = _Agent(frame, rules), rules.queues.sequence_number(frame.wave, tag) - GROUP
+    agent, sequence = (
+        AccessingWave(frame, rules),
+        rules.queues.sequence_number(frame.wave, tag) - GROUP,
+    )
     with when(agent.shared.releases.address == 0):
         frame.stop(Status.REQUEST, RELEASES, again=True)
     clock, count = note_own_progress(frame, rules.queues), agent.writebacks(writebacks)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from emu.analysis import global_cells as cells
 from emu.analysis.check import Check
-from emu.analysis.global_cells import Cause, Conflict, GlobalRules, TaintPlan
+from emu.analysis.global_cells import TaintPlan
+from emu.analysis.global_order import CONFLICTS, Cause, Conflict, GlobalRules
 from emu.analysis.global_shadows import (
     ATOMIC,
     COHERENT,
@@ -63,7 +64,7 @@ class GlobalRaces(Check):
         )
         self._rules = GlobalRules(
             scoreboard.state,
-            layout.in_each_wave(cells.CONFLICTS * Conflict.nbytes),
+            layout.in_each_wave(CONFLICTS * Conflict.nbytes),
             layout.in_each_wave(cells.PENDING_BYTES, cleared=False),
             layout.in_each_wave(8),
             layout.in_each_wave(8),
@@ -93,9 +94,7 @@ class GlobalRaces(Check):
                 self._rules, bool(role and role.acquires), tag, self._flags(node), self._writebacks
             )
             return [self.reporting(step, self._explain_here, "writes")]
-        record = self._records.setdefault(
-            node.index, 1 + len(self._records) % (cells.CONFLICTS - 1)
-        )
+        record = self._records.setdefault(node.index, 1 + len(self._records) % (CONFLICTS - 1))
         plan = Table(TaintPlan.pack(record=record, **self._origins.taint_facts(node)))
         kind = role and (
             role.kind if role.decides or role.kind == "poll" or not self._spins else "data"
@@ -145,7 +144,7 @@ class GlobalRaces(Check):
             return None
         places = [(other, self._records[load.index]) for other in (wave, *wave.siblings)]
         if load.instruction.accesses[0].may_be_scratch:  # It may bring back a spilled value.
-            places += [(wave, record) for record in range(1, cells.CONFLICTS)]
+            places += [(wave, record) for record in range(1, CONFLICTS)]
         for other, record in places:
             if (conflict := self._conflict(other, record)).cause:
                 source, cluster = source_of(conflict.load, wave), conflict.facts >> WORKGROUP_SHIFT
