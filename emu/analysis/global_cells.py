@@ -8,6 +8,7 @@ from emu.analysis.global_order import (
     SYNC,
     AccessingWave,
     Cause,
+    Conflict,
     GlobalRules,
 )
 from emu.analysis.global_shadows import (
