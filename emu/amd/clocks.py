@@ -8,6 +8,7 @@ from emu.amd.waitcnt import in_flight
 from emu.errors import EmuError, shorten
 from emu.isa import specs
 from emu.jit.vector import U64, maximum
+from emu.simt.control import read_clock
 from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler
 from emu.simt.workgroup import Workgroup
@@ -20,16 +21,6 @@ _CYCLES = {
 }
 _REALTIME = ("sendmsg(msg_rtn_get_realtime)", "131", "0x83")
 _SE_AID_ID = ("sendmsg(msg_rtn_get_se_aid_id)", "135", "0x87")
-
-
-@Handler
-def _clock(frame: Frame, result: BoundOperand, first: int, width: int) -> None:
-    """It ticks for each instruction of the basic blocks that the workgroup has begun, and each reading."""
-    workgroup = Workgroup(frame.header.workgroup)
-    workgroup.clock += maximum(workgroup.budget_at_clock - workgroup.budget, 0) + 1
-    workgroup.budget_at_clock = workgroup.budget
-    value = (workgroup.clock.view(U64) >> first) & ((1 << width) - 1)
-    result.write(frame, value.to(result.form.element.type), None)
 
 
 @Handler
@@ -66,7 +57,7 @@ def get_register(
                 raise EmuError(
                     "gfx1250 has no clock in this register. Use s_get_shader_cycles_u64."
                 )
-            decoded.steps = [_clock(result, start + first, max(min(width, bits - first), 0))]
+            decoded.steps = [read_clock(result, start + first, max(min(width, bits - first), 0))]
     for own, fields in _registers(context).items():
         if "number" in fields and name in (own, str(fields["number"])):
             decoded.steps = [_place(result, family, own, range(first, first + width))]
@@ -78,7 +69,7 @@ def get_register(
 def _read_clock(context: DecodeContext, decoded: AmdInstruction, text: str) -> None:
     result = scalar(context, text, "u64", written=True)
     decoded.unit = "salu" if decoded.name == "s_get_shader_cycles_u64" else "smem"
-    decoded.steps, decoded.writes = [_clock(result, 0, 64)], [result]
+    decoded.steps, decoded.writes = [read_clock(result, 0, 64)], [result]
     # Triton follows s_memrealtime with a wait for the wrong counter, so its result is there at once.
     if decoded.name == "s_memtime":
         decoded.effects = in_flight(context.target, decoded.name, "smem")
@@ -88,7 +79,7 @@ def _ask(context: DecodeContext, decoded: AmdInstruction, text: str, message: st
     bits = int(decoded.name[-2:])
     result = scalar(context, text, f"u{bits}", written=True)
     if message in _REALTIME:
-        decoded.steps = [_clock(result, 0, bits)]
+        decoded.steps = [read_clock(result, 0, bits)]
     elif message in _SE_AID_ID and "se_aid_id" in _registers(context):
         decoded.steps = [_place(result, context.target.family, "se_aid_id", range(bits))]
     else:

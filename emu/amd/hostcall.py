@@ -50,7 +50,7 @@ class HostcallBuffer(HostBuffer):
             # It claims to be larger than it is: a kernel that finds it full drops its output silently.
             self.memory[_RECORDS:][:8].view("<u4")[1] = 2**31
 
-    def serve(self) -> None:
+    def serve(self, wave: object) -> None:
         link, packets = int(self._words[_READY // 8]), list[int]()
         while link and len(packets) < _PACKETS:
             packets.append(link % _PACKETS)

@@ -16,6 +16,7 @@ from emu.isa.targets import Target, find_target
 from emu.ptx.registers import FIXED, FIXED_BANKS, LANES, WarpRegisters, bank_sizes
 from emu.ptx.symbols import FIRST_SHARED, PARAMETERS, Symbols
 from emu.ptx.syntax import Function, Module, Variable
+from emu.ptx.system import PrintfBuffer
 from emu.simt.console import HostBuffer
 from emu.simt.executable import without_gc
 from emu.simt.memory.regions import IMAGE, Region
@@ -139,7 +140,7 @@ class PtxKernel(KernelProgram):
         return regions, struct.pack("4I", *grid, lds - self.lds)
 
     def host_buffer(self) -> HostBuffer:
-        raise EmuError("It touches an address that belongs to no array.")
+        return PrintfBuffer()
 
     def start(
         self, block: Sequence[int], cluster: Sequence[int], preloaded: bytes

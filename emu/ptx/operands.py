@@ -1,13 +1,14 @@
 """A statement while it is decoded: its operands are taken, and its instructions are added."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 
 from emu.errors import EmuError, shorten
 from emu.isa.syntax import Registers
 from emu.jit.vector import Vec
+from emu.ptx import clocks
 from emu.ptx.registers import FIXED, LANES, WarpRegisters
 from emu.ptx.symbols import Symbols
 from emu.ptx.syntax import NAME, PtxStatement, Qualifiers, Variable, literal, members
@@ -16,6 +17,7 @@ from emu.simt.numbers import element
 from emu.simt.operands import MachineOperand, OperandType
 from emu.simt.operation import Opcode, Operation, parameters
 from emu.simt.registers import STAGING, STAGING_REGISTERS
+from emu.simt.steps import Step
 
 _SUM = re.compile(rf"({NAME}(?:\.[xyz])?)(?:\+?([-+]\w+)|\[(\d{{1,12}})\])?")
 
@@ -101,13 +103,25 @@ class Decoder:
             return self._in_register(text, type, wider)
         if text in FIXED and text[0] == "%" and form.bits in (16, 32):
             return self.fixed(text, type)
+        if text[0] == "%" and (sampler := clocks.sampler(text, self.file.target.family)):
+            return self._sampled(*sampler, type)
         if variable := self.variable(text):
             value: int | None = self.symbols.address(variable) + self.split(text, variable)[1]
         else:
-            value = LANES if text == "WARP_SZ" else literal(text, type, max(form.bits, 16))
+            value = literal(text, type, max(form.bits, 16))
+            value = clocks.sizes(self.file.target.family).get(text) if value is None else value
         if value is None:
             raise EmuError(f"{shorten(text)} is not declared, nor a special register that emu has.")
         return MachineOperand(-bool(value) if type == "mask" else value, form)
+
+    def _sampled(
+        self, own: str, read: Callable[[MachineOperand], Step], type: str
+    ) -> MachineOperand:
+        if form_of(own).bits != form_of(type).bits:
+            raise EmuError(f"This special register is a .{own}. Read it with mov.{own}.")
+        result = self.fixed("sample", own)
+        self.before.append(MachineInstruction("", writes=[result], steps=[read(result)]))
+        return self.fixed("sample", type)
 
     def result(self, text: str, type: str, wider: bool = False) -> MachineOperand:
         """If `wider`, an integer is extended to fill its register."""

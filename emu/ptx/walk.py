@@ -12,9 +12,10 @@ from emu.ptx.operands import Decoder
 from emu.ptx.registers import WarpRegisters
 from emu.ptx.symbols import Symbols
 from emu.ptx.syntax import Function, Module, PtxStatement, Variable, members
+from emu.ptx.system import SYSTEM_CALLS
 from emu.simt.cfg import CfgNode, ControlFlowGraph, Graph, Node, SourceLine
 from emu.simt.code import Label, Table
-from emu.simt.control import fail, stop
+from emu.simt.control import stop
 from emu.simt.instruction import NEXT, MachineInstruction
 from emu.simt.operands import MachineOperand, constant
 from emu.simt.state import Status, WaveState
@@ -256,10 +257,13 @@ class Walk:
 
     def _add_call(self, caller: _Copy, decoder: Decoder) -> None:
         name, callers = called(decoder.statement), (*caller.callers, caller.function)
-        self._add(decoder.decoded)
-        if name == "__assertfail":
-            decoder.decoded.control.append(fail().explained("An assertion has failed."))
+        actual = [
+            decoder.variable(x) for text in decoder.texts if text[0] == "(" for x in members(text)
+        ]
+        if name in SYSTEM_CALLS and name not in self._module.functions:
+            self._add_system_call(caller, decoder, name, actual)
             return
+        self._add(decoder.decoded)
         if not (function := self._module.functions.get(name)):
             raise EmuError(
                 f"emu calls only functions that the module defines, and {shorten(name)} is none."
@@ -269,15 +273,27 @@ class Walk:
                 f"emu copies each call in, so calls cannot recurse or nest over {_DEEPEST_CALL} deep."
             )
         formal = function.results + function.parameters
-        actual = [
-            decoder.variable(x) for text in decoder.texts if text[0] == "(" for x in members(text)
-        ]
         aliases = {x: y for x, y in zip(formal, actual, strict=False) if y and x.space == "param"}
         if not len(aliases) == len(formal) == len(actual):
             raise EmuError(
                 f"{shorten(name)} has {len(formal)} results and parameters. Pass a .param for each."
             )
         self._add_function(_Copy(function, aliases, callers))
+
+    def _add_system_call(
+        self, caller: _Copy, decoder: Decoder, name: str, actual: list[Variable | None]
+    ) -> None:
+        sizes, make_step = SYSTEM_CALLS[name]
+        passed = [x for x in actual if x and self._symbols.space(x) == "local"]
+        if [x.size for x in passed] != sizes or len(passed) != len(actual):
+            raise EmuError(f"The results and parameters of {name} are .params of {sizes} bytes.")
+        if name == "vprintf":  # The host writes its result, which the checks would not see.
+            operands = f"[{passed[0].name}]", "0"
+            store = decoder.statement._replace(guard="", mnemonic="st.param.b32", operands=operands)
+            self._add_statement(caller, store)
+            self._lines[-1].instruction.name = ""
+        decoder.decoded.control.append(make_step([*map(self._symbols.address, passed)]))
+        self._add(decoder.decoded)
 
     def _link(self, decoder: Decoder) -> Graph:
         """Gives the lines that decide which lanes run their steps, now that all places are known."""

@@ -7,13 +7,16 @@ that prints nothing pays nothing, and no workgroup's output depends on how the o
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import EmuError, shorten
 from emu.simt.memory.regions import HOSTCALL, Region, region_table
+
+if TYPE_CHECKING:
+    from emu.simt.arena import KernelWave
 
 _MOST_COMPLAINTS = 5
 
@@ -26,8 +29,8 @@ class HostBuffer(ABC):
         self.printed: list[tuple[bool, bytes]] = []
 
     @abstractmethod
-    def serve(self) -> None:
-        """Answers the calls that waves are waiting on."""
+    def serve(self, wave: "KernelWave") -> None:
+        """Answers the calls that waves are waiting on, now that this one has stopped."""
 
     @abstractmethod
     def drain(self) -> None:
@@ -42,16 +45,16 @@ class Console:
         self._open: dict[int, tuple[int, HostBuffer]] = {}  # By the address of its `Workgroup`.
         self._printed: dict[int, list[tuple[bool, bytes]]] = {}
 
-    def serve(self, wave: Any, workgroup: int) -> None:
-        """For the header of a wave that has stopped as `CALLING`."""
-        place = wave.workgroup
+    def serve(self, wave: "KernelWave") -> None:
+        """For a wave that has stopped as `CALLING`."""
+        place, workgroup = wave.header.workgroup, wave.arena.workgroup.number
         if place not in self._open or self._open[place][0] != workgroup:
             self._close(place)
             self._open[place] = workgroup, self._new_buffer()
         buffer = self._open[place][1]
         row = region_table([Region("the host's buffer", HOSTCALL, buffer.memory)])[0]
-        wave.host_buffer[: len(row)] = row.tolist()
-        buffer.serve()
+        wave.header.host_buffer[: len(row)] = row.tolist()
+        buffer.serve(wave)
 
     def flush(self, failures: dict[int, EmuError]) -> None:
         """Nothing after the first workgroup that failed is shown. Its stderr joins its error instead."""

@@ -1,8 +1,8 @@
-"""Steps that decide where a wave goes on, and whether it does."""
+"""Steps that decide where a wave goes on, and whether it does, and the clock that counts them."""
 
 from emu.jit.flow import when
 from emu.jit.memory import Pointer
-from emu.jit.vector import U64, Vec, where
+from emu.jit.vector import U64, Vec, maximum, where
 from emu.simt.operands import BoundOperand
 from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler
@@ -59,3 +59,13 @@ def enter_block(frame: Frame, counter: Vec | None, length: Vec, cost: Vec) -> No
         with when(budget < 0):
             frame.fail()
         frame.stop(Status.READY)
+
+
+@Handler
+def read_clock(frame: Frame, result: BoundOperand, first: int, width: int) -> None:
+    """It ticks for each instruction of the basic blocks that the workgroup has begun, and each reading."""
+    workgroup = Workgroup(frame.header.workgroup)
+    workgroup.clock += maximum(workgroup.budget_at_clock - workgroup.budget, 0) + 1
+    workgroup.budget_at_clock = workgroup.budget
+    value = (workgroup.clock.view(U64) >> first) & ((1 << width) - 1)
+    result.write(frame, value.to(result.form.element.type), None)

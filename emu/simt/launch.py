@@ -220,7 +220,7 @@ class GridRun:
             self.monitor.observe(wave, executable.step_at(last)[1])
         elif status == Status.CALLING:
             try:
-                self._console.serve(header, wave.arena.workgroup.number)
+                self._console.serve(wave)
             except EmuError as refused:
                 return self._error(wave, executable.step_at(last)[1], refused)
         elif status != Status.BLOCKED:

@@ -21,6 +21,16 @@ def c_string(data: bytes) -> bytes:
     return data.partition(b"\0")[0]
 
 
+def argument_sizes(template: bytes) -> list[int]:
+    """The bytes of each argument that it takes, after C's promotions."""
+    sizes = []
+    for _, width, precision, _, length, kind in _CONVERSION.findall(template):
+        if kind != b"%":
+            is_int = kind == b"c" or (kind in b"diouxX" and length.decode() in _SIZES)
+            sizes += [4 for x in (width, precision) if b"*" in x] + [4 if is_int else 8]
+    return sizes
+
+
 def formatted(template: bytes, take: NextArgument) -> bytes:
     """A conversion that C lacks, or that has no argument, stays as it is written."""
 

@@ -51,7 +51,7 @@ def describe(regions: Sequence[Region], address: int, size: int) -> str:
     offset, length = address - near.start, near.array.nbytes
     if 0 <= offset <= length - size:
         return f"in {near.name}, which is read-only. Pass a writable array"
-    if near.distance(address) > 2**35:
+    if near.distance(address) > 2**35 or 0 <= address < 2**28:  # PTX has its parameters low.
         cause = "a null pointer" if address < 2**32 else "no pointer to an array that was passed"
         return f"which is {cause}. The nearest is {near.name}, at {near.start:#x}"
     place = f"starting {-offset:,} bytes before the start"

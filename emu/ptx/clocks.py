@@ -1,0 +1,43 @@
+"""Special registers that are found when they are read. None depends on the host's timing."""
+
+from collections.abc import Callable
+
+from emu.isa import specs
+from emu.jit.vector import U32, Vec
+from emu.ptx.registers import LANES
+from emu.simt.control import read_clock
+from emu.simt.operands import BoundOperand, MachineOperand
+from emu.simt.steps import Frame, Handler, Immediate, Step
+from emu.simt.workgroup import Workgroup
+
+# The first bit and the width of each one's part of the clock.
+_CLOCKS = {
+    **dict.fromkeys(["%clock", "%globaltimer_lo"], (0, 32)),
+    **dict.fromkeys(["%clock_hi", "%globaltimer_hi"], (32, 32)),
+    **dict.fromkeys(["%clock64", "%globaltimer"], (0, 64)),
+}
+
+
+@Handler
+def _multiprocessor(frame: Frame, result: BoundOperand, count: Vec) -> None:
+    """Blocks go round the chip's multiprocessors."""
+    result.write(frame, (Workgroup(frame.header.workgroup).number % count).to(U32), None)
+
+
+def sampler(name: str, family: str) -> tuple[str, Callable[[MachineOperand], Step]] | None:
+    """Its type, and what makes the step that writes it, if it is one of these."""
+    if name in _CLOCKS:
+        return f"u{_CLOCKS[name][1]}", lambda result: read_clock(result, *_CLOCKS[name])
+    if name == "%smid":
+        return "u32", lambda result: _multiprocessor(result, Immediate(sizes(family)["%nsmid"]))
+    return None
+
+
+def sizes(family: str) -> dict[str, int]:
+    """The special registers that are constants."""
+    device = specs.read("devices")["families"][family]
+    return {
+        "WARP_SZ": LANES,
+        "%nsmid": device["multiprocessors"],
+        "%nwarpid": device["threads"] // LANES,
+    }
