@@ -11,7 +11,7 @@ from emu.jit.memory import Pointer
 from emu.jit.vector import I64, Vec, maximum
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node, SourceLine
-from emu.simt.instruction import Access
+from emu.simt.instruction import Access, MachineInstruction
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
@@ -47,6 +47,10 @@ def is_after(sequence: Vec, marks: Pointer) -> Vec:
 
 def source_of(sequence: int, wave: KernelWave) -> SourceLine:
     return wave.nodes[sequence % GROUP // QUEUES].source
+
+
+def instruction_of(sequence: int, wave: KernelWave) -> MachineInstruction:
+    return wave.nodes[sequence % GROUP // QUEUES].instruction
 
 
 def issues(node: Node) -> list[Issue]:

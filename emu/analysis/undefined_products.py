@@ -17,7 +17,7 @@ from emu.simt.code import External, Table
 from emu.simt.matrix import MatrixCall
 from emu.simt.steps import Frame, Handler, Immediate, Step
 
-_CHUNK, _MOST_FLAGS = 16, 4096
+_CHUNK, _MOST_FLAGS = 16, 4608
 
 
 class _RolePlan(Struct):

@@ -9,6 +9,7 @@ from emu.analysis.ordering import Count, own_clock
 from emu.analysis.scoreboard import (
     QueueState,
     Scoreboard,
+    instruction_of,
     is_after,
     issues,
     queue_of,
@@ -18,7 +19,7 @@ from emu.analysis.scoreboard import (
 from emu.isa.syntax import Registers
 from emu.jit.flow import when
 from emu.jit.memory import Pointer
-from emu.jit.vector import U8, Vec, where
+from emu.jit.vector import U8, Vec, maximum, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.instruction import Access
@@ -42,8 +43,33 @@ def _halves(operand: MachineOperand) -> list[Half]:
     return [(registers.file, half) for half in range(2 * registers.first, 2 * registers.rows.stop)]
 
 
+def _held_halves(operand: MachineOperand) -> list[Half]:
+    """Work that still has to read a half is noted apart, under the complement of its number."""
+    return [(file, ~half) for file, half in _halves(operand)]
+
+
+def _uses_lds_late(node: Node) -> bool:
+    return node.instruction.is_copy or node.instruction.reads_lds_late
+
+
 def _lingers(node: Node) -> bool:
     return any(x.queue.capacity for x in issues(node))
+
+
+def _renaming(
+    program: MachineProgram, targets: Iterable[Sequence[Half]]
+) -> dict[int, list[MachineOperand]]:
+    """By index, the results of the moves that may pass on a register which is in flight."""
+    moves: dict[Half, list[Node]] = defaultdict(list)
+    for node in (x for x in program.graph.nodes.values() if x.instruction.renames):
+        for half in (x for operand in node.instruction.reads for x in _halves(operand)):
+            moves[half].append(node)
+    found, left = {}, [half for halves in targets for half in halves]
+    while left:
+        for node in moves.pop(left.pop(), ()):
+            found[node.index] = node.instruction.writes
+            left += [x for operand in node.instruction.writes for x in _halves(operand)]
+    return found
 
 
 class Waits(Check):
@@ -57,13 +83,18 @@ class Waits(Check):
     ) -> None:
         self._scoreboard, self._queues = scoreboard, scoreboard.state
         nodes = [x for x in program.graph.nodes.values() if x.instruction.effects and _lingers(x)]
-        targets = {tuple(_halves(x)) for node in nodes for x in node.instruction.writes}
+        loading = [x.instruction for x in nodes if not x.instruction.reads_lds_late]
+        targets = {tuple(_halves(x)) for load in loading for x in load.writes}
+        self._renaming = _renaming(program, targets) if any(x.accumulates for x in loading) else {}
+        targets |= {tuple(_halves(x)) for results in self._renaming.values() for x in results}
+        held = {tuple(_held_halves(x)) for load in loading for x in load.holds}
+        self._has_held = bool(held)
         loads: dict[Half, list[int]] = defaultdict(list)
-        for number, halves in enumerate(sorted(targets)):
+        for number, halves in enumerate(sorted(targets | held)):
             for half in halves:
                 loads[half].append(number)
         groups = {group: n for n, group in enumerate(dict.fromkeys(map(tuple, loads.values())))}
-        self._copy_queues = {issues(x)[0].queue for x in nodes if x.instruction.is_copy}
+        self._copy_queues = {issues(x)[0].queue for x in nodes if _uses_lds_late(x)}
         if self._copy_queues:
             self._log, self._busy = AccessLog.reserve(layout), layout.lds_shadow()
         first = layout.in_each_wave(8 * len(groups))
@@ -76,8 +107,15 @@ class Waits(Check):
 
     def before(self, node: Node) -> Iterable[Step]:
         instruction, steps = node.instruction, []
-        for verb, operands in ("reads", instruction.reads), ("overwrites", instruction.writes):
-            if not (offsets := self._places(operands, self._known_done)):
+        reads = instruction.reads
+        if instruction.accumulates:
+            reads = [x for x in reads if x not in instruction.writes]
+        for verb, operands in ("reads", reads), ("overwrites", instruction.writes):
+            passes_on = node.index in self._renaming
+            offsets = [] if passes_on else self._places(operands, self._known_done)
+            if self._has_held and verb == "overwrites":
+                offsets += self._held_places(operands)
+            if not offsets:
                 continue
             follows = verb == "overwrites" and instruction.writes_in_order
             own = 1 << issues(node)[0].queue.number if follows else 0
@@ -102,18 +140,25 @@ class Waits(Check):
             bits = {_busy_bit(KINDS.index(kind), queue) for kind in harmful for queue in queues}
             step = _require_idle(access, self._busy, sum(bits))
             yield self.reporting(step, self._explain_byte, access)
-            if is_copy:
+            if _uses_lds_late(node):
                 tag = self._scoreboard.tag(node)
                 yield _hold_bytes(self._queues, self._log, self._busy, access, tag)
 
     def after(self, node: Node) -> Iterable[Step]:
         instruction, steps = node.instruction, []
+        if node.index in self._renaming:
+            sources, results = (
+                self._places(x, set()) for x in (instruction.reads, instruction.writes)
+            )
+            self._known_done -= set(results)
+            return [_pass_on(*(tuple(map(Immediate, x)) for x in (sources, results)))]
         if not instruction.effects:
             return ()
         if any(queue in self._copy_queues for queue, _ in retired(node)):
             steps.append(_release_bytes(self._queues, self._log, self._busy))
         issued = issues(node)
-        if _lingers(node) and (offsets := self._places(instruction.writes, set())):
+        held = self._held_places(instruction.holds) if instruction.holds else []
+        if _lingers(node) and (offsets := self._places(instruction.writes, set()) + held):
             self._known_done -= set(offsets)
             generic = instruction.accesses[0] if any(x.for_lds for x in issued) else None
             tags = self._scoreboard.tag(node), self._scoreboard.tag(node, generic)
@@ -137,15 +182,20 @@ class Waits(Check):
                 places += [x for x in offsets if x not in without and x not in places]
         return places
 
+    def _held_places(self, operands: Sequence[MachineOperand]) -> list[int]:
+        found = (self._offsets.get(x) for operand in operands for x in _held_halves(operand))
+        return [x for x in dict.fromkeys(found) if x]
+
     def _explain_register(
         self, verb: str, operands: Sequence[MachineOperand], wave: KernelWave
     ) -> str:
         place, sequence, *_ = wave.details
-        file, half = next(
-            x for operand in operands for x in _halves(operand) if self._offsets.get(x) == place
-        )
+        halves = (x for operand in operands for x in _halves(operand) + _held_halves(operand))
+        file, half = next(x for x in halves if self._offsets.get(x) == place)
+        name = wave.registers.name(Registers(file, max(half, ~half) // 2, 1))
+        work = "use" if half < 0 or instruction_of(sequence, wave).accumulates else "load"
         return (
-            f"It {verb} {wave.registers.name(Registers(file, half // 2, 1))} while this load of it "
+            f"It {verb} {name} while this {work} of it "
             f"is still in flight:\n  {source_of(sequence, wave)}\n"
             f"  Wait for it first, with {self._scoreboard.wait_for(sequence, wave)}."
         )
@@ -156,8 +206,10 @@ class Waits(Check):
         for owner in sorted(wave.siblings, key=lambda other: other.number != wave.number):
             for sequence, _ in self._log.touching(owner, byte):
                 own, wait = owner.number == wave.number, self._scoreboard.wait_for(sequence, owner)
+                work = "copy" if instruction_of(sequence, owner).is_copy else "read"
+                work += "" if own else f" by wave {owner.number}"
                 return (
-                    f"{use} while this copy{'' if own else f' by wave {owner.number}'} is still in flight:\n"
+                    f"{use} while this {work} is still in flight:\n"
                     f"  {source_of(sequence, owner)}\n"
                     f"  Wait for it first, with {wait}{'' if own else ' and then a barrier'}."
                 )
@@ -189,6 +241,13 @@ def _hold_registers(
     sequence = queues.sequence_number(frame.wave, tag)
     for place in places:
         (frame.wave + place).store(sequence)
+
+
+@Handler
+def _pass_on(frame: Frame, sources: Sequence[Vec], results: Sequence[Vec]) -> None:
+    latest = maximum(*((frame.wave + place).word(0) for place in sources))
+    for place in results:
+        (frame.wave + place).store(latest)
 
 
 @Handler

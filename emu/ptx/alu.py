@@ -10,6 +10,7 @@ from emu.simt.operation import parameters
 def decode(decoder: Decoder) -> bool:
     """Whether it is an instruction of this kind."""
     name, texts = decoder.qualifiers.name, decoder.texts
+    decoder.decoded.renames = name == "mov"
     if name == "mov" and any(x.startswith("{") for x in texts):
         _repack(decoder)
         return True

@@ -21,6 +21,7 @@ from emu.simt.console import HostBuffer
 from emu.simt.executable import without_gc
 from emu.simt.memory.regions import IMAGE, Region
 from emu.simt.parameters import Parameter, TritonFacts
+from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import KernelProgram, StartingState
 from emu.simt.sync import BARRIERS, NAMED, Arrive, MemoryModel
 
@@ -97,7 +98,15 @@ class PtxKernel(KernelProgram):
         return FIRST_SHARED + 1024 * self._device["block_shared_kib"]
 
     def own_rules(self) -> Collection[str]:
-        return ()
+        from emu.ptx.proxy_fences import ProxyFences
+
+        return ProxyFences.rules
+
+    def own_checks(self, names: Collection[str], layout: ArenaLayout) -> list[AnalysisPass]:
+        from emu.ptx.proxy_fences import ProxyFences
+
+        applies = any(node.instruction.reads_lds_late for node in self.graph.nodes.values())
+        return [ProxyFences(layout)] if applies and "waits" in names else []
 
     def most_resident(self, pool: "ArenaPool") -> int:
         """PTX does not say how many registers a thread takes, so those set no limit."""

@@ -26,7 +26,7 @@ def _require_whole_warp(frame: Frame) -> None:
         frame.fail()
 
 
-def _needs_whole_warp(decoder: Decoder) -> None:
+def needs_whole_warp(decoder: Decoder) -> None:
     decoder.needs_whole_warp = True
     why = "All 32 lanes of the warp must run this together, but some are masked off or have exited."
     decoder.decoded.begin.append(_require_whole_warp().explained(why))
@@ -56,7 +56,7 @@ def multiply(decoder: Decoder) -> None:
         raise EmuError(
             "emu needs this form's D to be its C, or to share no register with its inputs."
         )
-    _needs_whole_warp(decoder)
+    needs_whole_warp(decoder)
     decoder.decoded.steps.append(MatrixCall(partial(_tile, form), places))
 
 
@@ -83,7 +83,7 @@ def move_fragments(decoder: Decoder) -> None:
     address, data = decoder.texts if stores else decoder.texts[::-1]
     wanted = Access("lds", "write" if stores else "read", 2 * _SIDE)
     access, rule = locate(decoder, address, space, wanted, _SIDE * count), q.name + q.take("trans")
-    _needs_whole_warp(decoder)
+    needs_whole_warp(decoder)
     if stores:
         step = transfers.store(access, decoder.gathered(data, "b32", count), rule)
     else:

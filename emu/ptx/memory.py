@@ -17,7 +17,7 @@ from emu.simt.numbers import decode, element
 from emu.simt.operands import BoundOperand, MachineOperand, constant
 from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler, Immediate
-from emu.simt.sync import Commit, Fence, Issue, Queue, Wait
+from emu.simt.sync import Commit, Fence, Issue, ProxyFence, Queue, Wait
 
 # An ordinary access is done as soon as it is issued.
 _ORDINARY, _COPIES = Queue(0, True, 0, ""), Queue(1, True, 2**20, "cp.async.wait_group {}")
@@ -225,6 +225,11 @@ def copy(decoder: Decoder) -> None:
 def fence(decoder: Decoder) -> None:
     q = decoder.qualifiers
     decoder.require_operands(0)
+    if q.name == "fence" and q.take("proxy"):
+        q.need("async")
+        if q.take("global shared::cta shared::cluster") != "global":
+            decoder.decoded.effects = (ProxyFence(),)
+        return
     order = q.take("sc acq_rel acquire release") if q.name == "fence" else ""
     if q.need(_SCOPES if q.name == "fence" else "cta gl sys") != "cta":
         effects = {"release": [Fence("writeback")], "acquire": [Fence("invalidate")]}

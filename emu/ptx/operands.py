@@ -193,7 +193,7 @@ class Decoder:
             raise EmuError(f"{shorten(text)} has {len(texts)} elements, where {length} belong.")
         return texts
 
-    def _whole(self, parts: Sequence[MachineOperand], type: str) -> MachineOperand | None:
+    def whole(self, parts: Sequence[MachineOperand], type: str) -> MachineOperand | None:
         """The same as one operand, if they lie end to end."""
         places = [x.registers for x in parts if x.registers and x.registers.file == "r"]
         is_packed = len(parts) == 1 or parts[0].form.bits >= 32
@@ -212,7 +212,7 @@ class Decoder:
         parts = [
             self.source(x, spelt or type, wider=True).having(element=element(type)) for x in texts
         ]
-        if not (operand := self._whole(parts, whole)):
+        if not (operand := self.whole(parts, whole)):
             operand = self.staging(whole)
             self.before.append(self.copy(MachineInstruction(""), [operand], parts))
         self.decoded.reads.append(operand)
@@ -222,7 +222,7 @@ class Decoder:
         """Where an instruction writes a vector's elements end to end."""
         parts = [self.result(x, type, wider=True) for x in self._vector(text, length)]
         whole = f"{type}x{length}"
-        if form_of(type).bits < 32 or not (operand := self._whole(parts, whole)):
+        if form_of(type).bits < 32 or not (operand := self.whole(parts, whole)):
             operand = self.staging(whole)
             self.after.append(self.copy(MachineInstruction(""), parts, [operand]))
         self.decoded.writes.append(operand)

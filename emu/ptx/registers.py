@@ -39,6 +39,10 @@ def lanes_of(mask: NDArray[np.uint32]) -> NDArray[np.bool_]:
     return np.unpackbits(mask.view(np.uint8), bitorder="little").view(np.bool_)
 
 
+# Where wgmma keeps its operands, when the kernel's own registers do not have them end to end.
+WGMMA_A, WGMMA_B, WGMMA_D = Registers("w", 0, 4), Registers("w", 4, 64), Registers("w", 68, 128)
+
+
 def words_of(variable: Variable) -> int:
     return -(-variable.bits // 32)
 
@@ -60,6 +64,7 @@ class WarpRegisters(RegisterFile):
 
     def __init__(self, target: Target, predicates: int, others: int) -> None:
         banks = {**FIXED_BANKS, "p": Bank(predicates, scalar=True), "r": Bank(others)}
+        banks["w"] = Bank(WGMMA_D.rows.stop)
         active, mode, index = (FIXED[x] for x in ("active", "mode", "index"))
         super().__init__(target, banks, FIXED, active, mode, index, clears_masks=False)
         self._places: dict[tuple[Variable, int], Registers] = {}

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from emu.errors import EmuError, shorten
 from emu.isa import specs
-from emu.ptx import alu, barriers, divergence, matrix, memory
+from emu.ptx import alu, barriers, divergence, matrix, memory, wgmma
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import WarpRegisters
 from emu.ptx.symbols import Symbols
@@ -33,6 +33,8 @@ _DECODERS: dict[str, Callable[[Decoder], None]] = {
         "createpolicy": memory.create_policy,
         "mma": matrix.multiply,
         "ldmatrix stmatrix": matrix.move_fragments,
+        "wgmma": wgmma.decode,
+        "setmaxnreg": wgmma.set_register_count,
         "bar barrier": barriers.barrier,
         "trap": barriers.trap,
         "nanosleep": barriers.sleep,
@@ -186,6 +188,8 @@ class Walk:
 
     def _require_target(self, mnemonic: str) -> None:
         target = self._file.target
+        if mnemonic.startswith(("wgmma", "setmaxnreg")) and self._module.target[-1] not in "af":
+            raise EmuError(f"It needs the .target sm_90a, but that is {self._module.target}.")
         for version, pattern in specs.read("ptx")["first_on"].items():
             if int(version) > target.facts["sm"] and re.search(pattern, mnemonic, re.X):
                 raise EmuError(f"It needs sm_{version} or later, but the target is {target.name}.")

@@ -73,6 +73,10 @@ class MachineInstruction:
     flow: Literal["next", "branch", "jump", "call", "return", "end"] = "next"
     cancels: bool = False
     writes_in_order: bool = False  # So it may overwrite the target of an earlier load in its queue.
+    accumulates: bool = False  # It reads its `writes` in that order too.
+    renames: bool = False  # A move that the assembler removes, so it needs no wait.
+    holds: list[MachineOperand] = field(default_factory=list)  # Sources that it needs until a wait.
+    reads_lds_late: bool = False  # Its bytes stay in use until a wait. It writes only staging.
     follows_copies: bool = False  # It moves no data until its queue's earlier copies are done.
     is_compare_and_swap: bool = False
     arrives_in_lds: bool = False

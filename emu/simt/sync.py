@@ -70,6 +70,11 @@ class Fence:
     kind: Literal["writeback", "invalidate"]
 
 
+@dataclass(frozen=True, slots=True)
+class ProxyFence:
+    """It shows earlier writes in LDS to the instructions that read it late."""
+
+
 class MemoryModel(NamedTuple):
     """What orders accesses to global memory on a target, beside barriers, waits and atomics."""
 
@@ -77,7 +82,7 @@ class MemoryModel(NamedTuple):
     needs_writeback: bool  # Other workgroups see a plain store only after such a fence.
 
 
-Effect = Issue | Commit | Wait | Arrive | Fence
+Effect = Issue | Commit | Wait | Arrive | Fence | ProxyFence
 
 
 def is_at_barrier(effect: Effect) -> bool:
