@@ -1,10 +1,8 @@
 """Times whole kernels: `python -m benches.kernels [FOLDER_OF_CASES]`. It needs the extra `triton`."""
 
-import os
-import subprocess
 import sys
-import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,14 +17,6 @@ from emu.measure import yardstick
 from emu.tiles import TileConfig
 from emu_tests.kernels.cases import Case
 
-FIRST_LAUNCH = """
-import pathlib, sys, time, numpy, ml_dtypes
-start = time.perf_counter()
-from emu_tests.kernels.cases import Case
-Case(pathlib.Path(sys.argv[1])).launch(checks=sys.argv[2] == "True")
-print(time.perf_counter() - start)
-"""
-
 
 def best_time(launch: Callable[[], object]) -> float:
     times: list[float] = []
@@ -39,15 +29,15 @@ def best_time(launch: Callable[[], object]) -> float:
 
 def row(name: str, launch: Callable[..., object], operations: int | None, rate: float) -> list[str]:
     count = launch(checks=False).total()
-    plain, checked, shared = (
+    plain, checked, shared, both = (
         best_time(partial(launch, checks=checks, threads=threads))
-        for checks, threads in ((False, 1), (True, 1), (False, 2))
+        for checks, threads in ((False, 1), (True, 1), (False, 2), (True, 2))
     )
     cells = (
         f"{1e3 * x:.3g}" + (f" ({operations / x / rate:.3f} R)" if operations else "")
         for x in (plain, checked)
     )
-    return [name, f"{count:,}", *cells, f"{plain / shared:.2f}"]
+    return [name, f"{count:,}", *cells, f"{plain / shared:.2f}, {checked / both:.2f}"]
 
 
 def triton_gemm(target: str, dtype: str, sides: tuple[int, int, int]) -> Callable[..., object]:
@@ -70,20 +60,8 @@ def case_launch(folder: Path) -> Callable[..., object]:
     )
 
 
-def first_launches(folder: Path) -> list[str]:
-    """With an empty code cache and then a warm one, without the checks and with them."""
-    cells = []
-    for checks in (False, True):
-        with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, "-c", FIRST_LAUNCH, folder, str(checks)]
-            run = partial(
-                subprocess.check_output, command, env={**os.environ, "EMU_CACHE_DIR": cache}
-            )
-            cells.append(f"{float(run()):.2f}, {float(run()):.2f}")
-    return [folder.name, *cells]
-
-
 def main(cases: Path | None) -> None:
+    warnings.simplefilter("ignore", emu.EmuWarning)
     rate = 1e9 * yardstick()
     print(f"R is {rate / 1e9:.0f} GFLOP/s.")
     rows = []
@@ -91,13 +69,14 @@ def main(cases: Path | None) -> None:
         name = f"gfx950 Triton fp8 {'x'.join(map(str, sides))}"
         launch = triton_gemm("gfx950", "fp8", sides)
         rows.append(row(name, launch, 2 * int(np.prod(sides)), rate))
+    launch = triton_gemm("sm_80", "f16", (512, 512, 512))
+    rows.append(row("sm_80 Triton f16 512x512x512", launch, 2 * 512**3, rate))
     for folder in sorted(cases.glob("timing/*")) if cases else ():
         rows.append(row(folder.name, case_launch(folder), 2 * 512**3, rate))
     kinds = ("gfx942*attention*", "gfx1201*bf16-ragged", "gfx1201*O0", "gfx1201*iree*")
     others = [folder for kind in kinds if cases for folder in cases.glob(kind)]
     rows += [row(folder.name, case_launch(folder), None, rate) for folder in others]
     print_table(["kernel", "instructions", "ms", "ms with checks", "two threads"], rows)
-    print_table(["first launch", "s cold, warm", "with checks"], map(first_launches, others))
 
 
 if __name__ == "__main__":

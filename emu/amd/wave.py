@@ -1,5 +1,6 @@
 """A few lines of assembly, and a lone wave that runs them."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from emu.simt.control import stop
 from emu.simt.executable import Executable
 from emu.simt.program import MachineProgram
 from emu.simt.registers import RegisterFile
-from emu.simt.single_wave import SingleWave
+from emu.simt.single_wave import SingleWave, run_loop
 from emu.simt.state import FLOAT_MODES, USUAL_MODE, Status
 
 _MOST_SEEN = 4096
@@ -81,6 +82,10 @@ class Listing:
         return self._linked[context, arithmetic, scalar]
 
 
+# With the loop that runs it, and its first step unless it is stateful.
+_SeenText = tuple[Callable[[int, int, int], int], int, LinkedSnippet]
+
+
 class AmdWave(SingleWave):
     """Its `context` has what earlier instructions have done to the decoding of later ones."""
 
@@ -97,17 +102,19 @@ class AmdWave(SingleWave):
         self._seen = _texts_seen(self.context, arithmetic)
 
     def execute(self, text: str, scalar: bool) -> None:
-        seen = self._seen[scalar]
-        if (linked := seen.get(text)) is None:
-            if len(seen) >= _MOST_SEEN:
-                seen.clear()
-            linked = seen[text] = Listing(text, self.target).link(
-                self.context, self.arithmetic, scalar
-            )
-        if linked.snippet.stateful:
+        """It calls no more Python than it must, since users call it in loops."""
+        loop, entry, linked = self._seen[scalar].get(text) or self._link(text, scalar)
+        if not entry:
             self._run_stateful(linked, 1)
-        else:
-            self.run_once(linked.executable)
+        elif loop(self.address, entry, 1):
+            self.go_on(linked.executable, 1)
+
+    def _link(self, text: str, scalar: bool) -> _SeenText:
+        if len(seen := self._seen[scalar]) >= _MOST_SEEN:
+            seen.clear()
+        linked = Listing(text, self.target).link(self.context, self.arithmetic, scalar)
+        seen[text] = run_loop(), 0 if linked.snippet.stateful else linked.executable.entry, linked
+        return seen[text]
 
     def run_listing(self, listing: Listing, rounds: int, scalar: bool) -> None:
         linked = listing.link(self.context, self.arithmetic, scalar)
@@ -133,6 +140,6 @@ class AmdWave(SingleWave):
 
 
 @lru_cache(64)
-def _texts_seen(context: DecodeContext, arithmetic: str) -> tuple[dict[str, LinkedSnippet], ...]:
+def _texts_seen(context: DecodeContext, arithmetic: str) -> tuple[dict[str, _SeenText], ...]:
     """What `execute` has linked, for the SIMD path and the scalar one. Like waves share it."""
     return {}, {}

@@ -3,7 +3,7 @@
 import ctypes
 import warnings
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 
 from emu.errors import EmuWarning
 from emu.jit.engine import native
@@ -30,32 +30,24 @@ class SingleWave(WaveState):
         self.header.workgroup = self.address + registers.state_size
         self.write(registers.active, (1 << registers.lanes) - 1)
 
-    def run_once(self, executable: Executable) -> None:
-        if self._loop(self.address, executable.entry, 1):
-            self._go_on(executable, 1)
-
     def run(self, executable: Executable, rounds: int) -> None:
         self.header.status = Status.ENDED
-        self._go_on(executable, rounds)
+        self.go_on(executable, rounds)
 
     def last_node(self, executable: Executable) -> Node:
         """The instruction at which it stopped."""
         return executable.step_at(self.header.resume - 8)[1]
 
-    @cached_property
-    def _loop(self) -> Callable[[int, int, int], int]:
-        return _run_loop()
-
-    def _go_on(self, executable: Executable, rounds: int) -> None:
+    def go_on(self, executable: Executable, rounds: int) -> None:
         """Native code returns every few hundredths of a second, so that Python can see Ctrl-C."""
         try:
             while rounds:
                 if self.header.status == Status.ENDED:
                     batch = min(rounds, _MOST_ROUNDS)
-                    rounds -= batch - self._loop(self.address, executable.entry, batch)
+                    rounds -= batch - run_loop()(self.address, executable.entry, batch)
                 else:
                     self._report(executable)
-                    rounds -= not self._loop(self.address, self.header.resume, 0)
+                    rounds -= not run_loop()(self.address, self.header.resume, 0)
         finally:
             self.header.warned = 0
 
@@ -70,8 +62,8 @@ class SingleWave(WaveState):
 
 
 @cache
-def _run_loop() -> Callable[[int, int, int], int]:
-    """`_run_loop()(wave, step, rounds)` gives how many rounds it has not finished.
+def run_loop() -> Callable[[int, int, int], int]:
+    """`run_loop()(wave, step, rounds)` gives how many rounds it has not finished.
 
     With 0 rounds it goes on with one that was interrupted.
     """
