@@ -31,7 +31,8 @@ _HINTS = (
     *(" ".join(f"L{level}::{x}" for x in _PRIORITIES) for level in (1, 2)),
 )
 _ATOMIC_TYPES = {
-    **dict.fromkeys(["and", "or", "xor", "exch", "cas"], "b32 b64"),
+    **dict.fromkeys(["and", "or", "xor", "exch"], "b32 b64"),
+    "cas": "b16 b32 b64",
     **dict.fromkeys(["min", "max"], "s32 u32 s64 u64"),
     **dict.fromkeys(["inc", "dec"], "u32"),
     "add": f"s32 u32 s64 u64 f32 f64 {HALVES}",
@@ -179,7 +180,10 @@ def atomic(decoder: Decoder) -> None:
             FloatSum(FloatRules(form.element.name, flushes=x)) for x in dict.fromkeys(flushes)
         ]
     address, *texts = decoder.texts[returns : returns + 2 + (name == "cas")]
-    access = locate(decoder, address, space, Access("global", "atomic", form.bits // 8))
+    widened = form.bits == 32 and not floats and space != "shared"
+    access = locate(
+        decoder, address, space, Access("global", "atomic", form.bits // 8, widened=widened)
+    )
     _order(decoder, "relaxed acquire release acq_rel", "relaxed")
     raw = f"u{form.bits}"
     data = [decoder.gathered(x, raw, 1, spelt if form.length == 1 else raw) for x in texts]

@@ -17,6 +17,7 @@ from emu.simt.cfg import CfgNode, ControlFlowGraph, Graph, Node, SourceLine
 from emu.simt.code import Label, Table
 from emu.simt.control import stop
 from emu.simt.instruction import NEXT, MachineInstruction
+from emu.simt.memory.subwords import widen_first_loads
 from emu.simt.operands import MachineOperand, constant
 from emu.simt.state import Status, WaveState
 from emu.simt.steps import Immediate
@@ -347,7 +348,8 @@ class Walk:
                 instruction.control.append(
                     divergence.branch(state, steps, line.predicate, target, own, is_loop)
                 )
-        return ControlFlowGraph(nodes, 0, leaders)
+        widen_first_loads(graph := ControlFlowGraph(nodes, 0, leaders))
+        return graph
 
 
 def _may_poll(instruction: MachineInstruction) -> bool:

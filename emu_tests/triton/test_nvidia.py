@@ -48,6 +48,32 @@ def test_descriptors_are_plain_arguments_on_an_a100():
     assert torch.equal(c[:30], a[:30].float() @ b.float()) and not c[30:].any()
 
 
+@triton.jit
+def _update(total, flag):
+    tl.atomic_add(total, -2.5)
+    tl.atomic_cas(flag, tl.cast(-7, tl.int16), tl.cast(300, tl.int16))
+
+
+def test_atomics_of_16_bits_may_lie_at_an_arrays_end():
+    total, flag = torch.ones(1, dtype=torch.bfloat16), torch.tensor([-7], dtype=torch.int16)
+    emu.emulate(_update, "a100")[(3,)](total, flag)
+    assert (total.item(), flag.item()) == (-6.5, 300)
+
+
+@triton.jit(debug=True)
+def _talk(x):
+    value = tl.load(x + tl.arange(0, 32))
+    tl.device_print("x", value)
+    tl.device_assert(value < 28, "too large")
+
+
+def test_it_prints_and_asserts(capsys):
+    wanted = r"lane 31\.\n.*test_nvidia.py:\d+: .*`too large` failed"
+    with pytest.raises(emu.EmuError, match=wanted):
+        emu.emulate(_talk, "a100")[(1,)](np.arange(-3, 29, dtype=np.float32), num_warps=1)
+    assert "pid (0, 0, 0) idx ( 1) x: -2.000000\n" in capsys.readouterr().out
+
+
 def test_what_an_h100_lacks_here_is_refused():
     with pytest.raises(emu.EmuError, match="TensorDescriptor becomes a tensor map"):
         emu.emulate(_product, "h100")[(1,)](*_described(*torch.ones(3, 32, 32)))

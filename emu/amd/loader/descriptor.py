@@ -13,11 +13,11 @@ from emu.amd.loader.assembly import Assembly
 from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS
 from emu.amd.loader.walk import failing, walk
 from emu.amd.memory.rules import memory_rules
-from emu.amd.memory.subwords import widen_first_loads
 from emu.amd.operands import DecodeContext
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.isa import specs
 from emu.isa.targets import Target, find_target
+from emu.simt.memory.subwords import widen_first_loads
 from emu.simt.parameters import TritonFacts
 from emu.simt.state import (
     DX10_CLAMP,

@@ -57,7 +57,7 @@ def update(
 
     def changed(old: Vec, given: Sequence[Vec], lane: Vec) -> Vec:
         if not floats:
-            return encode(UPDATES[name](*(decode(x, kind) for x in (old, *given))), kind)
+            return encode(UPDATES[name](*(decode(x, kind) for x in (old, *given))), kind).to(raw)
         part = Type("u", kind.bits)  # A packed word has two, which run side by side.
         held, *own = (x.view(part).to(raw) for x in (old, *given))
         codes = floats[0].changed(frame, held, own)

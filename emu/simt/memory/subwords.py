@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from emu.amd.instruction import AmdGraph, AmdInstruction, AmdNode
+from emu.simt.cfg import Graph, Node
+from emu.simt.instruction import MachineInstruction
 from emu.simt.memory import transfers
 from emu.simt.memory.slots import resolve
 
 
-def widen_first_loads(graph: AmdGraph) -> None:
+def widen_first_loads(graph: Graph) -> None:
     """The load that starts a compare-and-swap loop may reach as far as the swap."""
-    last: AmdNode | None = None
+    last: Node | None = None
     for node in graph.nodes.values():
         instruction = node.instruction
         if len(instruction.accesses) != 1 or (access := instruction.accesses[0]).space == "lds":
@@ -20,7 +21,7 @@ def widen_first_loads(graph: AmdGraph) -> None:
             last = node
 
 
-def _widened(load: AmdInstruction) -> AmdInstruction:
+def _widened(load: MachineInstruction) -> MachineInstruction:
     access = load.accesses[0]._replace(ragged=True, widened=True)
     step = transfers.load(access._replace(space="global"), load.writes[0], None, None)
     return replace(
