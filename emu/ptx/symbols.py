@@ -15,6 +15,10 @@ _ADDRESS = re.compile(
 )
 
 
+def _size(variable: Variable) -> int:
+    return variable.size or len(variable.values) * variable.bits // 8
+
+
 class Symbols:
     """A variable gets its address in its own space when it is first used.
 
@@ -24,7 +28,8 @@ class Symbols:
     def __init__(self, module: Module, entry: Function, reached: list[Function]) -> None:
         self._module, self._addresses = module, dict[Variable, int]()
         self.ends = {"shared": FIRST_SHARED, "local": 0, "global": IMAGE, "param": PARAMETERS}
-        self.data, self._entry = bytearray(), entry
+        self.data, self._unfilled = bytearray(), list[Variable]()
+        self._parameters = set(entry.parameters)
         for parameter in entry.parameters:
             self.address(parameter)
         # Dynamic shared memory follows all the static.
@@ -37,29 +42,34 @@ class Symbols:
             self.address(variable)
 
     def space(self, variable: Variable) -> str:
-        if variable.space == "param" and variable not in self._entry.parameters:
+        if variable.space == "param" and variable not in self._parameters:
             return "local"
         return "global" if variable.space == "const" else variable.space
 
     def address(self, variable: Variable) -> int:
+        address = self._place(variable)
+        while self._unfilled:  # Its values may point to others.
+            self._fill(self._unfilled.pop())
+        return address
+
+    def _place(self, variable: Variable) -> int:
         if variable not in self._addresses:
-            space = self.space(variable)
-            values = [x for x in re.split(r"[{},]", variable.values) if x]
-            size = variable.size or len(values) * variable.bits // 8
+            space, size = self.space(variable), _size(variable)
             start = self._addresses[variable] = round_up(self.ends[space], variable.alignment)
             self.ends[space] = start + size
             if space == "global":
-                self._fill(variable, start - IMAGE, size, values)
+                self._unfilled.append(variable)
         return self._addresses[variable]
 
-    def _fill(self, variable: Variable, start: int, size: int, values: list[str]) -> None:
-        unit = variable.bits // 8
+    def _fill(self, variable: Variable) -> None:
+        start, size = self._addresses[variable] - IMAGE, _size(variable)
+        unit, values = variable.bits // 8, variable.values
         if not size or start + size > _MOST_DATA or len(values) * unit > size:
             raise EmuError(
                 f"{shorten(variable.name)} needs a size that holds its values, and all variables together "
                 f"may have {_MOST_DATA:,} bytes."
             )
-        self.data += bytes(start + size - len(self.data))
+        self.data += bytes(max(start + size - len(self.data), 0))
         for number, text in enumerate(values):
             code = literal(text, variable.type, variable.bits)
             code = self._pointer(text) if code is None else code
@@ -75,5 +85,5 @@ class Symbols:
             raise EmuError(
                 f"A variable starts as {shorten(text)}, which is no number or global address."
             )
-        address = self.address(found[0]) + int(parts[3] or 0)
+        address = self._place(found[0]) + int(parts[3] or 0)
         return (address >> (4 * (len(parts[1]) - 4))) & 255 if parts[1] else address

@@ -1,5 +1,6 @@
 """PTX text as functions, scopes and statements."""
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -10,35 +11,40 @@ from emu.errors import EmuError, one_of, shorten
 from emu.simt.cfg import SourceLine
 
 NAME = r"[A-Za-z_$%][\w$]*"
-_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
+_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
 _PIECE = re.compile(
-    rf"""\s*(?:
+    rf"""\s*+(?:
       (?P<brace>[{{}}])
-    | (?P<line>\.(?:loc|file|version|target|address_size)\b[^\n]*)
+    | (?P<line>\.(?:version|address_size)\s+[\d.]+ | \.target\s+\w+(?:\s*,\s*\w+)*
+        | \.file\s+\d+(?:\s*"(?:[^"\\\n]|\\.)*")+(?:\s*,\s*\d+)*
+        | \.loc(?:\s+\d+)+(?:\s*,\s*(?:function_name\s+[\w$.]+(?:\s*\+\s*\d+)?|inlined_at(?:\s+\d+)+))*)
     | (?P<ignored>\.section\b[^{{]*\{{[^}}]*\}}|\.pragma\b[^;]*;|;)
     | (?P<label>{NAME})\s*:(?!:)
-    | (?P<header>(?:\.(?:visible|extern|weak)\s+)*\.(?:entry|func)\b(?:\.pragma[^;]*;|[^{{;])*[{{;])
+    | (?P<header>(?:\.(?:visible|extern|weak)\s+)*\.(?:entry|func)\b(?:\.pragma\s*"[^"]*"\s*;|[^{{;])*+[{{;])
     | (?P<statement>[^;]*);
     )""",
     re.X,
 )
 _HEADER = re.compile(
-    rf"\.(entry|func)\s*(?:\.attribute\s*\(.*?\)\s*)?(?:\(([^()]*)\))?\s*({NAME})\s*(?:\(([^()]*)\))?(.*)[{{;]",
+    r"(?:\.(?:visible|extern|weak) )*\.(entry|func)\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?"
+    rf"(?:\(([^()]*)\))?\s*({NAME})\s*(?:\(([^()]*)\))?(.*)[{{;]",
     re.S,
 )
 _STATEMENT = re.compile(rf"(?:@\s*(!?)\s*({NAME})\s+)?([a-z][\w.:]*)(.*)", re.S)
 _DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:\d+\s*|\([^)]*\)\s*)?)+)([^=]*)(?:=(.*))?", re.S)
-_VARIABLE = re.compile(rf"({NAME})(?:<(\d{{1,9}})>)?((?:\[\d{{0,12}}\])*)")
+_VARIABLE = re.compile(rf"({NAME})(?:<(\d{{1,9}})>)?((?:\[\d{{0,12}}\]){{0,8}})")
 _TYPE = re.compile(r"(?:[subf]|bf)(8|16|32|64|128)(x2)?|pred")
-_OPERAND = re.compile(r"(?:[^,\[{(]|\[[^\]]*\]|\{[^}]*\}|\([^)]*\))+")
+_OPERAND = re.compile(r"(?:[^,\[\]{}()]|\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\))+")
+_NO_COMMA = re.compile(r"[\w$] [\w$%]")
 _INTEGER = re.compile(r"(0x[0-9a-f]+|0b[01]+|[0-9]+)u?", re.I)
 _DECIMAL = re.compile(r"(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?", re.I)
 _SPACES = ("reg", "param", "local", "shared", "global", "const")
+_DEEPEST_SCOPE = 100
 
 
 @dataclass(eq=False)
 class Variable:
-    """`count` is for `%r<count>`. An array with no size has `size` 0."""
+    """`count` is for `%r<count>`. An array with no size has `size` 0. `values` are those it starts with."""
 
     name: str
     space: str
@@ -48,7 +54,7 @@ class Variable:
     alignment: int
     is_pointer: bool = False
     count: int = 0
-    values: str = ""
+    values: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
@@ -139,6 +145,8 @@ class Module:
         if not self._function or not self._scope.outer:
             raise EmuError("This brace is outside any function.")
         self._scope = Scope(self._scope) if source.text == "{" else self._scope.outer
+        if len(list(self._scope.chain())) > _DEEPEST_SCOPE:
+            raise EmuError(f"Braces nest over {_DEEPEST_SCOPE} deep here. Close some with }}.")
         if self._scope is self.scope:
             self._function, self._origin = None, ""
 
@@ -157,7 +165,7 @@ class Module:
         self._scope.labels[source.text], self._label = len(self._function.statements), source.text
 
     def _header_piece(self, source: SourceLine) -> None:
-        if self._function or not (header := _HEADER.search(source.text)):
+        if self._function or not (header := _HEADER.match(source.text)):
             raise EmuError(
                 "A function's header belongs outside others, as `.entry name(parameters)`."
             )
@@ -193,8 +201,8 @@ class Module:
         elif self._function and (parts := _STATEMENT.fullmatch(text)):
             guard, rest = f"{parts[1]}{parts[2]}" if parts[2] else "", parts[4].replace(" ", "")
             operands = tuple(_OPERAND.findall(rest))
-            if ",".join(operands) != rest:
-                raise EmuError("Its operands have a stray comma, or a bracket that does not close.")
+            if ",".join(operands) != rest or _NO_COMMA.search(parts[4]):
+                raise EmuError("Its operands have a stray or missing comma, semicolon or bracket.")
             self._function.statements.append(
                 PtxStatement(source, self._scope, guard, parts[3], operands)
             )
@@ -216,20 +224,43 @@ class Module:
             raise EmuError("emu has no vector registers. Declare one for each element.")
         is_pointer, unit = "ptr" in names, max(bits * length // 8, 1)
         alignment = unit if is_pointer else max(int(dict(words).get("align") or 0), unit)
+        if alignment.bit_count() != 1:
+            raise EmuError(f"Its alignment is {alignment}, where a power of two belongs.")
+        if _NO_COMMA.search(f"{parts[2]}={parts[3]}"):
+            raise EmuError("It lacks a comma or a semicolon.")
+        if parts[3] and (space not in ("global", "const") or "," in parts[2] or type == "pred"):
+            raise EmuError(
+                "Only a .global or .const number that is declared alone can have values."
+            )
         found = []
         for part in parts[2].replace(" ", "").split(","):
             if not (variable := _VARIABLE.fullmatch(part)):
                 raise EmuError(f"{shorten(part)!r} is no variable's name.")
-            size = unit
-            for side in re.findall(r"\[(\d*)\]", variable[3]):
-                size *= int(side or 0)
-            count, values = int(variable[2] or 0), (parts[3] or "").replace(" ", "")
+            sides = [int(x or 0) for x in re.findall(r"\[(\d*)\]", variable[3])]
+            size, count = unit * math.prod(sides), int(variable[2] or 0)
+            values = _flattened(parts[3] or "", [*sides, length] if length > 1 else sides)
             found.append(
                 Variable(variable[1], space, type, bits, size, alignment, is_pointer, count, values)
             )
             self._scope.variables[variable[1] + ("<>" if variable[2] else "")] = found[-1]
         self.variables += found
         return found
+
+
+def _flattened(text: str, sides: list[int]) -> tuple[str, ...]:
+    """An array's first values, in the order of memory."""
+    values: list[str] = []
+    starts: list[int] = []
+    for word in re.findall(r"[{}]|[^{}, ][^{},]*", text):
+        if word == "{":
+            starts.append(len(values))
+        elif word != "}":
+            values.append(word.replace(" ", ""))
+        elif not starts or len(starts) > len(sides):
+            raise EmuError("The braces around its values do not match its sizes.")
+        elif len(values) - starts.pop() != math.prod(sides[len(starts) :]) and starts:
+            raise EmuError("emu needs a value for every element of an inner list. Add the zeros.")
+    return tuple(values)
 
 
 def members(operand: str) -> list[str]:
@@ -250,16 +281,18 @@ def literal(text: str, type: str, bits: int) -> int | None:
     elif whole := _INTEGER.fullmatch(digits):
         is_octal = re.fullmatch("0[0-7]+", whole[1])
         value = int(whole[1], 8 if is_octal else 10 if whole[1].isdigit() else 0)
+        if value and type.startswith(("f16", "bf16")):
+            raise EmuError(f"An operand of type {type} cannot be {text}. Move it to a register.")
         if type not in ("f32", "f64"):
             return int(sign * value % 2**bits)
     elif _DECIMAL.fullmatch(digits):
         value = float(digits)
     else:
         return None
-    if bits not in (32, 64) or type[0] not in "fb":
+    if type not in ("f32", "f64", "b32", "b64"):
         raise EmuError(f"{text} is a float, which an operand of type {type} cannot be.")
     try:
-        return int.from_bytes(struct.pack(">f" if bits == 32 else ">d", sign * float(value)))
+        return int.from_bytes(struct.pack(">f" if bits == 32 else ">d", math.copysign(value, sign)))
     except OverflowError:
         raise EmuError(f"{shorten(text)} is too large for {type}.") from None
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
+from emu.errors import EmuError
 from emu.isa.formats import number_format
 from emu.jit.vector import U32, Vec, where
 from emu.ptx.opcodes.floats import FloatRules
@@ -63,6 +64,8 @@ def set_predicate(q: Qualifiers) -> Built:
 @builds("set")
 def set_number(q: Qualifiers) -> Built:
     result, type = q.need(f"u16 s16 u32 s32 {FLOATS}"), q.need(f"{_PLAIN} {FLOATS}")
+    if type.endswith("x2") != result.endswith("x2") and result not in ("u32", "s32"):
+        raise EmuError(f"set cannot give .{result} from .{type}, as only one of them is a pair.")
     sources, outcomes = _comparison(q, type)
     true, bits = -1, 32 if result[0] not in "us" else int(result[1:])
     if result[0] not in "us":

@@ -90,12 +90,14 @@ def _to_float(q: Qualifiers, to: str, source: str) -> Built:
     rules = FloatRules(
         to, ROUNDINGS[named or "rn"], flushes and to == "f32", q.take("sat relu"), finite
     )
+    if (to, source) == ("f32", "bf16") and not (flushes or rules.limit):
+        return "b32 = b16", lambda x: x.to(U32) << 16  # As ptxas does, so a NaN keeps its bits.
 
     def semantics(x: Vec) -> Vec:
         if not is_float:
             return rules.codes(_exactly(x))
         x = FloatRules(source, flushes=flushes and source == "f32").source(x)
-        return rules.codes(intrinsic(whole, x) if whole else x)
+        return rules.codes(intrinsic(whole, x) if whole else x, [x])
 
     return f"b{element(to).bits} = {source}", semantics
 
@@ -115,25 +117,45 @@ def _to_pair(q: Qualifiers, to: str, source: str) -> Built:
 
 
 def _to_tf32(q: Qualifiers) -> Built:
-    rounding, finite, relu = q.need("rna rn rz"), q.take("satfinite"), q.take("relu")
+    rounding, finite = q.need("rna rn rz"), q.take("satfinite")
+    relu = rounding != "rna" and q.take("relu")
 
     def semantics(x: Vec) -> Vec:
         bits = x.view(U32)
         added = {"rna": U32(0x1000), "rn": ((bits >> 13) & 1) + 0xFFF, "rz": U32(0)}[rounding]
         magnitude = ((bits & 0x7FFF_FFFF) + added) & -0x2000
         codes = (minimum(magnitude, 0x7F7F_E000) if finite else magnitude) | (bits & 2**31)
-        return where(x != x, 0x7FFF_E000, where(bits >= 2**31, 0, codes) if relu else codes)
+        nan = bits & -0x2000 if rounding == "rna" else 0x7FFF_E000  # ptxas only masks for .rna.
+        return where(x != x, nan, where(bits >= 2**31, 0, codes) if relu else codes)
 
     return f"b32 = {q.need('f32')}", semantics
 
 
+def _pack(q: Qualifiers) -> Built:
+    """The first source goes above the second, and a third fills what is left."""
+    to = q.need("u16 s16 u8 s8 u4 s4 u2 s2")
+    bits = int(to[1:])
+    for word in ("sat", "s32") if bits == 16 else ("sat", "s32", "b32"):
+        q.need(word)
+    low = -(2 ** (bits - 1)) if to[0] == "s" else 0
+
+    def semantics(a: Vec, b: Vec, *rest: Vec) -> Vec:
+        a, b = (minimum(maximum(x, low), low + 2**bits - 1) & (2**bits - 1) for x in (a, b))
+        return (a << bits) | b | (rest[0] << (2 * bits) if rest else 0)
+
+    return f"i32 = i32 i32{' i32' if bits < 16 else ''}", semantics
+
+
 @builds("cvt")
 def convert(q: Qualifiers) -> Built:
+    if q.take("pack"):
+        return _pack(q)
     to = q.need(f"{_INTEGERS} {_FLOATS} tf32 {' '.join(_PAIRS)}")
     if to == "tf32":
         return _to_tf32(q)
     if to in _PAIRS:
-        return _to_pair(q, _PAIRS[to], q.need(f"f32 {' '.join(x for x in _PAIRS if x != to)}"))
+        sources = {"f16x2": "f32 e4m3x2 e5m2x2", "bf16x2": "f32"}.get(to, "f32 f16x2")
+        return _to_pair(q, _PAIRS[to], q.need(sources))
     to, source = engine_type(to), engine_type(q.need(f"{_INTEGERS} {_FLOATS}"))
     if element(to).is_float:
         return _to_float(q, to, source)

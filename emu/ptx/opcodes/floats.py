@@ -1,11 +1,11 @@
 """Float arithmetic. Results are codes, since each instruction names its own rounding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from emu.isa.formats import Format, number_format
-from emu.jit.vector import BOOL, F64, U32, Type, Vec, fma, intrinsic, minimum, where
+from emu.jit.vector import BOOL, F64, U32, U64, Type, Vec, fma, intrinsic, minimum, where
 from emu.ptx.opcodes.table import FLOATS, HALVES, Built, builds
 from emu.ptx.syntax import Qualifiers
 from emu.simt import elementary
@@ -33,8 +33,8 @@ class FloatRules(NamedTuple):
     def source(self, x: Vec) -> Vec:
         return flushed(x, element(self.type), BOOL(True)) if self.flushes else x
 
-    def codes(self, value: FloatValue) -> Vec:
-        """Every NaN of fewer than 64 bits has all but its sign set."""
+    def codes(self, value: FloatValue, sources: Sequence[Vec] = ()) -> Vec:
+        """An f64 NaN is the first among `sources`, made quiet. Others have all but their sign set."""
         format, saturate = self.format, BOOL(True) if self.finite else None
         if isinstance(value, Vec) and self.rounding == Rounding.NEAREST:
             codes = encode(value, element(self.type), saturate)
@@ -51,7 +51,11 @@ class FloatRules(NamedTuple):
             codes = where((codes & format.sign_mask) != 0, 0, codes)
         if self.limit == "sat":
             return where(is_nan, 0, minimum(codes, format.bias << format.fraction_bits))
-        nan = format.magnitude_mask if format.bits < 64 else 0xFFF8 << 48
+        if format.bits < 64:
+            return where(is_nan, format.magnitude_mask, codes)
+        nan = U64(0xFFF8 << 48)
+        for x in reversed(sources):
+            nan = where(x != x, x.to(F64).view(U64) | format.quiet_bit, nan)
         return where(is_nan, nan, codes)
 
 
@@ -64,7 +68,7 @@ def _rules(
     choices = " ".join(ROUNDINGS) if type in ("f32", "f64") else "rn"
     named = q.need(choices) if rounding == "needed" else q.take(choices) if rounding else ""
     limit = q.take(limits) if type != "f64" else ""
-    flushes = bool((type != "f64" or "approx" in q.mnemonic) and q.take("ftz"))
+    flushes = bool(type != "f64" and q.take("ftz"))
     return FloatRules(type, ROUNDINGS[named or "rn"], flushes, limit), written != type
 
 
@@ -72,7 +76,7 @@ def _built(
     rules: FloatRules, packed: bool, count: int, function: Callable[..., FloatValue]
 ) -> Built:
     def one(*values: Vec) -> Vec:
-        return rules.codes(function(*map(rules.source, values)))
+        return rules.codes(function(*map(rules.source, values)), values)
 
     def pairs(*values: list[Vec]) -> list[Vec]:
         return [one(*half) for half in zip(*values, strict=True)]
@@ -128,11 +132,24 @@ def _root(rules: FloatRules, x: Vec) -> FloatValue:
     return Unrounded(nearest, fma(-nearest, nearest, x), exponent >> 1)
 
 
+def _of_high_word(function: Callable[[Vec], Vec]) -> Built:
+    """The .approx.ftz.f64 forms, which read and give only the upper 32 bits."""
+    rules = FloatRules("f64", flushes=True)
+
+    def semantics(x: Vec) -> Vec:
+        result = function(rules.source((x.view(U64) & -(2**32)).view(F64)))
+        return where(result != result, 2**63 - 1, rules.codes(result)) & -(2**32)
+
+    return "b64 = f64", semantics
+
+
 @builds("div rcp sqrt", floats=True)
 def divide(q: Qualifiers) -> Built:
     """The approximate forms give the rounded true value."""
     rough = q.take("approx full" if q.name == "div" else "approx")
-    rules, _ = _rules(q, "f32 f64", "" if rough else "needed")
+    if rough and q.name == "rcp" and q.take("f64") and q.need("ftz"):
+        return _of_high_word(lambda x: 1 / x)
+    rules, _ = _rules(q, "f32") if rough else _rules(q, "f32 f64", "needed")
     if q.name == "sqrt":
         return _built(rules, False, 1, lambda x: _root(rules, x))
     if q.name == "rcp":
@@ -158,7 +175,10 @@ _APPROXIMATE: dict[str, tuple[str, Callable[[Vec], Vec]]] = {
 def approximate(q: Qualifiers) -> Built:
     q.need("approx")
     types, function = _APPROXIMATE[q.name]
-    return _built(*_rules(q, types), 1, lambda x: function(x.to(F64)))
+    rules, packed = _rules(q, types)
+    if rules.type == "f64" and q.take("ftz"):
+        return _of_high_word(function)
+    return _built(rules, packed, 1, lambda x: function(x.to(F64)))
 
 
 @builds("abs neg", floats=True)

@@ -19,7 +19,7 @@ from emu.ptx.opcodes.table import BITS, INTEGERS, SIGNED, Built, builds, engine_
 from emu.ptx.syntax import Qualifiers
 from emu.simt.numbers import extend, saturated
 
-_WORDS = "s32 u32 s64 u64"
+_WORDS, _PAIRS = "s32 u32 s64 u64", "s16x2 u16x2"
 # The selector that each mode of prmt stands for, by the low bits of its own.
 _PERMUTATIONS = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
@@ -39,20 +39,26 @@ def _unsigned(x: Vec) -> Vec:
     return x.view(Type("u", x.type.bits))
 
 
+def _on_each(t: str, function: Callable[[Vec, Vec], Vec]) -> Built:
+    """Of two numbers, or of each half of two pairs."""
+    return f"{t} = {t} {t}", (lambda a, b: list(map(function, a, b))) if "x" in t else function
+
+
 def _with_carry(
     q: Qualifiers, t: str, sources: str, terms: Callable[..., tuple[Vec, Vec]]
 ) -> Built:
-    """The sum or difference of two terms, with the carry coming in, going out, or both."""
-    comes_in, goes_out = q.name.endswith("c"), q.take("cc")
-    combine = operator.sub if q.name.startswith("sub") else operator.add
+    """The sum or difference of two terms, with the carry coming in, going out, or both.
+
+    Devices subtract as a + ~b + 1, so the flag is clear after a borrow, though the manual has it set.
+    """
+    comes_in, goes_out = q.name.endswith("c"), t[1:] != "16" and q.take("cc")
+    subtracts = q.name.startswith("sub")
 
     def semantics(*values: Vec) -> Vec | tuple[Vec, Vec]:
         a, b = map(_unsigned, terms(*values[: len(sources.split())]))
-        partial = combine(a, b)
-        total = combine(partial, values[-1].to(a.type)) if comes_in else partial
-        if combine is operator.add:
-            return (total, (partial < a) | (total < partial)) if goes_out else total
-        return (total, (a < b) | (total > partial)) if goes_out else total
+        partial = a + (~b if subtracts else b)
+        total = partial + (values[-1].to(a.type) if comes_in else int(subtracts))
+        return (total, (partial < a) | (total < partial)) if goes_out else total
 
     results = f"{t} mask@carry" if goes_out else t
     return f"{results} = {sources}{' mask@carry' if comes_in else ''}", semantics
@@ -60,7 +66,9 @@ def _with_carry(
 
 @builds("add sub addc subc")
 def add(q: Qualifiers) -> Built:
-    t = engine_type(q.need(INTEGERS))
+    t = engine_type(q.need({"add": f"{INTEGERS} {_PAIRS}", "sub": INTEGERS}.get(q.name, _WORDS)))
+    if "x" in t:
+        return _on_each(t, operator.add)
     if t == "i32" and q.name in ("add", "sub") and q.take("sat"):
         combine = getattr(operator, q.name)
         return "i32 = i32 i32", lambda a, b: saturated(combine(_wide(a), _wide(b)), I32)
@@ -112,9 +120,9 @@ def sign(q: Qualifiers) -> Built:
 
 @builds("min max")
 def extreme(q: Qualifiers) -> Built:
-    t, choose = engine_type(q.need(INTEGERS)), minimum if q.name == "min" else maximum
-    relu = t == "i32" and q.take("relu")
-    return f"{t} = {t} {t}", lambda a, b: maximum(choose(a, b), 0) if relu else choose(a, b)
+    t = engine_type(q.need(f"{INTEGERS} {_PAIRS}"))
+    choose, relu = minimum if q.name == "min" else maximum, t in ("i32", "i16x2") and q.take("relu")
+    return _on_each(t, lambda a, b: maximum(choose(a, b), 0) if relu else choose(a, b))
 
 
 @builds("sad")
@@ -157,6 +165,12 @@ def lookup(q: Qualifiers) -> Built:
             ]
         return rows[0]
 
+    def with_predicate(a: Vec, b: Vec, c: Vec, table: Vec, other: Vec) -> tuple[Vec, Vec]:
+        result = semantics(a, b, c, table)
+        return result, (result != 0) & other if logic == "and" else (result != 0) | other
+
+    if logic := q.take("and or"):
+        return f"{q.need('b32')} mask? = b32 b32 b32 b32 mask", with_predicate
     return f"{q.need('b32')} = b32 b32 b32 b32", semantics
 
 
@@ -221,6 +235,24 @@ def find_bit(q: Qualifiers) -> Built:
 
 def _ones(type: Type, count: Vec) -> Vec:
     return ~_shifted(type(-1, count.lanes), count, left=True)
+
+
+@builds("fns")
+def find_nth_bit(q: Qualifiers) -> Built:
+    def semantics(mask: Vec, base: Vec, offset: Vec) -> Vec:
+        """Upward from bit `base`, or downward if `offset` is negative."""
+        is_down = offset < 0
+        first = where(is_down, 31 - base, base)
+        ahead = _shifted(where(is_down, intrinsic("bitreverse", mask), mask), first, left=False)
+        ahead, wanted = where(offset == 0, ahead & 1, ahead), maximum(_unsigned(abs(offset)), 1)
+        skipped = U32(0, mask.lanes)
+        for step in (16, 8, 4, 2, 1):
+            is_short = intrinsic("ctpop", ahead & _ones(U32, skipped + step)) < wanted
+            skipped = where(is_short, skipped + step, skipped)
+        found = where(is_down, base - skipped, base + skipped)
+        return where(intrinsic("ctpop", ahead) < wanted, -1, found)
+
+    return f"{q.need('b32')} = b32 u32 i32", semantics
 
 
 @builds("bfe")
