@@ -8,7 +8,7 @@ from emu.simt.executable import without_gc
 from emu.simt.parameters import TritonFacts
 from emu.simt.program import KernelProgram
 
-_PTX = re.compile(r"^[ \t]*\.target\s+sm_", re.M)
+_PTX = re.compile(r"^[ \t]*(?:\.version\s+[\d.]+\s+)?\.target\s+sm_", re.M)
 
 
 def load(

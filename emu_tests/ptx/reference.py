@@ -4,6 +4,7 @@ A case's function takes one thread's sources as codes, and gives its result's co
 None stands for a result that is left open. Cases that read across lanes take whole warps instead.
 """
 
+# ruff: noqa: E731
 import math
 import operator
 from fractions import Fraction
@@ -497,7 +498,7 @@ def conversion_cases():
             if to[0] != "e" and (to == "tf32" or words & {"relu", "satfinite"}):
                 yield Case(f"{start}.{to}.f32", f"{to} = f32", one)
             if to != "tf32":
-                both = lambda a, b, one=one, size=width(to): (one(a) << size) | one(b)
+                both = lambda a, b, one=one, to=to: (one(a) << width(to)) | one(b)
                 yield Case(f"{start}.{to}x2.f32", f"{to}x2 = f32 f32", both)
     for t in ("e4m3", "e5m2"):
         for to, source, limit in ((t, "f16", "satfinite"), ("f16", t, "")):
@@ -557,4 +558,47 @@ def lane_cases():
     yield Case("activemask.b32", "b32 =", lambda lane: -1, by_warp=True)
 
 
-GROUPS = [integer_cases, float_cases, comparison_cases, conversion_cases, lane_cases]
+def _video(f, types, words, length, a, b, c=0):
+    size = 32 // length
+    to, left, right = (f"{x[0]}{size}" for x in types)
+    each = [f(number(a >> n, left), number(b >> n, right)) for n in range(0, 32, size)]
+    each = [clamp(x, to) for x in each] if "sat" in words else each
+    return (
+        c + sum(each)
+        if "add" in words
+        else sum(x % 2**size << (size * n) for n, x in enumerate(each))
+    )
+
+
+def video_cases():
+    functions = {"vadd": operator.add, "vsub": operator.sub, "vmin": min, "vmax": max}
+    functions |= {
+        "vabsdiff": lambda a, b: abs(a - b),
+        "vavrg": lambda a, b: a + b - int((a + b) / 2),
+    }
+    for types, length in product(product(("s32", "u32"), repeat=3), (1, 2, 4)):
+        forms = [
+            (f"{x}{length}".rstrip("1"), *types, ["", "sat", "add"], f)
+            for x, f in functions.items()
+        ]
+        if length == 1:
+            forms.pop()  # Only parts are averaged.
+        if length == 1 and types[2] == "u32":
+            for mode, count in {"clamp": partial(min, 32), "wrap": lambda x: x % 32}.items():
+                for name, f in {"vshl": operator.lshift, "vshr": operator.rshift}.items():
+                    forms.append(
+                        (name, *types, mode, ["", "add"], lambda a, b, f=f, n=count: f(a, n(b)))
+                    )
+        if length > 1 and types[0] == "u32":
+            forms += [(f"vset{length}", *types[1:], x, ["", "add"], f) for x, f in ORDERS.items()]
+        for *parts, f in forms:
+            for mnemonic, words in spellings(*parts):
+                second, third = (
+                    "count" if "vsh" in mnemonic else "b32",
+                    length > 1 or "add" in words,
+                )
+                signature = f"b32 = b32 {second} {'b32' * third}"
+                yield Case(mnemonic, signature, partial(_video, f, types, words, length))
+
+
+GROUPS = [video_cases, integer_cases, float_cases, comparison_cases, conversion_cases, lane_cases]

@@ -131,7 +131,7 @@ def lines_of(case, inputs, first_output):
     return [*before, f"{case.mnemonic} {', '.join(['|'.join(names[0]), *names[1]])}", *after]
 
 
-def kernel_of(lines, target="sm_90"):
+def kernel_of(lines, target):
     """%in and %out point to the thread's own 8 bytes."""
     registers = "".join(f".reg .b{n} %s{n}_<5>, %d{n}_<2>;\n" for n in (16, 32, 64))
     return (
@@ -180,7 +180,7 @@ def test_values(group):
         lines += lines_of(case, inputs, starts[-1])
         starts.append(starts[-1] + len(sides(case)[0]))
     codes, out = np.array([column(*x) for x in inputs], "u8"), np.zeros((starts[-1], THREADS), "u8")
-    emu.load_kernel(kernel_of(lines)).launch(1, THREADS, [codes, out], checks=False)
+    emu.load_kernel(kernel_of(lines, "sm_100")).launch(1, THREADS, [codes, out], checks=False)
     found = (
         next(mistakes(x, out[a:b].tolist()), "")
         for x, a, b in zip(cases, starts, starts[1:], strict=False)
