@@ -35,7 +35,7 @@ Size = int | Sequence[int]
 
 
 def load_kernel(path: Any, name: str | None = None, target: str | None = None) -> "Kernel":
-    """Loads a kernel from PTX, a compiled Triton kernel, or AMD's assembly, LLVM IR or code object.
+    """Loads a kernel from PTX, LLVM IR, a compiled Triton kernel, or AMD's assembly or code object.
 
     `path` may also be the text or the bytes themselves. `name` picks one of several kernels, and
     `target` is needed only where the input names none.

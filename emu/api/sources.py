@@ -33,7 +33,7 @@ def assembly_of(source: object, target: str | None) -> str:
             embedded[0],
         )
     if _LLVM_IR.search(text):
-        from emu.amd.loader.llvm_ir import compile_ir
+        from emu.api.llvm_ir import compile_ir
 
         return compile_ir(text, target)
     return text

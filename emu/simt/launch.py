@@ -3,13 +3,14 @@
 import math
 import threading
 import time
-from collections.abc import Collection, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from emu.errors import EmuError
+from emu.isa.syntax import Registers
 from emu.simt.arena import Arena, ArenaPool, KernelWave
 from emu.simt.console import Console
 from emu.simt.deadlock import deadlock, is_repeating, live_registers
@@ -88,9 +89,12 @@ class GridRun:
         self.abandoned = self._suspending = False
         self._findings = Findings(options.allow, options.keep_going)
         self._console = Console(pool.program.host_buffer)
-        self.live_registers = cache(partial(live_registers, pool))
         self._totals = [np.zeros(pool.layout.counters, np.int64)]  # And then each arena's.
         self._workers: list[threading.Lock] = []  # Each is held while its thread works.
+
+    @cached_property
+    def live_registers(self) -> Callable[[int], list[Registers]]:
+        return cache(partial(live_registers, self.pool))
 
     def run(self) -> None:
         try:

@@ -234,3 +234,38 @@ def test_mma_gives_what_the_instruction_does_on_matrices(target, name, scalar):
     with emu.force_scalar():
         expected = op(*(values[x] for x in "abc"), **({"index": values["e"]} if op.sparse else {}))
     assert np.array_equal(op.d.unpack(d), expected)
+
+
+def test_llvm_ir_for_nvptx():
+    ir = """target triple = "nvptx64-nvidia-cuda"
+    define ptx_kernel void @k(ptr %data) {
+      %lane = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+      %at = getelementptr i32, ptr %data, i32 %lane
+      %old = load i32, ptr %at
+      %new = sdiv i32 %old, -7
+      store i32 %new, ptr %at
+      ret void
+    }
+    """
+    data = np.arange(-16, 16, dtype="i4") * 7
+    emu.load_kernel(ir, target="a100").launch(1, 32, [data])
+    assert data.tolist() == list(range(16, -16, -1))
+
+
+def test_irees_matmul(tmp_path):
+    compiler = pytest.importorskip("iree.compiler")
+    source = """func.func @main(%a: tensor<32x64xf16>, %b: tensor<64x32xf16>) -> tensor<32x32xf32> {
+      %c = arith.constant dense<0.0> : tensor<32x32xf32>
+      %d = linalg.matmul ins(%a, %b : tensor<32x64xf16>, tensor<64x32xf16>)
+        outs(%c : tensor<32x32xf32>) -> tensor<32x32xf32>
+      return %d : tensor<32x32xf32>
+    }"""
+    flags = ["--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"]
+    compiler.compile_str(
+        source, extra_args=[*flags, f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
+    )
+    kernel = emu.load_kernel(next(tmp_path.glob("*.ptx")))
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 32, 64)).astype("f2")
+    c = np.zeros((32, 32), "f4")
+    kernel.launch(1, 128, [a, b.T.copy(), c], lds=2**14)
+    assert np.array_equal(c, a.astype("f4") @ b.T.astype("f4"))

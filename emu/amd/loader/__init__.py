@@ -1,5 +1,5 @@
 """From what a compiler produced to the decoded lines of one kernel.
 
-`code_object.py` and `llvm_ir.py` make assembly, `assembly.py` sorts it into code and data,
+`code_object.py` makes assembly, `assembly.py` sorts it into code and data,
 `descriptor.py` picks a kernel, and `walk.py` decodes what that can reach.
 """

@@ -9,22 +9,28 @@ import llvmlite.binding as llvm
 
 from emu.amd.loader.descriptor import settle_target
 from emu.errors import EmuError, shorten
+from emu.isa.targets import find_target
 
-_TRIPLE, _SECONDS = "amdgcn-amd-amdhsa", 300
+_AMDGCN, _NVPTX, _SECONDS = "amdgcn-amd-amdhsa", "nvptx64-nvidia-cuda", 300
 
 
 def compile_ir(text: str, asked: str | None) -> str:
     named = re.search(r'"target-cpu"="([\w-]+)"', text)
     triple = re.search(r'target triple ?= ?"([^"\n]*)"', text)
-    if triple and not triple[1].startswith("amdg"):
+    if triple and triple[1].startswith("nvptx64"):
+        if not (chip := named[1] if named else asked and find_target(asked).name):
+            raise EmuError("This IR does not name its target. Pass one, such as sm_80.")
+        machine = _NVPTX
+    elif not triple or triple[1].startswith("amdg"):
+        version = re.match(r"amdgpu(\d+)\.(\w+)", triple[1]) if triple else None
+        own = named[1] if named else f"gfx{version[1]}{version[2]}" if version else None
+        machine, chip = _AMDGCN, settle_target(own, asked).name
+    else:
         raise EmuError(
-            f"This IR is for {shorten(triple[1])}, but whole kernels run for AMD targets only."
+            f"This IR is for {shorten(triple[1])}, but kernels run for amdgcn and nvptx64 only."
         )
-    version = re.match(r"amdgpu(\d+)\.(\w+)", triple[1]) if triple else None
-    own = named[1] if named else f"gfx{version[1]}{version[2]}" if version else None
-    chip = settle_target(own, asked).name
-    text = text.replace(triple[0], f'target triple = "{_TRIPLE}"') if triple else text
-    command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_child.py")), _TRIPLE, chip]
+    text = text.replace(triple[0], f'target triple = "{machine}"') if triple else text
+    command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_child.py")), machine, chip]
     try:
         child = subprocess.run(
             command,
