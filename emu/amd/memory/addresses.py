@@ -16,7 +16,7 @@ def bit_field(words: Sequence[Vec], first: int, width: int) -> Vec:
     for number in range(first // 32, (first + width + 31) // 32):
         word, shift = words[number].to(U64), 32 * number - first
         value |= word << shift if shift >= 0 else word >> -shift
-    return value & (1 << width) - 1
+    return value & ((1 << width) - 1)
 
 
 def lane_lengths(frame: Frame, access: Access) -> Vec:
@@ -64,4 +64,4 @@ def in_scratch(
 ) -> None:
     slot = Slot(frame, access)
     within = base.read(frame) + index.read(frame) * scale + offset.to(U32)
-    slot.set(slot.addresses, within.to(U64) | PRIVATE_APERTURE << 32, lane_lengths(frame, access))
+    slot.set(slot.addresses, within.to(U64) | (PRIVATE_APERTURE << 32), lane_lengths(frame, access))

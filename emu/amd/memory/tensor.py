@@ -82,7 +82,7 @@ def next_pieces(
     log_size, padded = field("element"), (field("padded") != 0) & BOOL(far.kind == "read")
     piece = where(padded & (field("pad_interval") == 0), U64(8), PIECE)
     row_bytes = tile[0] << log_size
-    piece = where(padded, minimum(piece, maximum(row_bytes & 0 - row_bytes, 1)), piece)
+    piece = where(padded, minimum(piece, maximum(row_bytes & (0 - row_bytes), 1)), piece)
     sides = [(row_bytes + piece - 1) // piece, *(maximum(side, 1) for side in tile[1:])]
     first, total = (
         frame.header.piece.view(U64),
@@ -99,7 +99,7 @@ def next_pieces(
     start = column.to(U64) * piece
     lengths = where(numbers < total.to(U32), minimum(row_bytes - start, piece), 0)
     within = row.to(U64) * row_bytes + start
-    pads = (within >> field("pad_interval") + 3) * (field("pad_amount") + 1) * 4
+    pads = (within >> (field("pad_interval") + 3)) * (field("pad_amount") + 1) * 4
     lds = field("lds") + within + where(padded, pads, 0)
 
     addresses = field("address") + start
@@ -108,7 +108,7 @@ def next_pieces(
         row, index = _divided(row, side)
         if side is sides[1]:
             index = where(gathers, _listed(words[12:], field("wide_indices") != 0, index), index)
-        addresses += index.to(U64) * stride << log_size
+        addresses += (index.to(U64) * stride) << log_size
         kept = where((index.to(U64) < extent) | (given == 0), kept, 0)
     if far.kind == "write":
         lengths = where(total < _MOST_PIECES, kept, lengths)

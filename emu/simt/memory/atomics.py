@@ -33,7 +33,7 @@ UPDATES: dict[str, Callable[..., Vec]] = {
     "sub_clamp": lambda old, x: where(old >= x, old - x, 0),
     "cmpswap": lambda old, x, expected: where(old == expected, x, old),
     "cmpst": lambda old, expected, x: where(old == expected, x, old),
-    "mskor": lambda old, mask, x: old & ~mask | x,
+    "mskor": lambda old, mask, x: (old & ~mask) | x,
 }
 
 
@@ -74,7 +74,7 @@ def update(
         return new | (old & ~owned)
 
     pointers = slot.pointers.load(Type("u", 64), frame.lanes)
-    with when(((slot.lengths != 0) & (pointers & access.size - 1 != 0)).any()):
+    with when(((slot.lengths != 0) & ((pointers & (access.size - 1)) != 0)).any()):
         frame.fail(0, 0, 0)
     given, found = [x.read(frame) for x in data], stack(access.size * frame.lanes)
     found.store(raw(0, frame.lanes))
