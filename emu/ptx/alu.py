@@ -59,12 +59,12 @@ def _repack(decoder: Decoder) -> None:
     wider, whole = form_of(part).bits == 8, f"{part}x{length}"
     if len(results) == 1:
         writes, reads = (
-            [decoder.result(*results, whole)],
+            [decoder.result(results[0], whole)],
             [decoder.source(x, part, wider) for x in sources],
         )
     else:
         writes, reads = (
             [decoder.result(x, part, wider) for x in results],
-            [decoder.source(*sources, whole)],
+            [decoder.source(sources[0], whole)],
         )
     decoder.copy(decoder.decoded, writes, reads)

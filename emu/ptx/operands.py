@@ -97,13 +97,13 @@ class Decoder:
     def source(self, text: str, type: str, wider: bool = False) -> MachineOperand:
         """If `wider`, its register may have more bits than the type."""
         form = form_of(type, "constant")
-        if type == "mask" and text.startswith("!"):
+        if type == "mask" and text.startswith("!") and not text.startswith("!!"):
             return self.source(text[1:], type).having(negated=1)
         if self.register(text):
             return self._in_register(text, type, wider)
         if text in FIXED and text[0] == "%" and form.bits in (16, 32):
             return self.fixed(text, type)
-        if text[0] == "%" and (sampler := clocks.sampler(text, self.file.target.family)):
+        if text.startswith("%") and (sampler := clocks.sampler(text, self.file.target.family)):
             return self._sampled(*sampler, type)
         if variable := self.variable(text):
             value: int | None = self.symbols.address(variable) + self.split(text, variable)[1]
@@ -130,7 +130,7 @@ class Decoder:
         if not self.register(text):
             raise EmuError(f"It writes {shorten(text)}, which is not a declared register.")
         bits = self.bits_of(text, 0)
-        if wider and bits > form_of(type).bits:
+        if wider and "x" not in type and 64 >= bits > form_of(type).bits:
             type = f"u{bits}"
         return self._in_register(text, type, False)
 

@@ -34,11 +34,23 @@ _STATEMENT = re.compile(rf"(?:@\s*(!?)\s*({NAME})\s+)?([a-z][\w.:]*)(.*)", re.S)
 _DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:\d+\s*|\([^)]*\)\s*)?)+)([^=]*)(?:=(.*))?", re.S)
 _VARIABLE = re.compile(rf"({NAME})(?:<(\d{{1,9}})>)?((?:\[\d{{0,12}}\]){{0,8}})")
 _TYPE = re.compile(r"(?:[subf]|bf)(8|16|32|64|128)(x2)?|pred")
-_OPERAND = re.compile(r"(?:[^,\[\]{}()]|\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\))+")
+_OPERAND = re.compile(r"(?:[^,\[\]{}()]|\[[^\[\]]+\]|\{[^{}]+\}|\([^()]*\))+")
 _NO_COMMA = re.compile(r"[\w$] [\w$%]")
 _INTEGER = re.compile(r"(0x[0-9a-f]+|0b[01]+|[0-9]+)u?", re.I)
 _DECIMAL = re.compile(r"(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?", re.I)
 _SPACES = ("reg", "param", "local", "shared", "global", "const")
+_ATTRIBUTES = (
+    "visible",
+    "extern",
+    "weak",
+    "common",
+    "attribute",
+    "managed",
+    "align",
+    "ptr",
+    "v2",
+    "v4",
+)
 _DEEPEST_SCOPE = 100
 
 
@@ -181,6 +193,8 @@ class Module:
             ]
             for n in (2, 4)
         )
+        if header[1] == "entry" and any(x.space != "param" for x in results + parameters):
+            raise EmuError("A kernel's parameters must each be a .param.")
         directives = {
             name: tuple(map(int, re.findall(r"\d{1,9}", numbers)))
             for name, numbers in re.findall(r"\.(\w+)([\d, ]*)", header[5])
@@ -218,6 +232,8 @@ class Module:
         )
         if not (parts and space and (sized := _TYPE.fullmatch(type))):
             raise EmuError(f"emu knows declarations only of numbers in {one_of(_SPACES)} space.")
+        for word in (x for x in names if x != type and x not in _SPACES + _ATTRIBUTES):
+            raise EmuError(f"emu does not know .{shorten(word)} in this declaration.")
         bits = int(sized[1] or 1) * (2 if sized[2] else 1)
         length = next((int(x[1]) for x in names if x in ("v2", "v4")), 1)
         if space == "reg" and length > 1:

@@ -452,7 +452,8 @@ def _convert(to, source, words, code):
     if (to, source) == ("f32", "bf16") and not words & {"ftz", "sat"}:
         return code << 16
     if to == "tf32":
-        return code >> 13 << 13 if x != x and "rna" in words else rounded(x, to, words) << 13
+        masked = (code >> 13) - ("satfinite" in words)  # What ptxas's code makes of a NaN.
+        return (masked if x != x and "rna" in words else rounded(x, to, words)) << 13
     if to in FORMATS:
         return rounded(x, to, words if to == "f32" else words - {"ftz"})
     if x != x:

@@ -83,6 +83,7 @@ RIGHT = [
         ".shared .b32 s;",
         [1024, -1],
     ),
+    ("cvt.f32.f32 %r0, 0fFF800001; cvt.f32.f32 %r1, -0.0;", "", [-0x7FFFFF, -(2**31)]),
     # An f64 NaN keeps its payload, and is made quiet.
     ("add.f64 %rd1, 1.0, 0dFFF0000100000002; mov.b64 {%r0, %r1}, %rd1;", "", [2, -0x7FFFF]),
 ]
@@ -108,6 +109,13 @@ def test_line_ends_and_spacing_are_free():
     ("body", "outside", "cause"),
     [
         ("mov.b32 %r0, 1 2;", "", "missing comma"),
+        ("ld.u32 %r0, [];", "", "bracket"),
+        ("", ".entry other(.reg .b32 x) {}", "each be a .param"),
+        ("{ .reg .b128 q; cvt.u64.u32 q, 1; }", "", "b128 register"),
+        ("not.pred %p0, !!%p1;", "", "not declared"),
+        ("not.pred %p0, !;", "", "not declared"),
+        ("cvt.rn.f16x2.f32 %rd1, 1.0, 1.0;", "", "b64 register"),
+        ("", ".global .v8 .b32 x;", "not know .v8"),
         (".reg .b32 a b;", "", "lacks a comma"),
         ("add.f16 %h0, %h1, 1;", "", "cannot be 1"),
         ("add.f16x2 %r0, %r1, 1.0;", "", "is a float"),

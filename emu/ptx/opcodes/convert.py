@@ -90,8 +90,11 @@ def _to_float(q: Qualifiers, to: str, source: str) -> Built:
     rules = FloatRules(
         to, ROUNDINGS[named or "rn"], flushes and to == "f32", q.take("sat relu"), finite
     )
-    if (to, source) == ("f32", "bf16") and not (flushes or rules.limit):
-        return "b32 = b16", lambda x: x.to(U32) << 16  # As ptxas does, so a NaN keeps its bits.
+    if not (flushes or whole or rules.limit):  # ptxas only moves these, so a NaN keeps its bits.
+        if (to, source) == ("f32", "bf16"):
+            return "b32 = b16", lambda x: x.to(U32) << 16
+        if to == source and to in ("f32", "f64"):
+            return f"b{to[1:]} = {source}", lambda x: x.view(element(f"b{to[1:]}").type)
 
     def semantics(x: Vec) -> Vec:
         if not is_float:
@@ -126,6 +129,7 @@ def _to_tf32(q: Qualifiers) -> Built:
         magnitude = ((bits & 0x7FFF_FFFF) + added) & -0x2000
         codes = (minimum(magnitude, 0x7F7F_E000) if finite else magnitude) | (bits & 2**31)
         nan = bits & -0x2000 if rounding == "rna" else 0x7FFF_E000  # ptxas only masks for .rna.
+        nan -= 0x2000 if finite and rounding == "rna" else 0  # It steps back, as from infinity.
         return where(x != x, nan, where(bits >= 2**31, 0, codes) if relu else codes)
 
     return f"b32 = {q.need('f32')}", semantics
@@ -141,7 +145,8 @@ def _pack(q: Qualifiers) -> Built:
 
     def semantics(a: Vec, b: Vec, *rest: Vec) -> Vec:
         a, b = (minimum(maximum(x, low), low + 2**bits - 1) & (2**bits - 1) for x in (a, b))
-        return (a << bits) | b | (rest[0] << (2 * bits) if rest else 0)
+        pair: Vec = (a << bits) | b
+        return pair | (rest[0] << (2 * bits)) if rest else pair
 
     return f"i32 = i32 i32{' i32' if bits < 16 else ''}", semantics
 

@@ -167,9 +167,9 @@ def lookup(q: Qualifiers) -> Built:
 
     def with_predicate(a: Vec, b: Vec, c: Vec, table: Vec, other: Vec) -> tuple[Vec, Vec]:
         result = semantics(a, b, c, table)
-        return result, (result != 0) & other if logic == "and" else (result != 0) | other
+        return result, (result != 0) & other if joined == "and" else (result != 0) | other
 
-    if logic := q.take("and or"):
+    if joined := q.take("and or"):
         return f"{q.need('b32')} mask? = b32 b32 b32 b32 mask", with_predicate
     return f"{q.need('b32')} = b32 b32 b32 b32", semantics
 

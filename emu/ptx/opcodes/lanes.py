@@ -70,7 +70,8 @@ def reduce(q: Qualifiers) -> Built:
     q.need("sync")
     name = q.need("add min max and or xor")
     t = engine_type(q.need("s32 u32" if name in ("add", "min", "max") else "b32"))
-    combine = {"min": minimum, "max": maximum}.get(name) or getattr(operator, f"__{name}__")
+    extremes: dict[str, Callable[[Vec, Vec], Vec]] = {"min": minimum, "max": maximum}
+    combine = extremes.get(name) or getattr(operator, f"__{name}__")
 
     def semantics(x: Vec, members: Vec, active: Vec) -> Vec:
         first = x.type(0) if name in ("add", "xor") else x
