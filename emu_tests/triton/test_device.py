@@ -61,6 +61,8 @@ def test_nothing_is_left_behind():
         own = torch.Generator, torch.compile, torch.version.hip, [*triton.backends.backends]
         return own, [(type(x), dict(vars(x))) for x in owners]
 
+    with emu.device("gfx942"):  # Triton notes some things of its own at its first launch.
+        _increment[(1,)](numbers(), 64)
     before, tuned = state(), triton.autotune(_configs(64, 128), [])(_increment)
     with pytest.raises(KeyError), emu.device("gfx942"):
         with mock.patch("torch.cuda.device_count", return_value=8):
