@@ -8,6 +8,7 @@ polls, ranks behind all that do not.
 
 from collections.abc import Mapping, Sequence
 
+from emu.errors import EmuError
 from emu.jit.flow import when
 from emu.jit.memory import Pointer, gather
 from emu.jit.vector import BOOL, I64, U32, Vec, minimum, where
@@ -16,6 +17,7 @@ from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler, lane_numbers
 
 _POLLING, _WAITING, _NOWHERE = 1 << 29, 1 << 30, 2**32 - 1
+_MOST_NESTING = 2**22  # Blocks, each counted once for every loop around it.
 APART = (
     "Its lanes wait for others of their warp, which wait on another line. emu needs the lanes of a mask "
     "to meet on one line."
@@ -148,11 +150,13 @@ def converge(
 
 def ranks(successors: Mapping[int, Sequence[int]], entry: int) -> dict[int, int]:
     """An order of the lines in which each loop is whole, and all other edges lead forward."""
-    order: list[int] = []
+    order, work = list[int](), 0
     left: list[tuple[set[int], int]] = [(set(successors), entry)]
     while left:
         inside, head = left.pop()
         order.append(head)
+        if (work := work + len(inside)) > _MOST_NESTING:
+            raise EmuError("Its loops are too many, and nest too deeply. Split the kernel.")
         left += _components(successors, inside - {head}, successors[head])
     return {index: rank for rank, index in enumerate(order)}
 

@@ -145,9 +145,9 @@ def load_or_store(decoder: Decoder) -> None:
     q, stores = decoder.qualifiers, decoder.qualifiers.name == "st"
     decoder.require_operands(2 + _take_hints(decoder))
     spelt = engine_type(q.need(f"b8 s8 u8 {BITS} {INTEGERS} f32 f64"))
-    length, bits = int((q.take("v2 v4") or "v1")[1]), form_of(spelt).bits
-    if bits * length > 128:
-        raise EmuError("emu moves at most 128 bits for each lane.")
+    length, bits = int((q.take("v2 v4 v8") or "v1")[1]), form_of(spelt).bits
+    if bits * length > 128 or length == 8:
+        raise EmuError("emu moves at most four elements, and 128 bits, for each lane.")
     address, data = decoder.texts[:2] if stores else decoder.texts[1::-1]
     wanted = Access("global", "write" if stores else "read", bits * length // 8)
     access = locate(decoder, address, space_of(q.take(SPACES)), wanted)

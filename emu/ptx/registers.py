@@ -18,7 +18,19 @@ _AXES = "xyz"
 
 # Words that a warp has once. PARKED has the lanes that wait for their turn, as `divergence.py` says.
 _UNIFORM = [
-    *("active", "mode", "index", "parked", "carry", "discard", "sample", "sample_high"),
+    *(
+        "active",
+        "mode",
+        "index",
+        "parked",
+        "carry",
+        "discard",
+        "even_vote",
+        "odd_vote",
+        "tally",
+        "sample",
+        "sample_high",
+    ),
     *(f"%{name}.{axis}" for name in ("ctaid", "ntid", "nctaid") for axis in _AXES),
     *("%warpid", "%dynamic_smem_size"),
 ]

@@ -269,3 +269,12 @@ def test_irees_matmul(tmp_path):
     c = np.zeros((32, 32), "f4")
     kernel.launch(1, 128, [a, b.T.copy(), c], lds=2**14)
     assert np.array_equal(c, a.astype("f4") @ b.T.astype("f4"))
+
+
+def test_a_barrier_reduces_over_the_threads_that_have_not_left():
+    body = """setp.lt.u32 %p0, %r0, 45; bar.red.popc.u32 %r4, 0, !%p0; bar.red.and.pred %p1, 0, %p0;
+    setp.ge.u32 %p3, %r0, 30; @%p3 ret;
+    bar.red.and.pred %p2, 0, %p0; bar.red.or.pred %p3, 0, !%p0;
+    selp.b32 %r5, 1, 0, %p1; selp.b32 %r6, 1, 0, %p2; selp.b32 %r7, 1, 0, %p3;
+    st.global.v4.b32 [%rd1], {%r4, %r5, %r6, %r7};"""
+    assert run(body, 60)[:30].tolist() == [[15, 0, 1, 0]] * 30
