@@ -29,6 +29,7 @@ from .matrix.scaling import dequantize as dequantize
 from .matrix.scaling import quantize as quantize
 from .matrix.sparsity import compress as compress
 from .matrix.sparsity import expand as expand
+from .ptx.tensor_map import tensor_map as tensor_map
 from .triton.context import device as device
 from .triton.emulated import emulate as emulate
 from .views.explorer import explorer_page as explorer_page

@@ -103,9 +103,9 @@ class PtxKernel(KernelProgram):
         return ProxyFences.rules
 
     def own_checks(self, names: Collection[str], layout: ArenaLayout) -> list[AnalysisPass]:
-        from emu.ptx.proxy_fences import ProxyFences
+        from emu.ptx.proxy_fences import ProxyFences, uses_async_proxy
 
-        applies = any(node.instruction.reads_lds_late for node in self.graph.nodes.values())
+        applies = any(map(uses_async_proxy, self.graph.nodes.values()))
         return [ProxyFences(layout)] if applies and "waits" in names else []
 
     def most_resident(self, pool: "ArenaPool") -> int:

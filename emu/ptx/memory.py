@@ -20,7 +20,7 @@ from emu.simt.steps import Frame, Handler, Immediate
 from emu.simt.sync import Commit, Fence, Issue, ProxyFence, Queue, Wait
 
 # An ordinary access is done as soon as it is issued.
-_ORDINARY, _COPIES = Queue(0, True, 0, ""), Queue(1, True, 2**20, "cp.async.wait_group {}")
+ORDINARY, COPIES = Queue(0, True, 0, ""), Queue(1, True, 2**20, "cp.async.wait_group {}")
 _SPACES = {"shared": "lds", "local": "private", "": "generic"}
 _SCOPES = "cta cluster gpu sys"
 _PRIORITIES = ["evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate"]
@@ -80,6 +80,19 @@ def _locate(
         slot.set(slot.addresses, addresses, lengths)
 
 
+def address_of(decoder: Decoder, text: str, space: str) -> tuple[str, MachineOperand, int]:
+    """Its space, which a variable decides, its base and its offset."""
+    if text[0] + text[-1] != "[]":
+        raise EmuError(f"{shorten(text)} stands where an address in brackets belongs.")
+    name, offset = decoder.split(text[1:-1])
+    if variable := decoder.variable(name):
+        space, base = decoder.symbols.space(variable), decoder.source(text[1:-1], "u64")
+        offset = 0
+    else:
+        base = decoder.source(name, "u32" if decoder.bits_of(name, 64) == 32 else "u64")
+    return space, base, offset
+
+
 def locate(
     decoder: Decoder,
     text: str,
@@ -89,14 +102,7 @@ def locate(
     length: MachineOperand | None = None,
 ) -> Access:
     """Adds the access at an address such as [%rd1+8], in PTX's `space`. Gives it as data moves see it."""
-    if text[0] + text[-1] != "[]":
-        raise EmuError(f"{shorten(text)} stands where an address in brackets belongs.")
-    name, offset = decoder.split(text[1:-1])
-    if variable := decoder.variable(name):
-        space, base = decoder.symbols.space(variable), decoder.source(text[1:-1], "u64")
-        offset = 0
-    else:
-        base = decoder.source(name, "u32" if decoder.bits_of(name, 64) == 32 else "u64")
+    space, base, offset = address_of(decoder, text, space)
     for operand in (base, length):
         if operand and operand.registers:
             decoder.decoded.add_control(operand)
@@ -118,7 +124,7 @@ def locate(
     if access.space != "lds":
         decoder.decoded.locate.append(resolve(access))
     decoder.decoded.accesses.append(access)
-    decoder.decoded.effects = Issue(_ORDINARY), Commit(_ORDINARY)
+    decoder.decoded.effects = Issue(ORDINARY), Commit(ORDINARY)
     return access._replace(space="global")
 
 
@@ -202,9 +208,9 @@ def copy(decoder: Decoder) -> None:
     if action not in ("ca", "cg"):
         decoder.require_operands(int(action == "wait_group"))
         if action == "wait_all":
-            decoder.before.append(MachineInstruction("", effects=(Commit(_COPIES),)))
+            decoder.before.append(MachineInstruction("", effects=(Commit(COPIES),)))
         pending = decoder.number(texts[0]) if texts else 0
-        decoded.effects = (Commit(_COPIES) if action == "commit_group" else Wait(_COPIES, pending),)
+        decoded.effects = (Commit(COPIES) if action == "commit_group" else Wait(COPIES, pending),)
         return
     q.need("shared shared::cta")
     q.need("global")
@@ -223,12 +229,21 @@ def copy(decoder: Decoder) -> None:
     )
     target = locate(decoder, texts[0], "shared", Access("lds", "write", size))
     decoded.steps.append(transfers.copy(source, target))
-    decoded.effects = (Issue(_COPIES),)
+    decoded.effects = (Issue(COPIES),)
 
 
 def fence(decoder: Decoder) -> None:
     q = decoder.qualifiers
+    if q.name == "fence" and q.take("tensormap::generic"):  # emu reads a map anew for each copy.
+        q.need("proxy")
+        q.need(_SCOPES)
+        decoder.require_operands(2 if q.need("acquire release") == "acquire" else 0)
+        return
     decoder.require_operands(0)
+    if q.name == "fence" and q.take("mbarrier_init"):  # It matters only to other blocks.
+        q.need("release")
+        q.need("cluster")
+        return
     if q.name == "fence" and q.take("proxy"):
         q.need("async")
         if q.take("global shared::cta shared::cluster") != "global":
@@ -243,8 +258,8 @@ def fence(decoder: Decoder) -> None:
 def prefetch(decoder: Decoder) -> None:
     """It changes no value, and does not fault."""
     decoder.require_operands(1)
-    decoder.qualifiers.take("global local")
-    decoder.qualifiers.need("L1 L2 L2::evict_last L2::evict_normal")
+    decoder.qualifiers.take("global local const param")
+    decoder.qualifiers.need("tensormap L1 L2 L2::evict_last L2::evict_normal")
 
 
 def create_policy(decoder: Decoder) -> None:

@@ -1,16 +1,23 @@
-"""Shared bytes that wgmma reads, with no proxy fence since an ordinary write to them."""
+"""Shared bytes that wgmma or TMA reads, with no proxy fence since an ordinary write to them."""
 
 from collections.abc import Iterable
 
 from emu.analysis.check import Check
 from emu.analysis.lds_log import LogEntry, fail_at_first, lds_accesses
+from emu.analysis.scoreboard import issues
 from emu.jit.vector import U8
+from emu.ptx.tma import LOADS, STORES
+from emu.ptx.wgmma import PRODUCTS
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.instruction import Access
 from emu.simt.passes import ArenaLayout
 from emu.simt.steps import Frame, Handler, Step
 from emu.simt.sync import ProxyFence
+
+
+def uses_async_proxy(node: Node) -> bool:
+    return any(x.queue in (PRODUCTS, LOADS, STORES) for x in issues(node))
 
 
 class ProxyFences(Check):
@@ -24,10 +31,10 @@ class ProxyFences(Check):
 
     def located(self, node: Node) -> Iterable[Step]:
         for access in lds_accesses(node):
-            if node.instruction.reads_lds_late:
+            if access.kind != "read":
+                yield _mark(access, self._unfenced, not uses_async_proxy(node))
+            elif uses_async_proxy(node):
                 yield self.reporting(_require_fenced(access, self._unfenced), _explain)
-            elif access.kind != "read":
-                yield _mark_unfenced(access, self._unfenced)
 
     def after(self, node: Node) -> Iterable[Step]:
         return [_fence(self._unfenced)] if ProxyFence() in node.instruction.effects else ()
@@ -41,10 +48,11 @@ def _explain(wave: KernelWave) -> str:
 
 
 @Handler
-def _mark_unfenced(frame: Frame, access: Access, unfenced: int) -> None:
+def _mark(frame: Frame, access: Access, unfenced: int, needs_fence: bool) -> None:
     for _, offset, own in LogEntry.of(frame, access).pieces(frame, access.size):
         place = frame.header.lds + unfenced + offset
-        place.store(place.load(U8, own.lanes) | own)
+        marks = place.load(U8, own.lanes)
+        place.store(marks | own if needs_fence else marks & ~own)
 
 
 @Handler

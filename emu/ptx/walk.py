@@ -7,7 +7,7 @@ from functools import cached_property
 
 from emu.errors import EmuError, shorten
 from emu.isa import specs
-from emu.ptx import alu, barriers, divergence, matrix, memory, wgmma
+from emu.ptx import alu, barriers, divergence, map_edits, matrix, mbarrier, memory, tma, wgmma
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import WarpRegisters
 from emu.ptx.symbols import Symbols
@@ -28,7 +28,9 @@ _DECODERS: dict[str, Callable[[Decoder], None]] = {
     for names, decode in {
         "ld ldu st": memory.load_or_store,
         "atom red": memory.atomic,
-        "cp": memory.copy,
+        "cp": tma.copy,
+        "tensormap": map_edits.decode,
+        "mbarrier": mbarrier.decode,
         "fence membar": memory.fence,
         "prefetch": memory.prefetch,
         "createpolicy": memory.create_policy,
@@ -233,7 +235,8 @@ class Walk:
             x for function in self._module.functions.values() for x in function.statements
         )
         return any(
-            re.match(r"atom|ld.*\.(volatile|relaxed|acquire)", x.mnemonic) for x in statements
+            re.match(r"atom|mbarrier|ld.*\.(volatile|relaxed|acquire)", x.mnemonic)
+            for x in statements
         )
 
     def _add_control(self, copy: _Copy, decoder: Decoder, predicate: MachineOperand | None) -> None:

@@ -28,7 +28,7 @@ from emu.simt.steps import Frame, Handler, Immediate, Step, lane_numbers
 from emu.simt.sync import Commit, Issue, Queue, Wait
 from emu.simt.workgroup import Workgroup
 
-_PRODUCTS = Queue(2, True, 2**20, "wgmma.wait_group {}")
+PRODUCTS = Queue(2, True, 2**20, "wgmma.wait_group {}")
 _WARPS, _ROWS, _FRAGMENT = 4, 16, 4  # A fragment is the registers for 16 rows of 32 bytes.
 _REGISTER = 4 * LANES
 _READ = Access("lds", "read", 16)
@@ -48,9 +48,9 @@ def decode(decoder: Decoder) -> None:
         return
     decoder.require_operands(int(action == "wait_group"))
     if action == "commit_group":
-        decoded.effects = (Commit(_PRODUCTS),)
+        decoded.effects = (Commit(PRODUCTS),)
     elif action == "wait_group":
-        decoded.effects = (Wait(_PRODUCTS, decoder.number(decoder.texts[0])),)
+        decoded.effects = (Wait(PRODUCTS, decoder.number(decoder.texts[0])),)
 
 
 def set_register_count(decoder: Decoder) -> None:
@@ -92,7 +92,7 @@ def _multiply(decoder: Decoder) -> None:
     decoded.steps.append(MatrixCall(partial(_tile, form, negated), places))
     if len(decoded.writes) > 1:
         decoded.steps.append(_move(decoded.writes, d, gathers=False))
-    decoded.effects = (Issue(_PRODUCTS),)
+    decoded.effects = (Issue(PRODUCTS),)
     decoded.accumulates = decoded.writes_in_order = True
     decoder.before[0].begin, decoded.begin = decoded.begin, []
 
@@ -162,7 +162,7 @@ def _load(decoder: Decoder, text: str, staging: Registers, rows: int, transposed
             "",
             writes=[fragment],
             accesses=[_READ],
-            effects=(Issue(_PRODUCTS),),
+            effects=(Issue(PRODUCTS),),
             reads_lds_late=True,
             locate=[step.explained(partial(_explain, checked(step, _READ)))],
             steps=[transfers.load(_READ._replace(space="global"), fragment, None, rule)],

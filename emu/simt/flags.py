@@ -44,6 +44,7 @@ def sync_roles(graph: Graph, active: Registers) -> SyncRoles:
     ]
     polls = set(_polls(graph, active))
     polls |= {x.index for x in nodes if _is_local_poll(graph, x, active)}
+    polls |= {x.index for x in nodes if x.instruction.awaits_in_lds}
     in_lds = [x for x in nodes if x.instruction.accesses[0].may_be_lds]
     in_global = [x for x in nodes if x.instruction.accesses[0].space != "lds"]
     seeds = {x.index for x in nodes if _seeds_swap(graph, x)} if _has_swap(nodes) else set()

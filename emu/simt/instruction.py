@@ -80,6 +80,7 @@ class MachineInstruction:
     follows_copies: bool = False  # It moves no data until its queue's earlier copies are done.
     is_compare_and_swap: bool = False
     arrives_in_lds: bool = False
+    awaits_in_lds: bool = False  # It tests such a barrier, whatever becomes of its result.
     coherence: Literal["cached", "coherent", "local", "unmarked"] = "cached"
     begin: list[Step] = field(default_factory=list)
     locate: list[Step] = field(default_factory=list)

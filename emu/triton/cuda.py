@@ -8,6 +8,7 @@ from emu.errors import EmuError
 from emu.extras import require
 from emu.isa import specs
 from emu.isa.targets import Target
+from emu.ptx import tensor_map
 from emu.simt.placement import ArrayPointer
 from emu.triton.vendor import Vendor
 
@@ -40,7 +41,18 @@ class Cuda(Vendor):
     def encode_descriptor(
         self, descriptor: Any, base: ArrayPointer, layout: dict[str, Any], waves: int
     ) -> Any:
-        raise EmuError(
-            f"On {self.target.name} a TensorDescriptor becomes a tensor map, which emu does not "
-            "have. Use pointers, or the target sm_80."
-        )
+        rounds = getattr(descriptor, "round_f32_to_tf32", False)
+        if (
+            descriptor.padding == "nan"
+            or rounds
+            or layout.get("fp4_padded")
+            or layout.get("is_im2col")
+        ):
+            raise EmuError(
+                "emu's tensor maps have no NaN padding, rounding to tf32, padded fp4 or im2col. "
+                "Use pointers, or the target sm_80."
+            )
+        type = layout["elem_type"]
+        strides = [x << tensor_map.LOG_SIZES[type] for x in descriptor.strides[:-1]]
+        box, swizzle = layout["block_size"], layout["swizzle"]
+        return base, tensor_map.encode(descriptor.shape, strides, box, type, swizzle)

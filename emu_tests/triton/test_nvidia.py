@@ -41,10 +41,11 @@ def test_an_a100_is_found_and_its_cubin_is_made_only_on_demand():
     assert not compiled.kernel and compiled.asm["cubin"].startswith(b"\x7fELF")
 
 
-def test_descriptors_are_plain_arguments_on_an_a100():
+@pytest.mark.parametrize("target", ["a100", "h100"])
+def test_descriptors_are_plain_arguments_or_tensor_maps(target):
     whole = torch.randint(-9, 9, (56, 32), generator=torch.Generator().manual_seed(0)).half()
     a, b, c = whole[:32, :24], whole[32:], torch.zeros(32, 32)
-    emu.emulate(_product, "a100")[(1,)](*_described(a, b, c[:30]))
+    emu.emulate(_product, target)[(1,)](*_described(a, b, c[:30]))
     assert torch.equal(c[:30], a[:30].float() @ b.float()) and not c[30:].any()
 
 
@@ -75,7 +76,8 @@ def test_it_prints_and_asserts(capsys):
 
 
 def test_what_an_h100_lacks_here_is_refused():
-    with pytest.raises(emu.EmuError, match="TensorDescriptor becomes a tensor map"):
-        emu.emulate(_product, "h100")[(1,)](*_described(*torch.ones(3, 32, 32)))
+    padded = [TensorDescriptor.from_tensor(x, [32, 32], "nan") for x in torch.ones(3, 32, 32)]
+    with pytest.raises(emu.EmuError, match="no NaN padding"):
+        emu.emulate(_product, "h100")[(1,)](*padded)
     with pytest.raises(emu.EmuError, match="num_ctas needs clusters"):
         emu.emulate(_negate, "h100")[(1,)](np.ones(64, np.int32), num_ctas=2)

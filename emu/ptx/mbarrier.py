@@ -1,0 +1,180 @@
+"""mbarrier. Its 64 bits are opaque, so emu lays them out as it likes."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from emu.jit.flow import loop, when
+from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.vector import I64, U32, U64, Vec, where
+from emu.ptx.memory import COPIES, locate
+from emu.ptx.operands import Decoder
+from emu.ptx.registers import LANES
+from emu.simt.instruction import ARRIVAL
+from emu.simt.memory.slots import Slot
+from emu.simt.operands import BoundOperand, MachineOperand, constant
+from emu.simt.state import WaveState
+from emu.simt.steps import Frame, Handler
+from emu.simt.sync import Commit, Issue
+
+# From bit 0: the expected arrivals, the pending ones, the pending bytes with a sign, a mark, the phase.
+_PENDING, _BYTES, _MARK, _PHASE = 20, 40, 61, 63
+_MOST, _VALID = 2**20 - 1, 2
+_FAULTS = (
+    "There is no live mbarrier at shared byte {}. Run mbarrier.init, and then a barrier, before it.",
+    f"The mbarrier at shared byte {{}} needs a count from 1 to {_MOST:,}.",
+    "The mbarrier at shared byte {} gets more arrivals than it still expects. Each active lane arrives.",
+    f"The mbarrier at shared byte {{}} would have over {_MOST:,} bytes pending.",
+)
+_NOT_LIVE, _BAD_COUNT, _TOO_MANY, _TOO_LARGE = range(4)
+
+
+def decode(decoder: Decoder) -> None:
+    q, texts, decoded = decoder.qualifiers, decoder.texts, decoder.decoded
+    if action := q.take("arrive arrive_drop"):
+        _arrive(decoder, drops=action == "arrive_drop")
+        return
+    action = q.need("init inval expect_tx complete_tx test_wait try_wait")
+    if action.endswith("wait"):
+        decoder.require_operands(3, 3 + (action == "try_wait"))  # The last only limits its time.
+        q.take("acquire relaxed")
+        _locate(decoder, texts[1], "read")
+        awaited = decoder.source(texts[2], "u32" if q.take("parity") else "u64")
+        decoded.reads += [awaited] if awaited.registers else []
+        decoded.writes.append(result := decoder.result(texts[0], "mask"))
+        decoded.awaits_in_lds, decoded.coherence = True, "local"
+        decoded.steps.append(_test(awaited, result).explained(explain))
+        return
+    decoder.require_operands(1 + (action != "inval"))
+    amount = None if action == "inval" else _amount(decoder, texts[1])
+    if action in ("init", "inval"):
+        _locate(decoder, texts[0], "write")
+        decoded.steps.append(_initialise(amount).explained(explain))
+        return
+    q.take("relaxed")
+    _locate(decoder, texts[0], "atomic")
+    decoded.arrives_in_lds = True
+    step = _update(constant(0), amount, 1 if action == "expect_tx" else -1, False, None)
+    decoded.steps.append(step.explained(explain))
+
+
+def _arrive(decoder: Decoder, drops: bool) -> None:
+    texts, decoded = decoder.texts, decoder.decoded
+    expects = decoder.qualifiers.take("expect_tx")
+    decoder.require_operands(*([3] if expects else [2, 3]))
+    decoder.qualifiers.take("release relaxed")
+    _locate(decoder, texts[1], "atomic")
+    given = _amount(decoder, texts[2] if len(texts) == 3 else "1")
+    arrivals, size = (constant(1), given) if expects else (given, constant(0))
+    decoded.writes.append(result := decoder.result(texts[0], "u64"))
+    decoded.arrives_in_lds = True
+    decoded.steps.append(_update(arrivals, size, 1, drops, result).explained(explain))
+
+
+def arrive_after_copies(decoder: Decoder) -> None:
+    """Without .noinc it first adds the arrival that it then takes away."""
+    decoder.qualifiers.need("arrive")
+    decoder.require_operands(1)
+    arrivals = constant(int(bool(decoder.qualifiers.take("noinc"))))
+    _locate(decoder, decoder.texts[0], "atomic")
+    decoder.decoded.arrives_in_lds, decoder.decoded.effects = True, (Issue(COPIES), Commit(COPIES))
+    decoder.decoded.steps.append(_update(arrivals, constant(0), 1, False, None).explained(explain))
+
+
+def _amount(decoder: Decoder, text: str) -> MachineOperand:
+    if (operand := decoder.source(text, "u32")).registers:
+        decoder.decoded.reads.append(operand)
+    return operand
+
+
+def _locate(decoder: Decoder, text: str, kind: Literal["read", "write", "atomic"]) -> None:
+    """The low half of a generic address is the shared one."""
+    decoder.qualifiers.need("b64")
+    decoder.qualifiers.take("cta cluster")
+    decoder.qualifiers.take("shared shared::cta shared::cluster")
+    locate(decoder, text, "shared", ARRIVAL._replace(kind=kind))
+
+
+def explain(state: WaveState) -> str:
+    return _FAULTS[state.details[0]].format(state.details[1] - state.header.lds)
+
+
+def _barriers(frame: Frame) -> Iterator[tuple[Vec, Pointer]]:
+    slot = Slot(frame, ARRIVAL)
+    for lane in loop(LANES):
+        with when(slot.length(lane) != 0):
+            yield lane, slot.pointers.pointer(lane)
+
+
+def _refuse(frame: Frame, wrong: Vec, fault: int, barrier: Pointer) -> None:
+    with when(wrong):
+        frame.fail(fault, barrier.address)
+
+
+def _live(frame: Frame, barrier: Pointer) -> Vec:
+    state = barrier.load(U64)
+    _refuse(frame, ((state >> _MARK) & 3) != _VALID, _NOT_LIVE, barrier)
+    return state
+
+
+def _packed(expected: Vec, pending: Vec, size: Vec, phase: Vec) -> Vec:
+    counts = expected | (pending << _PENDING) | ((size & (2 * _MOST + 1)) << _BYTES)
+    return counts | (_VALID << _MARK) | (phase << _PHASE)
+
+
+@Handler
+def _initialise(frame: Frame, count: BoundOperand | None) -> None:
+    """With no count it ends the barrier's life."""
+    for lane, barrier in _barriers(frame):
+        if count is None:
+            barrier.store(U64(0))
+            continue
+        own = count.read(frame).broadcast(LANES).at(lane).to(U64)
+        _refuse(frame, own - 1 >= _MOST, _BAD_COUNT, barrier)
+        barrier.store(_packed(own, own, U64(0), U64(0)))
+
+
+def count_down(frame: Frame, arrivals: Vec, sizes: Vec, drops: bool = False) -> Vec:
+    """Each lane in the slot adds its bytes and then arrives. Gives what each has found."""
+    found, completing = stack(8 * LANES), Variable(U64(0))
+    found.store(U64(0, LANES))
+    for lane, barrier in _barriers(frame):
+        state, count = _live(frame, barrier), arrivals.broadcast(LANES).at(lane).to(U64)
+        expected, pending = state & _MOST, (state >> _PENDING) & _MOST
+        size = (state << (64 - _MARK)).view(I64) >> (64 - _MARK + _BYTES)
+        size += sizes.broadcast(LANES).at(lane)
+        _refuse(frame, count > pending, _TOO_MANY, barrier)
+        _refuse(frame, abs(size) > _MOST, _TOO_LARGE, barrier)
+        expected, pending = expected - count if drops else expected, pending - count
+        completes = (pending == 0) & (size == 0)
+        phase = (state >> _PHASE) ^ completes.to(U64)
+        barrier.store(_packed(expected, where(completes, expected, pending), size.view(U64), phase))
+        (found + lane * 8).store(state)
+        completing.value |= completes.to(U64) << lane.view(U64)
+    frame.header.completing = completing.value
+    return found.load(U64, LANES)
+
+
+@Handler
+def _update(
+    frame: Frame,
+    arrivals: BoundOperand,
+    size: BoundOperand,
+    sign: int,
+    drops: bool,
+    result: BoundOperand | None,
+) -> None:
+    found = count_down(frame, arrivals.read(frame), size.read(frame).to(I64) * sign, drops)
+    if result:
+        result.write(frame, found, frame.active)
+
+
+@Handler
+def _test(frame: Frame, awaited: BoundOperand, result: BoundOperand) -> None:
+    """`awaited` is a phase's parity, or what an arrival has found."""
+    phases = stack(4 * LANES)
+    phases.store(U32(0, LANES))
+    for lane, barrier in _barriers(frame):
+        (phases + lane * 4).store((_live(frame, barrier) >> _PHASE).to(U32))
+    given = awaited.read(frame)
+    parity = (given >> _PHASE).to(U32) if awaited.form.bits == 64 else given & 1
+    result.write(frame, phases.load(U32, LANES) != parity, frame.active)

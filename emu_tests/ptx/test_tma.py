@@ -1,0 +1,169 @@
+"""mbarrier and TMA, by hand and from Triton."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import emu
+
+# One thread loads a box. All copy out their part of shared memory, and the first stores the box.
+ROUND_TRIP = """
+.version 8.0
+.target sm_90
+.address_size 64
+.entry trip(.param .align 64 .b8 from[128], .param .align 64 .b8 to[128], .param .u64 out,
+            .param .u32 x, .param .u32 y, .param .u32 z, .param .u32 size) {
+  .shared .align 1024 .b8 tile[1024];
+  .shared .align 8 .b64 full;
+  .reg .b32 %r<12>;
+  .reg .b64 %rd<4>;
+  .reg .pred %first, %done;
+  ld.param.u64 %rd0, [out];
+  ld.param.u32 %r1, [x];
+  ld.param.u32 %r2, [y];
+  ld.param.u32 %r3, [z];
+  ld.param.u32 %r4, [size];
+  mov.u32 %r0, %tid.x;
+  setp.eq.u32 %first, %r0, 32;
+  @%first mbarrier.init.shared.b64 [full], 1;
+  bar.sync 0;
+  @%first mbarrier.arrive.expect_tx.shared.b64 _, [full], %r4;
+  @%first cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes
+      [tile], [from, {%r1, %r2, %r3}], [full];
+again:
+  mbarrier.try_wait.parity.shared.b64 %done, [full], 0;
+  @!%done bra again;
+  mad.lo.u32 %r5, %r0, 16, tile;
+  mad.wide.u32 %rd0, %r0, 16, %rd0;
+  ld.shared.v4.b32 {%r8, %r9, %r10, %r11}, [%r5];
+  st.global.v4.b32 [%rd0], {%r8, %r9, %r10, %r11};
+  @%first cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [to, {0, 1, 1}], [tile];
+  cp.async.bulk.commit_group;
+  cp.async.bulk.wait_group.read 0;
+  bar.sync 0;
+  st.shared.b32 [%r5], 0;
+  ret;
+}
+"""
+WAIT = "mbarrier.try_wait.parity.shared.b64 %done, [full], 0;"
+
+
+def round_trip(swizzle=128, corner=(0, 0, 0), old="", new="", size=1024):
+    assert old in ROUND_TRIP
+    width = (swizzle or 64) // 2
+    box, source = (2, 256 // width, width), np.arange(-1080, 1080, dtype="i2").reshape(3, 10, 72)
+    target, shared = np.full((4, 4, 24), 7777, "i2"), np.zeros(512, "i2")
+    maps = [emu.tensor_map(x, box, swizzle) for x in (source, target)]
+    kernel = emu.load_kernel(ROUND_TRIP.replace(old, new))
+    kernel.launch(1, 64, [*maps, shared, *corner[::-1], size])
+    loaded = np.pad(source, 80)[
+        tuple(slice(80 + x, 80 + x + n) for x, n in zip(corner, box, strict=True))
+    ]
+    stored = np.full((4, 20, 80), 7777, "i2")
+    stored[1:3, 1 : 1 + box[1], :width] = loaded
+    assert np.array_equal(target, stored[:, :4, :24])
+    pieces, shared = loaded.reshape(8, 8, 8), shared.reshape(8, 8, 8)
+    for line, piece in itertools.product(range(8), repeat=2):
+        assert np.array_equal(
+            shared[line, piece ^ line % (swizzle // 16 or 1)], pieces[line, piece]
+        )
+
+
+@pytest.mark.parametrize("corner", [(1, 2, 8), (-1, -2, -8), (2, 8, 64)])
+@pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
+def test_boxes_are_swizzled_and_cut_at_the_tensors_edges(swizzle, corner):
+    round_trip(swizzle, corner)
+
+
+@pytest.mark.parametrize(
+    ("change", "report"),
+    [
+        ({"old": WAIT, "new": "mov.pred %done, 1;"}, "missing-wait|lds-race"),
+        ({"old": WAIT, "new": WAIT.replace("0;", "1;")}, "missing-wait|lds-race"),
+        ({"old": "cp.async.bulk.wait_group.read 0;"}, "missing-wait|lds-race"),
+        (
+            {"old": "  mad.wide", "new": "st.shared.b32 [%r5], 1;\nbar.sync 0;\nmad.wide"},
+            "proxy-fence",
+        ),
+        ({"size": 1040}, "deadlock"),
+        ({"old": "@%first mbarrier.init.shared.b64 [full], 1;"}, "no live mbarrier"),
+        ({"old": "[full], 1;", "new": "[full], 0;"}, "needs a count"),
+        ({"old": "@%first mbarrier.arrive", "new": "mbarrier.arrive"}, "more arrivals"),
+        ({"old": "@%first cp", "new": "cp"}, "one lane"),
+        ({"old": "[tile], [from", "new": "[tile+64], [from"}, "multiple of 128"),
+        ({"old": "[tile], [from", "new": "[tile+512], [from"}, "bytes of LDS"),
+        ({"old": "{0, 1, 1}", "new": "{0, -1, 1}"}, "negative"),
+        ({"corner": (0, 0, 4)}, "multiple of 16"),
+        ({"old": "3d.shared", "new": "3d.multicast::cluster.shared"}, "qualifier .multicast"),
+    ],
+)
+def test_faults_are_reported(change, report):
+    with pytest.raises(emu.EmuError, match=report):
+        round_trip(**change)
+
+
+@pytest.mark.parametrize(
+    ("shape", "box", "swizzle", "report"),
+    [
+        ((8, 6), (8, 4), 0, "Pad them"),
+        ((8, 16), (8, 16), 32, "no longer than"),
+        ((8, 16), (8,), 0, "a side for each"),
+        ((8, 16), (8, 4), 1, "swizzle is 1"),
+    ],
+)
+def test_a_map_that_the_driver_would_refuse_is_an_error(shape, box, swizzle, report):
+    with pytest.raises(emu.EmuError, match=report):
+        emu.tensor_map(np.zeros(shape, "f4"), box, swizzle)
+
+
+EXCHANGE = """
+.version 8.0
+.target sm_80
+.address_size 64
+.entry exchange(.param .u64 data) {
+  .shared .align 8 .b64 full;
+  .shared .align 4 .b32 words[64];
+  .reg .b32 %r<4>;
+  .reg .b64 %rd<3>;
+  .reg .pred %p;
+  ld.param.u64 %rd0, [data];
+  mov.u32 %r0, %tid.x;
+  setp.eq.u32 %p, %r0, 0;
+  @%p mbarrier.init.shared.b64 [full], 64;
+  bar.sync 0;
+  mad.wide.u32 %rd0, %r0, 4, %rd0;
+  mad.lo.u32 %r1, %r0, 4, words;
+  cp.async.ca.shared.global [%r1], [%rd0], 4;
+  cp.async.mbarrier.arrive.shared.b64 [full];
+  mbarrier.arrive.shared.b64 %rd1, [full];
+again:
+  mbarrier.test_wait.shared.b64 %p, [full], %rd1;
+  @!%p bra again;
+  mad.lo.u32 %r1, %r0, -4, words;
+  ld.shared.b32 %r2, [%r1+252];
+  st.global.b32 [%rd0], %r2;
+  ret;
+}
+"""
+
+
+def test_an_mbarrier_can_track_ordinary_copies():
+    data = np.arange(-32, 32, dtype="i4")
+    emu.load_kernel(EXCHANGE).launch(1, 64, [data])
+    assert data.tolist() == list(range(31, -33, -1))
+    untracked = EXCHANGE.replace("cp.async.mbarrier.arrive.shared.b64 [full];", "")
+    with pytest.raises(emu.EmuError, match="missing-wait"):
+        emu.load_kernel(untracked).launch(1, 64, [data])
+
+
+def test_tritons_specialised_warps_multiply_through_maps_of_their_own():
+    pytest.importorskip("triton")
+    from emu_tests.ptx.triton_gemm import compile_specialised_gemm
+
+    a, b = np.random.default_rng(0).normal(size=(2, 200, 200)).astype("f2")
+    compiled, c = compile_specialised_gemm(), np.zeros((200, 200), "f4")
+    assert compiled.metadata.num_warps == 12
+    scratch = np.zeros(4 * compiled.metadata.global_scratch_size, "u1")
+    emu.load_kernel(compiled).launch((2, 2), 384, [a, b, c, 200, scratch, None])
+    assert np.array_equal(c, emu.matmul(a, b, like="h100"))
