@@ -15,7 +15,7 @@ from emu.isa.syntax import Registers
 from emu.isa.targets import Target, find_target
 from emu.ptx.registers import FIXED, FIXED_BANKS, LANES, WarpRegisters, bank_sizes
 from emu.ptx.symbols import FIRST_SHARED, PARAMETERS, Symbols
-from emu.ptx.syntax import Function, Module, Variable
+from emu.ptx.syntax import Function, Module, PtxVariable
 from emu.ptx.system import PrintfBuffer
 from emu.simt.console import HostBuffer
 from emu.simt.executable import without_gc
@@ -214,7 +214,7 @@ def _target(module: Module, wanted: str | None) -> Target:
     return target
 
 
-def _parameter(variable: Variable, offset: int) -> Parameter:
+def _parameter(variable: PtxVariable, offset: int) -> Parameter:
     """Most producers do not say which 64-bit integers are pointers."""
     kind = (
         "pointer_or_value" if variable.type[1:] == "64" and variable.type != "f64" else "by_value"

@@ -41,7 +41,7 @@ def decode(decoder: Decoder) -> None:
         awaited = decoder.source(texts[2], "u32" if q.take("parity") else "u64")
         decoded.reads += [awaited] if awaited.registers else []
         decoded.writes.append(result := decoder.result(texts[0], "mask"))
-        decoded.awaits_in_lds, decoded.coherence = True, "local"
+        decoded.awaits_in_lds, decoded.coherence = _describe, "local"
         decoded.steps.append(_test(awaited, result).explained(explain))
         return
     decoder.require_operands(1 + (action != "inval"))
@@ -96,6 +96,14 @@ def _locate(decoder: Decoder, text: str, kind: Literal["read", "write", "atomic"
 
 def explain(state: WaveState) -> str:
     return _FAULTS[state.details[0]].format(state.details[1] - state.header.lds)
+
+
+def _describe(state: int) -> str:
+    size = (((state >> _BYTES) + _MOST + 1) & (2 * _MOST + 1)) - _MOST - 1
+    return (
+        f"an mbarrier whose phase of parity {state >> _PHASE} lacks {(state >> _PENDING) & _MOST} of "
+        f"{state & _MOST} arrivals, and {size:,} bytes"
+    )
 
 
 def _barriers(frame: Frame) -> Iterator[tuple[Vec, Pointer]]:

@@ -11,7 +11,7 @@ from emu.jit.vector import Vec
 from emu.ptx import clocks
 from emu.ptx.registers import FIXED, LANES, WarpRegisters
 from emu.ptx.symbols import Symbols
-from emu.ptx.syntax import NAME, PtxStatement, Qualifiers, Variable, literal, members
+from emu.ptx.syntax import NAME, PtxStatement, PtxVariable, Qualifiers, literal, members
 from emu.simt.instruction import MachineInstruction
 from emu.simt.numbers import element
 from emu.simt.operands import MachineOperand, OperandType
@@ -51,7 +51,7 @@ class Decoder:
         self,
         file: WarpRegisters,
         symbols: Symbols,
-        aliases: Mapping[Variable, Variable],
+        aliases: Mapping[PtxVariable, PtxVariable],
         statement: PtxStatement,
     ) -> None:
         self.file, self.symbols, self._aliases, self.statement = file, symbols, aliases, statement
@@ -81,13 +81,13 @@ class Decoder:
     def fixed(self, name: str, type: str = "u32") -> MachineOperand:
         return self.at(FIXED[name], type)
 
-    def variable(self, text: str) -> Variable | None:
+    def variable(self, text: str) -> PtxVariable | None:
         """One in memory, that the text names with or without an offset."""
         parts = _SUM.fullmatch(text)
         found = self.statement.scope.find(parts[1]) if parts else None
         return self._aliases.get(found[0], found[0]) if found and found[0].space != "reg" else None
 
-    def register(self, text: str) -> tuple[Variable, int] | None:
+    def register(self, text: str) -> tuple[PtxVariable, int] | None:
         found = self.statement.scope.find(text)
         return found if found and found[0].space == "reg" else None
 
@@ -142,7 +142,7 @@ class Decoder:
             raise EmuError(f"{text} is a .{found[0].type} register, where {needed} belongs.")
         return self.at(self.file.place(*found), type)
 
-    def split(self, text: str, variable: Variable | None = None) -> tuple[str, int]:
+    def split(self, text: str, variable: PtxVariable | None = None) -> tuple[str, int]:
         """A name, and the bytes that are added to it."""
         if not (parts := _SUM.fullmatch(text)):
             return text, 0

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from emu.errors import EmuError
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
-from emu.ptx.syntax import Module, Variable
+from emu.ptx.syntax import Module, PtxVariable
 from emu.simt.registers import Bank, RegisterFile
 from emu.simt.state import WaveState
 
@@ -55,7 +55,7 @@ def lanes_of(mask: NDArray[np.uint32]) -> NDArray[np.bool_]:
 WGMMA_A, WGMMA_B, WGMMA_D = Registers("w", 0, 4), Registers("w", 4, 64), Registers("w", 68, 128)
 
 
-def words_of(variable: Variable) -> int:
+def words_of(variable: PtxVariable) -> int:
     return -(-variable.bits // 32)
 
 
@@ -79,13 +79,13 @@ class WarpRegisters(RegisterFile):
         banks["w"] = Bank(WGMMA_D.rows.stop)
         active, mode, index = (FIXED[x] for x in ("active", "mode", "index"))
         super().__init__(target, banks, FIXED, active, mode, index, clears_masks=False)
-        self._places: dict[tuple[Variable, int], Registers] = {}
+        self._places: dict[tuple[PtxVariable, int], Registers] = {}
         self._names: dict[str, list[str]] = {"p": [], "r": []}
 
-    def is_placed(self, variable: Variable, number: int) -> bool:
+    def is_placed(self, variable: PtxVariable, number: int) -> bool:
         return (variable, number) in self._places
 
-    def place(self, variable: Variable, number: int) -> Registers:
+    def place(self, variable: PtxVariable, number: int) -> Registers:
         if (variable, number) not in self._places:
             file, length = "p" if variable.type == "pred" else "r", words_of(variable)
             self._places[variable, number] = Registers(file, len(self._names[file]), length)

@@ -4,7 +4,7 @@ import re
 
 from emu.errors import EmuError, shorten
 from emu.jit.memory import round_up
-from emu.ptx.syntax import Function, Module, Variable, literal
+from emu.ptx.syntax import Function, Module, PtxVariable, literal
 from emu.simt.memory.regions import IMAGE
 
 # Triton takes a parameter's address in 32 bits, and counts on shared memory that is aligned to 1024.
@@ -15,7 +15,7 @@ _ADDRESS = re.compile(
 )
 
 
-def _size(variable: Variable) -> int:
+def _size(variable: PtxVariable) -> int:
     return variable.size or len(variable.values) * variable.bits // 8
 
 
@@ -26,9 +26,9 @@ class Symbols:
     """
 
     def __init__(self, module: Module, entry: Function, reached: list[Function]) -> None:
-        self._module, self._addresses = module, dict[Variable, int]()
+        self._module, self._addresses = module, dict[PtxVariable, int]()
         self.ends = {"shared": FIRST_SHARED, "local": 0, "global": IMAGE, "param": PARAMETERS}
-        self.data, self._unfilled = bytearray(), list[Variable]()
+        self.data, self._unfilled = bytearray(), list[PtxVariable]()
         self._parameters = set(entry.parameters)
         for parameter in entry.parameters:
             self.address(parameter)
@@ -41,18 +41,18 @@ class Symbols:
         for variable in sorted(shared, key=lambda x: not x.size):
             self.address(variable)
 
-    def space(self, variable: Variable) -> str:
+    def space(self, variable: PtxVariable) -> str:
         if variable.space == "param" and variable not in self._parameters:
             return "local"
         return "global" if variable.space == "const" else variable.space
 
-    def address(self, variable: Variable) -> int:
+    def address(self, variable: PtxVariable) -> int:
         address = self._place(variable)
         while self._unfilled:  # Its values may point to others.
             self._fill(self._unfilled.pop())
         return address
 
-    def _place(self, variable: Variable) -> int:
+    def _place(self, variable: PtxVariable) -> int:
         if variable not in self._addresses:
             space, size = self.space(variable), _size(variable)
             start = self._addresses[variable] = round_up(self.ends[space], variable.alignment)
@@ -61,7 +61,7 @@ class Symbols:
                 self._unfilled.append(variable)
         return self._addresses[variable]
 
-    def _fill(self, variable: Variable) -> None:
+    def _fill(self, variable: PtxVariable) -> None:
         start, size = self._addresses[variable] - IMAGE, _size(variable)
         unit, values = variable.bits // 8, variable.values
         if not size or start + size > _MOST_DATA or len(values) * unit > size:

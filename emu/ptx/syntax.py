@@ -55,7 +55,7 @@ _DEEPEST_SCOPE = 100
 
 
 @dataclass(eq=False)
-class Variable:
+class PtxVariable:
     """`count` is for `%r<count>`. An array with no size has `size` 0. `values` are those it starts with."""
 
     name: str
@@ -72,7 +72,7 @@ class Variable:
 @dataclass(eq=False)
 class Scope:
     outer: "Scope | None" = None
-    variables: dict[str, Variable] = field(default_factory=dict)
+    variables: dict[str, PtxVariable] = field(default_factory=dict)
     labels: dict[str, int] = field(default_factory=dict)  # The number of the statement after each.
     tables: dict[str, list[str]] = field(default_factory=dict)  # From `.branchtargets`.
 
@@ -82,7 +82,7 @@ class Scope:
             yield scope
             scope = scope.outer
 
-    def find(self, name: str) -> tuple[Variable, int] | None:
+    def find(self, name: str) -> tuple[PtxVariable, int] | None:
         """With its number, if it is one of a range of registers."""
         stem = name.rstrip("0123456789")
         for scope in self.chain():
@@ -107,8 +107,8 @@ class PtxStatement(NamedTuple):
 class Function:
     name: str
     is_entry: bool
-    results: list[Variable]
-    parameters: list[Variable]
+    results: list[PtxVariable]
+    parameters: list[PtxVariable]
     directives: dict[str, tuple[int, ...]]
     statements: list[PtxStatement] = field(default_factory=list)
 
@@ -117,7 +117,7 @@ class Module:
     """`functions` are those that have a body. `variables` are those of all scopes, in the text's order."""
 
     def __init__(self, text: str) -> None:
-        self.target, self.functions, self.variables = "", dict[str, Function](), list[Variable]()
+        self.target, self.functions, self.variables = "", dict[str, Function](), list[PtxVariable]()
         self.scope = self._scope = Scope()
         self._function: Function | None = None
         self._label = self._origin = ""
@@ -223,7 +223,7 @@ class Module:
         else:
             raise EmuError("This is no declaration, nor an instruction inside a function.")
 
-    def _declare(self, text: str) -> list[Variable]:
+    def _declare(self, text: str) -> list[PtxVariable]:
         parts = _DECLARATION.fullmatch(text)
         words = re.findall(r"\.([\w:]+)\s*(\d{0,9})", parts[1]) if parts else []
         names = [name.partition(":")[0] for name, _ in words]
@@ -256,7 +256,9 @@ class Module:
             size, count = unit * math.prod(sides), int(variable[2] or 0)
             values = _flattened(parts[3] or "", [*sides, length] if length > 1 else sides)
             found.append(
-                Variable(variable[1], space, type, bits, size, alignment, is_pointer, count, values)
+                PtxVariable(
+                    variable[1], space, type, bits, size, alignment, is_pointer, count, values
+                )
             )
             self._scope.variables[variable[1] + ("<>" if variable[2] else "")] = found[-1]
         self.variables += found

@@ -33,11 +33,11 @@ FIELDS = {
 }
 
 
-def tensor_map(array: Any, box: Sequence[int], swizzle: int = 0) -> tuple[Any, bytes]:
+def tensor_map(array: Any, box: Sequence[int], swizzle: int | None = None) -> tuple[Any, bytes]:
     """A `CUtensorMap` of a C-contiguous array, to pass as a kernel's argument.
 
     `box` is the shape that one copy moves, in the order of the array's axes. `swizzle` is the span in
-    bytes: 32, 64, 128, or 0 for none. Outside the array, loads give zeros and stores do nothing.
+    bytes: 32, 64, 128, or None. Outside the array, loads give zeros and stores do nothing.
     """
     array = as_numpy("array", array, in_place=True)
     if not (
@@ -54,8 +54,9 @@ def tensor_map(array: Any, box: Sequence[int], swizzle: int = 0) -> tuple[Any, b
     if not isinstance(box, Sequence) or len(box) != array.ndim:
         raise EmuError(f"box needs a side for each of the array's {array.ndim} axes.")
     sides = [checks.whole_number("A side of box", x, 1) for x in box]
-    if checks.whole_number("swizzle", swizzle, 0) not in SWIZZLES:
-        raise EmuError(f"swizzle is {swizzle}. Pass 32, 64, 128, or 0 for none.")
+    swizzle = 0 if swizzle is None else checks.whole_number("swizzle", swizzle, 0)
+    if swizzle not in SWIZZLES:
+        raise EmuError(f"swizzle is {swizzle}. Pass 32, 64, 128 or None.")
     row = sides[-1] * array.itemsize
     if max(sides) > 256 or row % PIECE or row > (swizzle or row):
         raise EmuError(

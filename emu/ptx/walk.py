@@ -11,7 +11,7 @@ from emu.ptx import alu, barriers, divergence, map_edits, matrix, mbarrier, memo
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import WarpRegisters
 from emu.ptx.symbols import Symbols
-from emu.ptx.syntax import Function, Module, PtxStatement, Variable, members
+from emu.ptx.syntax import Function, Module, PtxStatement, PtxVariable, members
 from emu.ptx.system import SYSTEM_CALLS
 from emu.simt.cfg import CfgNode, ControlFlowGraph, Graph, Node, SourceLine
 from emu.simt.code import Label, Table
@@ -52,7 +52,7 @@ class _Copy:
     """Of a function, for one call. A place in it is this and a statement's number."""
 
     function: Function
-    aliases: Mapping[Variable, Variable] = field(default_factory=dict)
+    aliases: Mapping[PtxVariable, PtxVariable] = field(default_factory=dict)
     callers: tuple[Function, ...] = ()
 
 
@@ -289,7 +289,7 @@ class Walk:
         self._add_function(_Copy(function, aliases, callers))
 
     def _add_system_call(
-        self, caller: _Copy, decoder: Decoder, name: str, actual: list[Variable | None]
+        self, caller: _Copy, decoder: Decoder, name: str, actual: list[PtxVariable | None]
     ) -> None:
         sizes, make_step = SYSTEM_CALLS[name]
         passed = [x for x in actual if x and self._symbols.space(x) == "local"]

@@ -214,7 +214,7 @@ def _explain(outside: Step, state: WaveState) -> str:
     if cause != _BAD_DESCRIPTOR:
         assert outside.explain
         return outside.explain(state)
-    if unknown := descriptor % 2**64 & ~_KNOWN_BITS:
+    if unknown := (descriptor % 2**64) & ~_KNOWN_BITS:
         return (
             f"Its descriptor, {descriptor % 2**64:#018x}, sets the bits {unknown:#x}. emu knows only the "
             "start, the two byte offsets and the swizzle, and needs a base offset of 0."

@@ -76,17 +76,19 @@ def _cause(wave: KernelWave) -> str:
     if header.status == Status.AT_BARRIER:
         barrier = BarrierState.at(header.barrier)
         cause = f"at a barrier, where {barrier.arrived} of {barrier.expected} have arrived"
+    elif node.instruction.accesses:
+        cause = f"polling {name_of_byte(wave, pointer := _last_pointer(wave))}"
+        if describe := node.instruction.awaits_in_lds:
+            state = wave.arena.bytes[pointer - wave.arena.address :][:8]
+            cause += f", {describe(int(state.view(np.uint64)[0]))}"
     else:
-        cause = f"polling {_last_access(wave)}" if node.instruction.accesses else "in a loop"
+        cause = "in a loop"
     return f"{cause}:\n    {node.source}"
 
 
-def _last_access(wave: KernelWave) -> str:
-    pointers, lengths = (
-        wave.array(SLOTS + 512, np.int64, 64),
-        wave.array(SLOTS + 1024, np.uint32, 64),
-    )
-    return name_of_byte(wave, int(pointers[(lengths != 0).argmax()]))
+def _last_pointer(wave: KernelWave) -> int:
+    lengths = wave.array(SLOTS + 1024, np.uint32, 64)
+    return int(wave.array(SLOTS + 512, np.int64, 64)[(lengths != 0).argmax()])
 
 
 def name_of_byte(wave: KernelWave, pointer: int) -> str:

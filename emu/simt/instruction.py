@@ -1,5 +1,6 @@
 """A decoded instruction: its steps, and the facts about it that analyses read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -80,7 +81,8 @@ class MachineInstruction:
     follows_copies: bool = False  # It moves no data until its queue's earlier copies are done.
     is_compare_and_swap: bool = False
     arrives_in_lds: bool = False
-    awaits_in_lds: bool = False  # It tests such a barrier, whatever becomes of its result.
+    # It tests such a barrier, whatever becomes of its result. This words the barrier's 64 bits.
+    awaits_in_lds: Callable[[int], str] | None = None
     coherence: Literal["cached", "coherent", "local", "unmarked"] = "cached"
     begin: list[Step] = field(default_factory=list)
     locate: list[Step] = field(default_factory=list)

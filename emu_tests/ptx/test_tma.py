@@ -86,7 +86,7 @@ def test_boxes_are_swizzled_and_cut_at_the_tensors_edges(swizzle, corner):
             {"old": "  mad.wide", "new": "st.shared.b32 [%r5], 1;\nbar.sync 0;\nmad.wide"},
             "proxy-fence",
         ),
-        ({"size": 1040}, "deadlock"),
+        ({"size": 1040}, "(?s)deadlock.*parity 0 lacks 0 of 1 arrivals, and 16 bytes"),
         ({"old": "@%first mbarrier.init.shared.b64 [full], 1;"}, "no live mbarrier"),
         ({"old": "[full], 1;", "new": "[full], 0;"}, "needs a count"),
         ({"old": "@%first mbarrier.arrive", "new": "mbarrier.arrive"}, "more arrivals"),

@@ -13,7 +13,7 @@ from emu.ptx.syntax import Qualifiers
 from emu.simt.operation import Opcode
 
 Built = tuple[str, Callable[..., Any]]
-Builder = Callable[[Qualifiers], Built]
+OpcodeBuilder = Callable[[Qualifiers], Built]
 
 SIGNED, UNSIGNED, BITS = "s16 s32 s64", "u16 u32 u64", "b16 b32 b64"
 INTEGERS = f"{SIGNED} {UNSIGNED}"
@@ -21,13 +21,13 @@ HALVES = "f16 f16x2 bf16 bf16x2"
 FLOATS = f"f32 f64 {HALVES}"
 ACROSS_LANES = ("shfl", "vote", "redux", "match", "elect", "activemask")
 
-_BUILDERS: dict[tuple[str, bool], Builder] = {}
+_BUILDERS: dict[tuple[str, bool], OpcodeBuilder] = {}
 
 
-def builds(names: str, floats: bool = False) -> Callable[[Builder], Builder]:
+def builds(names: str, floats: bool = False) -> Callable[[OpcodeBuilder], OpcodeBuilder]:
     """One for `floats` is preferred where the last qualifier is such a type."""
 
-    def register(builder: Builder) -> Builder:
+    def register(builder: OpcodeBuilder) -> OpcodeBuilder:
         _BUILDERS.update({(name, floats): builder for name in names.split()})
         return builder
 
