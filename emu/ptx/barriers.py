@@ -3,7 +3,7 @@
 from emu.errors import EmuError
 from emu.jit.flow import when
 from emu.jit.memory import Pointer, Variable
-from emu.jit.vector import I64, U32, Vec, intrinsic, trailing_zeros, where
+from emu.jit.vector import I64, U32, Vec, intrinsic, where
 from emu.ptx.opcodes.table import engine_type
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import LANES
@@ -19,14 +19,10 @@ from emu.simt.workgroup import Workgroup
 NAMED_BARRIERS = BARRIERS - 1
 
 
-def _uniform(frame: Frame, operand: BoundOperand) -> Vec:
-    return operand.read(frame).broadcast(LANES).at(trailing_zeros(frame.active_mask)).to(I64)
-
-
 @Handler
 def _select(frame: Frame, barrier: BoundOperand, threads: BoundOperand) -> None:
     """The engine's barrier 0 serves those that wait for the whole block."""
-    number, count = _uniform(frame, barrier), _uniform(frame, threads)
+    number, count = (x.read_first_lane(frame).to(I64) for x in (barrier, threads))
     most = Workgroup(frame.header.workgroup).workgroup_waves * LANES
     with when((number >= NAMED_BARRIERS) | (count == 0) | (count > most) | (count % LANES != 0)):
         frame.fail(number, count, 0)

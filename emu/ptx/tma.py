@@ -7,7 +7,7 @@ from functools import partial
 from emu.errors import EmuError, shorten
 from emu.jit.flow import when
 from emu.jit.memory import Pointer
-from emu.jit.vector import BOOL, I32, I64, U32, U64, Vec, maximum, minimum, trailing_zeros, where
+from emu.jit.vector import BOOL, I32, I64, U32, U64, Vec, maximum, minimum, where
 from emu.ptx import mbarrier, memory
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import LANES
@@ -145,14 +145,9 @@ def _refuse(frame: Frame, wrong: Vec, fault: str) -> None:
         frame.fail(list(_FAULTS).index(fault), 0, 0, -2)
 
 
-def _own(frame: Frame, operand: BoundOperand) -> Vec:
-    """In the lane that issues the copy."""
-    return operand.read(frame).broadcast(LANES).at(trailing_zeros(frame.active_mask))
-
-
 def _at(frame: Frame, address: _Address) -> Vec:
     base, offset = address
-    return _own(frame, base).to(U64) + offset.view(U64)
+    return base.read_first_lane(frame).to(U64) + offset.view(U64)
 
 
 class _TensorMap:
@@ -201,7 +196,8 @@ def _next_pieces(
 ) -> None:
     """Outside the tensor, a load gives zeros and a store does nothing."""
     tensor, first = _TensorMap(frame, words, len(coordinates)), frame.header.piece.to(U32)
-    origin, target = [_own(frame, x).view(I32).to(I64) for x in coordinates], _at(frame, shared)
+    origin = [x.read_first_lane(frame).view(I32).to(I64) for x in coordinates]
+    target = _at(frame, shared)
     swizzle, log_size = tensor.field("swizzle"), tensor.log_size.view(I64)
     span, total = U64(PIECE) << swizzle, (tensor.nbytes // PIECE).to(U32)
     with when(first == 0):

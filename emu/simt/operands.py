@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
 from emu.jit.memory import Pointer
-from emu.jit.vector import BOOL, U32, U64, Vec, interleave, where
+from emu.jit.vector import BOOL, U32, U64, Vec, interleave, trailing_zeros, where
 from emu.simt.numbers import ElementType, decode, element, encode, extend, flushed
 from emu.simt.state import KEEPS_F16_AND_F64, KEEPS_F32
 from emu.simt.steps import Frame, Immediate
@@ -77,6 +77,10 @@ class BoundOperand(NamedTuple):
     def read(self, frame: Frame) -> Vec:
         (value,) = self.read_each(frame)
         return value
+
+    def read_first_lane(self, frame: Frame) -> Vec:
+        """Its value in the first active lane."""
+        return self.read(frame).broadcast(frame.lanes).at(trailing_zeros(frame.active_mask))
 
     def read_each(self, frame: Frame, words: Sequence[Vec] = ()) -> list[Vec]:
         """Each element's values. Those of a scalar or a constant have one lane, unless it is a mask."""

@@ -57,7 +57,7 @@ class Cdna3(AlignedSteps):
 
     @property
     def _bits_in_lane(self) -> int:
-        """Fraction bits of an accumulator that leave room in an i32 for a step's products."""
+        """Fraction bits of an accumulator with which it and a step's products fit in an i32."""
         return 29 if self.tile.step <= 16 else 26
 
     @property
@@ -104,7 +104,7 @@ class Nvidia(AlignedSteps):
                 products_grid.bits + minimum(grid.bits, (scaled << 32).bits) - scaled.bits
             )
         units = (c * grid.inverse).to(I32)
-        # Each product is below 4 * 2**product_bits units, and this many leave room for c in an i32.
+        # Each product is below 4 * 2**product_bits units, and this many fit in an i32 with c.
         if len(factors) <= 2 ** (28 - self.model.product_bits):
             return ProductGroup(factors, cut).cut_sum(cut) + units, grid.value
         x, y = (ProductGroup(factors[half::2], cut).cut_sum(cut) for half in range(2))
