@@ -115,6 +115,11 @@ def flushed(values: Vec, element: ElementType, flush: Vec | None) -> Vec:
     return where(flush & (abs(values) < least), values * 0.0, values)
 
 
+def unless_nan(first: Vec, second: Vec) -> Vec:
+    """`second`, or `first` where that is a NaN. Of two different NaNs, LLVM may pass either on."""
+    return where(first != first, first, second)
+
+
 def power_of_two(exponent: Vec) -> Vec:
     """As f64, for integers from -1022 to 1023."""
     return ((exponent.to(I64) + 1023) << 52).view(F64)

@@ -113,8 +113,5 @@ def test_opcodes_give_the_same_bits_however_they_are_compiled(kind, checks):
         expected = [after for *_, after in results(lines)]
     with kind():
         actual = list(results(lines, checks=checks))
-    for (case, before, after), wanted in zip(actual, expected, strict=True):
-        # LLVM chooses which of two NaNs goes on. The reference allows either, but also a rough sine.
-        if after != wanted:
-            assert SEMANTICS[case.text.split()[0]].family != "transcendental", case.text
-            assert case.difference(before, after) is None
+    pairs = zip(actual, expected, strict=True)
+    assert [case.text for (case, _, after), wanted in pairs if after != wanted] == []

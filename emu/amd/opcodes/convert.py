@@ -25,7 +25,7 @@ from emu.jit.vector import (
 )
 from emu.simt.elementary import clipped
 from emu.simt.float_mode import FloatMode
-from emu.simt.numbers import limits, power_of_two, saturated
+from emu.simt.numbers import limits, power_of_two, saturated, unless_nan
 from emu.simt.rounding import rounded_stochastically, rounded_to_whole
 
 _INTEGERS = {"i16": I16, "u16": U16, "i32": I32, "u32": U32}
@@ -183,7 +183,8 @@ def _scaled(sign: int, *sources: Vec | list[Vec], mode: FloatMode) -> list[Vec]:
     # An f32 will do, unless an overflow must saturate where an infinity does not.
     factor = factor.to(F32 if mode.saturate is None or mode.rules.saturates_infinity else F64)
     columns = zip(*([x] if isinstance(x, Vec) else x for x in values), strict=True)
-    return [x.to(factor.type) * factor for x in chain(*columns)]
+    wide = (x.to(factor.type) for x in chain(*columns))
+    return [x * unless_nan(x, factor) for x in wide]
 
 
 _up, _down = partial(_scaled, 1), partial(_scaled, -1)

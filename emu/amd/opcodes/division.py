@@ -11,7 +11,7 @@ from emu.jit.flow import loop, when
 from emu.jit.memory import stack
 from emu.jit.vector import F32, I32, U32, Type, Vec, fma, where
 from emu.simt.float_mode import FloatMode
-from emu.simt.numbers import decode, flushed
+from emu.simt.numbers import decode, flushed, unless_nan
 from emu.simt.rounding import (
     Rounding,
     overflow_code,
@@ -49,7 +49,7 @@ def div_scale(x: Vec, denominator: Vec, numerator: Vec, *, mode: FloatMode) -> t
     factor = one
     for holds, chosen in reversed(cases):
         factor = where(holds, chosen, factor)
-    return x * factor, huge | tiny
+    return x * unless_nan(x, factor), huge | tiny
 
 
 @opcode("v_div_fmas_{t}", "{t} = {t} {t} {t} mask@vcc", "reads_subnormals", t="f32 f64")

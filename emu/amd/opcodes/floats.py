@@ -25,7 +25,7 @@ from emu.jit.vector import (
 from emu.simt import elementary
 from emu.simt.elementary import maxnum, minnum
 from emu.simt.float_mode import FloatMode, FloatValue
-from emu.simt.numbers import element, flushed, frexp, power_of_two
+from emu.simt.numbers import element, flushed, frexp, power_of_two, unless_nan
 from emu.simt.rounding import Unrounded, fma_for_narrowing, unrounded_fma
 
 _ALL = "f16 bf16 f32 f64"
@@ -86,8 +86,8 @@ def _flush(x: Vec) -> Vec:
 @opcode("v_mad_f32 v_madak_f32 v_madmk_f32", "f32 = f32 f32 f32", "flushes")
 @opcode("v_mac_f32", "f32 = f32 f32 f32@0", "flushes")
 def unfused_multiply_add(a: Vec, b: Vec, c: Vec, *, mode: FloatMode) -> FloatValue:
-    product = mode.rounded(multiply(_flush(a), _flush(b), mode=mode))
-    return add(product, _flush(c), mode=mode)
+    product = mode.rounded(multiply(_flush(a), _flush(unless_nan(a, b)), mode=mode))
+    return add(product, _flush(unless_nan(product, c)), mode=mode)
 
 
 def _legacy_factors(a: Vec, b: Vec) -> tuple[Vec, Vec]:
