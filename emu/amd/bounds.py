@@ -22,9 +22,8 @@ class Bounds(Check):
         self._nodes, self._lacking = nodes, lacking
 
     def before(self, node: Node) -> Iterable[Step]:
-        for operand in node.instruction.reads + node.instruction.writes:
-            registers = operand.registers
-            if registers and registers.rows.stop - 1 in self._lacking.get(registers.file, ()):
+        for registers in node.instruction.registers:
+            if registers.rows.stop - 1 in self._lacking.get(registers.file, ()):
                 rule = "accum-offset" if self._is_agpr(registers) else "allotment"
                 if rule == "accum-offset" and not self._named_twice(registers):
                     continue
@@ -41,20 +40,17 @@ class Bounds(Check):
         """Whether VGPRs reach into those that the wave was given as AGPRs."""
         if registers.file != "v" or "a" not in self._lacking:
             return False
-        return (
-            registers.first + registers.length
-            <= self._lacking["v"].start + self._lacking["a"].start
-        )
+        return registers.first + registers.length <= sum(self._lacking[x].start for x in "va")
 
     def _named_twice(self, vgprs: Registers) -> list[int]:
         """Those that the kernel also uses as AGPRs. The rest work as VGPRs, as they do in aiter."""
-        return [n for n in _numbers(vgprs) if n - self._lacking["v"].start in self._agprs]
+        numbers = range(vgprs.first, vgprs.rows.stop)
+        return [n for n in numbers if n - self._lacking["v"].start in self._agprs]
 
     @cached_property
     def _agprs(self) -> set[int]:
-        instructions = (node.instruction for node in self._nodes.values())
-        used = {x.registers for each in instructions for x in each.reads + each.writes}
-        return {n for x in used if x and x.file == "a" for n in _numbers(x)}
+        used = {x for node in self._nodes.values() for x in node.instruction.registers}
+        return {n for x in used if x.file == "a" for n in range(x.first, x.rows.stop)}
 
     def _explain(self, registers: Registers, wave: KernelWave) -> str:
         file, count = registers.file, self._lacking[registers.file].start
@@ -66,7 +62,3 @@ class Bounds(Check):
             fix += " and .amdhsa_accum_offset"
         owned = f"only {file}0 to {file}{count - 1}" if count else "no such register"
         return f"It uses {registers}, but the kernel's descriptor gives the wave {owned}. {fix}."
-
-
-def _numbers(registers: Registers) -> range:
-    return range(registers.first, registers.first + registers.length)

@@ -13,7 +13,7 @@ from emu.isa.formats import Format
 from emu.isa.syntax import Registers
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer, Variable, stack
-from emu.jit.vector import F64, I32, U32, Vec, fma, where
+from emu.jit.vector import F64, I32, I64, U32, Vec, fma, where
 from emu.matrix.simd.numbers import to_float
 from emu.matrix.simd.panels import Panel
 from emu.matrix.tile import Tile
@@ -52,11 +52,11 @@ class Copies(NamedTuple):
                 for row in loop(registers[role] * pitch, step=pitch):
                     words = (at[role] + row + lanes).load(U32, _SIDE)
                     (own[role] + row).store(words.shuffle([*range(_SIDE)] * count))
-            _move(at["d"], own["d"], outputs, frame.lanes)  # A 16-bit D keeps the other halves.
+            own["d"].copy_from(at["d"], I64(outputs * pitch))  # A 16-bit D keeps the other halves.
             call({**at, **own})
             for row in loop(outputs * pitch, step=pitch):
                 (merged + row + lanes).store((own["d"] + row + lanes).load(U32, _SIDE))
-        _move(merged, at["d"], outputs, frame.lanes)
+        at["d"].copy_from(merged, I64(outputs * pitch))
 
     def _require_one_product(self, frame: Frame, at: Mapping[str, Pointer]) -> None:
         first = Panel.empty(F64, _SIDE, _SIDE)
@@ -90,11 +90,6 @@ class Copies(NamedTuple):
                 values *= where((k & 1) == 0, F64(even), odd)
             panel.store(k, values)
         return panel
-
-
-def _move(source: Pointer, target: Pointer, registers: int, lanes: int) -> None:
-    for row in loop(registers * 4 * lanes, step=4 * lanes):
-        (target + row).store((source + row).load(U32, lanes))
 
 
 def another_product(instruction: MatrixInstruction, state: WaveState) -> str:

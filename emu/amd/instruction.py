@@ -1,5 +1,6 @@
 """What only AMD's front end knows about a decoded instruction, and checks of its syntax."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -37,7 +38,7 @@ def require_operands(statement: Statement, *counts: int) -> None:
         )
 
 
-def require_no_more(name: str, modifiers: dict[str, str | None]) -> None:
+def require_no_more(name: str, modifiers: Iterable[str]) -> None:
     """For what is left when a decoder has taken the modifiers that it knows."""
     for modifier in modifiers:
         raise EmuError(f"emu knows no modifier {shorten(modifier)!r} for {name}.")

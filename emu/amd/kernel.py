@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from emu.amd.hostcall import PRINTF_BUFFER, HostcallBuffer
 from emu.amd.registers import DISCARD, EXEC, MODE, TTMP, register_file
 from emu.errors import EmuError
-from emu.isa import specs
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
 from emu.jit.memory import round_up
@@ -111,24 +110,17 @@ class AmdKernel(KernelProgram):
         from emu.amd.hazards.check import Hazards
         from emu.amd.matrix_checks import Overlaps, PartialExec, StaleLanes
 
-        return [
-            rule
-            for check in (PartialExec, Overlaps, StaleLanes, Bounds, Hazards)
-            for rule in check.rules
-        ]
+        checks = PartialExec, Overlaps, StaleLanes, Bounds, Hazards
+        return [rule for check in checks for rule in check.rules]
 
     def most_resident(self, pool: "ArenaPool") -> int:
         """By the waves, the VGPRs and the LDS that a multiprocessor has."""
-        device, shape = specs.read("devices")["families"][self.target.family], pool.shape
+        device, shape = self.target.device, pool.shape
         used, lanes = pool.executable.code.registers_used, self.target.lanes
         vgprs = round_up(max(used["v"] + used["a"], 1), 8)
-        waves = min(
-            device["threads"] // lanes,
-            device["vgpr_kib"] * 256 // _SIMDS // (vgprs * lanes) * _SIMDS,
-        )
-        each = min(
-            waves // shape.workgroup_waves, device["lds_kib"] * 1024 // max(pool.lds_size, 1)
-        )
+        by_vgprs = device["vgpr_kib"] * 256 // _SIMDS // (vgprs * lanes) * _SIMDS
+        by_lds = device["lds_kib"] * 1024 // max(pool.lds_size, 1)
+        each = min(min(device["threads"] // lanes, by_vgprs) // shape.workgroup_waves, by_lds)
         return int(max(max(each, 1) * device["multiprocessors"] // shape.workgroups, 1))
 
     def require_legal_sizes(
@@ -143,11 +135,8 @@ class AmdKernel(KernelProgram):
             raise EmuError(f"The block is {block}, but {self.name} is compiled for {wanted}.")
         # From gfx12 on, y and z share a register.
         across = 2**16 - 1 if self.target.machine.major >= 12 else 2**32 - 1
-        if (
-            grid[0] >= 2**32
-            or max(grid[1] // cluster[1], grid[2] // cluster[2]) > across
-            or math.prod(grid) >= 2**62
-        ):
+        clusters = max(grid[1] // cluster[1], grid[2] // cluster[2])
+        if grid[0] >= 2**32 or clusters > across or math.prod(grid) >= 2**62:
             raise EmuError(
                 f"The grid {grid} is over {self.target.name}'s limit of {2**32 - 1, across, across}. "
                 "It counts workgroups."

@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 
 from emu.amd.copies import Copies, another_product
-from emu.amd.matrix_modes import ModeGuard, unmodelled_mode
+from emu.amd.matrix_modes import ModeGuard
 from emu.amd.registers import byte_offset
 from emu.isa.decode import Constant, MatrixInstruction
 from emu.isa.form import Form, Modifiers
@@ -43,10 +43,11 @@ def encode(instruction: MatrixInstruction, modal: bool = False) -> tuple[list[St
     )
     tile = partial(_tile, form, instruction.modifiers, uniform)
     guard = ModeGuard.of(form, uniform) if modal else None
-    explain = partial(unmodelled_mode, form) if guard else partial(another_product, instruction)
-    return copies, MatrixCall(
-        tile, places, modal and form.fp16_ovfl == "heeded", guard, Copies.of, explain
+    explain, may_saturate = (
+        partial(another_product, instruction),
+        modal and form.fp16_ovfl == "heeded",
     )
+    return copies, MatrixCall(tile, places, may_saturate, guard, Copies.of, explain)
 
 
 @lru_cache(1024)

@@ -50,9 +50,8 @@ class PartialExec(Check):
 
 @Handler
 def _require_all_or_none(frame: Frame, warns: bool) -> None:
-    with when(
-        (frame.header.warned == 0 if warns else frame.active_mask != 0) & (~frame.active_mask != 0)
-    ):
+    matters = frame.header.warned == 0 if warns else frame.active_mask != 0
+    with when(matters & (~frame.active_mask != 0)):
         frame.report(frame.active_mask)
 
 

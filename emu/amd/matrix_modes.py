@@ -9,10 +9,17 @@ from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer
 from emu.jit.vector import Type, Vec
 from emu.simt.operands import mode_bit
-from emu.simt.state import KEEPS_F32, SATURATES, WaveState
+from emu.simt.state import KEEPS_F32, SATURATES
 from emu.simt.steps import Frame
 
-_OVERFLOW, _SUBNORMAL = range(2)
+_OVERFLOW = (
+    "D has an infinity or a NaN while MODE.FP16_OVFL is set, and nobody is known to have measured "
+    "whether this instruction then saturates. Clear the bit, or keep the sums finite."
+)
+_SUBNORMAL = (
+    "An operand or the result is subnormal while MODE flushes f32 subnormals, and emu does not model "
+    "how this instruction flushes. Compile with subnormals kept, or use inputs without them."
+)
 _CHUNK = 16
 
 
@@ -36,12 +43,11 @@ class ModeGuard(NamedTuple):
     def check(self, frame: Frame, at: Mapping[str, Pointer], roles: str) -> None:
         infinity, magnitude = self.format.infinity, self.format.magnitude_mask
 
-        def fail_if_any(holds: Callable[[Vec], Vec], reason: int) -> None:
+        def fail_if_any(holds: Callable[[Vec], Vec], reason: str) -> None:
             code = Type("u", self.format.bits)
             for role, size in self.sizes:
                 for offset in loop(size, step=_CHUNK * code.size) if role in roles else ():
-                    with when(holds((at[role] + offset).load(code, _CHUNK)).any()):
-                        frame.fail(reason)
+                    frame.fail_if(holds((at[role] + offset).load(code, _CHUNK)).any(), reason)
 
         if self.overflow and "d" in roles:
             with when(mode_bit(frame, SATURATES)):
@@ -49,16 +55,3 @@ class ModeGuard(NamedTuple):
         if self.subnormals:
             with when(~(mode_bit(frame, KEEPS_F32) & mode_bit(frame, KEEPS_F32 + 1))):
                 fail_if_any(lambda x: ((x & infinity) == 0) & ((x & magnitude) != 0), _SUBNORMAL)
-
-
-def unmodelled_mode(form: Form, state: WaveState) -> str:
-    """Words the failure of `ModeGuard.check`."""
-    if state.details[0] == _OVERFLOW:
-        return (
-            "D has an infinity or a NaN while MODE.FP16_OVFL is set, and nobody is known to have "
-            f"measured whether {form} then saturates. Clear the bit, or keep the sums finite."
-        )
-    return (
-        "An operand or the result is subnormal while MODE flushes f32 subnormals, and emu does not "
-        f"model how {form} flushes. Compile with subnormals kept, or use inputs without them."
-    )

@@ -103,9 +103,8 @@ def destination(
     context: DecodeContext, text: str, form: OperandType, position: int = DESTINATION
 ) -> MachineOperand:
     if text == "null" and form.bits <= 64:
-        return MachineOperand(
-            byte_offset(context.target, Registers("s", DISCARD, 1)), form._replace(file="scalar")
-        )
+        offset = byte_offset(context.target, Registers("s", DISCARD, 1))
+        return MachineOperand(offset, form._replace(file="scalar"))
     return _register(context, text, form, position)
 
 
@@ -152,9 +151,8 @@ def _find(target: Target, name: str) -> Registers | None:
 
 
 def scalar(context: DecodeContext, text: str, type: str, written: bool = False) -> MachineOperand:
-    operand = (destination if written else source)(
-        context, text, operand_type(context.target, type)
-    )
+    form = operand_type(context.target, type)
+    operand = destination(context, text, form) if written else source(context, text, form)
     if operand.form.file == "vector":
         raise EmuError(f"{text} stands where a scalar belongs.")
     return operand

@@ -112,11 +112,8 @@ def _counts(text: str, packed: dict[str, list[list[int]]]) -> dict[str, int]:
             for name, parts in packed.items()
         }
     named = re.findall(r"(\w+?)(?:_sat)? ?\( ?(\w+) ?\)", text)
-    if (
-        not named
-        or re.sub(r"\w+ ?\( ?\w+ ?\)|[ ,&]", "", text)
-        or {name for name, _ in named} - packed.keys()
-    ):
+    rest = re.sub(r"\w+ ?\( ?\w+ ?\)|[ ,&]", "", text)
+    if rest or not named or {name for name, _ in named} - packed.keys():
         raise EmuError(
             f"s_waitcnt takes counts such as vmcnt(0) lgkmcnt(1), not {shorten(text)!r}."
         )

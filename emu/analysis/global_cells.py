@@ -35,7 +35,7 @@ from emu.analysis.global_shadows import (
 from emu.analysis.ordering import note_own_progress, own_clock
 from emu.analysis.scoreboard import GROUP, is_after
 from emu.jit.context import cpu
-from emu.jit.flow import branches, loop, until, when
+from emu.jit.flow import branches, each_set_bit, loop, when
 from emu.jit.memory import Pointer, Variable
 from emu.jit.struct import Address, Integer, Struct
 from emu.jit.vector import (
@@ -90,9 +90,7 @@ PENDING_BYTES = 8 + 64 * 5 * 2 * _PendingWord.nbytes
 def _words(slot: Slot, array: WatchedArray, left: Variable) -> Iterator[tuple[Vec, Vec, Vec, Vec]]:
     """Each lane that is `left`, and for each of its words: the address, the cell's number and the bytes."""
     first = array.start.view(I64) >> 2
-    for _ in until(lambda: left.value == 0):
-        lane = trailing_zeros(left.value).to(I64)
-        left.value &= left.value - 1
+    for lane in each_set_bit(left):
         start = slot.pointers.word(lane)
         stop = minimum(start + slot.length(lane), (array.start + array.size).view(I64))
         for word in loop(stop, start & -WORD, WORD):
@@ -144,9 +142,7 @@ def _claim_untouched(slot: Slot, array: WatchedArray, lanes: Vec, cell: Vec) -> 
     ends = (pointers + slot.lengths.to(U64)).shuffle([0, *range(slot.lanes - 1)])
     follows = (pointers == ends).packed.to(U64) & lanes & (lanes << 1)
     firsts, left = Variable(lanes & ~follows), Variable(lanes)
-    for _ in until(lambda: firsts.value == 0):
-        first = trailing_zeros(firsts.value)
-        firsts.value &= firsts.value - 1
+    for first in (lane.view(U64) for lane in each_set_bit(firsts)):
         last = first + trailing_zeros(~((follows >> first) >> 1))
         start = slot.pointers.word(first.view(I64))
         stop = slot.pointers.word(last.view(I64)) + slot.length(last.view(I64))

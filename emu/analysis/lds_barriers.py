@@ -17,9 +17,9 @@ from emu.analysis.ordering import (
 )
 from emu.analysis.scoreboard import QueueState, Scoreboard, issues
 from emu.analysis.waits import Waits
-from emu.jit.flow import until, when
+from emu.jit.flow import each_set_bit, when
 from emu.jit.memory import Variable
-from emu.jit.vector import I64, U64, Vec, maximum, trailing_zeros
+from emu.jit.vector import I64, U64, Vec, maximum
 from emu.simt.cfg import Node
 from emu.simt.instruction import ARRIVAL
 from emu.simt.memory.slots import Slot
@@ -86,8 +86,7 @@ def each_barrier(frame: Frame, lanes: Vec) -> Iterator[tuple[Vec, Vec]]:
     pointers = slot.pointers.load(I64, frame.lanes)
     inside = (pointers - frame.header.window.address).view(U64) < frame.header.window_size
     left = Variable(inside.packed.to(U64) & lanes)
-    for _ in until(lambda: left.value == 0):
-        pointer = slot.pointers.word(trailing_zeros(left.value).to(I64))
+    for pointer in map(slot.pointers.word, each_set_bit(left)):
         offset = pointer - workgroup.wave(0).lds.address
         yield pointer, barrier_place(offset // workgroup.lds_pitch, offset % workgroup.lds_pitch)
         left.value &= (pointers != pointer).packed.to(U64)
@@ -120,9 +119,8 @@ def _arrive(
         own = barrier.pending.of(frame.header.number)
         own.done.set_word(queue, own.issued.word(queue))
         if counts_arrivals:
-            barrier.pending.pointer.set_word(
-                arrival_word(workgroup, barrier.place), workgroup.lds_arrivals
-            )
+            word = arrival_word(workgroup, barrier.place)
+            barrier.pending.pointer.set_word(word, workgroup.lds_arrivals)
     for barrier in _clocks(frame, first, frame.header.completing):
         barrier.complete.merge(barrier.pending, workgroup)
 

@@ -120,12 +120,9 @@ class AccessLog(NamedTuple):
         entry.sequence, entry.barrier = sequence, 0
         if is_counted:
             header, workgroup = frame.header, Workgroup(frame.header.workgroup)
-            rank = where(
-                header.rank_bits != 0, (header.completes_at >> RANK_SHIFT) & 15, header.rank
-            )
-            entry.barrier = arrival_word(
-                workgroup, barrier_place(rank, header.completes_at % (1 << RANK_SHIFT))
-            )
+            rank, offset = header.completes_at >> RANK_SHIFT, header.completes_at % 2**RANK_SHIFT
+            place = barrier_place(where(header.rank_bits != 0, rank & 15, header.rank), offset)
+            entry.barrier = arrival_word(workgroup, place)
             entry.arrival = workgroup.lds_arrivals + 1
         return entry
 

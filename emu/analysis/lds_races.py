@@ -47,7 +47,7 @@ from emu.simt.passes import ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.state import Status, WaveHeader
 from emu.simt.steps import Frame, Handler, Step
-from emu.simt.sync import QUEUES, Barrier, Wait
+from emu.simt.sync import QUEUES, awaits_barrier
 from emu.simt.workgroup import BarrierState, Workgroup
 
 _MARKS = np.array([sum(1 << bit for bit in bits) for bits in combinations(range(7), 3)], np.uint8)
@@ -62,9 +62,7 @@ class RaceState(NamedTuple):
     queues: QueueState
     logs: tuple[AccessLog, ...]  # One for all accesses, or else a first for reads.
     summaries: tuple[LineSummary, ...]  # Of each log, if waves know different things.
-    marked_for: (
-        int  # In the workgroup's first wave: the wave or the barrier phase that the marks are for.
-    )
+    marked_for: int  # In the first wave: the wave or the barrier phase that the marks are for.
     conflicts: int  # For each slot: whether a store met marks, and then the bytes that it replaced.
     shadows: tuple[tuple[str, int], ...]
 
@@ -126,9 +124,8 @@ class LdsRaces(Check):
         return ()
 
     def after(self, node: Node) -> Iterable[Step]:
-        for effect in node.instruction.effects:
-            if self._watching and type(effect) is Wait and isinstance(effect.on, Barrier):
-                return [(_outdate if self._by_wave else _mark_for_barrier)(self._state)]
+        if self._watching and any(map(awaits_barrier, node.instruction.effects)):
+            return [(_outdate if self._by_wave else _mark_for_barrier)(self._state)]
         return ()
 
     def located(self, node: Node) -> Iterable[Step]:
@@ -140,9 +137,8 @@ class LdsRaces(Check):
         for access in self._accesses(node):
             tag, is_counted = self._scoreboard.tag(node, access), node.instruction.is_counted
             if self._by_wave:
-                yield _screen(
-                    self._state, Access("lds", access.kind, 0, access.slot), tag, is_counted
-                )
+                of_any_size = Access("lds", access.kind, 0, access.slot)
+                yield _screen(self._state, of_any_size, tag, is_counted)
                 yield _mark_for_wave(self._state)
             step = _touch(self._state_for(node), access, tag, is_counted)
             yield self.reporting(step, self._explain, access)
@@ -157,11 +153,9 @@ class LdsRaces(Check):
         role = self._roles.get(node.index)
         if not role or role.kind == "flag":
             return lds_accesses(node)
-        return (
-            []
-            if role.kind in ("poll", "barrier")
-            else [x._replace(kind="atomic") for x in lds_accesses(node)]
-        )
+        if role.kind in ("poll", "barrier"):
+            return []
+        return [x._replace(kind="atomic") for x in lds_accesses(node)]
 
     def _state_for(self, node: Node) -> RaceState:
         """A store that may be a flag does not race with atomics."""
@@ -343,18 +337,14 @@ def _touch(frame: Frame, state: RaceState, access: Access, tag: Vec, is_counted:
 @Handler
 def _settle(frame: Frame, state: RaceState, stores: Sequence[Access]) -> None:
     """A store that met another wave's marks is harmless where it repeats that wave's store."""
-    mark, lds, writers = (
-        state.mark_of(frame, frame.header),
-        frame.header.window,
-        state.shadow(frame, "write"),
-    )
+    mark, lds = state.mark_of(frame, frame.header), frame.header.window
+    writers = state.shadow(frame, "write")
     for number, access in enumerate(stores):
         conflict = state.pending_conflict(frame, access)
         with when(conflict.word(0) != 0):
             conflict.set_word(0, 0)
-            for lane, offset, own in (
-                state.log("write").recent(frame.wave, len(stores) - number).pieces(frame)
-            ):
+            entry = state.log("write").recent(frame.wave, len(stores) - number)
+            for lane, offset, own in entry.pieces(frame):
                 marks = {
                     x: (state.shadow(frame, x) + offset).load(U8, WIDEST) for x, _ in state.shadows
                 }

@@ -6,16 +6,16 @@ takes that one's into its own when it has waited or acquired.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.analysis.scoreboard import QueueState, Scoreboard, queue_of
-from emu.jit.flow import loop, until, when
+from emu.jit.flow import each_set_bit, loop, when
 from emu.jit.memory import Pointer, Variable, round_up
 from emu.jit.struct import Array, Integer, Struct
-from emu.jit.vector import I64, U8, U64, Vec, intrinsic, maximum, trailing_zeros, where
+from emu.jit.vector import I64, U8, U64, Vec, intrinsic, maximum, where
 from emu.simt.arena import KernelWave
 from emu.simt.barriers import state_of
 from emu.simt.cfg import Node
@@ -25,10 +25,8 @@ from emu.simt.memory.slots import Slot
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Step
-from emu.simt.sync import CLUSTER, QUEUES, WORKGROUP, Barrier, Wait
+from emu.simt.sync import CLUSTER, QUEUES, WORKGROUP, Barrier, awaits_barrier
 from emu.simt.workgroup import BarrierState, Workgroup
-
-Count = TypeVar("Count", int, Vec)
 
 SOURCES = 14  # Other workgroups share this many entries of a clock, by their numbers.
 BARRIER_PLACES = 37  # The barriers in one LDS share this many clocks, by their addresses.
@@ -71,11 +69,7 @@ def barrier_place(rank: Vec, offset: Vec) -> Vec:
 
 def arrival_word(workgroup: Workgroup, place: Vec) -> Vec:
     """The word of a clock, after `fenced`, with the number of the last arrival there that it follows."""
-    return (
-        (VectorClock.nbytes + workgroup.wave_count * Progress.nbytes) // 8
-        + workgroup.wave_count * QUEUES
-        + place
-    )
+    return workgroup.wave_count * (Progress.nbytes // 8 + QUEUES) + VectorClock.nbytes // 8 + place
 
 
 def clock_of(frame: Frame, number: Vec) -> VectorClock:
@@ -121,18 +115,14 @@ class Ordering(AnalysisPass):
     ) -> None:
         self._scoreboard, self._queues, shape = scoreboard, scoreboard.state, layout.shape
         effects = (x for node in program.graph.nodes.values() for x in node.instruction.effects)
-        own = (WORKGROUP,) if any(map(_awaits_barrier, effects)) else ()
+        own = (WORKGROUP,) if any(map(awaits_barrier, effects)) else ()
         self._left_at_end = (WORKGROUP, CLUSTER) if program.shares_lds else own
         tables = program.roles.in_lds, program.roles.in_global
         self._tables = [x for x in tables if any(role.takes_flags for role in x.values())]
-        words = (
-            shape.waves * QUEUES + shape.workgroups * BARRIER_PLACES
-            if program.has_async_proxy
-            else 0
-        )
-        layout.clock_size = round_up(
-            VectorClock.nbytes + shape.waves * Progress.nbytes + 8 * words, Progress.nbytes
-        )
+        size = VectorClock.nbytes + shape.waves * Progress.nbytes
+        if program.has_async_proxy:
+            size += 8 * (shape.waves * QUEUES + shape.workgroups * BARRIER_PLACES)
+        layout.clock_size = round_up(size, Progress.nbytes)
         clocks = shape.waves + 2 * (1 + shape.workgroups * layout.barriers)
         layout.in_workgroup(clocks * layout.clock_size)
         if self._tables:
@@ -151,7 +141,7 @@ class Ordering(AnalysisPass):
         return [_acquire(_of_flag(node))] if role and role.takes_flags else ()
 
     def after(self, node: Node) -> Iterable[Step]:
-        if any(map(_awaits_barrier, node.instruction.effects)):
+        if any(map(awaits_barrier, node.instruction.effects)):
             return [_pass_barrier()]
         if node.instruction.accesses and (role := self._role(node)) and role.releases:
             access = _of_flag(node)
@@ -161,10 +151,6 @@ class Ordering(AnalysisPass):
 
     def _role(self, node: Node) -> SyncRole | None:
         return next((x[node.index] for x in self._tables if node.index in x), None)
-
-
-def _awaits_barrier(effect: object) -> bool:
-    return type(effect) is Wait and isinstance(effect.on, Barrier)
 
 
 def _of_flag(node: Node) -> Access:
@@ -253,7 +239,4 @@ def _is_wide(frame: Frame, word: Vec) -> Pointer:
 
 
 def _flag_clocks(frame: Frame, flags: Vec) -> Iterator[VectorClock]:
-    left = Variable(flags)
-    for _ in until(lambda: left.value == 0):
-        yield _flag_clock(frame, trailing_zeros(left.value).to(I64))
-        left.value &= left.value - 1
+    return (_flag_clock(frame, number) for number in each_set_bit(Variable(flags)))

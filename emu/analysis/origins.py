@@ -73,13 +73,8 @@ class Origins:
             return {}
         place, offset, bits = rows[:3]
         origin, origins = (node.index + 1) * _INSTRUCTION, self._origins + 8 * place
-        return {
-            "offset": abs(offset),
-            "count": len(rows) // 3,
-            "bits": bits,
-            "origins": origins,
-            "origin": origin,
-        }
+        results = {"offset": abs(offset), "count": len(rows) // 3, "bits": bits}
+        return results | {"origins": origins, "origin": origin}
 
     def _rows(self, operands: Iterable[MachineOperand], written: bool) -> list[int]:
         """The words of a `PlannedRegister` for each of their registers."""

@@ -13,7 +13,7 @@ from emu.analysis.shadows import shadowing
 from emu.jit.context import cpu
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer
-from emu.jit.vector import BOOL, U8, U32, U64, Vec, trailing_zeros, where
+from emu.jit.vector import BOOL, U8, U32, U64, Vec, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.code import External
@@ -47,27 +47,21 @@ class Undefined(Check):
         controls = instruction.controls
         if instruction.accesses:
             controls = [instruction.predicate] if instruction.predicate else []
-        steps = ((_require_decided(x, instruction.flow == "branch"), x) for x in controls)
-        for step, x in steps:
+        for x in controls:
+            step = _require_decided(x, instruction.flow == "branch")
             yield self.reporting(step, explain, "decides where it goes", x)
         for x in instruction.returns:
-            yield self.reporting(
-                _require_decided(x, False), self.origins.explain, "is returned", [x]
-            )
+            step = _require_decided(x, False)
+            yield self.reporting(step, self.origins.explain, "is returned", [x])
 
     def replace_locating(self, node: Node, step: Step) -> Step:
         is_checked = node.instruction.reads_lds_late and not node.instruction.controls
         if step.code.handler is follow_addresses or is_checked:
             return step
 
-        def explain(wave: KernelWave) -> str:
-            if wave.details[3] != -1 and step.explain:
-                return step.explain(wave)
-            controls = node.instruction.controls
-            return self.report(self.origins.explain("is part of its address", controls, wave))
-
-        accesses = tuple([x for x in step.code.key if type(x) is Access])
-        return _locating.around(step, accesses).explained(explain)
+        step = _locating.around(step, tuple(x for x in step.code.key if type(x) is Access))
+        use = "is part of its address"
+        return self.reporting(step, self.origins.explain, use, node.instruction.controls)
 
     def located(self, node: Node) -> Iterable[Step]:
         instruction = node.instruction
@@ -120,11 +114,6 @@ def _is_in_arena(frame: Frame, addresses: Vec) -> Vec:
     return addresses.view(U64) - start.view(U64) < size.view(U64)
 
 
-def _fail_in_first(frame: Frame, wrong: Vec) -> None:
-    with when(wrong.any()):
-        frame.report(trailing_zeros(wrong.packed), 0, 0, -1)
-
-
 @Handler
 def _following(
     frame: Frame, inner: Specialisation, space: str, stores: bool, is_plain: bool
@@ -153,14 +142,13 @@ def _following(
 @Handler
 def _locating(frame: Frame, inner: Specialisation, accesses: Sequence[Access]) -> None:
     in_shadow = frame.shadow()
-    frame.header.details.set_word(3, 0)
     with shadowing(frame.wave, in_shadow.wave, lambda pointer, storing: None):
         inner.emit(frame)
     for access in accesses:
         slot, shadow = Slot(frame, access), Slot(in_shadow, access)
         table = shadow.pointers if access.space == "lds" else shadow.addresses
         places = table.load(U64, slot.lanes)
-        _fail_in_first(frame, (shadow.lengths != 0) | ((slot.lengths != 0) & (places != 0)))
+        frame.report_first((shadow.lengths != 0) | ((slot.lengths != 0) & (places != 0)))
 
 
 @Handler
@@ -168,13 +156,13 @@ def _require_decided(frame: Frame, operand: BoundOperand, by_any_bit: bool) -> N
     """A test against zero is decided `by_any_bit` that is defined and set."""
     if operand.form.element.name == "mask" and not frame.rules.clears_masks:
         by_lane = operand.read_words(frame.shadow())[0] & frame.active_mask
-        _fail_in_first(frame, by_lane.view(BOOL))  # Each lane has its own.
+        frame.report_first(by_lane.view(BOOL))  # Each lane has its own.
         return
     if operand.form.file == "vector":
-        _fail_in_first(frame, (operand.read(frame.shadow()) != 0) & frame.active)
+        frame.report_first((operand.read(frame.shadow()) != 0) & frame.active)
         return
     value, shadow = (operand.read(x).packed for x in (frame, frame.shadow()))
-    _fail_in_first(frame, (shadow != 0) & ((value & ~shadow) == 0) if by_any_bit else shadow != 0)
+    frame.report_first((shadow != 0) & ((value & ~shadow) == 0) if by_any_bit else shadow != 0)
 
 
 @Handler
@@ -184,7 +172,7 @@ def _require_stored(frame: Frame, access: Access, data: Sequence[BoundOperand]) 
         for number, shadow in enumerate(operand.read_words(frame.shadow())):
             bits = ((1 << min(8 * access.size, 32)) - 1) << operand.form.shift
             wrong |= where(slot.lengths > 4 * number, shadow & bits, 0)
-    _fail_in_first(frame, (wrong != 0) & ~_is_in_arena(frame, slot.pointers.load(U64, frame.lanes)))
+    frame.report_first((wrong != 0) & ~_is_in_arena(frame, slot.pointers.load(U64, frame.lanes)))
 
 
 @Handler

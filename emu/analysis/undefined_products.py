@@ -25,9 +25,7 @@ class _RolePlan(Struct):
 
     masks = Address()
     mask_count = Integer()
-    whole_count = (
-        Integer()
-    )  # The same if it fills whole words, which need no masks, and otherwise 0.
+    whole_count = Integer()  # The same if it fills whole words, which need no masks, or else 0.
     parts = Address()
     part_count = Integer()
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from emu.analysis.check import Check
 from emu.analysis.lds_log import KINDS, AccessLog, LogEntry, fail_at_first, lds_accesses, width_of
-from emu.analysis.ordering import Count, own_clock
+from emu.analysis.ordering import own_clock
 from emu.analysis.scoreboard import (
     QueueState,
     Scoreboard,
@@ -33,6 +34,7 @@ from emu.simt.workgroup import Workgroup
 
 Half = tuple[str, int]  # A bank, and the number of a 16-bit half in it.
 
+Count = TypeVar("Count", int, Vec)
 _AT_ONCE = 4
 
 
@@ -101,7 +103,8 @@ class Waits(Check):
         nodes = [x for x in program.graph.nodes.values() if x.instruction.effects and _lingers(x)]
         loading = [x.instruction for x in nodes if not x.instruction.reads_lds_late]
         targets = {tuple(_halves(x)) for load in loading for x in load.writes}
-        self._renaming = _renaming(program, targets) if any(x.accumulates for x in loading) else {}
+        has_products = any(x.accumulates for x in loading)
+        self._renaming = _renaming(program, targets) if has_products else {}
         targets |= {tuple(_halves(x)) for results in self._renaming.values() for x in results}
         held = {tuple(_held_halves(x)) for load in loading for x in load.holds}
         self._has_held = bool(held)
@@ -117,9 +120,7 @@ class Waits(Check):
         self._offsets = {half: first + 8 * groups[tuple(group)] for half, group in loads.items()}
         self._offsets_of: dict[int, list[int]] = {}
         self._known_done: set[int] = set()
-        self._before_commit = (
-            _before_commit(program) if any(x.accumulates for x in loading) else set()
-        )
+        self._before_commit = _before_commit(program) if has_products else set()
 
     def enter_block(self) -> None:
         self._known_done = set()
@@ -145,11 +146,8 @@ class Waits(Check):
                 step = _require_done(self._queues, some, own)
                 warns = node.index in self._before_commit
                 explain = self._explain_early_use if warns else self._explain_register
-                steps.append(
-                    self.reporting(
-                        step, explain, verb, operands, rule=self.rules[warns], warns=warns
-                    )
-                )
+                rule = "use-before-commit" if warns else "missing-wait"
+                steps.append(self.reporting(step, explain, verb, operands, rule=rule, warns=warns))
         return steps
 
     def located(self, node: Node) -> Iterable[Step]:
@@ -158,9 +156,7 @@ class Waits(Check):
             # Copies in one queue keep their order, and any number may read the same bytes.
             harmful = ["write"] if access.kind == "read" else ["read"] if is_copy else KINDS[:2]
             queues = {x.number for x in self._copy_queues}
-            if (
-                node.instruction.follows_copies
-            ):  # Those of other waves are the race check's to find.
+            if node.instruction.follows_copies:  # The race check finds those of other waves.
                 queues.remove(issues(node)[0].queue.number)
             bits = {_busy_bit(KINDS.index(kind), queue) for kind in harmful for queue in queues}
             step = _require_idle(access, self._busy, sum(bits))
@@ -291,9 +287,8 @@ def _require_idle(frame: Frame, access: Access, busy: int, harmful: int) -> None
         near.value |= (shadow + offset).load(U8, width_of(access.size))
     with when((near.value & harmful).any()):
         for lane, offset, own in entry.pieces(frame, access.size):
-            fail_at_first(
-                frame, (shadow + offset).load(U8, own.lanes) & own & harmful, lane, offset
-            )
+            marks = (shadow + offset).load(U8, own.lanes)
+            fail_at_first(frame, marks & own & harmful, lane, offset)
 
 
 @Handler

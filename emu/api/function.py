@@ -15,7 +15,7 @@ from emu.amd.calls.convention import is_shader
 from emu.amd.calls.program import AmdFunction, as_function_text, read_function
 from emu.amd.calls.signature import Field, Formal, Signature, ValueType, field_of
 from emu.amd.loader.assembly import Assembly
-from emu.amd.loader.descriptor import choose_name, read_or_assemble, settle_target
+from emu.amd.loader.descriptor import read_or_assemble, settle_target
 from emu.api.kernel import Kernel, Size, sides
 from emu.api.llvm_function import compile_function, signature_in
 from emu.api.loading import with_included_files
@@ -26,6 +26,7 @@ from emu.isa.targets import Target
 from emu.jit.cache import memoised
 from emu.simt.arguments import LaunchMemory, require_lds
 from emu.simt.executable import without_gc
+from emu.simt.names import choose_name
 
 
 def load_function(

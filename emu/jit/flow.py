@@ -11,7 +11,7 @@ from emu.jit.context import builder, generating
 from emu.jit.cpu import Cpu
 from emu.jit.engine import ModuleMaker, symbol
 from emu.jit.memory import POINTER, Pointer, Variable
-from emu.jit.vector import I64, Vec, unify
+from emu.jit.vector import I64, Vec, trailing_zeros, unify
 
 FunctionBody = Callable[..., Vec | int | None]
 
@@ -92,6 +92,14 @@ def loop(
 def until(done: Callable[[], Vec]) -> Iterator[Vec]:
     """`for _ in until(done)` is a native `while not done()`."""
     return loop(2**63 - 1, unless=done)
+
+
+def each_set_bit(bits: Variable) -> Iterator[Vec]:
+    """A loop that takes the lowest bit out of `bits`, and gives its number, until none is left."""
+    for _ in until(lambda: bits.value == 0):
+        number = trailing_zeros(bits.value).to(I64)
+        bits.value &= bits.value - 1
+        yield number
 
 
 def branches(condition: Vec) -> Iterator[bool]:

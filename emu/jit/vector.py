@@ -166,6 +166,11 @@ class Vec:
             name = {"i": "sext", "u": "zext"}[source.kind] if wider else "trunc"
         return Vec(getattr(builder(), name)(self.value, type.llvm(self.lanes)), type, self.lanes)
 
+    @property
+    def widened(self) -> "Vec":
+        """The same values in lanes of twice the width."""
+        return self.to(Type(self.type.kind, 2 * self.type.bits))
+
     def shuffle(self, lanes: Iterable[int]) -> "Vec":
         return _shuffle(self, self, list(map(int, lanes)))
 

@@ -170,14 +170,7 @@ class Tile:
         """Equal for tiles that compute the same, such as those of sibling targets."""
         state = hashlib.sha256(repr(replace(self, operands={})).encode())
         for role, storage in sorted(self.operands.items()):
-            facts = (
-                role,
-                storage.format,
-                storage.offsets.shape,
-                storage.spill,
-                storage.next_tile,
-                storage.is_fragment,
-            )
+            facts = role, storage.offsets.shape, vars(storage) | {"offsets": None}
             state.update(repr(facts).encode() + storage.offsets.tobytes())
         return state.hexdigest()
 

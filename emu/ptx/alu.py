@@ -1,7 +1,6 @@
 """Decodes the instructions of `opcodes/`, and moves that pack or unpack a vector."""
 
 import re
-from collections.abc import Callable, Iterator
 
 from emu.errors import EmuError
 from emu.ptx.opcodes import find_opcode
@@ -37,15 +36,13 @@ def decode(decoder: Decoder) -> bool:
         raise EmuError(f"{name} has no further result after a bar.")
     targets, given, wider = iter([*written, "_"]), iter(texts[1:]), name == "cvt"
 
-    def operand(
-        part: SignaturePart, read: Callable[[str, str, bool], MachineOperand], texts: Iterator[str]
-    ) -> MachineOperand:
+    def operand(part: SignaturePart, is_result: bool) -> MachineOperand:
         if part.implied:
             return decoder.fixed(part.implied, part.type)
-        return read(next(texts), part.type, wider)
+        read = decoder.result if is_result else decoder.source
+        return read(next(targets if is_result else given), part.type, wider)
 
-    writes = [operand(x, decoder.result, targets) for x in results]
-    reads = [operand(x, decoder.source, given) for x in sources]
+    writes, reads = [operand(x, True) for x in results], [operand(x, False) for x in sources]
     if ".sync" in opcode.name:
         _offer_first_source(decoder, reads)
     decoder.operation(decoder.decoded, opcode, writes, reads)
@@ -71,11 +68,8 @@ def _repack(decoder: Decoder) -> None:
         type = engine_type(decoder.qualifiers.need(f"{BITS} {INTEGERS} f32 f64"))
         decoder.qualifiers.finish()
         results, sources = (decoder.vector(x, int(vector[1])) for x in decoder.texts)
-        decoder.copy(
-            decoder.decoded,
-            [decoder.result(x, type) for x in results],
-            [decoder.source(x, type) for x in sources],
-        )
+        writes = [decoder.result(x, type) for x in results]
+        decoder.copy(decoder.decoded, writes, [decoder.source(x, type) for x in sources])
         return
     bits = int(decoder.qualifiers.need("b16 b32 b64 b128")[1:])
     decoder.qualifiers.finish()

@@ -72,14 +72,12 @@ def _reduce(decoder: Decoder) -> None:
     kind, decoded = decoder.qualifiers.need("popc and or"), decoder.decoded
     type = engine_type(decoder.qualifiers.need("u32" if kind == "popc" else "pred"))
     decoder.require_operands(3, 4)
-    holds = decoded.add_control(decoder.source(decoder.texts[-1], "mask"))
+    holds = decoder.control(decoder.texts[-1], "mask")
     which = _arrive(decoder, decoder.texts[1:-1], waits=True)
     decoded.begin.append(_vote(which, kind, holds))
     decoded.control.append(_count_votes(kind, decoder.fixed("tally")))
-    result = decoder.result(decoder.texts[0], type)
-    decoder.after.append(
-        decoder.copy(MachineInstruction(""), [result], [decoder.fixed("tally", type)])
-    )
+    result, tally = decoder.result(decoder.texts[0], type), decoder.fixed("tally", type)
+    decoder.after.append(decoder.copy(MachineInstruction(""), [result], [tally]))
 
 
 @Handler

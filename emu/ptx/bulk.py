@@ -20,6 +20,10 @@ from emu.simt.sync import Commit, Issue, Queue
 
 STORES = Queue(BULK_STORES, True, 2**20, "cp.async.bulk.wait_group {}, without .read")
 STORE_READS = Queue(5, True, 2**20, "cp.async.bulk.wait_group {}")  # Of their sources.
+COUNTED = (
+    Issue(mbarrier.LOADS),
+    Commit(mbarrier.LOADS),
+)  # The effects of work that an mbarrier counts.
 MULTICAST = "multicast::cluster"
 _OFFSET = (1 << RANK_SHIFT) - 1
 _MISALIGNED = "Its size, and both its addresses, must be multiples of 16."
@@ -35,9 +39,6 @@ def address(
 ) -> tuple[MachineOperand, Immediate]:
     _, base, offset = memory.address_of(decoder, text, "")
     return instruction.add_control(base), Immediate(offset)
-
-
-control = MachineInstruction.add_control
 
 
 def each_address(frame: Frame, address: Address) -> Vec:
@@ -67,20 +68,14 @@ def add_rounds(
     decoded.accesses += accesses
     decoded.steps.append(move)
     decoded.repeats, decoded.is_counted = True, bool(signal)
-    decoded.effects = (
-        (Issue(mbarrier.LOADS), Commit(mbarrier.LOADS))
-        if signal
-        else (Issue(STORES), Issue(STORE_READS, for_lds=True))
-    )
+    decoded.effects = COUNTED if signal else (Issue(STORES), Issue(STORE_READS, for_lds=True))
 
 
 def complete(decoder: Decoder, signal: tuple[object, ...], count: Step) -> None:
     """Adds an instruction that points at each receiver's barrier, and then takes the step `count`."""
     own = decoder.decoded
-    arrival = MachineInstruction(
-        "", list(own.controls), [], list(own.controls), arrives_in_lds=True
-    )
-    arrival.accesses, arrival.effects = [ARRIVAL], (Issue(mbarrier.LOADS), Commit(mbarrier.LOADS))
+    arrival = MachineInstruction("", reads=list(own.controls), controls=list(own.controls))
+    arrival.accesses, arrival.effects, arrival.arrives_in_lds = [ARRIVAL], COUNTED, True
     arrival.locate.append(locate_in_receivers(ARRIVAL, signal))
     arrival.steps.append(count)
     decoder.after.append(arrival)
@@ -179,10 +174,8 @@ def copy_bytes(decoder: Decoder, operation: str) -> None:
     ignores = loads and not remote and bool(q.take("ignore_oob"))
     decoder.require_operands(3 + signals + multicast + hints + masks + 2 * ignores)
     unit = 1 if masks or ignores else PIECE
-    kept = decoder.decoded.add_control(decoder.source(texts[-1], "u16")) if masks else None
-    ends = tuple(
-        decoder.decoded.add_control(decoder.source(texts.pop(3), "u32")) for _ in range(2 * ignores)
-    )
+    kept = decoder.control(texts[-1], "u16") if masks else None
+    ends = tuple(decoder.control(texts.pop(3), "u32") for _ in range(2 * ignores))
     source = Access("global" if loads else "lds", "read", unit, int(loads))
     target = Access("lds" if signals else "global", kind, unit, int(not loads), remote=remote)  # type: ignore[arg-type]
     move = transfers.copy(source, target)
@@ -192,7 +185,7 @@ def copy_bytes(decoder: Decoder, operation: str) -> None:
         if operation == "add" and type in ("f16", "bf16"):
             q.need("noftz")
         move = _reduce(source, target, operation, ELEMENTS.get(type, type))
-    size = decoder.decoded.add_control(decoder.source(texts[2], "u32"))
+    size = decoder.control(texts[2], "u32")
     mask = decoder.source(texts[4], "u16") if multicast else None
     given = signal(decoder, texts[3], mask) if signals else None
     places = [address(decoder, decoder.decoded, x) for x in texts[1::-1]]

@@ -6,7 +6,7 @@ from emu.ptx.registers import LANES
 from emu.simt.barriers import state_of
 from emu.simt.operands import constant
 from emu.simt.steps import Frame, Handler
-from emu.simt.sync import CLUSTER, Arrive, Commit, Issue, Wait
+from emu.simt.sync import CLUSTER, Arrive, Wait
 
 
 def barrier(decoder: Decoder) -> None:
@@ -40,6 +40,6 @@ def store_or_reduce(decoder: Decoder) -> None:
             q.take("cluster")
     (memory.load_or_store if q.name == "st" else memory.atomic)(decoder)
     if barrier:
-        decoder.decoded.effects = Issue(mbarrier.LOADS), Commit(mbarrier.LOADS)
+        decoder.decoded.effects = bulk.COUNTED
         size = constant(decoder.decoded.accesses[0].size)
         bulk.complete(decoder, bulk.signal(decoder, barrier, None), bulk.count_bytes(size, False))

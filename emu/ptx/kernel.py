@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emu.errors import EmuError, nearest, one_of, shorten
+from emu.errors import EmuError, shorten
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target, find_target
 from emu.jit.memory import round_up
@@ -18,11 +18,11 @@ from emu.ptx.parameters import as_parameter, first_uses
 from emu.ptx.parser import Module
 from emu.ptx.registers import BULK_STORES, FIXED, FIXED_BANKS, LANES, WarpRegisters, bank_sizes
 from emu.ptx.symbols import FIRST_SHARED, PtxSymbols
-from emu.ptx.syntax import PtxFunction
 from emu.ptx.system import PrintfBuffer
 from emu.simt.console import HostBuffer
 from emu.simt.executable import without_gc
 from emu.simt.memory.regions import IMAGE, PARAMETERS, RANK_SHIFT, Region
+from emu.simt.names import choose_name
 from emu.simt.parameters import TritonFacts
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import KernelProgram, StartingState
@@ -46,7 +46,9 @@ class PtxKernel(KernelProgram):
         self, text: str, name: str | None, target: str | None, triton: TritonFacts | None
     ) -> None:
         module = Module(text)
-        entry = _entry(module, name)
+        if not (entries := [x.name for x in module.functions.values() if x.is_entry]):
+            raise EmuError("This PTX has no kernel, which would start with .entry.")
+        entry = module.functions[choose_name(entries, name, "kernel")]
         self.text, self.name, self.triton = text, entry.name, triton
         self.target, self._sizes = _target(module, target), bank_sizes(module)
         self.has_async_proxy = bool(re.search(r"wgmma\.|tcgen05\.|async\.bulk", text))
@@ -227,25 +229,6 @@ class PtxKernel(KernelProgram):
         factors += [(FIXED[f"%clusterid.{x}"], 1) for x in "xyz"]
         defined = [rows[0][0], Registers("u", 0, FIXED["absent_lane"].first)]
         return StartingState(rows, defined, factors)
-
-
-def _entry(module: Module, name: str | None) -> PtxFunction:
-    """A C++ kernel also goes by its plain name."""
-    entries = {x.name: x for x in module.functions.values() if x.is_entry}
-    if name in entries:
-        return entries[name]
-    pattern = rf"_Z.*?{len(name)}{re.escape(name)}" if name else ""
-    found = [x for x in entries.values() if re.match(pattern, x.name)]
-    if len(found) == 1:
-        return found[0]
-    if not entries:
-        raise EmuError("This PTX has no kernel, which would start with .entry.")
-    lack = (
-        f"has no one kernel {shorten(name)!r}.{nearest(name, entries)}"
-        if name
-        else "has several kernels."
-    )
-    raise EmuError(f"This PTX {lack} Pass the name {shorten(one_of(entries), 1000)}.")
 
 
 def _target(module: Module, wanted: str | None) -> Target:

@@ -8,10 +8,9 @@ from emu.ptx import bulk, mbarrier
 from emu.ptx.operands import Decoder
 from emu.simt.instruction import Access, MachineInstruction
 from emu.simt.memory import transfers
-from emu.simt.operands import BoundOperand, MachineOperand, constant
+from emu.simt.operands import BoundOperand, constant
 from emu.simt.operation import Opcode
 from emu.simt.steps import Frame, Handler
-from emu.simt.sync import Commit, Issue
 from emu.simt.workgroup import GridState, Workgroup
 
 BATCH = 3  # Clusters that start together, of which the first may cancel the others.
@@ -27,18 +26,15 @@ def decode(decoder: Decoder) -> None:
 
 def _try_cancel(decoder: Decoder) -> None:
     q, decoded = decoder.qualifiers, decoder.decoded
-    q.need("async")
-    q.need(mbarrier.COMPLETES)
+    q.need_each("async", mbarrier.COMPLETES)
     q.take("shared::cta")
-    mask: MachineOperand | None = (
-        decoder.fixed("all_ranks") if q.take("multicast::cluster::all") else None
-    )
+    mask = decoder.fixed("all_ranks") if q.take("multicast::cluster::all") else None
     response = decoder.staging("u32x4")
     step = _cancel(response, tuple(decoder.fixed(f"%cluster_nctaid.{x}") for x in "xyz"))
     decoder.before.append(MachineInstruction("", writes=[response], steps=[step]))
     target, barrier = (bulk.signal(decoder, text, mask) for text in decoder.texts)
     decoded.reads.append(response)
-    decoded.accesses, decoded.effects = [_RESPONSE], (Issue(mbarrier.LOADS), Commit(mbarrier.LOADS))
+    decoded.accesses, decoded.effects = [_RESPONSE], bulk.COUNTED
     decoded.locate.append(bulk.locate_in_receivers(_RESPONSE, target))
     decoded.steps.append(transfers.store(_RESPONSE, response, None))
     bulk.complete(decoder, barrier, bulk.count_bytes(constant(_RESPONSE.size), True))
@@ -65,9 +61,8 @@ def _query(decoder: Decoder) -> None:
     source = decoder.source(response, "u32x4")
     if what == "get_first_ctaid":
         q.need("v4")
-        decoder.copy(
-            decoder.decoded, [decoder.result(x, "u32") for x in decoder.vector(result, 4)], [source]
-        )
+        results = [decoder.result(x, "u32") for x in decoder.vector(result, 4)]
+        decoder.copy(decoder.decoded, results, [source])
     else:
         type = "mask" if what == "is_canceled" else "u32"
         opcode = _word("xyzd".index(what[-1]), type)

@@ -34,9 +34,8 @@ def decode(decoder: Decoder) -> None:
     if decoder.qualifiers.need("replace cp_fenceproxy") == "replace":
         _replace(decoder)
         return
-    for word in ("global", "shared::cta", "tensormap::generic", "release", "sync", "aligned"):
-        decoder.qualifiers.need(word)
-    decoder.qualifiers.need("cta cluster gpu sys")
+    decoder.qualifiers.need_each("global", "shared::cta", "tensormap::generic", "release")
+    decoder.qualifiers.need_each("sync", "aligned", "cta cluster gpu sys")
     decoder.require_operands(3)
     if decoder.number(decoder.texts[2]) != SIZE:
         raise EmuError(f"A tensor map has {SIZE} bytes.")
@@ -50,8 +49,7 @@ def _replace(decoder: Decoder) -> None:
     q, texts = decoder.qualifiers, decoder.texts
     name, count = _NAMES[q.need(" ".join(_NAMES))]
     type = "b64" if name in ("address", "stride") else "b32"
-    for word in ("tile", "b1024", type):
-        q.need(word)
+    q.need_each("tile", "b1024", type)
     space = q.take("global shared::cta").partition(":")[0]
     decoder.require_operands(2 + (count > 1))
     if (axis := decoder.number(texts[1]) if count > 1 else 0) >= count:

@@ -1,5 +1,6 @@
 """mma, and the loads, stores and transposes of its fragments."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial, reduce
 from operator import and_
@@ -8,7 +9,6 @@ from emu.errors import EmuError, one_of, shorten
 from emu.isa.catalogue import find_form
 from emu.isa.form import Form, Modifiers, OperandForm
 from emu.isa.formats import number_format
-from emu.jit.flow import when
 from emu.jit.memory import take
 from emu.jit.vector import U16, U32, Vec
 from emu.matrix.tile import Storage, Tile
@@ -24,17 +24,6 @@ from emu.simt.operation import Opcode
 from emu.simt.steps import Frame, Handler, lane_numbers
 
 _SIDE = 8  # Rows of a matrix that ldmatrix moves, of 16 bytes each.
-
-
-@Handler
-def _require_whole_warp(frame: Frame) -> None:
-    why = "All 32 lanes of the warp must run this together, but some are masked off or have exited."
-    frame.fail_if(~frame.active_mask != 0, why)
-
-
-def needs_whole_warp(decoder: Decoder) -> None:
-    decoder.needs_whole_warp = True
-    decoder.decoded.begin.append(_require_whole_warp())
 
 
 def fragment(decoder: Decoder, text: str, operand: OperandForm, writes: bool) -> MachineOperand:
@@ -61,15 +50,12 @@ def multiply(decoder: Decoder) -> None:
     if form.scaled:
         places["scale_a"] = _selected_scales(decoder, form, "scale_a", *texts[-4:-2]).value
         places["scale_b"] = _selected_scales(decoder, form, "scale_b", *texts[-2:]).value
-    if (
-        form.blocks > 1
-        and texts[0] != texts[3]
-        and set(members(texts[0])) & {y for x in texts[1:] for y in members(x)}
-    ):
+    inputs = (name for text in texts[1:] for name in members(text))
+    if form.blocks > 1 and texts[0] != texts[3] and set(members(texts[0])).intersection(inputs):
         raise EmuError(
             "emu needs this form's D to be its C, or to share no register with its inputs."
         )
-    needs_whole_warp(decoder)
+    decoder.require_whole_warp()
     decoder.decoded.steps.append(MatrixCall(partial(_tile, form), places))
 
 
@@ -85,7 +71,7 @@ def _selected_scales(
     legal = tuple(tuple(form.option_choices[f"{role}_{x}"]) for x in ("byte", "thread"))
     why = f"Its {role} takes a byte-id of {one_of(legal[0])} and a thread-id of {one_of(legal[1])}."
     moving, scales = MachineInstruction(""), decoder.staging("b32")
-    moving.steps.append(_require_among((byte, thread), legal).explained(why))
+    moving.steps.append(_require_among((byte, thread), legal, why))
     sources = decoder.source(text, "b32"), byte, thread
     decoder.before.append(decoder.operation(moving, _select(role), [scales], sources))
     decoder.decoded.reads.append(scales)
@@ -94,12 +80,11 @@ def _selected_scales(
 
 @Handler
 def _require_among(
-    frame: Frame, operands: tuple[BoundOperand, ...], legal: tuple[tuple[int, ...], ...]
+    frame: Frame, operands: Sequence[BoundOperand], legal: Sequence[Sequence[int]], why: str
 ) -> None:
     for operand, choices in zip(operands, legal, strict=True):
         values = operand.read(frame)
-        with when((frame.active & reduce(and_, (values != x for x in choices))).any()):
-            frame.fail()
+        frame.fail_if((frame.active & reduce(and_, (values != x for x in choices))).any(), why)
 
 
 @cache
@@ -133,8 +118,7 @@ def index_storage(form: Form) -> Storage:
 def move_fragments(decoder: Decoder) -> None:
     q, stores = decoder.qualifiers, decoder.qualifiers.name == "stmatrix"
     decoder.require_operands(2)
-    q.need("sync")
-    q.need("aligned")
+    decoder.sync_aligned()
     shape = q.need("m8n8 m16n8" if stores else "m8n8 m8n16 m16n16")
     count = int(q.need("x1 x2" if shape == "m16n16" else "x1 x2 x4")[1])
     count *= 2 if shape == "m16n16" else 1
@@ -150,7 +134,6 @@ def move_fragments(decoder: Decoder) -> None:
     address, data = decoder.texts if stores else decoder.texts[::-1]
     wanted = Access("lds", "write" if stores else "read", 2 * _SIDE, matrix_rows=True)
     access = locate(decoder, address, space, wanted, _SIDE * count)
-    needs_whole_warp(decoder)
     if stores:
         step = transfers.store(access, decoder.gathered(data, "b32", count), rule)
     else:
@@ -160,9 +143,8 @@ def move_fragments(decoder: Decoder) -> None:
 
 def transpose(decoder: Decoder) -> None:
     decoder.require_operands(2)
-    for word in ("sync", "aligned", "m8n8", "trans", "b16"):
-        decoder.qualifiers.need(word)
-    needs_whole_warp(decoder)
+    decoder.qualifiers.need_each("m8n8", "trans", "b16")
+    decoder.sync_aligned()
     result = decoder.result(decoder.texts[0], "b32")
     source = decoder.source(decoder.texts[1], "b32")
     decoder.operation(decoder.decoded, _TRANSPOSE, [result], [source])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.memory import Pointer
 from emu.jit.vector import I64, U32, U64, Vec, where
 from emu.ptx.memory import COPIES, locate
 from emu.ptx.operands import Decoder
@@ -63,6 +63,7 @@ def decode(decoder: Decoder) -> None:
     if action in ("init", "inval"):
         _locate(decoder, texts[0], "write")
         decoded.steps.append(_initialise(amount))
+        decoded.prepares = "mbarrier" if action == "init" else ""
         return
     q.take("relaxed")
     _locate(decoder, texts[0], "atomic")
@@ -151,9 +152,8 @@ def _initialise(frame: Frame, count: BoundOperand | None) -> None:
 
 def count_down(frame: Frame, arrivals: Vec, sizes: Vec, drops: bool = False) -> Vec:
     """Each lane in the slot adds its bytes and then arrives. Gives what each has found."""
-    found, completing = stack(8 * LANES), Variable(U64(0))
-    found.store(U64(0, LANES))
-    for lane, barrier in _barriers(frame):
+
+    def arrive_one(lane: Vec, barrier: Pointer) -> Vec:
         state, count = _live(frame, barrier), arrivals.broadcast(LANES).at(lane).to(U64)
         expected, pending = state & _MOST, (state >> _PENDING) & _MOST
         size = (state << (64 - _MARK)).view(I64) >> (64 - _MARK + _BYTES)
@@ -164,10 +164,11 @@ def count_down(frame: Frame, arrivals: Vec, sizes: Vec, drops: bool = False) -> 
         completes = (pending == 0) & (size == 0)
         phase = (state >> _PHASE) ^ completes.to(U64)
         barrier.store(_packed(expected, where(completes, expected, pending), size.view(U64), phase))
-        (found + lane * 8).store(state)
-        completing.value |= completes.to(U64) << lane.view(U64)
-    frame.header.completing = completing.value
-    return found.load(U64, LANES)
+        frame.header.completing |= completes.to(U64) << lane.view(U64)
+        return state
+
+    frame.header.completing = 0
+    return Slot(frame, ARRIVAL).in_turn(U64, arrive_one)
 
 
 def complete_bytes(frame: Frame, sizes: Vec) -> None:
@@ -197,12 +198,9 @@ def _require_incomplete(frame: Frame) -> None:
 @Handler
 def _test(frame: Frame, awaited: BoundOperand, result: BoundOperand) -> None:
     """`awaited` is a phase's parity, or what an arrival has found."""
-    phases = stack(4 * LANES)
-    phases.store(U32(0, LANES))
-    for lane, barrier in _barriers(frame):
-        (phases + lane * 4).store((_live(frame, barrier) >> _PHASE).to(U32))
+    phases = Slot(frame, ARRIVAL).in_turn(U32, lambda _, at: (_live(frame, at) >> _PHASE).to(U32))
     given = awaited.read(frame)
     parity = (given >> _PHASE).to(U32) if awaited.form.bits == 64 else given & 1
-    passes = phases.load(U32, LANES) != parity
+    passes = phases != parity
     frame.header.completing = (passes & frame.active).packed
     result.write(frame, passes, frame.active)

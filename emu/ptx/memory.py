@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emu.errors import EmuError, shorten
 from emu.jit.flow import when
-from emu.jit.vector import U32, U64, Vec, trailing_zeros, where
+from emu.jit.vector import U32, U64, Vec, where
 from emu.ptx.opcodes.convert import APERTURES, SPACES, space_of
 from emu.ptx.opcodes.floats import FloatRules, float_extreme
 from emu.ptx.opcodes.table import BITS, HALVES, INTEGERS, engine_type
@@ -15,7 +15,7 @@ from emu.simt.memory import atomics, transfers
 from emu.simt.memory.slots import point_at, resolve
 from emu.simt.numbers import decode, element
 from emu.simt.operands import BoundOperand, MachineOperand, constant
-from emu.simt.steps import Frame, Handler, Immediate
+from emu.simt.steps import Frame, Handler, Immediate, Step, first_lane
 from emu.simt.sync import Commit, Fence, Issue, ProxyFence, Queue, Wait
 
 # An ordinary access is done as soon as it is issued.
@@ -80,9 +80,8 @@ def _locate(
     lengths = where(taking_part, lengths, 0)
     misaligned = (lengths != 0) & ((addresses & (access.size - 1)) != 0)
     with when(misaligned.any()):
-        lane = trailing_zeros(misaligned.packed)
         message = "In lane {} its address, {:#x}, is no multiple of its size, {}."
-        frame.fail_with(message, lane, addresses.at(lane), access.size)
+        frame.fail_with(message, *first_lane(misaligned, addresses), access.size)
     point_at(frame, access, addresses, lengths)
 
 
@@ -127,12 +126,15 @@ def add_access(
         instruction.add_control(length)
     access = access._replace(space=_SPACES.get(space, "global"))  # type: ignore[arg-type]
     offset += APERTURES["local"] if space == "local" else 0
-    instruction.locate.append(_locate(access, base, Immediate(offset), lanes, length))
-    if access.space != "lds":
-        instruction.locate.append(resolve(access))
+    add_located(instruction, access, _locate(access, base, Immediate(offset), lanes, length))
+    return access._replace(space="global", remote=False)
+
+
+def add_located(instruction: MachineInstruction, access: Access, step: Step) -> None:
+    """An ordinary access, whose addresses the step finds."""
+    instruction.locate += [step] if access.space == "lds" else [step, resolve(access)]
     instruction.accesses.append(access)
     instruction.effects = Issue(ORDINARY), Commit(ORDINARY)
-    return access._replace(space="global", remote=False)
 
 
 def _take_hints(decoder: Decoder) -> int:
@@ -182,9 +184,8 @@ def atomic(decoder: Decoder) -> None:
     if length > 1:
         types = f"{HALVES} f32" if name == "add" else HALVES if name in ("min", "max") else ""
     spelt = engine_type(q.need(types)) if types else "b128"
-    space = space_of(
-        q.take("global" if length > 1 else "global shared shared::cta shared::cluster")
-    )
+    spaces = "global" if length > 1 else "global shared shared::cta shared::cluster"
+    space = space_of(q.take(spaces))
     form, floats = form_of(spelt), list[PtxFloatAtomic]()
     if (bits := form.bits * length) > 128:
         raise EmuError("A vector atomic is an add, a min or a max of at most 128 bits.")
@@ -192,13 +193,9 @@ def atomic(decoder: Decoder) -> None:
         if form.element.bits == 16:
             q.need("noftz")
         # Only f32 in global memory flushes subnormals.
-        flushes = [
-            spelt == "f32" and x == "global" for x in ([space] if space else ["global", "shared"])
-        ]
-        floats = [
-            PtxFloatAtomic(name, FloatRules(form.element.name, flushes=x))
-            for x in dict.fromkeys(flushes)
-        ]
+        memories = [space] if space else ["global", "shared"]
+        for flushes in dict.fromkeys(spelt == "f32" and x == "global" for x in memories):
+            floats.append(PtxFloatAtomic(name, FloatRules(form.element.name, flushes=flushes)))
     address, *texts = decoder.texts[returns : returns + 2 + (name == "cas")]
     widened = form.bits == 32 and not floats and space != "shared"
     access = locate(decoder, address, space, Access("global", "atomic", bits // 8, widened=widened))
@@ -229,8 +226,7 @@ def copy(decoder: Decoder) -> None:
         pending = decoder.number(texts[0]) if texts else 0
         decoded.effects = (Commit(COPIES) if action == "commit_group" else Wait(COPIES, pending),)
         return
-    q.need("shared shared::cta")
-    q.need("global")
+    q.need_each("shared shared::cta", "global")
     hints = _take_hints(decoder)
     decoder.require_operands(3 + hints, 4 + hints)
     if (size := decoder.number(texts[2])) not in ((4, 8, 16) if action == "ca" else (16,)):
@@ -238,12 +234,9 @@ def copy(decoder: Decoder) -> None:
     length = None
     if len(texts) - hints == 4:
         ignores = decoder.bits_of(texts[3], 32) == 1
-        length = (
-            decoder.source(f"!{texts[3]}", "mask") if ignores else decoder.source(texts[3], "u32")
-        )
-    source = locate(
-        decoder, texts[1], "global", Access("global", "read", size, 1, ragged=True), length=length
-    )
+        length = decoder.source(*(f"!{texts[3]}", "mask") if ignores else (texts[3], "u32"))
+    read = Access("global", "read", size, 1, ragged=True)
+    source = locate(decoder, texts[1], "global", read, length=length)
     target = locate(decoder, texts[0], "shared", Access("lds", "write", size))
     decoded.steps.append(transfers.copy(source, target))
     decoded.effects = (Issue(COPIES),)
@@ -252,19 +245,16 @@ def copy(decoder: Decoder) -> None:
 def fence(decoder: Decoder) -> None:
     q = decoder.qualifiers
     if q.name == "fence" and q.take("tensormap::generic"):  # emu reads a map anew for each copy.
-        q.need("proxy")
-        q.need(_SCOPES)
+        q.need_each("proxy", _SCOPES)
         decoder.require_operands(2 if q.need("acquire release") == "acquire" else 0)
         return
     decoder.require_operands(0)
     if q.name == "fence" and q.take("mbarrier_init"):  # It matters only to other blocks.
-        q.need("release")
-        q.need("cluster")
+        q.need_each("release", "cluster")
         return
     if q.name == "fence" and q.take("sync_restrict::shared::cta sync_restrict::shared::cluster"):
         # Of shared memory alone, where an mbarrier orders all accesses here.
-        q.need("acquire release")
-        q.need("cluster")
+        q.need_each("acquire release", "cluster")
         if q.take("proxy") and q.need("async::generic"):
             decoder.decoded.effects = (ProxyFence(),)
         return
@@ -294,7 +284,6 @@ def create_policy(decoder: Decoder) -> None:
     is_range = decoder.qualifiers.need("fractional range") == "range"
     decoder.require_operands(*([4] if is_range else [1, 2]))
     decoder.qualifiers.take("global" if is_range else "")
-    for choices in ("b64", _HINTS[-1]):
-        decoder.qualifiers.need(choices)
+    decoder.qualifiers.need_each("b64", _HINTS[-1])
     decoder.qualifiers.take(_HINTS[-1])
     decoder.copy(decoder.decoded, [decoder.result(decoder.texts[0], "b64")], [constant(0, "b64")])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 
-from emu.errors import EmuError, shorten
+from emu.errors import EmuError, one_of, shorten
 from emu.isa.syntax import Registers
 from emu.jit.vector import Vec
 from emu.ptx import clocks
@@ -17,7 +17,7 @@ from emu.simt.numbers import element
 from emu.simt.operands import MachineOperand, OperandType, constant
 from emu.simt.operation import Opcode, Operation, parameters
 from emu.simt.registers import STAGING, STAGING_REGISTERS
-from emu.simt.steps import Step
+from emu.simt.steps import Frame, Handler, Step
 
 _SUM = re.compile(rf"({NAME}(?:\.[xyzw])?)(?:([-+].+)|\[(.+)\])?")
 _GRID_HALVES = {"%envreg1": 32, "%envreg2": 0}  # Cooperative groups find the grid's barrier there.
@@ -50,6 +50,12 @@ def _sum(type: str, of: str) -> Opcode:
     )
 
 
+@Handler
+def _require_whole_warp(frame: Frame) -> None:
+    why = "All 32 lanes of the warp must run this together, but some are masked off or have exited."
+    frame.fail_if(~frame.active_mask != 0, why)
+
+
 class Decoder:
     """`decoded` is the statement's own instruction. Those `before` and `after` it have no name.
 
@@ -68,17 +74,22 @@ class Decoder:
         self.decoded = MachineInstruction(statement.mnemonic)
         self.before: list[MachineInstruction] = []
         self.after: list[MachineInstruction] = []
-        self.membermask: MachineOperand | None = (
-            None  # The lanes that must all arrive before it runs.
-        )
+        self.membermask: MachineOperand | None = None  # The lanes that must all arrive first.
         self.offer = MachineInstruction("")  # It runs as each of those arrives.
         self.needs_whole_warp, self._staged = False, 0
 
     def require_operands(self, *counts: int) -> None:
         if len(self.texts) not in counts:
-            raise EmuError(
-                f"It takes {' or '.join(map(str, counts))} operands, not {len(self.texts)}."
-            )
+            wanted = one_of(dict.fromkeys(counts))
+            raise EmuError(f"It takes {wanted} operands, not {len(self.texts)}.")
+
+    def sync_aligned(self) -> None:
+        self.qualifiers.need_each("sync", "aligned")
+        self.require_whole_warp()
+
+    def require_whole_warp(self) -> None:
+        self.needs_whole_warp = True
+        self.decoded.begin.append(_require_whole_warp())
 
     def number(self, text: str) -> int:
         if (value := literal(text, "u32", 32)) is None or value >= 2**16:
@@ -120,6 +131,10 @@ class Decoder:
         if (value := literal(text, type, max(form.bits, 16))) is None:
             return self._named(text, type)
         return MachineOperand(-bool(value) if type == "mask" else value, form)
+
+    def control(self, text: str, type: str) -> MachineOperand:
+        """A source that decides an address or a branch."""
+        return self.decoded.add_control(self.source(text, type))
 
     def _named(self, text: str, type: str) -> MachineOperand:
         """An address, a special register that is a constant, or a register with a number added."""
@@ -205,15 +220,11 @@ class Decoder:
         results: Sequence[MachineOperand],
         sources: Sequence[MachineOperand],
     ) -> MachineInstruction:
-        def side(operands: Sequence[MachineOperand]) -> str:
-            return " ".join(
-                f"{x.form.element}{f'x{x.form.length}' if x.form.length > 1 else ''}"
-                for x in operands
-            )
+        def type_of(x: MachineOperand) -> str:
+            return f"{x.form.element}{f'x{x.form.length}' if x.form.length > 1 else ''}"
 
-        return self.operation(
-            instruction, _copy(f"{side(results)} = {side(sources)}"), results, sources
-        )
+        signature = " ".join([*map(type_of, results), "=", *map(type_of, sources)])
+        return self.operation(instruction, _copy(signature), results, sources)
 
     def staging(self, type: str) -> MachineOperand:
         operand = self.at(Registers(STAGING, self._staged, 1), type)

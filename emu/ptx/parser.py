@@ -46,14 +46,10 @@ class Module:
     """
 
     def __init__(self, text: str) -> None:
-        self.target, self.functions, self.variables = (
-            "",
-            dict[str, PtxFunction](),
-            list[PtxVariable](),
-        )
+        self.functions, self.variables = dict[str, PtxFunction](), list[PtxVariable]()
         self.scope = self._scope = Scope()
         self._function: PtxFunction | None = None
-        self._label = self._origin = ""
+        self.target = self._label = self._origin = ""
         self.headers, self.version = dict[str, str](), math.inf
         for declaration in _BUILT_IN.split("; "):
             self._declare(declaration)

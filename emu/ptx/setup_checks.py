@@ -40,14 +40,12 @@ class WgmmaFences(Check):
     def after(self, node: Node) -> Iterator[Step]:
         instruction, first = node.instruction, Immediate(self._first)
         registers = each_register(instruction.writes)
-        if instruction.name.startswith("wgmma.fence"):
+        if instruction.prepares == "wgmma":
             self._noted = set()
             yield _fence(first, Immediate(8 * len(self._numbers)))
         elif instruction.accumulates:
-            number = Immediate(
-                self._numbers[frozenset(registers | each_register(instruction.holds))]
-            )
-            yield self.reporting(_require_fenced(first, number), _explain_product)
+            number = self._numbers[frozenset(registers | each_register(instruction.holds))]
+            yield self.reporting(_require_fenced(first, Immediate(number)), _explain_product)
         elif not instruction.renames:
             words = {word for register in registers for word in self._words.get(register, ())}
             for word in sorted(words - self._noted):
@@ -99,7 +97,7 @@ class BarrierSetups(Check):
         self._table, self._scoreboard = Immediate(layout.in_workgroup(size)), scoreboard
 
     def located(self, node: Node) -> Iterable[Step]:
-        if node.instruction.name.startswith("mbarrier") and ".init" in node.instruction.name:
+        if node.instruction.prepares == "mbarrier":
             return [_note_setup(self._scoreboard.state, self._table, self._scoreboard.tag(node))]
         if node.instruction.arrives_in_lds or node.instruction.awaits_in_lds:
             return [self.reporting(_require_set_up(self._table), _explain_setup)]

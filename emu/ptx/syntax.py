@@ -179,6 +179,10 @@ class Qualifiers:
             raise EmuError(f"emu knows {shorten(self.mnemonic)} only with {wanted}.")
         return word
 
+    def need_each(self, *groups: str) -> None:
+        for choices in groups:
+            self.need(choices)
+
     def take_all(self) -> None:
         """For a mnemonic that was found whole."""
         self._left = []

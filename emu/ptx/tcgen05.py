@@ -12,14 +12,12 @@ from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, I64, U8, U32, Vec, intrinsic, trailing_zeros, where
 from emu.ptx import alu, bulk, mbarrier, tcgen05_mma
 from emu.ptx.descriptors import NO_SWIZZLE, SWIZZLES
-from emu.ptx.matrix import needs_whole_warp
 from emu.ptx.memory import ORDINARY, locate
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import LANES
 from emu.ptx.syntax import members
 from emu.ptx.tensor_memory import (
     COLUMNS,
-    FAULTS,
     PIPELINE,
     PITCH,
     READS,
@@ -32,20 +30,25 @@ from emu.ptx.tensor_memory import (
     fixed_plan,
     memories,
     planned,
-    refuse,
     units,
 )
 from emu.simt.instruction import ARRIVAL, Access, MachineInstruction
 from emu.simt.memory import transfers
 from emu.simt.operands import BoundOperand
 from emu.simt.state import Status
-from emu.simt.steps import Frame, Handler, Step
+from emu.simt.steps import Frame, Handler
 from emu.simt.sync import Commit, Issue, Wait
 from emu.simt.workgroup import Workgroup
 
 FREES = ORDINARY._replace(wait="nothing")  # The work of dealloc, which is done at once.
 _WAITS = {"wait::ld": READS, "wait::st": WRITES}
 _FENCES = "fence::before_thread_sync fence::after_thread_sync"
+_BAD_COUNT = "It names {} columns, but must name a power of two from 32 to 512."
+_NO_PERMIT = "The block has run tcgen05.relinquish_alloc_permit, so it may not allocate."
+_NOT_LIVE = "It frees {1} columns from address {0:#x}, but no live allocation is so."
+_NOT_FREED = (
+    "The block ends with {} columns of tensor memory allocated. Free them with tcgen05.dealloc."
+)
 
 
 def decode(decoder: Decoder) -> None:
@@ -66,8 +69,7 @@ def decode(decoder: Decoder) -> None:
     elif is_of_warp:
         _load_or_store(decoder, stores=action == "st")
     elif action == "mma":
-        parts = tcgen05_mma.decode(decoder, blocks)
-        _add(decoder, parts)
+        _add(decoder, tcgen05_mma.decode(decoder, blocks))
         if ".ashift" in q.mnemonic:
             decoder.after += _shift(decoder, texts[1], blocks)
     elif action == "cp":
@@ -81,9 +83,7 @@ def decode(decoder: Decoder) -> None:
     else:
         _manage(decoder, action, blocks)
     if is_of_warp or "alloc" in action:
-        q.need("sync")
-        q.need("aligned")
-        needs_whole_warp(decoder)
+        decoder.sync_aligned()
         if decoder.before:
             decoder.before[0].begin, decoder.decoded.begin = decoder.decoded.begin, []
 
@@ -99,9 +99,8 @@ def _load_or_store(decoder: Decoder, stores: bool) -> None:
     reduces = not stores and bool(q.take("red"))
     shape = q.need("32x32b 16x32bx2" if reduces else " ".join(shapes))
     each, has_halves = shapes[shape]["registers"], shape.endswith("x2")
-    count = each * int(
-        q.need(" ".join(f"x{2**n}" for n in range(reduces, 8) if each << n <= 128))[1:]
-    )
+    repeats = " ".join(f"x{2**n}" for n in range(reduces, 8) if (each << n) <= 128)
+    count = each * int(q.need(repeats)[1:])
     packs = not reduces and bool(q.take("unpack::16b" if stores else "pack::16b"))
     decoder.require_operands(2 + reduces + has_halves)
     texts = list(decoder.texts)
@@ -115,10 +114,8 @@ def _load_or_store(decoder: Decoder, stores: bool) -> None:
     data = [places[x] for x in names]
     split = decoder.number(texts[1]) if has_halves else 0
     plan = fixed_plan(_register_plan, shape, tuple(x.value for x in data), split, packs, stores)
-    _add(
-        decoder,
-        [*decoder.before, *planned(decoder, plan, {"d": texts[0]}, WRITES if stores else READS)],
-    )
+    parts = planned(decoder, plan, {"d": texts[0]}, WRITES if stores else READS)
+    _add(decoder, [*decoder.before, *parts])
     if stores:
         decoder.decoded.reads = decoder.after[0].reads = data
     else:
@@ -149,10 +146,8 @@ def _register_plan(
     shape: str, registers: tuple[int, ...], split: int, packs: bool, stores: bool
 ) -> int:
     """If it `packs`, a register's halves go with the low halves of two columns."""
-    rule, (own, number) = (
-        specs.read("ptx")["tensor_loads"][shape],
-        np.indices((LANES, len(registers) << packs)),
-    )
+    rule = specs.read("ptx")["tensor_loads"][shape]
+    own, number = np.indices((LANES, len(registers) << packs))
     names, half = {"l": own, "j": number >> packs}, number & packs
     lane, column = (specs.evaluate(rule[key], names) for key in ("lane", "column"))
     column = (column << packs) + half
@@ -224,14 +219,14 @@ def _manage(decoder: Decoder, action: str, blocks: int) -> None:
         return
     q.need("b32")
     decoder.before.append(own := MachineInstruction(""))
-    count = bulk.control(own, decoder.source(texts[1], "u32"))
+    count = own.add_control(decoder.source(texts[1], "u32"))
     if action == "dealloc":
-        address = bulk.control(own, decoder.source(texts[0], "u32"))
-        own.control.append(FAULTS.explaining(_free(address, count)))
+        address = own.add_control(decoder.source(texts[0], "u32"))
+        own.control.append(_free(address, count))
         decoded.effects = Issue(FREES), Commit(FREES)
     else:
         own.writes.append(address := decoder.staging("u32"))
-        own.steps.append(FAULTS.explaining(_allocate(address, count, blocks)))
+        own.steps.append(_allocate(address, count, blocks))
         own.shadow = [_mark_unwritten(address, count)]
         if blocks > 1:
             own.control.append(_await_peer())
@@ -251,8 +246,10 @@ def _allocate(frame: Frame, result: BoundOperand, given: BoundOperand, blocks: i
     """It takes the lowest free columns, and waits while there are none."""
     memories(frame, blocks)
     memory, count = TensorMemory.of(frame), given.read_first_lane(frame).to(I64)
-    refuse(frame, ((count & (count - 1)) != 0) | (count < UNIT) | (count > COLUMNS), "count", count)
-    refuse(frame, memory.relinquished != 0, "permit")
+    frame.fail_if(
+        ((count & (count - 1)) != 0) | (count < UNIT) | (count > COLUMNS), _BAD_COUNT, count
+    )
+    frame.fail_if(memory.relinquished != 0, _NO_PERMIT)
     found = Variable(I64(-1))
     for first in loop(COLUMNS - count + 1, step=UNIT, unless=lambda: found.value >= 0):
         found.value = where((units(first, first + count) & memory.allocated) == 0, first, -1)
@@ -287,7 +284,7 @@ def _free(frame: Frame, address: BoundOperand, given: BoundOperand) -> None:
     unit = (first // UNIT) & 15
     ends = (memory.firsts | ~memory.allocated) >> (unit + 1)
     is_live = (first == unit * UNIT) & (((memory.firsts >> unit) & 1) != 0)
-    refuse(frame, ~is_live | (count != (trailing_zeros(ends) + 1) * UNIT), "freed", first, count)
+    frame.fail_if(~is_live | (count != (trailing_zeros(ends) + 1) * UNIT), _NOT_LIVE, first, count)
     memory.allocated &= ~units(first, first + count)
     memory.firsts &= memory.allocated
     memory.area_count, memory.groups = 1, 255 << ((frame.header.rank & 1) * 8)
@@ -299,14 +296,12 @@ def _relinquish(frame: Frame) -> None:
     TensorMemory.of(frame).relinquished = 1
 
 
-def require_freed() -> Step:
-    """For the kernel's end."""
-    return FAULTS.explaining(_require_freed())
-
-
 @Handler
-def _require_freed(frame: Frame) -> None:
+def require_freed(frame: Frame) -> None:
+    """For the kernel's end."""
     is_last, allocated = Variable(BOOL(True)), TensorMemory.of(frame).allocated
     for wave in Workgroup(frame.header.workgroup).siblings(frame.header):
         is_last.value &= (wave.status == Status.ENDED) | (wave.number == frame.header.number)
-    refuse(frame, is_last.value & (allocated != 0), "left", intrinsic("ctpop", allocated) * UNIT)
+    frame.fail_if(
+        is_last.value & (allocated != 0), _NOT_FREED, intrinsic("ctpop", allocated) * UNIT
+    )

@@ -22,7 +22,6 @@ from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import F32, I64, U8, U32, Vec, where
 from emu.matrix.kernel import compile_tile
 from emu.matrix.tile import STRIP, Storage, Tile
-from emu.ptx.bulk import control
 from emu.ptx.column_mask import ColumnMask
 from emu.ptx.descriptors import ABSOLUTE, NO_SWIZZLE, SWIZZLES, WIDE_ATOMS, read_fields
 from emu.ptx.operands import Decoder
@@ -91,26 +90,19 @@ def decode(decoder: Decoder, blocks: int) -> list[MachineInstruction]:
         raise EmuError(".ashift needs A in tensor memory, and takes neither .ws nor block scales.")
     if (scale := decoder.number(given.get("scale", "0"))) > 15:
         raise EmuError("The scale of D must be from 0 to 15.")
-    disabled = (
-        tuple(decoder.source(x, "u32") for x in members(given["disabled"]))
-        if "disabled" in given
-        else ()
-    )
+    disabled = tuple(decoder.source(x, "u32") for x in members(given.get("disabled", "{}")))
     if len(disabled) not in (0, 4 * blocks):
         raise EmuError(f"Its mask of disabled lanes needs {4 * blocks} words.")
-    descriptor, mask, keeps = (
-        decoder.source(given["descriptor"], "u32"),
-        decoder.source(given.get("column_mask", "0"), "u64"),
-        decoder.source(given["keeps"], "mask"),
-    )
+    descriptor = decoder.source(given["descriptor"], "u32")
+    mask = decoder.source(given.get("column_mask", "0"), "u64")
+    keeps = decoder.source(given["keeps"], "mask")
     shared = [given.pop(x) for x in ("ab" if text.a_in_shared else "b")]
     addresses = {role: x for role, x in given.items() if role in ROLES}
     known, number = Immediate(Table([0] * _KNOWN)), Immediate(External(_number_of, (text,)))
-    parts = planned(
-        decoder, _find_plan(descriptor, mask, known, number), addresses, PIPELINE, blocks, shared
-    )
+    choose = _find_plan(descriptor, mask, known, number)
+    parts = planned(decoder, choose, addresses, PIPELINE, blocks, shared)
     for operand in (descriptor, mask, keeps, *disabled):
-        control(parts[0], operand)
+        parts[0].add_control(operand)
     parts[-2].count_operations = _count
     parts[-1].control.append(_multiply(keeps, disabled, scale, False))
     parts[-1].shadow.append(_multiply(keeps, disabled, 0, True))
@@ -155,11 +147,9 @@ def prepare(wave: KernelWave) -> None:
 def _read(text: _MmaText, descriptor: int) -> tuple[Form, Modifiers, str]:
     """The descriptor's form, its modifiers, and which of A and B are MN-major."""
     facts, form = specs.read("ptx"), text.form
-    tables = [
-        "all",
-        "scaled" if form.scaled else "plain",
-        *(["stationary"] if ".ws" in form.name else []),
-    ]
+    tables = ["all", "scaled" if form.scaled else "plain"]
+    if ".ws" in form.name:
+        tables.append("stationary")
     fields, left = read_fields(descriptor, tables, {"index_key"} - form.options.keys())
     if left:
         raise EmuError(f"It sets the bits {left:#x}, which this form reserves.")
@@ -201,12 +191,8 @@ def _stage(
     modes = [WIDE_ATOMS] if transposed and bits == 32 else modes
     facts = {"transposed": transposed, "known_bits": (form.k == 96) << ABSOLUTE}
     offsets = 8 * PIECE * (line * pieces + along // per_piece) + along % per_piece * bits
-    starts = [
-        plan.stage(
-            role == "b" and text.a_in_shared, block, line.max() + 1, pieces * PIECE, modes, **facts
-        )
-        for block in range(blocks)
-    ]
+    number, lines = role == "b" and text.a_in_shared, line.max() + 1
+    starts = [plan.stage(number, x, lines, pieces * PIECE, modes, **facts) for x in range(blocks)]
     places = np.concatenate([8 * start + offsets for start in starts])[shift:][:sides]
     if role == "b" and mask.zeros.any():
         places[mask.zeros] += 8 * (plan.stage_zeros(offsets.max() // 8 + 1) - starts[0])

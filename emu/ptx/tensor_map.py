@@ -12,18 +12,9 @@ from emu.errors import EmuError, one_of, shorten
 
 SIZE, MOST_RANK, PIECE = 128, 5, 16
 # In the order of their codes: an element's bits in global memory, and in shared memory.
-TYPES = {
-    **{
-        "u8": (8, 8),
-        "u16": (16, 16),
-        "u32": (32, 32),
-        "s32": (32, 32),
-        "u64": (64, 64),
-        "s64": (64, 64),
-    },
-    **{"f16": (16, 16), "f32": (32, 32), "f32.ftz": (32, 32), "f64": (64, 64), "bf16": (16, 16)},
-    **{"b4x16": (4, 4), "b4x16_p64": (4, 8), "b6x16_p32": (6, 8)},
-}
+TYPES = {"u8": (8, 8), "u16": (16, 16), "u32": (32, 32), "s32": (32, 32), "u64": (64, 64)}
+TYPES |= {"s64": (64, 64), "f16": (16, 16), "f32": (32, 32), "f32.ftz": (32, 32), "f64": (64, 64)}
+TYPES |= {"bf16": (16, 16), "b4x16": (4, 4), "b4x16_p64": (4, 8), "b6x16_p32": (6, 8)}
 # The types of `tensormap.replace`, by its numbers, and whether each is rounded to tf32.
 REPLACED_TYPES = [(x, False) for x in TYPES]
 REPLACED_TYPES[11:11] = [("f32", True), ("f32.ftz", True)]

@@ -5,7 +5,7 @@ and then moves elements by tables. In a plan, the second block of a pair has lan
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,8 @@ from emu.ptx.tensor_map import PIECE
 from emu.simt.code import External
 from emu.simt.instruction import END, Access, MachineInstruction
 from emu.simt.memory.regions import RANK_SHIFT
-from emu.simt.memory.slots import Slot, checked, point_into_lds
+from emu.simt.memory.slots import Slot, point_into_lds
 from emu.simt.operands import BoundOperand
-from emu.simt.state import WaveState
 from emu.simt.steps import Frame, Handler, Immediate, Step
 from emu.simt.sync import Commit, Issue, Queue
 from emu.simt.workgroup import Workgroup
@@ -41,49 +40,19 @@ PLACES = (*ROLES, "registers", "staging", "factors")  # What a move's offsets ca
 _WIDTHS, _TOGETHER = (7, 8, 16, 32, 8 * PIECE), 4  # The first width stands for all below a byte.
 _DESCRIPTOR_BITS = FIELDS | (7 << 46) | (7 << MODE)  # The hardware ignores bits 46 to 48.
 _BASE_OFFSET = 7 << 49
-_FAULTS = {
-    "uniform": "Its address in tensor memory differs between lanes. Give them all the same one.",
-    "pair": "With .cta_group::2 it needs a cluster of an even number of blocks. Pass `cluster`.",
-    "lane": "Its shape cannot start at lane {0} of tensor memory.",
-    "quarter": "From lane {0} of tensor memory its shape does not fit the 32 lanes that the warp owns.",
-    "lanes": "Its operands start at lanes {0} and {1} of tensor memory, but need the same one.",
-    "columns": "It uses columns {0} to {1} of tensor memory, which are not all allocated.",
-    "bits": "Its shared descriptor sets the bits {0:#x}, which emu does not know here. With a swizzle it "
-    "needs a base offset of 0.",
-    "mode": "Its shared descriptor has the swizzling mode {0}, which this operand cannot have.",
-    "count": "It names {0} columns, but must name a power of two from 32 to 512.",
-    "permit": "The block has run tcgen05.relinquish_alloc_permit, so it may not allocate.",
-    "freed": "It frees {1} columns from address {0:#x}, but no live allocation is so.",
-    "left": "The block ends with {0} columns of tensor memory allocated. Free them with tcgen05.dealloc.",
-}
-
-
-class Faults(NamedTuple):
-    """Messages by name, for a step that also fills a slot."""
-
-    messages: dict[str, str]
-    code: int
-
-    def refuse(
-        self, frame: Frame, wrong: Vec, name: str, a: Vec | int = 0, b: Vec | int = 0
-    ) -> None:
-        """`a` and `b` fill the message's braces."""
-        with when(wrong):
-            frame.fail(list(self.messages).index(name), a, b, self.code)
-
-    def explaining(self, step: Step) -> Step:
-        def explain(state: WaveState) -> str:
-            number, *facts, code = state.details
-            if code == self.code:
-                return list(self.messages.values())[number].format(*facts)
-            assert step.explain
-            return step.explain(state)
-
-        return step.explained(explain)
-
-
-FAULTS = Faults(_FAULTS, -4)
-refuse = FAULTS.refuse
+_NOT_UNIFORM = "Its address in tensor memory differs between lanes. Give them all the same one."
+_NO_PAIR = "With .cta_group::2 it needs a cluster of an even number of blocks. Pass `cluster`."
+_BAD_LANE = "Its shape cannot start at lane {} of tensor memory."
+_BAD_QUARTER = (
+    "From lane {} of tensor memory its shape does not fit the 32 lanes that the warp owns."
+)
+_OTHER_LANES = "Its operands start at lanes {} and {} of tensor memory, but need the same one."
+_NOT_ALLOCATED = "It uses columns {} to {} of tensor memory, which are not all allocated."
+_UNKNOWN_BITS = (
+    "Its shared descriptor sets the bits {:#x}, which emu does not know here. With a swizzle it "
+    "needs a base offset of 0."
+)
+_BAD_MODE = "Its shared descriptor has the swizzling mode {}, which this operand cannot have."
 
 
 class TensorArea(Struct):
@@ -237,15 +206,13 @@ def planned(
     """The instructions that find its columns, stage its shared operands, issue it and move its data."""
     find = MachineInstruction("", control=[choose])
     given = tuple((role, *bulk.address(decoder, find, text)) for role, text in addresses.items())
-    step = _find_columns(given, blocks, queue != PIPELINE)
-    find.control.append(FAULTS.explaining(step))
+    find.control.append(_find_columns(given, blocks, queue != PIPELINE))
     for number, text in enumerate(descriptors):
         descriptor = find.add_control(decoder.source(text, "u64"))
         find.control.append(_note_descriptor(descriptor, Immediate(number)))
     access = Access("lds", "read", PIECE, remote=blocks > 1)
-    step = _next_pieces(access, blocks, Immediate(END))
     stage = MachineInstruction("", accesses=[access], effects=(Issue(queue),), repeats=True)
-    stage.locate.append(FAULTS.explaining(checked(step, access)))
+    stage.locate.append(_next_pieces(access, blocks, Immediate(END)))
     stage.steps, stage.reads_lds_late = [_stage(access)], True
     issue = MachineInstruction("", effects=(Issue(queue), Commit(queue)))
     move = MachineInstruction("", steps=[_move(False)], shadow=[_move(True)])
@@ -259,7 +226,7 @@ def own_quarter(frame: Frame) -> Vec:
 def memories(frame: Frame, blocks: int) -> list[TensorMemory]:
     """The memory of the warp's block, or of each of its pair."""
     workgroup, odd = Workgroup(frame.header.workgroup), frame.header.rank & (blocks - 1)
-    refuse(frame, workgroup.wave_count % (blocks * workgroup.workgroup_waves) != 0, "pair")
+    frame.fail_if(workgroup.wave_count % (blocks * workgroup.workgroup_waves) != 0, _NO_PAIR)
     first = frame.header.own_memory + -odd * TensorMemory.nbytes
     return [TensorMemory.row(first, number) for number in range(blocks)]
 
@@ -284,12 +251,12 @@ def _find_columns(
         if role == given[0][0]:
             memory.lane = lane = named
             if by_warp:
-                refuse(frame, (base.read(frame) != base.read_first_lane(frame)).any(), "uniform")
-                refuse(frame, (named & 31 & ~plan.lane_bits) != 0, "quarter", named)
+                frame.fail_if((base.read(frame) != base.read_first_lane(frame)).any(), _NOT_UNIFORM)
+                frame.fail_if((named & 31 & ~plan.lane_bits) != 0, _BAD_QUARTER, named)
                 lane = (named & 31) + own_quarter(frame) * 32
             else:
-                refuse(frame, (named & ~plan.lane_bits) != 0, "lane", named)
-        refuse(frame, named != memory.lane, "lanes", memory.lane, named)
+                frame.fail_if((named & ~plan.lane_bits) != 0, _BAD_LANE, named)
+        frame.fail_if(named != memory.lane, _OTHER_LANES, memory.lane, named)
         start = used[0].cells + (lane * PITCH + (address & 0xFFFF) * 4)
         memory.places.set_word(PLACES.index(role), start.address)
     for name, start in zip(PLACES[-3:], (frame.wave, memory.staging, memory.factors), strict=True):
@@ -302,7 +269,7 @@ def _find_columns(
         found.first, found.stop, found.writes = column + area.first, column + area.stop, area.writes
         for block in used:
             lacking = units(found.first, found.stop) & ~block.allocated
-            refuse(frame, lacking != 0, "columns", found.first, found.stop - 1)
+            frame.fail_if(lacking != 0, _NOT_ALLOCATED, found.first, found.stop - 1)
 
 
 @Handler
@@ -319,8 +286,8 @@ def _next_pieces(frame: Frame, access: Access, blocks: int, done: Vec) -> None:
     word = TensorMemory.of(frame).descriptors.word(round.operand).view(U64)
     # Triton gives a base offset even where there is no swizzle for it to shift.
     unknown = word & ~round.known_bits & ~where(word >> MODE == NO_SWIZZLE, U64(_BASE_OFFSET), 0)
-    refuse(frame, unknown != 0, "bits", unknown)
-    refuse(frame, ((round.modes >> (word >> MODE).view(I64)) & 1) == 0, "mode", word >> MODE)
+    frame.fail_if(unknown != 0, _UNKNOWN_BITS, unknown)
+    frame.fail_if(((round.modes >> (word >> MODE).view(I64)) & 1) == 0, _BAD_MODE, word >> MODE)
     lines, offsets = round.lines.load(U32, LANES), round.bytes.load(U32, LANES)
     addresses = shared_addresses(word, lines, offsets, round.transposed != 0)
     rank = ((frame.header.rank & -blocks) + round.block) << RANK_SHIFT

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from emu.errors import EmuError, shorten
 from emu.jit.flow import branches, loop, when
@@ -29,10 +29,10 @@ from emu.ptx.syntax import members
 from emu.ptx.tensor_map import FIELDS, PIECE, TYPES, corner_bits
 from emu.simt.instruction import END, Access, MachineInstruction
 from emu.simt.memory import transfers
-from emu.simt.memory.slots import Slot, point_at, point_into_lds, resolve
+from emu.simt.memory.slots import Slot, point_at, point_into_lds
 from emu.simt.operands import BoundOperand, MachineOperand
 from emu.simt.steps import Frame, Handler, Immediate, lane_numbers
-from emu.simt.sync import Commit, Issue, Wait
+from emu.simt.sync import Commit, Wait
 
 _MAP = Access("global", "read", 4, every_lane=True)
 _MAP_BYTES = 64  # The others do not count.
@@ -70,8 +70,7 @@ def copy(decoder: Decoder) -> None:
 def _prefetch(decoder: Decoder) -> None:
     """It changes no value, and does not fault."""
     q, operands = decoder.qualifiers, 2
-    q.need("L2")
-    q.need("global")
+    q.need_each("L2", "global")
     if q.take("tensor"):
         q.need("1d 2d 3d 4d 5d")
         operands = 1 + ("im2col" in q.take("tile tile::gather4 im2col im2col::w im2col::w::128"))
@@ -81,9 +80,8 @@ def _prefetch(decoder: Decoder) -> None:
 def _copy_tensor(decoder: Decoder, operation: str) -> None:
     q, texts, decoded = decoder.qualifiers, decoder.texts, decoder.decoded
     rank = int(q.need("1d 2d 3d 4d 5d")[0])
-    loads = (
-        q.need("bulk_group" if operation else f"{mbarrier.COMPLETES} bulk_group") != "bulk_group"
-    )
+    completion = q.need("bulk_group" if operation else f"{mbarrier.COMPLETES} bulk_group")
+    loads = completion != "bulk_group"
     q.need("global")
     remote = q.need("shared::cta shared::cluster" if loads else "shared::cta") != "shared::cta"
     spelt = q.take("tile tile::gather4 im2col" if loads else "tile tile::scatter4 im2col_no_offs")
@@ -103,13 +101,12 @@ def _copy_tensor(decoder: Decoder, operation: str) -> None:
     if has_offsets and len(members(texts[3])) != rank - 2:
         raise EmuError(f"{shorten(texts[3])} stands where {rank - 2} offsets belong.")
     words = decoded.add_control(_load_map(decoder, f"[{parts[1]}]"))
-    coordinates = _controls(decoder, parts[2], "u32")
-    offsets = _controls(decoder, texts[3], "u16") if has_offsets else ()
+    coordinates = tuple(decoder.control(x, "u32") for x in members(parts[2]))
+    offsets = tuple(decoder.control(x, "u16") for x in members(texts[3])) if has_offsets else ()
     mask = decoder.source(texts[3 + has_offsets], "u16") if multicast else None
     signal = bulk.signal(decoder, texts[2], mask, pairs) if loads else None
-    gmem = Access(
-        "global", "read" if loads else "atomic" if operation else "write", PIECE, 1, ragged=True
-    )
+    kind: Any = "read" if loads else "atomic" if operation else "write"
+    gmem = Access("global", kind, PIECE, 1, ragged=True)
     smem = Access("lds", "write" if loads else "read", PIECE, ragged=not loads, remote=remote)
     shared, tensor = bulk.address(decoder, decoded, texts[not loads]), (words, rank, mode)
     step = _next_pieces(
@@ -120,10 +117,6 @@ def _copy_tensor(decoder: Decoder, operation: str) -> None:
     bulk.add_rounds(decoder, accesses, step, move, signal)
     if signal:
         bulk.complete(decoder, signal, _count_box(tensor))
-
-
-def _controls(decoder: Decoder, vector: str, type: str) -> tuple[MachineOperand, ...]:
-    return tuple(decoder.decoded.add_control(decoder.source(x, type)) for x in members(vector))
 
 
 def _load_map(decoder: Decoder, text: str) -> MachineOperand:
@@ -139,11 +132,8 @@ def locate_map(
     decoder: Decoder, instruction: MachineInstruction, text: str, access: Access, size: int
 ) -> None:
     """Adds an access to a map's first bytes, with a word for each lane."""
-    instruction.locate.append(_locate_map(access, bulk.address(decoder, instruction, text), size))
-    if access.space != "lds":
-        instruction.locate.append(resolve(access))
-    instruction.accesses.append(access)
-    instruction.effects = Issue(memory.ORDINARY), Commit(memory.ORDINARY)
+    step = _locate_map(access, bulk.address(decoder, instruction, text), size)
+    memory.add_located(instruction, access, step)
 
 
 @Handler
@@ -272,54 +262,46 @@ def _next_pieces(
 def _require_legal(
     frame: Frame, tensor: _TensorMap, origin: Sequence[Vec], stores: bool, operation: str
 ) -> None:
-    field, row = tensor.field, tensor.row_bytes
+    field, row, fail_if = tensor.field, tensor.row_bytes, frame.fail_if
     swizzle, atom = field("swizzle"), field("swizzle_atom")
     types = [x for x in TYPES if not (stores and x == "b4x16_p64")]
     is_float = tensor.is_one_of([x for x in TYPES if "f" in x])
-    frame.fail_if(
-        field("interleave") != 0, "Its tensor map is interleaved, which emu does not run."
-    )
-    frame.fail_if(
+    fail_if(field("interleave") != 0, "Its tensor map is interleaved, which emu does not run.")
+    fail_if(
         (atom == 2) | ((atom != 0) & (swizzle != 3)),
         "Its tensor map's swizzle atom must have 16 bytes, or 32 or 64 in a span of 128.",
     )
-    frame.fail_if(
+    fail_if(
         ~tensor.is_one_of(types_for(operation) if operation else types),
         "Its tensor map has a type of element that this instruction does not take.",
     )
-    frame.fail_if(
-        (field("nan_fill") != 0) & ~is_float, "Only a tensor of floats can be filled with NaN."
-    )
-    frame.fail_if(
+    fail_if((field("nan_fill") != 0) & ~is_float, "Only a tensor of floats can be filled with NaN.")
+    fail_if(
         field("im2col") != int(tensor.mode == "im2col"),
         "Only a map for im2col goes with .im2col, and no other does.",
     )
-    frame.fail_if(
+    fail_if(
         field("rank") != tensor.rank - 1,
         "Its tensor map has another number of dimensions than it has.",
     )
     if tensor.mode == "four":
-        frame.fail_if(
-            field("box", 1) != 0, "The box of a gather or a scatter must be one row high."
-        )
+        fail_if(field("box", 1) != 0, "The box of a gather or a scatter must be one row high.")
     is_too_long = (swizzle != 0) & (row > (PIECE << swizzle))
-    frame.fail_if(
+    fail_if(
         (tensor.columns * tensor.shared_bits % 128 != 0) | is_too_long,
         "A row of its box must be a multiple of 16 bytes, and no longer than the swizzle's span.",
     )
-    frame.fail_if(row * tensor.rows >= 2**20, "Its box is larger than any shared memory.")
-    frame.fail_if(
+    fail_if(row * tensor.rows >= 2**20, "Its box is larger than any shared memory.")
+    fail_if(
         (field("address") % PIECE != 0) | (origin[0] * tensor.shared_bits % 128 != 0),
         "Its tensor, and its innermost coordinate, must start at a multiple of 16 bytes.",
     )
     for coordinate in origin if stores else ():
-        frame.fail_if(coordinate < 0, "A store's coordinates must not be negative.")
+        fail_if(coordinate < 0, "A store's coordinates must not be negative.")
     for axis in range(1, tensor.rank - 1) if tensor.mode == "im2col" else ():
         low, high = tensor.corners(axis)
-        frame.fail_if(
-            (origin[axis] < low) | (origin[axis] > high),
-            "Its first pixel lies outside the corners of its tensor map.",
-        )
+        is_outside = (origin[axis] < low) | (origin[axis] > high)
+        fail_if(is_outside, "Its first pixel lies outside the corners of its tensor map.")
 
 
 @Handler

@@ -57,9 +57,8 @@ class KernelDecoder:
         self._returns: dict[PtxFunction, list[Hashable]] = {x: [] for x in calls.frames}
         self._placed: set[PtxFunction] = set()
         self._listing = PtxListing(SourceLine(1, f".entry {entry.name}"))
-        decoder = Decoder(
-            file, symbols, {}, PtxStatement(self._listing.source, module.scope, "", "", ())
-        )
+        blank = PtxStatement(self._listing.source, module.scope, "", "", ())
+        decoder = Decoder(file, symbols, {}, blank)
         self._expand(_FunctionCopy(entry), expansions.start_stacks(calls))
         self._add_function(_FunctionCopy(entry))
         self._listing.jump("", [EXIT])
@@ -69,12 +68,10 @@ class KernelDecoder:
         self._listing.add(MachineInstruction("", flow="end", control=[*last, stop(Status.ENDED)]))
         for function, frame in calls.frames.items():
             self._listing.label(function)
-            self._listing.source = next(
-                (x.source for x in function.statements), self._listing.source
-            )
-            self._expand(
-                copy := _FunctionCopy(function, depth=1), expansions.prologue(function, frame)
-            )
+            if function.statements:
+                self._listing.source = function.statements[0].source
+            copy = _FunctionCopy(function, depth=1)
+            self._expand(copy, expansions.prologue(function, frame))
             self._add_function(copy)
             self._expand(copy, expansions.epilogue(function, frame))
             back = self._listing.jump("", self._returns[function])
@@ -149,15 +146,11 @@ class KernelDecoder:
         elif name == "trap" and copy.failure:
             decoder.decoded.control.append(fail().explained(copy.failure))
             self._add_decoded(decoder, predicate)
-        elif name == "st" and decoder.qualifiers.take("bulk"):
-            lines = expansions.bulk_store(decoder)
-            self._add_expanded(copy, decoder, predicate, lines, "Its size is no multiple of 8.")
-        elif name == "st" and expansions.has_sinks(decoder):
-            self._add_expanded(copy, decoder, predicate, expansions.masked_store(decoder), "")
-        elif name in STACK_INSTRUCTIONS:
-            lines = expansions.stack_instruction(decoder, self._calls)
-            failure = _OVERFLOW if name == "alloca" else _NOT_SAVED
-            self._add_expanded(copy, decoder, predicate, lines, failure)
+        elif expansion := self._expansion(decoder):
+            beyond = self._listing.skip_unless(predicate)
+            self._listing.add(decoder.decoded)
+            self._expand(copy, *expansion)
+            self._listing.label(beyond)
         elif name in DECODERS:
             DECODERS[name](decoder)
             self._add_decoded(decoder, predicate)
@@ -168,18 +161,17 @@ class KernelDecoder:
             raise EmuError(f"emu does not know the instruction {shorten(name)}.")
         decoder.qualifiers.finish()
 
-    def _add_expanded(
-        self,
-        copy: _FunctionCopy,
-        decoder: Decoder,
-        predicate: MachineOperand | None,
-        lines: expansions.Lines,
-        failure: str,
-    ) -> None:
-        beyond = self._listing.skip_unless(predicate)
-        self._listing.add(decoder.decoded)
-        self._expand(copy, lines, failure)
-        self._listing.label(beyond)
+    def _expansion(self, decoder: Decoder) -> tuple[expansions.Lines, str] | None:
+        """The simpler statements that it stands for, if any, and what a trap among them means."""
+        name = decoder.qualifiers.name
+        if name == "st" and decoder.qualifiers.take("bulk"):
+            return expansions.bulk_store(decoder), "Its size is no multiple of 8."
+        if name == "st" and expansions.has_sinks(decoder):
+            return expansions.masked_store(decoder), ""
+        if name in STACK_INSTRUCTIONS:
+            failure = _OVERFLOW if name == "alloca" else _NOT_SAVED
+            return expansions.stack_instruction(decoder, self._calls), failure
+        return None
 
     def _add_decoded(self, decoder: Decoder, predicate: MachineOperand | None) -> None:
         parts = [*decoder.before, decoder.decoded, *decoder.after]
@@ -206,10 +198,8 @@ class KernelDecoder:
         """The lanes of a warp-level instruction may come from any line with the same qualifiers."""
         if decoder.offer.steps and decoder.before:
             raise EmuError("Its operands must be registers or numbers.")
-        entry, words = (
-            self._listing.add(decoder.offer),
-            sorted(decoder.statement.mnemonic.split(".")),
-        )
+        entry = self._listing.add(decoder.offer)
+        words = sorted(decoder.statement.mnemonic.split("."))
         entry.membermask, entry.meeting = membermask, len(self._listing.entries)
         if decoder.qualifiers.name in ACROSS_LANES or "warp" in words:
             entry.meeting = zlib.crc32(" ".join(words).encode()) | 2**31

@@ -18,16 +18,16 @@ from emu.jit.memory import Pointer, round_up
 from emu.jit.vector import BOOL, I64, U32, Vec, where
 from emu.matrix.tile import Storage, Tile
 from emu.ptx.descriptors import FIELDS, shared_addresses
-from emu.ptx.matrix import index_storage, needs_whole_warp
+from emu.ptx.matrix import index_storage
 from emu.ptx.operands import Decoder
 from emu.ptx.registers import FIXED, LANES, WGMMA_A, WGMMA_B, WGMMA_D
 from emu.ptx.syntax import literal, members
 from emu.simt.code import Table
 from emu.simt.instruction import Access, MachineInstruction
 from emu.simt.matrix import MatrixCall
-from emu.simt.memory.slots import Slot, checked, point_into_lds
+from emu.simt.memory.slots import Slot, point_into_lds
 from emu.simt.operands import BoundOperand, MachineOperand
-from emu.simt.state import Status, WaveState
+from emu.simt.state import Status
 from emu.simt.steps import Frame, Handler, Immediate, Step, lane_numbers
 from emu.simt.sync import Commit, Issue, Queue, Wait
 from emu.simt.workgroup import Workgroup
@@ -38,15 +38,18 @@ _DEPTH = 32  # Bytes along k, of A and of a dense B.
 _REGISTER = 4 * LANES
 _READ = Access("lds", "read", 16)
 _KNOWN_BITS = FIELDS | (3 << 62)
-_BAD_DESCRIPTOR, _PARTIAL_GROUP = -2, -3
+_UNKNOWN_BITS = (
+    "Its descriptor, {:#018x}, sets the bits {:#x}. emu knows only the start, the two byte offsets "
+    "and the swizzle, and needs a base offset of 0."
+)
+_NOT_UNIFORM = "Its descriptor differs between lanes. Give them all the same one."
+_PARTIAL_GROUP = "It needs a whole warpgroup. Launch a block with a multiple of 128 threads."
 
 
 def decode(decoder: Decoder) -> None:
     q, decoded = decoder.qualifiers, decoder.decoded
     action = q.need("mma_async fence commit_group wait_group")
-    q.need("sync")
-    q.need("aligned")
-    needs_whole_warp(decoder)
+    decoder.sync_aligned()
     if action == "mma_async":
         _multiply(decoder)
         return
@@ -59,6 +62,8 @@ def decode(decoder: Decoder) -> None:
         pending = decoder.number(decoder.texts[0])
         decoded.effects = (Wait(PRODUCTS, pending),)
         decoded.steps.append(_await_warpgroup(groups, Immediate(pending)))
+    else:
+        decoded.prepares = "wgmma"
 
 
 @Handler
@@ -80,12 +85,11 @@ def _await_warpgroup(frame: Frame, groups: Vec, pending: Vec) -> None:
 
 def set_register_count(decoder: Decoder) -> None:
     """PTX's registers are virtual, so this changes no value."""
-    for choices in ("inc dec", "sync", "aligned", "u32"):
-        decoder.qualifiers.need(choices)
+    decoder.qualifiers.need_each("inc dec", "u32")
+    decoder.sync_aligned()
     decoder.require_operands(1)
     if decoder.number(decoder.texts[0]) not in range(24, 257, 8):
         raise EmuError("The count of registers must be a multiple of 8, from 24 to 256.")
-    needs_whole_warp(decoder)
 
 
 def _multiply(decoder: Decoder) -> None:
@@ -98,10 +102,8 @@ def _multiply(decoder: Decoder) -> None:
             r"(?<=\d)k(\d{1,4})", lambda k: f"k{int(k[1]) / 2:g}", mnemonic.replace(".sp", "")
         )
         decoded.holds = _registers(decoder, texts[3], 1)
-        places["index"], selector = (
-            _gather(decoder, decoded.holds, WGMMA_A),
-            decoder.number(texts[4]),
-        )
+        places["index"] = _gather(decoder, decoded.holds, WGMMA_A)
+        selector = decoder.number(texts[4])
         texts = decoder.texts = (*texts[:3], *texts[5:])
     form = find_form(decoder.file.target, mnemonic)
     sparse = None if selector is None else _sparse_mma(form, selector)
@@ -122,8 +124,7 @@ def _multiply(decoder: Decoder) -> None:
     count = form.operands["d"].registers
     decoded.writes = _registers(decoder, texts[0], count)
     d = _gather(decoder, decoded.writes, WGMMA_D)
-    if (keeps := decoder.source(texts[3], "mask")).registers:
-        decoded.add_control(keeps)
+    keeps = decoder.control(texts[3], "mask")
     decoded.steps.append(_clear_unless(keeps, Immediate(d), Immediate(count)))
     places |= {"a": a, "b": b, "c": d, "d": d}
     decoded.steps.append(
@@ -209,19 +210,11 @@ def _load(
     for first in range(0, round_up(rows, _ROWS) * depth // _READ.size, LANES):
         place = staging._replace(first=staging.first + first // LANES * _FRAGMENT)
         part = decoder.at(place, f"b32x{_FRAGMENT}")
-        step = _locate(
-            _READ, descriptor, depth, transposed, by_warp, Immediate(first), Immediate(rows)
-        )
-        load = MachineInstruction(
-            "",
-            writes=[part],
-            accesses=[_READ],
-            effects=(Issue(PRODUCTS),),
-            reads_lds_late=True,
-            locate=[step.explained(partial(_explain, checked(step, _READ)))],
-            steps=[_stage(Immediate(part.value))],
-        )
-        if descriptor.registers and not first:
+        load = MachineInstruction("", writes=[part], accesses=[_READ], effects=(Issue(PRODUCTS),))
+        pieces = by_warp, Immediate(first), Immediate(rows)
+        load.locate.append(_locate(_READ, descriptor, depth, transposed, *pieces))
+        load.steps, load.reads_lds_late = [_stage(Immediate(part.value))], True
+        if not first:
             load.add_control(descriptor)
         decoder.before.append(load)
         decoder.decoded.reads.append(part)
@@ -244,10 +237,10 @@ def _locate(
     word, waves = given[:1], Workgroup(frame.header.workgroup).workgroup_waves
     warp -= frame.header.rank * waves
     with when(first == 0):
-        with when((given != word).any() | ((word & (2**64 - 1 - _KNOWN_BITS)) != 0)):
-            frame.fail(word, 0, 0, _BAD_DESCRIPTOR)
-        with when((warp | (_WARPS - 1)) >= waves):
-            frame.fail(0, 0, 0, _PARTIAL_GROUP)
+        unknown = word & (2**64 - 1 - _KNOWN_BITS)
+        frame.fail_if(unknown != 0, _UNKNOWN_BITS, word, unknown)
+        frame.fail_if((given != word).any(), _NOT_UNIFORM)
+        frame.fail_if((warp | (_WARPS - 1)) >= waves, _PARTIAL_GROUP)
     piece, across = lane_numbers(LANES) + first.to(U32), depth // access.size
     own = piece // depth * _ROWS + piece % 2 * 8 if transposed else piece // across
     x = own + (by_warp * (warp & (_WARPS - 1))).to(U32)
@@ -263,21 +256,6 @@ def _stage(frame: Frame, staging: Vec) -> None:
     pointers = Slot(frame, _READ).pointers
     for lane in (first + n for first in loop(LANES, step=4) for n in range(4)):
         (frame.wave + staging + lane * _READ.size).store(pointers.pointer(lane).load(U32, 4))
-
-
-def _explain(outside: Step, state: WaveState) -> str:
-    descriptor, *_, cause = state.details
-    if cause == _PARTIAL_GROUP:
-        return "It needs a whole warpgroup. Launch a block with a multiple of 128 threads."
-    if cause != _BAD_DESCRIPTOR:
-        assert outside.explain
-        return outside.explain(state)
-    if unknown := (descriptor % 2**64) & ~_KNOWN_BITS:
-        return (
-            f"Its descriptor, {descriptor % 2**64:#018x}, sets the bits {unknown:#x}. emu knows only the "
-            "start, the two byte offsets and the swizzle, and needs a base offset of 0."
-        )
-    return "Its descriptor differs between lanes. Give them all the same one."
 
 
 def _of_one_warp(operand: OperandForm) -> Storage:
@@ -300,11 +278,8 @@ def _tile(
     storage = {role: _of_one_warp(form.operands[role]) for role in "acd"}
     a, b = (form.operands[role].format for role in "ab")
     if "a" in in_shared:
-        storage["a"] = Storage(
-            a,
-            _staged(a, _ROWS, form.k, "a" in transposed),
-            is_fragment="a" in transposed or a.bits < 8,
-        )
+        offsets = _staged(a, _ROWS, form.k, "a" in transposed)
+        storage["a"] = Storage(a, offsets, is_fragment="a" in transposed or a.bits < 8)
     offsets = _staged(b, form.n, (sparse or form).k, "b" in transposed)
     storage["b"] = Storage(b, offsets.swapaxes(1, 2), is_fragment="b" not in transposed)
     if sparse:

@@ -16,7 +16,7 @@ from emu.isa.rows import rows_of
 from emu.isa.targets import Target
 from emu.jit.vector import U32, U64, Type, Vec, concatenate
 from emu.matrix.tile import Storage, Tile
-from emu.ptx.matrix import fragment, needs_whole_warp
+from emu.ptx.matrix import fragment
 from emu.ptx.memory import add_access, address_of
 from emu.ptx.opcodes.convert import space_of
 from emu.ptx.operands import Decoder
@@ -63,7 +63,7 @@ class _Matrix(NamedTuple):
 
 def decode(decoder: Decoder) -> None:
     action = decoder.qualifiers.need("load store mma")
-    needs_whole_warp(decoder)
+    decoder.require_whole_warp()
     if action == "mma":
         _multiply(decoder)
     else:
@@ -115,18 +115,15 @@ def _move(decoder: Decoder, stores: bool) -> None:
     role = q.need("d" if stores else "a b c").replace("d", "c")
     q.need("sync")
     q.take("aligned")  # It is implied before PTX 6.3.
-    matrix = _find_matrix(
-        decoder.file.target, role, q.need(_SHAPES), q.need(_TYPES), q.need("row col") == "col"
-    )
+    shape, type, by_column = q.need(_SHAPES), q.need(_TYPES), q.need("row col") == "col"
+    matrix = _find_matrix(decoder.file.target, role, shape, type, by_column)
     address, data = texts[:2] if stores else texts[1::-1]
-    space, base, offset = address_of(
-        decoder, address, space_of(q.take("global shared shared::cta"))
-    )
+    space = space_of(q.take("global shared shared::cta"))
+    space, base, offset = address_of(decoder, address, space)
     stride = decoder.source(texts[2] if len(texts) > 2 else str(matrix.line), "u32")
     raw, own = decoder.staging(f"b32x{matrix.words}"), decoder.decoded
-    held = _words(
-        decoder, fragment(decoder, data, _operand(matrix), not stores), 0, matrix.layout.registers
-    )
+    held = fragment(decoder, data, _operand(matrix), not stores)
+    held = _words(decoder, held, 0, matrix.layout.registers)
     # The statement's own instruction shuffles, and unnamed ones make the accesses.
     own.reads, own.writes, accesses = [], [], []
     results, sources = ([raw], [held]) if stores else ([held], [raw])

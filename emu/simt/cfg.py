@@ -1,6 +1,6 @@
 """The control-flow graph of the instructions that a program can reach."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from emu.errors import EmuError, shorten
@@ -67,3 +67,12 @@ class ControlFlowGraph(Generic[Decoded]):
 
 
 Graph = ControlFlowGraph[MachineInstruction]
+
+
+def reachable(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    reached, left = {start}, [start]
+    while left:
+        new = set(neighbours(left.pop())) - reached
+        reached |= new
+        left += new
+    return reached

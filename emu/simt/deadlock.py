@@ -11,7 +11,8 @@ from emu.errors import EmuError
 from emu.isa.syntax import Registers
 from emu.simt.arena import Arena, ArenaPool, KernelWave
 from emu.simt.liveness import live_in_loop
-from emu.simt.state import SLOTS, Status
+from emu.simt.memory.slots import last_pointer
+from emu.simt.state import Status
 from emu.simt.workgroup import BarrierState
 
 if TYPE_CHECKING:
@@ -78,18 +79,13 @@ def _cause(wave: KernelWave) -> str:
         which = "a" if barrier.number else "the cluster's"
         cause = f"at {which} barrier, where {barrier.arrived} of {barrier.expected} have arrived"
     elif node.instruction.accesses:
-        cause = f"polling {name_of_byte(wave, pointer := _last_pointer(wave))}"
+        cause = f"polling {name_of_byte(wave, pointer := last_pointer(wave))}"
         if describe := node.instruction.awaits_in_lds:
             state = wave.arena.bytes[pointer - wave.arena.address :][:8]
             cause += f", {describe(int(state.view(np.uint64)[0]))}"
     else:
         cause = "in a loop"
     return f"{cause}:\n    {node.source}"
-
-
-def _last_pointer(wave: KernelWave) -> int:
-    lengths = wave.array(SLOTS + 1024, np.uint32, 64)
-    return int(wave.array(SLOTS + 512, np.int64, 64)[(lengths != 0).argmax()])
 
 
 def name_of_byte(wave: KernelWave, pointer: int) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from emu.jit.vector import F64, I32, I64, Type, Vec, intrinsic, where
-from emu.simt.numbers import power_of_two
+from emu.matrix.simd.numbers import power_of_two
 
 
 def clipped(x: Vec, low: float, high: float) -> Vec:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from emu.isa.syntax import Registers
 from emu.simt.code import Label
 from emu.simt.matrix import MatrixCall
 from emu.simt.operands import MachineOperand
@@ -97,6 +98,7 @@ class MachineInstruction:
     shadow: list[Step] = field(default_factory=list)
     control: list[Step] = field(default_factory=list)
     repeats: bool = False
+    prepares: Literal["", "wgmma", "mbarrier"] = ""  # It is the fence or the init that those need.
     # For a product whose size is a run-time value: the step that adds its operations to a counter.
     count_operations: Callable[[Immediate], Step] | None = None
 
@@ -104,6 +106,11 @@ class MachineInstruction:
     def is_copy(self) -> bool:
         """Whether it moves data to or from LDS, without passing through registers."""
         return len(self.accesses) > 1 and self.accesses[0][:2] != self.accesses[1][:2]
+
+    @property
+    def registers(self) -> list[Registers]:
+        """All that it reads or writes."""
+        return [x.registers for x in self.reads + self.writes if x.registers]
 
     def add_read(self, operand: MachineOperand) -> MachineOperand:
         """Gives the operand back. A constant is not noted."""

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,7 @@ from emu.simt.workgroup import SLICE
 
 _ACCESS_COST, _REPEATING_COST = 8, 2**14  # In plain instructions.
 _AGAIN = Label("again")
-_HOOKS = (
-    "enter_block",
-    "before",
-    "replace_locating",
-    "located",
-    "replace",
-    "moved",
-    "arriving",
-    "after",
-)
+_HOOKS = [name for name in vars(AnalysisPass) if not name.startswith("_")]
 _KERNEL_OVER_BUDGET = (
     "The workgroup has used up its budget of instructions, so this is likely an endless loop. "
     "If it is not, pass a greater `budget`."
@@ -56,14 +48,10 @@ class Linker:
     ) -> None:
         self._program, self._graph, self._layout = program, program.graph, layout
         self._path, self._roles = (arithmetic, scalar), program.roles
-        self._hooks: dict[str, list[Any]] = {
-            name: [
-                getattr(x, name)
-                for x in passes
-                if getattr(type(x), name) is not getattr(AnalysisPass, name)
-            ]
-            for name in _HOOKS
-        }
+        self._hooks: dict[str, list[Any]] = {name: [] for name in _HOOKS}
+        for own, name in product(passes, _HOOKS):
+            if getattr(type(own), name) is not getattr(AnalysisPass, name):
+                self._hooks[name].append(getattr(own, name))
         self.steps: list[Step] = []
         self.nodes: list[Node] = []
         self._labels: dict[Hashable, int] = {}  # The number of the step that each marks.
@@ -162,15 +150,14 @@ class Linker:
                 words[position] = 0
                 externals[word].append(position)
             else:
-                if isinstance(word, Table) and id(word) not in tables:
+                if (is_table := isinstance(word, Table)) and id(word) not in tables:
                     tables[id(word)] = len(words)
                     words += word
-                at = (
-                    tables[id(word)] if isinstance(word, Table) else starts[self._labels[word.name]]
-                )
+                at = tables[id(word)] if is_table else starts[self._labels[word.name]]
                 words[position] = 8 * at
                 relative.append(position)
         kinds = {handler: number for number, handler in enumerate(self.handlers)}
+        results = self._layout.results
         return LinkedCode(
             np.array(words, np.uint64),
             8 * starts[self._labels[self._graph.entry]],
@@ -181,10 +168,7 @@ class Linker:
             np.array(relative, np.int32),
             dict(externals),
             self._layout,
-            {
-                name: self._result_table(self._layout.results.pop(name))
-                for name in list(self._layout.results)
-            },
+            {name: self._result_table(results.pop(name)) for name in list(results)},
             self._registers_used(),
             bool(self._roles.in_global),
         )

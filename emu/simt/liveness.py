@@ -1,8 +1,8 @@
 """Which registers can still change what a loop does. A count of its rounds, for example, cannot."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
-from emu.simt.cfg import Graph
+from emu.simt.cfg import Graph, reachable
 from emu.simt.operands import MachineOperand
 from emu.simt.registers import RegisterFile
 
@@ -19,7 +19,7 @@ def live_in_loop(graph: Graph, file: RegisterFile, index: int) -> set[Register] 
 
     None if that is not known.
     """
-    ahead = _reach(index, lambda x: graph.nodes[x].successors if x in graph.nodes else ())
+    ahead = reachable(index, lambda x: graph.nodes[x].successors if x in graph.nodes else ())
     nodes = [graph.nodes[x] for x in sorted(ahead & graph.nodes.keys(), reverse=True)]
     if any(x.instruction.flow in ("call", "return") for x in nodes):
         return None
@@ -27,7 +27,7 @@ def live_in_loop(graph: Graph, file: RegisterFile, index: int) -> set[Register] 
     for node in nodes:
         for successor in node.successors:
             predecessors.setdefault(successor, []).append(node.index)
-    inside = _reach(index, lambda x: predecessors.get(x, ()))
+    inside = reachable(index, lambda x: predecessors.get(x, ()))
     active = {(file.active.file, file.active.first + n) for n in range(file.active.length)}
     live, changed = {x: set(active) for x in inside}, True
     while changed:
@@ -41,12 +41,3 @@ def live_in_loop(graph: Graph, file: RegisterFile, index: int) -> set[Register] 
             changed |= not before <= live[node.index]
             live[node.index] |= before
     return active.union(*live.values())
-
-
-def _reach(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-    reached, left = {start}, [start]
-    while left:
-        new = set(neighbours(left.pop())) - reached
-        reached |= new
-        left += new
-    return reached

@@ -120,11 +120,6 @@ def unless_nan(first: Vec, second: Vec) -> Vec:
     return where(first != first, first, second)
 
 
-def power_of_two(exponent: Vec) -> Vec:
-    """As f64, for integers from -1022 to 1023."""
-    return ((exponent.to(I64) + 1023) << 52).view(F64)
-
-
 def frexp(x: Vec) -> tuple[Vec, Vec]:
     """The mantissa is an f64."""
     x = x.to(F64)

@@ -45,11 +45,6 @@ def place_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[int, int], li
 
     A lone pointer into a buffer is aligned. Several lie as they do in the buffer, which is aligned.
     """
-    owners = {id(x): x for x in (y if y.base is None else y.base for y in arrays.values())}
-    if len(owners) == len(arrays) and all(map(_owns_its_bytes, owners.values())):  # Most launches.
-        starts = enumerate(arrays.items(), _FIRST_BUFFER // _SPACING)
-        regions = [Region(name, n * _SPACING, array) for n, (name, array) in starts]
-        return {id(x.array): x.start for x in regions}, regions
     hosts = {name: array.ctypes.data for name, array in arrays.items()}
     spans = [(*_buffer_bounds(arrays[name], host), host) for name, host in hosts.items()]
     buffers = {span[2]: group for group in _overlapping(spans) for span in group}
@@ -62,10 +57,6 @@ def place_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[int, int], li
             free = round_up(free + max(span[1] for span in buffers[host]) - origin + 1, _SPACING)
     by_id = {id(array): addresses[hosts[name]] for name, array in arrays.items()}
     return by_id, _regions(arrays, hosts, addresses)
-
-
-def _owns_its_bytes(owner: object) -> bool:
-    return isinstance(owner, np.ndarray) and owner.flags.owndata and owner.nbytes < _SPACING
 
 
 def _regions(

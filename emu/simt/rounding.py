@@ -21,15 +21,8 @@ from emu.jit.vector import (
     minimum,
     where,
 )
-from emu.matrix.simd.numbers import with_sticky_bit
-from emu.simt.numbers import (
-    code_type,
-    element,
-    encode,
-    frexp,
-    power_of_two,
-    to_f32_rounding_to_odd,
-)
+from emu.matrix.simd.numbers import power_of_two, two_sum, with_sticky_bit
+from emu.simt.numbers import code_type, element, encode, frexp, to_f32_rounding_to_odd
 
 _FAR = 200  # A term that is this many binades below another counts only by its sign.
 
@@ -61,12 +54,12 @@ def unrounded_fma(a: Vec, b: Vec, c: Vec, rounding: Vec) -> Unrounded:
         c *= power_of_two(minimum(maximum(of_c - exponent, -_FAR), _FAR))
         nearest, product = fma(a, b, c), a * b
         # The error of a fused multiply-add, by Boldo and Muller's method.
-        small, least = _two_sum(c, fma(a, b, -product))
-        large, lost = _two_sum(product, small)
+        small, least = two_sum(c, fma(a, b, -product))
+        large, lost = two_sum(product, small)
         rest = ((large - nearest) + lost) + least
     else:
         product, c, exponent = a.to(F64) * b.to(F64), c.to(F64), I32(0)
-        nearest, rest = _two_sum(product, c)
+        nearest, rest = two_sum(product, c)
     is_signed_zero = (nearest == 0) & (rounding == Rounding.DOWN)
     zero = ((product.view(I64) | c.view(I64)) & -(2**63)).view(F64)
     return Unrounded(where(is_signed_zero, zero, nearest), rest, exponent)
@@ -80,17 +73,11 @@ def fma_for_narrowing(a: Vec, b: Vec, c: Vec, format: Format) -> Vec:
     is_tie = (nearest.view(U32) & (2 * half - 1)) == half
     is_extreme = ((size < format.least_normal) & (size != 0)) | (size == math.inf)
     with when((is_tie | is_extreme).any()):
-        total, rest = _two_sum(a.to(F64) * b.to(F64), c.to(F64))
+        total, rest = two_sum(a.to(F64) * b.to(F64), c.to(F64))
         result.value = to_f32_rounding_to_odd(
             with_sticky_bit(total, where(rest == rest, rest, 0.0))
         )
     return result.value
-
-
-def _two_sum(a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    total = a + b
-    of_b = total - a
-    return total, (a - (total - of_b)) + (b - of_b)
 
 
 def rounds_away(rounding: Vec, negative: Vec) -> Vec:

@@ -16,13 +16,19 @@ import numpy as np
 from emu.jit.context import builder
 from emu.jit.flow import leave, when
 from emu.jit.memory import Pointer, constant_table
-from emu.jit.vector import BOOL, U32, Type, Vec, constants
+from emu.jit.vector import BOOL, I64, U32, Type, Vec, constants, trailing_zeros
 from emu.simt.registers import LaneRules
 from emu.simt.state import Status, WaveHeader
 
 
 def lane_numbers(lanes: int) -> Vec:
     return constants(U32, range(lanes))
+
+
+def first_lane(holds: Vec, *values: Vec) -> list[Vec]:
+    """The first lane in which a condition holds, and then each of the values in that lane."""
+    lane = trailing_zeros(holds.packed).to(I64)
+    return [lane, *(x.at(lane) if x.lanes > 1 else x for x in values)]
 
 
 class Frame:
@@ -77,6 +83,11 @@ class Frame:
     def report(self, *details: Vec | int) -> None:
         """For a check's finding. The wave may go on with the next step."""
         self.stop(Status.FINDING, *details)
+
+    def report_first(self, wrong: Vec, *values: Vec) -> None:
+        """If any lane is `wrong`, it reports the first and its values."""
+        with when(wrong.any()):
+            self.report(*first_lane(wrong, *values))
 
     def decline(self) -> None:
         """Only in quickly compiled code, and before the step has changed anything."""

@@ -89,7 +89,9 @@ class MemoryModel(NamedTuple):
 Effect = Issue | Commit | Wait | Arrive | Fence | ProxyFence
 
 
+def awaits_barrier(effect: Effect) -> bool:
+    return type(effect) is Wait and isinstance(effect.on, Barrier)
+
+
 def is_at_barrier(effect: Effect) -> bool:
-    return isinstance(effect, Arrive) or (
-        isinstance(effect, Wait) and isinstance(effect.on, Barrier)
-    )
+    return type(effect) is Arrive or awaits_barrier(effect)

@@ -233,9 +233,7 @@ def _implied(
 ) -> MachineOperand:
     if parameter.implied.isdigit():
         result = bound[int(parameter.implied)]
-        return MachineOperand(
-            result.value, result.form._replace(element=form.element), result.registers
-        )
+        return result.having(element=form.element)
     if is_result and parameter.optional and context.target.machine.major > 9:  # v_cmpx
         return operands.destination(context, "null", form)
     registers = NAMED_REGISTERS[parameter.implied or "vcc"]
@@ -280,10 +278,8 @@ def _halves(
     context: DecodeContext, opcode: Opcode, statement: Statement, written: Written
 ) -> list[Operation]:
     """A packed instruction, as `opcode` on the low halves and on the high ones."""
-    target, single = (
-        context.target,
-        operand_type(context.target, parameters(opcode.signature)[0][0].type),
-    )
+    target = context.target
+    single = operand_type(target, parameters(opcode.signature)[0][0].type)
     is_move = opcode is OPCODES["v_mov_b32"]  # Each half has a source of its own.
     outline = OPCODES["v_and_b32"] if is_move else opcode
     modal = _forms(target, opcode.signature, opcode.traits, context.modal)[0].modal
@@ -302,11 +298,8 @@ def _halves(
         if single.bits == 32:
             is_one_sgpr = reads_one and operand.form.file != "vector"
             operand = operand.part(target, upper and not is_one_sgpr)
-        form = operand_type(target, type)
-        shift = 16 * upper * (single.bits == 16)
-        return operand.having(
-            element=form.element, length=1, shift=shift, negated=negated, fill="keep"
-        )
+        kind, shift = operand_type(target, type).element, 16 * upper if single.bits == 16 else 0
+        return operand.having(element=kind, length=1, shift=shift, negated=negated, fill="keep")
 
     (output,), inputs = parameters(outline.signature)
     operations = []

@@ -56,13 +56,8 @@ class Call:
             for number, (formal, value) in enumerate(zip(signature.parameters, given, strict=True))
             for leaf in _leaves(f"argument {number}", formal, formal.type, value)
         ]
-        self._addresses, self.regions = place_arrays(
-            {
-                x.name: x.value.array
-                for x in leaves
-                if isinstance(x.value, Addresses) and x.field.bits == 64
-            }
-        )
+        pointers = [x for x in leaves if isinstance(x.value, Addresses) and x.field.bits == 64]
+        self._addresses, self.regions = place_arrays({x.name: x.value.array for x in pointers})
         self._rows = [(leaf.name, row) for leaf in leaves for row in self._encoded(leaf)]
         if not self._in_lds:
             self.lds = self._lds_start = lds

@@ -9,7 +9,7 @@ from emu.isa.syntax import Registers
 from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer
 from emu.jit.struct import Address, Integer, Struct
-from emu.jit.vector import U8, U32, Vec, trailing_zeros, where
+from emu.jit.vector import U8, U32, Vec, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
 from emu.simt.memory.regions import RegionRow
@@ -117,9 +117,8 @@ class Convention(Check):
             if place.bits < 32 and place.file == "v":
                 offset, spare = self._file.offset(place.register), 32 - place.bits
                 step = _require_extended(extension, Immediate(offset), Immediate(spare))
-                yield self.reporting(
-                    step, _explain_extension, place, extension, rule=self.rules[-1]
-                )
+                rule = "result-extension"
+                yield self.reporting(step, _explain_extension, place, extension, rule=rule)
 
     def _explain(self, register: Registers, rule: str, wave: KernelWave) -> str:
         (lane, old, new, _), name = wave.details, self._file.name(register)
@@ -150,9 +149,8 @@ def writers(graph: AmdGraph, file: RegisterFile) -> dict[Registers, list[Node]]:
     for node in graph.nodes.values():
         for operand in node.instruction.writes:
             if (registers := operand.registers) and registers.file in "sva":
-                stop = (
-                    file.banks[registers.file].size if operand.form.indexed else registers.rows.stop
-                )
+                bank = file.banks[registers.file]
+                stop = bank.size if operand.form.indexed else registers.rows.stop
                 for number in range(registers.first, stop):
                     found.setdefault(Registers(registers.file, number, 1), []).append(node)
     return found
@@ -230,7 +228,7 @@ def _keep(frame: Frame, scalar: bool, offset: Vec, copy: Vec) -> None:
 def _require_kept(frame: Frame, if_inactive: bool, scalar: bool, offset: Vec, copy: Vec) -> None:
     old, new = ((frame.wave + x).load(U32, 1 if scalar else frame.lanes) for x in (copy, offset))
     wrong = (old != new) & ~frame.active if if_inactive else old != new
-    _report_first(frame, wrong, frame.wave + copy, frame.wave + offset)
+    frame.report_first(wrong, old, new)
 
 
 @Handler
@@ -238,10 +236,4 @@ def _require_extended(frame: Frame, extension: str, offset: Vec, spare: Vec) -> 
     words, spare = (frame.wave + offset).load(U32, frame.lanes), spare.to(U32)
     sign = (U32(2**31) >> spare) if extension == "signext" else U32(0)
     extended = (((words << spare) >> spare) ^ sign) - sign
-    _report_first(frame, (words != extended) & frame.active, frame.wave + offset)
-
-
-def _report_first(frame: Frame, wrong: Vec, *registers: Pointer) -> None:
-    with when(wrong.any()):
-        lane = trailing_zeros(wrong.packed).to(U32) if wrong.lanes > 1 else U32(0)
-        frame.report(lane, *((x + 4 * lane).load(U32) for x in registers))
+    frame.report_first((words != extended) & frame.active, words)

@@ -50,10 +50,8 @@ class Placement:
 
     def __init__(self, signature: Signature, has_scratch_descriptor: bool) -> None:
         self.signature, self._rules = signature, rules_of(signature.convention)
-        self.is_shader, self.attributes = (
-            is_shader(signature.convention),
-            dict(signature.attributes),
-        )
+        self.is_shader = is_shader(signature.convention)
+        self.attributes = dict(signature.attributes)
         self.implicit, self.stack_size = list(self._implicit(has_scratch_descriptor)), 0
         taken = {(x.file, number) for x in self.implicit for number in range(x.first, x.rows.stop)}
         self._free = {
@@ -75,10 +73,9 @@ class Placement:
         if any(register == x.register for x in self.results):
             return False
         spans = self._rules["callee_saved"].get(register.file, ())
-        is_descriptor = SCRATCH_DESCRIPTOR in self.implicit and register.overlaps(
-            SCRATCH_DESCRIPTOR
-        )
-        return is_descriptor or any(register.first in range(*span) for span in spans)
+        if SCRATCH_DESCRIPTOR in self.implicit and register.overlaps(SCRATCH_DESCRIPTOR):
+            return True
+        return any(register.first in range(*span) for span in spans)
 
     def _implicit(self, has_scratch_descriptor: bool) -> Iterator[Registers]:
         if has_scratch_descriptor and not self.is_shader:
@@ -128,11 +125,8 @@ class Placement:
 
     def _skipped_pixel_inputs(self) -> Sequence[int]:
         """An unused one gets no register, unless the function asks for it."""
-        wanted, skipped, inputs = (
-            int(self.attributes.get("InitialPSInputAddr", "0"), 0),
-            [],
-            count(),
-        )
+        wanted = int(self.attributes.get("InitialPSInputAddr", "0"), 0)
+        skipped, inputs = [], count()
         for number, formal in enumerate(self.signature.parameters):
             for _ in () if "inreg" in formal.attributes else fields(formal.type):
                 if (bit := next(inputs)) < _PIXEL_INPUTS:

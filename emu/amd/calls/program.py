@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from emu.amd.barriers import GRANULE
 from emu.amd.calls.caller import Caller, Convention, writers
 from emu.amd.calls.convention import (
     RETURN_ADDRESS,
@@ -21,7 +22,7 @@ from emu.amd.instruction import AmdGraph, AmdInstruction
 from emu.amd.kernel import AmdKernel
 from emu.amd.loader import descriptor
 from emu.amd.loader.assembly import Assembly
-from emu.amd.loader.metadata import MOST_WORK_ITEMS
+from emu.amd.loader.metadata import MOST_WORK_ITEMS, Metadata
 from emu.amd.loader.walk import RETURNS, failing
 from emu.amd.memory.rules import memory_rules
 from emu.amd.operands import in_registers, operand_type
@@ -31,11 +32,10 @@ from emu.isa import specs
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
 from emu.jit.memory import round_up
-from emu.simt.cfg import CfgNode, ControlFlowGraph, SourceLine
+from emu.simt.cfg import CfgNode, ControlFlowGraph, SourceLine, reachable
 from emu.simt.control import jump, stop
 from emu.simt.executable import without_gc
 from emu.simt.instruction import TARGET
-from emu.simt.memory.regions import DISPATCH, KERNARG
 from emu.simt.operands import MachineOperand
 from emu.simt.parameters import Parameter
 from emu.simt.passes import AnalysisPass, ArenaLayout
@@ -45,7 +45,12 @@ from emu.simt.steps import Immediate
 
 _PAST_THE_END = failing("The function has run off its end. Return with s_setpc_b64 s[30:31].")
 _JUMP = AmdInstruction("", flow="jump", control=[jump(Immediate(TARGET))], wait_states=0)
-_STACK_ALIGNMENT, _HIDDEN_SIZE = 16, 256
+_STACK_ALIGNMENT = 16
+# The descriptor of a kernel that has all that a function can be passed.
+_POINTERS = "private_segment_buffer dispatch_ptr queue_ptr kernarg_segment_ptr dispatch_id"
+_SETTINGS = {f"user_sgpr_{name}": 1 for name in _POINTERS.split()}
+_SETTINGS |= {f"system_sgpr_workgroup_id_{axis}": 1 for axis in "xyz"}
+_SETTINGS |= {"system_vgpr_workitem_id": 2, "kernarg_size": 256}
 _KEPT_SUBNORMALS = {"ieee": 1, "dynamic": 1, "preserve-sign": 0, "positive-zero": 0}
 
 
@@ -92,12 +97,7 @@ class AmdFunction(AmdKernel):
         last = self._return_line(own)._replace(address=self.return_address)
         nodes[call] = CfgNode(call, first, _JUMP, own.entry)
         nodes[call + 1] = CfgNode(call + 1, last, self._after_return(own))
-        used = [
-            x.registers
-            for node in nodes.values()
-            for x in node.instruction.reads + node.instruction.writes
-            if x.registers
-        ]
+        used = [x for node in nodes.values() for x in node.instruction.registers]
         self.spare_vgprs = tuple(
             Registers(file, 0, max(stops))
             for file in "va"
@@ -107,11 +107,7 @@ class AmdFunction(AmdKernel):
 
     def _return_line(self, own: AmdGraph) -> SourceLine:
         """The function's one return, or else its first line."""
-        body, waiting = set(), [own.entry]
-        while waiting:
-            if (index := waiting.pop()) not in body:
-                body.add(index)
-                waiting += own.nodes[index].successors
+        body = reachable(own.entry, lambda index: own.nodes[index].successors)
         ends = [own.nodes[x].source for x in body if own.nodes[x].instruction.flow == "return"]
         if len(ends) == 1 and RETURNS.fullmatch(ends[0].text):
             return ends[0]
@@ -122,18 +118,12 @@ class AmdFunction(AmdKernel):
         written = [] if self.placement.is_shader else list(writers(own, self.registers))
         results = [self._operand(x.register, x.bits % 32) for x in self.placement.results]
         others = [self._operand(x) for x in written if x.file != "s" or x.first < TTMP]
-        return AmdInstruction(
-            "",
-            reads=results + others,
-            returns=results,
-            flow="end",
-            control=[stop(Status.ENDED)],
-        )
+        end = [stop(Status.ENDED)]
+        return AmdInstruction("", reads=results + others, returns=results, flow="end", control=end)
 
     def _operand(self, register: Registers, width: int = 0) -> MachineOperand:
-        return in_registers(self.target, register, operand_type(self.target, "u32")).having(
-            width=width
-        )
+        form = operand_type(self.target, "u32")._replace(width=width)
+        return in_registers(self.target, register, form)
 
     def own_checks(
         self, names: Collection[str], layout: ArenaLayout, earlier: Sequence[AnalysisPass]
@@ -186,39 +176,18 @@ def read_function(
             f"The call needs {scratch:,} bytes of scratch in each lane, and may have "
             f"{descriptor.MOST_SCRATCH:,}."
         )
-    settings = {**descriptor.DEFAULTS, **_mode_settings(placement)}
-
-    def setting(name: str, most: int = 1) -> int:
-        return settings.get(name, 0)
-
-    words = descriptor.SCRATCH_DESCRIPTOR | (DISPATCH << 128) | (KERNARG << 256)
-    hidden = specs.read("amd_calls")["hidden"]
+    settings = descriptor.DEFAULTS | _SETTINGS | _mode_settings(placement)
+    settings["private_segment_fixed_size"] = scratch
+    settings["named_barrier_count"] = target.machine.named_barriers // GRANULE
+    places = specs.read("amd_calls")["hidden"].items()
+    hidden = [Parameter(f"hidden_{x}", at, size, "", "", 1) for x, (at, size) in places]
     most = placement.attributes.get("amdgpu-flat-work-group-size", f"1,{MOST_WORK_ITEMS}")
+    metadata = Metadata(target.lanes, [], hidden, int(most.partition(",")[2]), None, None, [])
     function = AmdFunction(
-        name,
-        target,
+        **descriptor.described_by(name, target, lambda x, most=1: settings.get(x, 0), metadata),
         triple=assembly.triple,
         triton=None,
-        parameters=[],
-        hidden=[Parameter(f"hidden_{x}", at, size, "", "", 1) for x, (at, size) in hidden.items()],
-        printf_formats=[],
-        block=None,
-        cluster=None,
-        most_work_items=min(int(most.partition(",")[2]), MOST_WORK_ITEMS),
-        lds=0,
-        scratch=scratch,
-        kernarg_size=_HIDDEN_SIZE,
-        preloaded=range(0),
-        mode=descriptor.starting_mode(setting, target),
-        user_sgprs=np.frombuffer(words.to_bytes(48, "little"), "<u4").tolist(),
-        user_sgpr_count=0,
-        workgroup_ids=[True] * 3,
-        workgroup_info=False,
-        wave_offset=False,
-        work_item_axes=3,
-        memory_model=descriptor.memory_model(setting, target),
         lacking={},
-        named_barriers=target.machine.named_barriers,
         placement=placement,
         stack_pointer=stack_pointer,
         stack_scale=target.lanes if has_descriptor else 1,
@@ -231,15 +200,8 @@ def read_function(
 def _own_stack(assembly: Assembly, name: str) -> int:
     """By the symbols that LLVM defines for each function, where they are."""
     with suppress(EmuError):
-        size, *unbounded = (
-            assembly.symbols.evaluate(f'"{name}.{x}"')
-            for x in (
-                "private_seg_size",
-                "has_dyn_sized_stack",
-                "has_recursion",
-                "has_indirect_call",
-            )
-        )
+        facts = "private_seg_size", "has_dyn_sized_stack", "has_recursion", "has_indirect_call"
+        size, *unbounded = (assembly.symbols.evaluate(f'"{name}.{x}"') for x in facts)
         return size + descriptor.DYNAMIC_STACK * any(unbounded)
     return descriptor.DYNAMIC_STACK
 
@@ -248,12 +210,9 @@ def _mode_settings(placement: Placement) -> dict[str, int]:
     """What the descriptor of a kernel with the function's attributes would say."""
     attributes = placement.attributes
     usual = attributes.get("denormal-fp-math", "ieee")
-    settings = {
-        "ieee_mode": int(
-            attributes.get("amdgpu-ieee", str(not placement.is_shader)).lower() == "true"
-        ),
-        "dx10_clamp": int(attributes.get("amdgpu-dx10-clamp", "true") == "true"),
-    }
+    ieee = attributes.get("amdgpu-ieee", "false" if placement.is_shader else "true")
+    clamps = attributes.get("amdgpu-dx10-clamp", "true")
+    settings = {"ieee_mode": int(ieee.lower() == "true"), "dx10_clamp": int(clamps == "true")}
     for widths, text in (("16_64", usual), ("32", attributes.get("denormal-fp-math-f32", usual))):
         results, inputs, *_ = (_KEPT_SUBNORMALS.get(x, 1) for x in f"{text},{text}".split(","))
         settings[f"float_denorm_mode_{widths}"] = inputs | (results << 1)

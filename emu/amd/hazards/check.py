@@ -33,14 +33,9 @@ class Hazards(Check):
         for number, window in enumerate(windows):
             place, needed = Immediate(first + 8 * number), window.rule.needed
             for pair in window.pairs:
-                step = self.reporting(
-                    _require_closed(place),
-                    _explain,
-                    window,
-                    pair,
-                    rule=window.rule.row["name"],
-                    warns=bool(pair.llvm or window.rule.row.get("advisory")),
-                )
+                step, row = _require_closed(place), window.rule.row
+                warns = bool(pair.llvm or row.get("advisory"))
+                step = self.reporting(step, _explain, window, pair, rule=row["name"], warns=warns)
                 checks[pair.second.index].append(step)
             for index, (adds, closes_from, at_least) in window.steps.items():
                 if adds or closes_from < needed:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from emu.amd.barriers import GRANULE
 from emu.amd.constants import has_alu_feature
@@ -11,17 +11,18 @@ from emu.amd.instruction import AmdGraph, AmdInstruction
 from emu.amd.kernel import AmdKernel
 from emu.amd.loader.allotment import lacking_registers
 from emu.amd.loader.assembly import LISTING, USES_PC, Assembly
-from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS
+from emu.amd.loader.metadata import MAX_ARGUMENT_BYTES, MOST_WORK_ITEMS, Metadata
 from emu.amd.loader.symbols import NeedsAssemblerError
 from emu.amd.loader.walk import failing, walk
 from emu.amd.memory.rules import memory_rules
 from emu.amd.operands import DecodeContext
 from emu.amd.vskip import with_skips
-from emu.errors import EmuError, nearest, one_of, shorten
+from emu.errors import EmuError, one_of, shorten
 from emu.isa import specs
 from emu.isa.targets import Target, find_target
 from emu.simt.memory.regions import DISPATCH, KERNARG
 from emu.simt.memory.subwords import widen_first_loads
+from emu.simt.names import NoSuchNameError, choose_name
 from emu.simt.parameters import TritonFacts
 from emu.simt.state import (
     DX10_CLAMP,
@@ -44,7 +45,7 @@ DEFAULTS = {
     "workgroup_processor_mode": 1,
 }
 DYNAMIC_STACK, MOST_SCRATCH = 4096, 2**18  # Bytes for each lane.
-SCRATCH_DESCRIPTOR = (1 << 63) | (1 << 119)  # Based at 0, and interleaved by lane.
+_SCRATCH_DESCRIPTOR = (1 << 63) | (1 << 119)  # Based at 0, and interleaved by lane.
 _PAST_THE_END = failing("The wave has run off the end of the code. End it with s_endpgm.")
 
 _INDIRECT = ("call", "return")
@@ -54,10 +55,6 @@ _FINDS_SYMBOL = re.compile(rf"{_WORDS}s_add.*(?:rel64|- ?\.l|rel32@lo.*\n{_WORDS
 
 Setting = Callable[..., int]
 Program = TypeVar("Program", bound=AmdKernel)
-
-
-class _NoSuchKernelError(EmuError):
-    """An assembler would not find it either."""
 
 
 def read_kernel(
@@ -77,7 +74,7 @@ def read_or_assemble(
             kernel.listing = listing
             return kernel
     except EmuError as error:
-        if (listing or text).startswith(LISTING) or isinstance(error, _NoSuchKernelError):
+        if (listing or text).startswith(LISTING) or isinstance(error, NoSuchNameError):
             raise EmuError(str(error)) from None
         failure = error
     from emu.amd.loader.assembler import assemble
@@ -120,6 +117,21 @@ def _read(
     for directive in assembly.descriptors[name]:
         if directive.startswith("exception_") and setting(directive):
             raise EmuError(f"{name} sets .amdhsa_{directive}, but emu has no traps. Set it to 0.")
+    if triton:
+        metadata = metadata._replace(parameters=triton.describe(metadata.parameters))
+    kernel = AmdKernel(
+        **described_by(name, target, setting, metadata),
+        triple=assembly.triple or asked or "",
+        triton=triton,
+        lacking=lacking_registers(assembly, name, target),
+    )
+    kernel.graph = decode_kernel(kernel, assembly)
+    kernel.data = bytes(assembly.data)  # Decoding adds the global offset table to it.
+    return kernel
+
+
+def described_by(name: str, target: Target, setting: Setting, metadata: Metadata) -> dict[str, Any]:
+    """The members of an `AmdKernel` that its descriptor and its metadata decide."""
     scratch = setting("private_segment_fixed_size", MOST_SCRATCH)
     scratch += DYNAMIC_STACK * setting("uses_dynamic_stack")
     ends = (x.offset + x.size for x in metadata.parameters + metadata.hidden)
@@ -130,36 +142,33 @@ def _read(
         raise EmuError(
             f"{name} asks for {len(user) + preloaded} user SGPRs, but .amdhsa_user_sgpr_count is {count}."
         )
-    kernel = AmdKernel(
-        name,
-        target,
-        triple=assembly.triple or asked or "",
-        triton=triton,
-        parameters=triton.describe(metadata.parameters) if triton else metadata.parameters,
-        hidden=metadata.hidden,
-        printf_formats=metadata.printf_formats,
-        block=metadata.block,
-        cluster=metadata.cluster,
-        named_barriers=GRANULE
-        * setting("named_barrier_count", target.machine.named_barriers // GRANULE),
-        most_work_items=min(metadata.most_work_items, MOST_WORK_ITEMS),
-        lds=setting("group_segment_fixed_size", target.machine.lds),
-        scratch=scratch,
-        kernarg_size=max([setting("kernarg_size", MAX_ARGUMENT_BYTES), *ends]),
-        preloaded=range(4 * first, 4 * (first + preloaded)),
-        mode=starting_mode(setting, target),
-        user_sgprs=user,
-        user_sgpr_count=count,
-        workgroup_ids=[bool(setting(f"system_sgpr_workgroup_id_{axis}")) for axis in "xyz"],
-        workgroup_info=bool(setting("system_sgpr_workgroup_info")),
-        wave_offset=bool(setting("system_sgpr_private_segment_wavefront_offset")),
-        memory_model=memory_model(setting, target),
-        work_item_axes=setting("system_vgpr_workitem_id", 2) + 1,
-        lacking=lacking_registers(assembly, name, target),
-    )
-    kernel.graph = decode_kernel(kernel, assembly)
-    kernel.data = bytes(assembly.data)  # Decoding adds the global offset table to it.
-    return kernel
+    barrier_groups = setting("named_barrier_count", target.machine.named_barriers // GRANULE)
+    memory = memory_rules(target.family)
+    # A workgroup's accesses stay in order where all its waves share one cache.
+    shares_cache = bool(memory.split_by) and not setting(memory.split_by)
+    return {
+        "name": name,
+        "target": target,
+        "parameters": metadata.parameters,
+        "hidden": metadata.hidden,
+        "printf_formats": metadata.printf_formats,
+        "block": metadata.block,
+        "cluster": metadata.cluster,
+        "named_barriers": GRANULE * barrier_groups,
+        "most_work_items": min(metadata.most_work_items, MOST_WORK_ITEMS),
+        "lds": setting("group_segment_fixed_size", target.machine.lds),
+        "scratch": scratch,
+        "kernarg_size": max([setting("kernarg_size", MAX_ARGUMENT_BYTES), *ends]),
+        "preloaded": range(4 * first, 4 * (first + preloaded)),
+        "mode": _starting_mode(setting, target),
+        "user_sgprs": user,
+        "user_sgpr_count": count,
+        "workgroup_ids": [bool(setting(f"system_sgpr_workgroup_id_{axis}")) for axis in "xyz"],
+        "workgroup_info": bool(setting("system_sgpr_workgroup_info")),
+        "wave_offset": bool(setting("system_sgpr_private_segment_wavefront_offset")),
+        "memory_model": MemoryModel(shares_cache, memory.needs_writeback),
+        "work_item_axes": setting("system_vgpr_workitem_id", 2) + 1,
+    }
 
 
 def decode_kernel(
@@ -184,7 +193,7 @@ def decode_kernel(
 
 def default_mode(target: Target) -> int:
     """The MODE that compilers give a compute kernel."""
-    return starting_mode(lambda name, most=1: DEFAULTS.get(name, 0), target) | USUAL_MODE
+    return _starting_mode(lambda name, most=1: DEFAULTS.get(name, 0), target) | USUAL_MODE
 
 
 def _setting(assembly: Assembly, kernel: str, target: Target, name: str, most: int = 1) -> int:
@@ -198,7 +207,7 @@ def _setting(assembly: Assembly, kernel: str, target: Target, name: str, most: i
     return value
 
 
-def starting_mode(setting: Setting, target: Target) -> int:
+def _starting_mode(setting: Setting, target: Target) -> int:
     mode = (
         (setting("float_round_mode_32", 3) << ROUNDING)
         | (setting("float_round_mode_16_64", 3) << (ROUNDING + 2))
@@ -211,16 +220,9 @@ def starting_mode(setting: Setting, target: Target) -> int:
     return mode
 
 
-def memory_model(setting: Setting, target: Target) -> MemoryModel:
-    """A workgroup's accesses stay in order where all its waves share one cache."""
-    rules = memory_rules(target.family)
-    is_split = setting(rules.split_by) if rules.split_by else True
-    return MemoryModel(in_order=not is_split, needs_writeback=rules.needs_writeback)
-
-
 def _user_sgprs(setting: Setting, scratch: int) -> Iterator[int]:
     for name, words, value in (
-        ("private_segment_buffer", 4, SCRATCH_DESCRIPTOR),
+        ("private_segment_buffer", 4, _SCRATCH_DESCRIPTOR),
         ("dispatch_ptr", 2, DISPATCH),
         ("queue_ptr", 2, 0),
         ("kernarg_segment_ptr", 2, KERNARG),
@@ -238,23 +240,16 @@ def settle_target(own: str | None, asked: str | None, lanes: int | None = None) 
         raise EmuError("The kernel does not name its target. Pass one, such as gfx942.")
     target = find_target(asked or own or "")
     if target.is_nvidia or not target.machine.kernels:
-        able = [
-            name
-            for name, row in specs.read("machines")["families"].items()
-            if row.get("kernels", True)
-        ]
+        families = specs.read("machines")["families"]
+        able = [name for name, row in families.items() if row.get("kernels", True)]
         raise EmuError(
             f"Whole kernels run for {one_of(able)} and their siblings, not for {target.name}. "
             "Compile for one of those."
         )
     if own and asked:
         compiled = find_target(own)
-        runs_on = (
-            specs.read("targets")["portable"]
-            .get(compiled.name, {})
-            .get("runs_on", [compiled.family])
-        )
-        if target.family not in runs_on:
+        portable = specs.read("targets")["portable"].get(compiled.name, {})
+        if target.family not in portable.get("runs_on", [compiled.family]):
             raise EmuError(
                 f"The kernel is compiled for {own}, not for {target.name}. Leave `target` out, "
                 "or compile it anew."
@@ -272,25 +267,3 @@ def _choose(assembly: Assembly, name: str | None) -> str:
             "instructions on an emu.Wave."
         )
     return choose_name(names, name, "kernel")
-
-
-def choose_name(names: list[str], name: str | None, kind: str) -> str:
-    if name in names:
-        return str(name)
-    # A C++ function also goes by its own name, which mangling precedes with its length.
-    matching = [
-        x
-        for x in names
-        if name is None
-        or (x.startswith("_Z") and re.search(rf"(?<![0-9]){len(name)}{re.escape(name)}", x))
-    ]
-    if len(matching) != 1:
-        problem = (
-            f"The file has several {kind}s"
-            if matching
-            else f"The file has no {kind} {shorten(name)!r}"
-        )
-        raise _NoSuchKernelError(
-            f"{problem}.{nearest(name or '', names)} Name {shorten(one_of(matching or names), 1000)}."
-        )
-    return matching[0]

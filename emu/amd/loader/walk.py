@@ -1,7 +1,7 @@
 """Decodes the instructions that a program can reach, and no others."""
 
 import re
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from emu.amd.decoder import decode
@@ -30,16 +30,11 @@ def walk(
     is_function: bool = False,
 ) -> "Walk":
     """`after_last` stands where the code ends. Bits of MODE that any instruction changes count in all."""
-    found = Walk(assembly, entry, context, after_last, is_function)
+    walk_in = partial(Walk, assembly, entry, after_last, is_function)
+    found = walk_in(context)
     changed = reduce(or_, [x.instruction.modal for x in found.graph.nodes.values()]) & FLOAT_MODES
     if changed & ~context.modal:
-        return Walk(
-            assembly,
-            entry,
-            context._replace(modal=context.modal | changed),
-            after_last,
-            is_function,
-        )
+        return walk_in(context._replace(modal=context.modal | changed))
     return found
 
 
@@ -54,9 +49,9 @@ class Walk:
         self,
         assembly: Assembly,
         entry: int,
-        context: DecodeContext,
         after_last: AmdInstruction,
         is_function: bool,
+        context: DecodeContext,
     ) -> None:
         self._assembly, self._starting_context, self._after_last = assembly, context, after_last
         self._nodes: dict[int, AmdNode] = {}
@@ -148,9 +143,8 @@ class Walk:
         """A relative one counts from its own bytes, which follow the instruction's first four."""
         symbol, kind, _, half, addend = match.groups("")
         kind, half = kind.lower(), half.lower()
-        value = (
-            self._assembly.table_entry if kind == "gotpcrel" else self._assembly.symbols.evaluate
-        )(symbol)
+        find = self._assembly.table_entry if kind == "gotpcrel" else self._assembly.symbols.evaluate
+        value = find(symbol)
         value += int(addend.replace(" ", "") or 0) - (0 if kind == "abs" else source.address + 4)
         self._note(symbol)
         return str((value >> 32 if half == "hi" else value) % 2**32 if half else value)

@@ -2,11 +2,7 @@
 
 import re
 
-from emu.amd.memory.float_atomics import FloatAtomic, float_atomic
-from emu.amd.operands import DecodeContext
-from emu.simt.instruction import Access
 from emu.simt.memory.atomics import UPDATES
-from emu.simt.numbers import element
 
 _ALIASES = {"wrxchg": "swap", "storexchg": "swap", "cmpstore": "cmpswap", "csub": "sub_clamp"}
 _NAME = re.compile(
@@ -27,15 +23,3 @@ def find_atomic(name: str) -> tuple[str, str, int] | None:
     if type in ("f32", "f64") and not on_floats:
         return None
     return update, type, UPDATES[update].__code__.co_argcount - 1
-
-
-def float_rules(
-    context: DecodeContext, name: str, type: str, access: Access
-) -> tuple[FloatAtomic, ...]:
-    """Integers have none. A second is for the lanes of a flat atomic that point into LDS."""
-    if not element(type).is_float:
-        return ()
-    memories = ["lds" if access.space == "lds" else "global"]
-    if access.may_be_scratch and context.target.machine.major < 12:
-        memories.append("lds")
-    return tuple(dict.fromkeys(float_atomic(context, name, element(type), x) for x in memories))

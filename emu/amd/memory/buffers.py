@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from emu.amd.memory.addresses import bit_field, lane_lengths, scalar_part
 from emu.isa import specs
 from emu.jit.flow import when
-from emu.jit.vector import BOOL, I32, I64, U32, U64, Vec, maximum, minimum, trailing_zeros, where
+from emu.jit.vector import BOOL, I32, I64, U32, U64, Vec, maximum, minimum, where
 from emu.simt.instruction import Access
 from emu.simt.memory.regions import PRIVATE_APERTURE, describe
 from emu.simt.memory.slots import VERBS, Slot, point_at
@@ -60,10 +60,10 @@ def in_buffer(
     access: Access,
     layout: str,
     descriptor: BoundOperand,
-    record: BoundOperand | None,
     within: BoundOperand,
-    uniform: BoundOperand,
     offset: Vec,
+    record: BoundOperand | None,
+    uniform: BoundOperand,
 ) -> None:
     field = _fields(frame, descriptor, layout)
     lengths, shared = lane_lengths(frame, access), uniform.read(frame).to(U64)
@@ -109,11 +109,8 @@ def _limit(
     else:  # OOB_SELECT checks the record and the offset in it, the record, nothing, or the bytes.
         in_record = where(has_record, stride + shared, 0)
         unchecked = where(count != 0, U64(_UNLIMITED), 0)
-        limit = where(
-            select < 2,
-            where(select == 0, in_record, by_record),
-            where(select == 2, unchecked, count),
-        )
+        limit = where(select == 2, unchecked, count)
+        limit = where(select == 0, in_record, where(select == 1, by_record, limit))
     return where(field["format"] != 0, limit, 0)  # Format 0 means that no buffer is bound.
 
 
@@ -126,10 +123,8 @@ def require_masked(
     with when(field["count"] == _TRITON_SIZE):
         own = (within.read(frame) + offset.to(U32)).broadcast(frame.lanes)
         wrong = frame.active & (slot.lengths == 0) & (own - (_MASKED - _SLACK) > 2 * _SLACK)
-        with when(wrong.any()):
-            lane = trailing_zeros(wrong.packed).to(I64)
-            distance = (slot.addresses.word(lane) - field["base"].view(I64)).to(I32).to(I64)
-            frame.report(lane, field["base"].view(I64), distance)
+        distances = (slot.addresses.load(U64, frame.lanes) - field["base"]).to(I32)
+        frame.report_first(wrong, field["base"], distances)
 
 
 def explain_dropped(access: Access, state: WaveState) -> str:

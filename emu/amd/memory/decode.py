@@ -39,7 +39,7 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
     name, lanes = statement.mnemonic, context.target.lanes
     decoder = MemoryDecoder(context, statement)
     if "tfe" in decoder.written:  # Its extra register would seem to be the fault.
-        require_no_more(name, {"tfe": None})
+        require_no_more(name, ["tfe"])
     if match := _SCALAR.fullmatch(name):
         if not _scalar(decoder, bool(match[1]), match[2], match[3]):
             return None
@@ -71,9 +71,7 @@ def decode(context: DecodeContext, statement: Statement) -> AmdInstruction | Non
     effects = flat_in_flight if decoder.decoded.accesses[0].space == "generic" else in_flight
     decoder.decoded.effects = effects(context.target, name, decoder.work)
     hints = specs.read("machines")["cache_hints"]
-    require_no_more(
-        name, {key: value for key, value in decoder.written.items() if key not in hints}
-    )
+    require_no_more(name, [key for key in decoder.written if key not in hints])
     return decoder.decoded
 
 
@@ -125,12 +123,7 @@ def _lds(decoder: MemoryDecoder, loads: bool, variant: str, data: MemoryData) ->
     at = "m0" if by_lane else decoder.texts[loads]
     base = (decoder.scalar_address if by_lane else decoder.vector_address)(at, "u32")
     may_be_equal = loads or len(set(decoder.texts[-count:])) == 1
-    offsets = (
-        _two_offsets(decoder, variant, data.size, may_be_equal)
-        if count == 2
-        else [decoder.offset()]
-    )
-    for slot, offset in enumerate(offsets):
+    for slot, offset in enumerate(_offsets(decoder, variant, data.size, may_be_equal)):
         access = _access(decoder, "lds", loads, data)._replace(slot=slot)
         if by_lane:
             decoder.in_lds(access, base, offset, data.size, decoder.rules.addtid_m0)
@@ -146,7 +139,9 @@ def _lds(decoder: MemoryDecoder, loads: bool, variant: str, data: MemoryData) ->
             decoder.load(access, data, both.part(decoder.context.target, slot * words, words))
 
 
-def _two_offsets(decoder: MemoryDecoder, variant: str, size: int, may_be_equal: bool) -> list[int]:
+def _offsets(decoder: MemoryDecoder, variant: str, size: int, may_be_equal: bool) -> list[int]:
+    if "2" not in variant:
+        return [decoder.offset()]
     if size not in (4, 8):
         raise EmuError("Only 32-bit and 64-bit accesses have two addresses.")
     unit = size * (64 if variant.endswith("64") else 1)
@@ -169,7 +164,7 @@ def _exchange_pair(decoder: MemoryDecoder, variant: str, size: int) -> None:
     data = [decoder.data(text, raw, 1 + slot) for slot, text in enumerate(decoder.texts[2:])]
     data[1], moves = staged(target, data[1])  # The first result may overwrite it.
     decoder.decoded.steps += [x.step() for x in moves]
-    for slot, offset in enumerate(_two_offsets(decoder, variant, size, may_be_equal=False)):
+    for slot, offset in enumerate(_offsets(decoder, variant, size, may_be_equal=False)):
         access = Access("lds", "atomic", size, slot)
         result = both.part(target, slot * words, words).having(element=raw.element, length=1)
         decoder.in_lds(access, base, offset)
@@ -237,9 +232,8 @@ def _atomic(decoder: MemoryDecoder, family: str, update: str, type: str, count: 
     flags, in_place = decoder.written, family == "buffer"
     returns = "glc" in flags or "sc0" in flags or "return" in (flags.get("th") or "")
     decoder.work = "load" if returns else "store"
-    text, rest, position = _data_and_address(
-        decoder, family, decoder.texts[returns and not in_place :]
-    )
+    texts = decoder.texts[1:] if returns and not in_place else decoder.texts
+    text, rest, position = _data_and_address(decoder, family, texts)
     access = decoder.locate(family, _atomic_access("global", type), rest)
     data = _atomic_data(decoder, text, access, count, position)
     result = data[0] if in_place else decoder.texts[0]
@@ -269,15 +263,11 @@ def _copy(
     lds = Access("lds", "write" if loads else "read", size, slot=1)
     if is_async:
         require_operands(decoder.statement, 3)
-        base = decoder.vector_address(
-            texts.pop(0 if loads else 1), "u32", DESTINATION if loads else 1
-        )
-        decoder.in_lds(lds, base, offset)
+        text, position = (texts.pop(0), DESTINATION) if loads else (texts.pop(1), 1)
+        decoder.in_lds(lds, decoder.vector_address(text, "u32", position), offset)
     else:
-        pitch = 16 if size > 4 else 4
-        decoder.in_lds(
-            lds, decoder.scalar_address("m0", "u32"), offset, pitch, decoder.rules.copy_m0
-        )
+        m0, pitch = decoder.scalar_address("m0", "u32"), 16 if size > 4 else 4
+        decoder.in_lds(lds, m0, offset, pitch, decoder.rules.copy_m0)
     vmem = _access(decoder, "global", loads, data)
     decoder.copy(decoder.locate(family, vmem, texts, lds if is_async else None), lds)
 

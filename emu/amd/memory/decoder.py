@@ -3,8 +3,8 @@
 from emu.amd import operands
 from emu.amd.instruction import AmdInstruction
 from emu.amd.memory import addresses, buffers
-from emu.amd.memory.atomics import float_rules
 from emu.amd.memory.data import MemoryData
+from emu.amd.memory.float_atomics import float_rules
 from emu.amd.memory.rules import memory_rules
 from emu.amd.operands import DecodeContext, operand_type
 from emu.errors import EmuError
@@ -36,9 +36,8 @@ class MemoryDecoder:
         return self._address(text, type, "vector", position)
 
     def _address(self, text: str, type: str, file: str, position: int | None) -> MachineOperand:
-        operand = operands.source(
-            self.context, text, operand_type(self.context.target, type), position
-        )
+        form = operand_type(self.context.target, type)
+        operand = operands.source(self.context, text, form, position)
         if operand.registers:
             self.decoded.add_control(_in_file(operand, file))
         return operand
@@ -79,14 +78,12 @@ class MemoryDecoder:
             record, within = self._record_and_offset(own)
             descriptor = self.scalar_address(shared, "u32x4")
             uniform, offset = self.scalar_address(texts[2], "u32"), Immediate(self.offset())
-            step = buffers.in_buffer(
-                access, rules.buffer, descriptor, record, within, uniform, offset
-            )
-            self.decoded.locate += [step, resolve(access)]
-            if record is None:
-                self.decoded.offset_check = buffers.require_masked(
-                    rules.buffer, descriptor, within, offset
-                )
+            place = rules.buffer, descriptor, within, offset
+            self.decoded.locate += [
+                buffers.in_buffer(access, *place, record, uniform),
+                resolve(access),
+            ]
+            self.decoded.offset_check = None if record else buffers.require_masked(*place)
         elif family == "scratch":
             index, base = self.vector_address(own, "u32"), self.scalar_address(shared, "u32")
             scale, offset = self._scale(access, index), Immediate(self.offset())
@@ -161,7 +158,7 @@ class MemoryDecoder:
         self.decoded.accesses.append(access)
         self.decoded.writes += [result] if result else []
         self.decoded.is_compare_and_swap = update in ("cmpswap", "cmpst")
-        floats = float_rules(self.context, update, type, access)
+        floats = tuple(float_rules(self.context, update, type, access))
         step = atomics.update(_anywhere(access), update, type, floats, tuple(data), result)
         self.decoded.steps.append(step.explained(atomics.explain))
 

@@ -8,7 +8,8 @@ from emu.amd.operands import DecodeContext
 from emu.jit.flow import when
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, Type, Vec, where
-from emu.simt.numbers import ElementType, decode, encode
+from emu.simt.instruction import Access
+from emu.simt.numbers import ElementType, decode, element, encode
 from emu.simt.operands import mode_bit
 from emu.simt.state import KEEPS_F16_AND_F64, KEEPS_F32
 from emu.simt.steps import Frame
@@ -76,16 +77,21 @@ class FloatAtomic(NamedTuple):
         return where(self._is_nan(chosen), chosen | quiet, chosen)
 
 
-def float_atomic(
-    context: DecodeContext, name: str, element: ElementType, memory: str
-) -> FloatAtomic:
-    """`memory` is "lds" or "global"."""
-    rules, flushes = memory_rules(context.target.family), "never"
-    if memory == "lds" and (name, element.bits) != ("add", 64):
-        flushes = "mode"
-    elif memory == "global" and element.bits == 32:
-        flushes = rules.global_subnormals.get(name, "never")
-    if flushes == "mode" and not context.modal:
+def float_rules(context: DecodeContext, name: str, type: str, access: Access) -> list[FloatAtomic]:
+    """Integers have none. A second is for the lanes of a flat atomic that point into LDS."""
+    rules, kind, found = memory_rules(context.target.family), element(type), []
+    memories = ["lds" if access.space == "lds" else "global"]
+    if (before_gfx12 := context.target.machine.major < 12) and access.may_be_scratch:
+        memories.append("lds")
+    for memory in memories if kind.is_float else ():
         flushes = "never"
-    before_gfx12 = context.target.machine.major < 12
-    return FloatAtomic(name, element, flushes, memory in rules.selects_unflushed, before_gfx12)
+        if memory == "lds" and (name, kind.bits) != ("add", 64):
+            flushes = "mode"
+        elif memory == "global" and kind.bits == 32:
+            flushes = rules.global_subnormals.get(name, "never")
+        if flushes == "mode" and not context.modal:
+            flushes = "never"
+        found.append(
+            FloatAtomic(name, kind, flushes, memory in rules.selects_unflushed, before_gfx12)
+        )
+    return list(dict.fromkeys(found))

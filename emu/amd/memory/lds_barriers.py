@@ -3,7 +3,7 @@
 One is 64 bits: a pending count, a phase above it, and from bit 32 the count that each phase starts with.
 """
 
-from emu.jit.memory import Variable, stack
+from emu.jit.memory import Pointer
 from emu.jit.vector import U32, U64, Vec, where
 from emu.simt.instruction import ARRIVAL
 from emu.simt.memory.slots import Slot
@@ -16,18 +16,17 @@ _WIDTH = 29
 
 def count_down(frame: Frame, amounts: Vec) -> Vec:
     """Each lane in the slot arrives in turn. Gives what each has found."""
-    slot, found, completing = Slot(frame, ARRIVAL), stack(8 * frame.lanes), Variable(U64(0))
-    found.store(U64(0, frame.lanes))
-    for lane in slot.each_lane():
-        barrier = slot.pointers.pointer(lane)
+
+    def arrive_one(lane: Vec, barrier: Pointer) -> Vec:
         old = barrier.load(U64)
         new, first_count = old.to(U32) - amounts.at(lane), (old >> 32).to(U32) & 0xFFFF
         completes = (new & (1 << (_WIDTH - 1))) != 0
         barrier.store(where(completes, (new & -(1 << _WIDTH)) | first_count, new))
-        (found + lane * 8).store(old)
-        completing.value |= completes.to(U64) << lane.view(U64)
-    frame.header.completing = completing.value
-    return found.load(U64, frame.lanes)
+        frame.header.completing |= completes.to(U64) << lane.view(U64)
+        return old
+
+    frame.header.completing = 0
+    return Slot(frame, ARRIVAL).in_turn(U64, arrive_one)
 
 
 @Handler

@@ -26,9 +26,10 @@ from emu.jit.vector import (
     minimum,
     where,
 )
+from emu.matrix.simd.numbers import power_of_two
 from emu.simt.elementary import clipped
 from emu.simt.float_mode import FloatMode
-from emu.simt.numbers import limits, power_of_two, saturated, unless_nan
+from emu.simt.numbers import limits, saturated, unless_nan
 from emu.simt.rounding import rounded_stochastically, rounded_to_whole
 
 _BYTES = "fp8 bf8"

@@ -22,10 +22,11 @@ from emu.jit.vector import (
     minimum,
     where,
 )
+from emu.matrix.simd.numbers import power_of_two
 from emu.simt import elementary
 from emu.simt.elementary import maxnum, minnum
 from emu.simt.float_mode import FloatMode, FloatValue
-from emu.simt.numbers import element, flushed, frexp, power_of_two, unless_nan
+from emu.simt.numbers import element, flushed, frexp, unless_nan
 from emu.simt.rounding import Unrounded, fma_for_narrowing, unrounded_fma
 
 _ALL = "f16 bf16 f32 f64"

@@ -5,14 +5,10 @@ from functools import partial, reduce
 from operator import add as plus
 
 from emu.amd.opcodes.table import define, opcode, packed
-from emu.jit.vector import U32, U64, Type, Vec, intrinsic, maximum, minimum, saturating_add, where
+from emu.jit.vector import U32, U64, Vec, intrinsic, maximum, minimum, saturating_add, where
 from emu.simt.numbers import saturated
 
 _NARROW = "u16 i16 u32 i32"
-
-
-def widened(x: Vec) -> Vec:
-    return x.to(Type(x.type.kind, 2 * x.type.bits))
 
 
 @opcode("v_add_{t} v_add_nc_{t}", "{t} = {t} {t}", t="u16 u32 i32")
@@ -76,13 +72,13 @@ define("v_mul_lo_u16", "u16 = u16 u16", lambda a, b, *, clamp=False: a * b)  # I
 
 @opcode("v_mul_{s}32_{s}24", "{s}32 = {s}24 {s}24", s="u i")
 def multiply(a: Vec, b: Vec, *, clamp: bool = False) -> Vec:
-    return saturated(widened(a) * widened(b), a.type) if clamp else a * b
+    return saturated(a.widened * b.widened, a.type) if clamp else a * b
 
 
 @opcode("v_mul_hi_{s}32 s_mul_hi_{s}32", "{s}32 = {s}32 {s}32", s="u i")
 @opcode("v_mul_hi_{s}32_{s}24", "{s}32 = {s}24 {s}24", s="u i")
 def multiply_high(a: Vec, b: Vec) -> Vec:
-    return (widened(a) * widened(b)) >> 32
+    return (a.widened * b.widened) >> 32
 
 
 @opcode("v_mad_{t}", "{t} = {t} {t} {t}", t="u16 i16")
@@ -90,7 +86,7 @@ def multiply_high(a: Vec, b: Vec) -> Vec:
 @opcode("v_mad_{s}32_{s}{n}", "{s}32 = {s}{n} {s}{n} {s}32", s="u i", n="16 24")
 @opcode("v_mad_u32", "u32 = u32 u32 u32")
 def multiply_add(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> Vec:
-    total = widened(c) if clamp else c
+    total = c.widened if clamp else c
     total += a.to(total.type) * b.to(total.type)
     return saturated(total, c.type) if clamp else total
 
@@ -98,7 +94,7 @@ def multiply_add(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> Vec:
 @opcode("v_mad_{s}64_{s}32 v_mad_co_{s}64_{s}32", "{s}64 mask = {s}32 {s}32 {s}64", s="u i")
 def multiply_add_wide(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> tuple[Vec, Vec]:
     """The mask is bit 64 of the exact sum."""
-    product = widened(a) * widened(b)
+    product = a.widened * b.widened
     carry = (product + c).view(U64) < c.view(U64)
     if c.type.kind == "i":
         carry ^= (product ^ c) < 0
@@ -107,7 +103,7 @@ def multiply_add_wide(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> tuple[V
 
 @opcode("v_mad_nc_{s}64_{s}32", "{s}64 = {s}32 {s}32 {s}64", s="u i")
 def multiply_add_wide_without_carry(a: Vec, b: Vec, c: Vec, *, clamp: bool = False) -> Vec:
-    return add(widened(a) * widened(b), c, clamp=clamp)
+    return add(a.widened * b.widened, c, clamp=clamp)
 
 
 @opcode("v_lshl_add_u64", "u64 = u64 u32 u64")
@@ -183,5 +179,5 @@ define("v_mqsad_u32_u8", "u32x4 = u8x8 u8x4 u32x4", partial(_of_four_windows, ma
 @opcode("v_lerp_u8", "u8x4 = u8x4 u8x4 u8x4")
 def average(a: list[Vec], b: list[Vec], up: list[Vec]) -> list[Vec]:
     return [
-        (widened(x) + widened(y) + widened(z & 1)) >> 1 for x, y, z in zip(a, b, up, strict=True)
+        (x.widened + y.widened + (z & 1).widened) >> 1 for x, y, z in zip(a, b, up, strict=True)
     ]

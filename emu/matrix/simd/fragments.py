@@ -24,12 +24,10 @@ def in_rows(tile: Tile, at: Addresses) -> Iterator[tuple[Tile, Addresses]]:
     for role in sorted(copies.keys() - {"d"}):
         copies[role].read()
     operands = {**tile.operands, **{role: x.storage for role, x in copies.items()}}
+    starts = {**at, **{role: x.start for role, x in copies.items()}}
     token = _copy_of_d.set(copies.get("d"))
     try:
-        yield (
-            replace(tile, operands=operands),
-            {**at, **{role: x.start for role, x in copies.items()}},
-        )
+        yield replace(tile, operands=operands), starts
     finally:
         _copy_of_d.reset(token)
 
@@ -53,10 +51,8 @@ class RowMajorCopy:
             offsets = np.add.outer(offsets, [0, 8 * fragments.spill]).ravel()
         cells, self._shifts = np.divmod(offsets, self._cell.bits)
         self._cells: NDArray[np.int64] = cells - cells.min()
-        self._base, self._span = (
-            base + int(cells.min()) * self._cell.size,
-            int(self._cells.max()) + 1,
-        )
+        self._base = base + int(cells.min()) * self._cell.size
+        self._span = int(self._cells.max()) + 1
         self.start = stack(cells.size * self._cell.size)
 
     def read(self) -> None:

@@ -32,11 +32,8 @@ def multiply(tile: Tile, at: Addresses) -> None:
 
 def _multiply(tile: Tile, at: Addresses) -> None:
     step = tile.step if tile.clamp else tile.depth
-    width = (
-        1
-        if tile.sparse or tile.model.xor
-        else next(width for width in dot_widths() if step % width == 0)
-    )
+    widths = (1,) if tile.sparse or tile.model.xor else dot_widths()
+    width = next(x for x in widths if step % x == 0)
     a_signed, b_signed = (tile.operands[role].format.signed for role in "ab")
     # Flipping a byte's top bit swaps its signedness, and needs zero-point compensation.
     flip = width == 4 and (a_signed != b_signed) != dot_needs_opposite_signs()

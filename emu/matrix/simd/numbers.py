@@ -4,7 +4,22 @@ import math
 
 from emu.isa.formats import Format
 from emu.jit.host import float_to_half, half_to_float
-from emu.jit.vector import F32, F64, I8, I16, I32, U16, U32, U64, Type, Vec, maximum, minimum, where
+from emu.jit.vector import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U16,
+    U32,
+    U64,
+    Type,
+    Vec,
+    maximum,
+    minimum,
+    where,
+)
 
 
 def code_type(format: Format) -> Type:
@@ -93,6 +108,18 @@ def saturated(values: Vec, format: Format) -> Vec:
 def chopped_to(values: Vec, format: Format) -> Vec:
     """f32 values without the bits that bf16 lacks, if that is the format."""
     return (values.view(U32) & (-1 << (32 - format.bits))).view(F32)
+
+
+def power_of_two(exponent: Vec) -> Vec:
+    """As f64, for integers from -1022 to 1023."""
+    return ((exponent.to(I64) + 1023) << 52).view(F64)
+
+
+def two_sum(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    """A rounded sum, and exactly what rounding took from it."""
+    total = a + b
+    of_b = total - a
+    return total, (a - (total - of_b)) + (b - of_b)
 
 
 def with_sticky_bit(nearest: Vec, rest: Vec) -> Vec:

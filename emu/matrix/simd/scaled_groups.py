@@ -20,7 +20,7 @@ from emu.jit.vector import (
     minimum,
     where,
 )
-from emu.matrix.simd.numbers import code_type, to_float
+from emu.matrix.simd.numbers import code_type, power_of_two, to_float
 from emu.matrix.simd.operands import (
     Addresses,
     FactorPanels,
@@ -90,7 +90,7 @@ def multiply(tile: Tile, at: Addresses) -> None:
 
 
 def _cut_sum(terms: list[Vec], grid: Vec) -> Vec:
-    unit, inverse = (((1023 + x).to(I64) << 52).view(F64) for x in (grid, -grid))
+    unit, inverse = power_of_two(grid), power_of_two(-grid)
     return reduce(add, (intrinsic("trunc", term * inverse) for term in terms)) * unit
 
 

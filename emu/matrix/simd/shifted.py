@@ -11,8 +11,8 @@ from functools import partial
 from emu.isa.formats import Format
 from emu.jit.flow import SoftwarePipeline
 from emu.jit.host import to_float_rounding_to_odd
-from emu.jit.vector import F32, F64, I32, I64, U16, U32, Type, Vec, maximum, minimum, where
-from emu.matrix.simd.numbers import chopped_to, rounded_to_half
+from emu.jit.vector import F32, I32, U16, U32, Type, Vec, maximum, minimum, where
+from emu.matrix.simd.numbers import chopped_to, power_of_two, rounded_to_half
 from emu.matrix.simd.steps import StepLoop
 
 # The exponent of a zero factor. Any product with one is as far out of range.
@@ -70,9 +70,7 @@ class ShiftedSteps(StepLoop):
         return 127 - self.model.product_bits
 
     def unit(self, grid: Vec) -> Vec:
-        if self.wide:
-            return ((grid + (1023 - 127)).to(I64) << 52).view(F64)
-        return (grid << 23).view(F32)
+        return power_of_two(grid - 127) if self.wide else (grid << 23).view(F32)
 
     def _to_odd(self, total: Vec, grid: Vec) -> Vec:
         """An f16's grid stays far inside the range of f32, so scaling is exact."""

@@ -12,7 +12,7 @@ from emu.jit.host import ieee_mode
 from emu.jit.memory import Variable
 from emu.jit.vector import BOOL, F32, F64, U32, U64, Vec, where
 from emu.matrix.simd.magnitudes import MagnitudeRange
-from emu.matrix.simd.numbers import field_type, to_float, with_sticky_bit
+from emu.matrix.simd.numbers import field_type, to_float, two_sum, with_sticky_bit
 from emu.matrix.simd.operands import (
     Addresses,
     FactorPanels,
@@ -112,10 +112,8 @@ def _sum_rounding_to_odd(values: Sequence[Vec], wanted: Vec) -> Vec:
     for _ in loop(_MOST_SWEEPS, unless=lambda: settled.value):
         moved = U64(0)
         for below, above in pairwise(terms):
-            x, y = above.value, below.value
-            above.value = x + y
-            part = above.value - x
-            below.value = (x - (above.value - part)) + (y - part)
+            x = above.value
+            above.value, below.value = two_sum(x, below.value)
             moved |= above.value.view(U64) ^ x.view(U64)
         # The last two terms are a rounded sum and its error, so only the others can need more.
         others = reduce(or_, (term.value.view(U64) for term in terms[:-2]))

@@ -58,10 +58,7 @@ def map_address(q: Qualifiers) -> Built:
     """A shared address has its block's rank in one byte, above its offset."""
     q.take("shared::cluster")
     t, field = q.need("u32 u64"), 255 << RANK_SHIFT
-    return (
-        f"{t} = {t} u32",
-        lambda x, rank: (x & ~field) | ((rank << RANK_SHIFT) & field).to(x.type),
-    )
+    return f"{t} = {t} u32", lambda x, n: (x & ~field) | ((n << RANK_SHIFT) & field).to(x.type)
 
 
 @builds("getctarank")
@@ -150,8 +147,7 @@ def _pack(q: Qualifiers) -> Built:
     """The first source goes above the second, and a third fills what is left."""
     to = q.need("u16 s16 u8 s8 u4 s4 u2 s2")
     bits = int(to[1:])
-    for word in ("sat", "s32") if bits == 16 else ("sat", "s32", "b32"):
-        q.need(word)
+    q.need_each("sat", "s32", *(["b32"] if bits < 16 else []))
     low = -(2 ** (bits - 1)) if to[0] == "s" else 0
 
     def semantics(a: Vec, b: Vec, *rest: Vec) -> Vec:

@@ -32,10 +32,6 @@ _PERMUTATIONS = {
 }
 
 
-def _wide(x: Vec) -> Vec:
-    return x.to(Type(x.type.kind, 2 * x.type.bits))
-
-
 def _unsigned(x: Vec) -> Vec:
     return x.view(Type("u", x.type.bits))
 
@@ -91,13 +87,15 @@ def multiply(q: Qualifiers) -> Built:
             a, b = (extend(x, 24, t == "i32") for x in (a, b))
         if part == "lo":
             return a * b
-        whole = _wide(a) * _wide(b)
+        whole = a.widened * b.widened
         return whole if part == "wide" else (whole >> (16 if is_short else a.type.bits)).to(a.type)
 
     if q.name.startswith("mul"):
         return f"{result} = {t} {t}", product
     if (part, t) == ("hi", "i32") and q.name != "madc" and q.take("sat"):
-        return "i32 = i32 i32 i32", lambda a, b, c: saturated(_wide(product(a, b)) + _wide(c), I32)
+        return "i32 = i32 i32 i32", lambda a, b, c: saturated(
+            product(a, b).widened + c.widened, I32
+        )
     return _with_carry(q, result, f"{t} {t} {result}", lambda a, b, c: (product(a, b), c))
 
 

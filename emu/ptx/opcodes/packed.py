@@ -71,8 +71,7 @@ def _to_scales(q: Qualifiers, source: str) -> Built:
 
 
 def _to_fixed_point(q: Qualifiers, source: str) -> Built:
-    q.need("rn")
-    q.need("satfinite")
+    q.need_each("rn", "satfinite")
     least = 0 if q.take("relu") else -128
 
     def convert(x: Vec, scale: Vec | None = None) -> Vec:

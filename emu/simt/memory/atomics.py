@@ -5,7 +5,7 @@ from functools import partial
 from typing import Protocol
 
 from emu.jit.flow import when
-from emu.jit.memory import stack
+from emu.jit.memory import Pointer
 from emu.jit.vector import U32, Type, Vec, maximum, minimum, where
 from emu.simt.instruction import Access
 from emu.simt.memory.regions import SHARED_APERTURE, describe
@@ -73,19 +73,20 @@ def update(
             frame.fail(lane, slot.addresses.word(lane), access.size)
         return new | (old & ~owned)
 
+    def update_one(lane: Vec, pointer: Pointer) -> Vec:
+        own = given if access.scalar else [x.at(lane) for x in given]
+        change = partial(changed_within if access.widened else changed, given=own, lane=lane)
+        old = pointer.update_atomically(raw, change)
+        return old & _owned_bits(slot, lane) if access.widened else old
+
     frame.fail_if(
         slot.is_misaligned(access.size),
         "An atomic's address must be a multiple of its size, and so must its array's.",
     )
-    given, found = [x.read(frame) for x in data], stack(access.size * slot.lanes)
-    found.store(raw(0, slot.lanes))
-    for lane in slot.each_lane():
-        own = given if access.scalar else [x.at(lane) for x in given]
-        change = partial(changed_within if access.widened else changed, given=own, lane=lane)
-        old = slot.pointers.pointer(lane).update_atomically(raw, change)
-        (found + lane * access.size).store(old & _owned_bits(slot, lane) if access.widened else old)
+    given = [x.read(frame) for x in data]
+    found = slot.in_turn(raw, update_one)
     if result:
-        result.write(frame, found.load(raw, slot.lanes), None if access.scalar else frame.active)
+        result.write(frame, found, None if access.scalar else frame.active)
 
 
 def _owned_bits(slot: Slot, lane: Vec) -> Vec:

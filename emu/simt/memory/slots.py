@@ -1,11 +1,13 @@
 """Slots, and the checks that turn addresses into pointers. No other code makes a pointer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+
 from emu.jit.flow import loop, until, when
-from emu.jit.memory import Pointer, Variable
-from emu.jit.vector import I64, U32, U64, Vec, trailing_zeros, where
+from emu.jit.memory import Pointer, Variable, stack
+from emu.jit.vector import I64, U32, U64, Type, Vec, where
 from emu.simt.instruction import Access
 from emu.simt.memory import regions
 from emu.simt.memory.regions import (
@@ -16,7 +18,7 @@ from emu.simt.memory.regions import (
     RegionRow,
 )
 from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, Status, WaveState
-from emu.simt.steps import Frame, Handler, Step, lane_numbers
+from emu.simt.steps import Frame, Handler, Step, first_lane, lane_numbers
 from emu.simt.workgroup import BarrierState, Workgroup
 
 _MASKED, _REACH = 0x7FFF_FFFF, 0x1_0000  # Triton's LDS address for a lane that takes no part.
@@ -27,6 +29,7 @@ _SIZES = {
     "LDS": "the workgroup's LDS ends at address {3}. To add dynamic LDS, pass `lds`.",
     "scratch": "each lane has {3:,} bytes of scratch.",
 }
+_POINTERS, _LENGTHS = 512, 1024  # Offsets in a slot, which starts with the addresses.
 
 
 class Slot:
@@ -35,7 +38,7 @@ class Slot:
     def __init__(self, frame: Frame, access: Access) -> None:
         self.lanes = 1 if access.scalar else frame.lanes
         start = frame.wave + (SLOTS + SLOT_SIZE * access.slot)
-        self.addresses, self.pointers, self._lengths = start, start + 512, start + 1024
+        self.addresses, self.pointers, self._lengths = start, start + _POINTERS, start + _LENGTHS
         self.nowhere = (frame.wave + (ZEROS if access.kind == "read" else SINK)).address.view(U64)
 
     @property
@@ -51,6 +54,14 @@ class Slot:
             with when(self.length(lane) != 0):
                 yield lane
 
+    def in_turn(self, type: Type, access: Callable[[Vec, Pointer], Vec]) -> Vec:
+        """What `access(lane, pointer)` gives for each lane that takes part, and 0 for the others."""
+        found = stack(type.size * self.lanes)
+        found.store(type(0, self.lanes))
+        for lane in self.each_lane():
+            (found + lane * type.size).store(access(lane, self.pointers.pointer(lane)))
+        return found.load(type, self.lanes)
+
     def is_misaligned(self, size: int) -> Vec:
         pointers = self.pointers.load(U64, self.lanes)
         return ((self.lengths != 0) & ((pointers & (size - 1)) != 0)).any()
@@ -58,6 +69,12 @@ class Slot:
     def set(self, place: Pointer, values: Vec, lengths: Vec) -> None:
         place.store(values.broadcast(self.lanes))
         self._lengths.store(lengths.broadcast(self.lanes))
+
+
+def last_pointer(state: WaveState) -> int:
+    """For Python: that of the first lane which took part in the wave's last access."""
+    lengths = state.array(SLOTS + _LENGTHS, np.uint32, state.registers.lanes)
+    return int(state.array(SLOTS + _POINTERS, np.int64, len(lengths))[(lengths != 0).argmax()])
 
 
 def taking_part(frame: Frame, access: Access) -> Vec:
@@ -80,12 +97,8 @@ def point_into_lds(frame: Frame, access: Access, addresses: Vec, lengths: Vec) -
     offsets = addresses & ~frame.header.rank_bits.to(U32)
     outside = live & ((offsets >= size) | (offsets + lengths > size))
     _require_inside(frame, access, "LDS", outside, addresses, lengths)
-    first = (
-        _lds_of(frame, access, addresses, live)
-        if access.remote
-        else frame.header.lds.address.view(U64)
-    )
-    pointers = offsets.to(U64) + first
+    own = frame.header.lds.address.view(U64)
+    pointers = offsets.to(U64) + (_lds_of(frame, access, addresses, live) if access.remote else own)
     slot.set(slot.pointers, where(live, pointers, slot.nowhere), where(live, lengths, 0))
 
 
@@ -96,7 +109,7 @@ def _lds_of(frame: Frame, access: Access, addresses: Vec, live: Vec) -> Vec:
     left = Variable(live & (header.rank_bits != 0) & (ranks != header.rank.to(U32)))
     use = f"In lane {{}} it {VERBS[access.kind]} the LDS of the cluster's workgroup {{}}"
     for _ in until(lambda: ~left.value.any()):
-        lane = _first(left.value)
+        [lane] = first_lane(left.value)
         rank = ranks.at(lane).to(I64)
         first = rank * workgroup.workgroup_waves
         frame.fail_if(first >= workgroup.wave_count, use + _NO_RANK, lane, rank)
@@ -108,10 +121,7 @@ def _lds_of(frame: Frame, access: Access, addresses: Vec, live: Vec) -> Vec:
 
 def resolve(access: Access) -> Step:
     """The step that follows one which has left addresses in the slot."""
-    return checked(follow_addresses(access._replace(size=0, ragged=False)), access)
-
-
-def checked(step: Step, access: Access) -> Step:
+    step = follow_addresses(access._replace(size=0, ragged=False))
     return step.explained(partial(_explain, access))
 
 
@@ -122,10 +132,8 @@ def follow_addresses(frame: Frame, access: Access) -> None:
     pointers, left = Variable(slot.nowhere.broadcast(slot.lanes)), Variable(lengths != 0)
     if access.may_be_scratch:
         header, low, high = frame.header, addresses & (2**32 - 1), addresses >> 32
-        own = (
-            header.scratch.address.view(U64)
-            + lane_numbers(frame.lanes).to(U64) * header.scratch_size
-        )
+        own = lane_numbers(frame.lanes).to(U64) * header.scratch_size
+        own += header.scratch.address.view(U64)
         # Some targets put the lane's number among the lower bits of a scratch address.
         in_scratch = (high >> 26) == (PRIVATE_APERTURE >> 26)
         in_lds = left.value & (high == SHARED_APERTURE)
@@ -140,7 +148,7 @@ def follow_addresses(frame: Frame, access: Access) -> None:
             pointers.value = where(inside, first + offsets, pointers.value)
             left.value = left.value & ~inside
     for _ in until(lambda: ~left.value.any()):  # Once for each region, and most touch only one.
-        lane = _first(left.value)
+        [lane] = first_lane(left.value)
         address = slot.addresses.word(lane).view(U64)
         region = _find_region(frame, address, lane, slot.length(lane))
         start, size, host = region.start, region.size, region.host
@@ -160,7 +168,7 @@ def follow_addresses(frame: Frame, access: Access) -> None:
         if access.kind != "read":
             beyond |= region.writable == 0
         with when((wrong := inside & beyond).any()):
-            frame.fail(*_first_wrong(wrong, addresses, lengths))
+            frame.fail(*first_lane(wrong, addresses, lengths))
         pointers.value = where(inside, offsets + host, pointers.value)
         left.value = left.value & ~inside
     slot.pointers.store(pointers.value)
@@ -181,23 +189,13 @@ def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> RegionRo
     return RegionRow(Pointer.from_address(found.value))
 
 
-def _first(lanes: Vec) -> Vec:
-    return trailing_zeros(lanes.packed).to(I64)
-
-
-def _first_wrong(wrong: Vec, *values: Vec) -> list[Vec]:
-    """That lane, and its values."""
-    lane = _first(wrong)
-    return [lane, *(x.at(lane) if x.lanes > 1 else x for x in values)]
-
-
 def _require_inside(
     frame: Frame, access: Access, space: str, outside: Vec, addresses: Vec, lengths: Vec
 ) -> None:
     use = f"In lane {{0}} it {VERBS[access.kind]} {{2}} bytes at {space} address {{1}} ({{1:#x}})"
     with when(outside.any()):
         size = frame.header.lds_size if space == "LDS" else frame.header.scratch_size
-        details = _first_wrong(outside, addresses, lengths, size)
+        details = first_lane(outside, addresses, lengths, size)
         frame.fail_with(f"{use}, but {_SIZES[space]}", *details)
 
 
