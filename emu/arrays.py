@@ -1,7 +1,7 @@
 """Turns a user's tensor, masked array or list into a numpy array with the same values."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -106,3 +106,12 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> AnyArray:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
         raise EmuError(f"A result of shape {shape} does not fit in memory. Split it.") from None
+
+
+def as_tiles(matrix: AnyArray, shape: Sequence[int], fill: int = 0) -> AnyArray:
+    """[rows of tiles, columns of tiles, height, width], padded with `fill`."""
+    height, width = shape
+    rows, columns = -(-matrix.shape[0] // height), -(-matrix.shape[1] // width)
+    padded = np.full((rows * height, columns * width), fill, matrix.dtype)
+    padded[: matrix.shape[0], : matrix.shape[1]] = matrix
+    return np.ascontiguousarray(padded.reshape(rows, height, columns, width).swapaxes(1, 2))

@@ -1,7 +1,9 @@
 """Checks of plain arguments, shared by every package."""
 
+import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from numbers import Real
 from typing import Any
 
 from emu.errors import EmuError, one_of, shorten
@@ -35,6 +37,22 @@ def text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise EmuError(f"{name} must be a string, not {type(value).__name__}.")
     return value
+
+
+def optional_text(name: str, value: object) -> str | None:
+    return None if value is None else text(name, value)
+
+
+def sequence(name: str, value: object) -> Sequence[Any]:
+    if not isinstance(value, list | tuple):
+        raise EmuError(f"{name} must be a list or a tuple, not {type(value).__name__}.")
+    return value
+
+
+def amount(name: str, value: Any, wanted: str) -> None:
+    """A finite number that is not negative."""
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise EmuError(f"{name} is {shorten(repr(value))}. Use {wanted}.")
 
 
 def choice(name: str, value: object, choices: Collection[str]) -> str:

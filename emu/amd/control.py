@@ -10,7 +10,7 @@ from emu.isa.syntax import Statement
 from emu.simt.control import branch, fail, jump, jump_to_register, stop
 from emu.simt.instruction import HERE, JUMPS, TARGET
 from emu.simt.operands import constant
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Immediate
 
 # The register that each branch tests, and whether it is taken when that is other than 0.
@@ -74,7 +74,7 @@ def _call(context: DecodeContext, decoded: AmdInstruction, result: str, label: s
 
 
 def _end(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
-    decoded.flow, decoded.control = "end", [stop(Status.ENDED)]
+    decoded.flow, decoded.control = "end", [stop(WaveStatus.ENDED)]
 
 
 def _trap(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
@@ -84,7 +84,7 @@ def _trap(context: DecodeContext, decoded: AmdInstruction, *code: str) -> None:
 
 def _send(context: DecodeContext, decoded: AmdInstruction, message: str) -> None:
     if message == "sendmsg(msg_interrupt)":
-        decoded.control = [stop(Status.CALLING)]
+        decoded.control = [stop(WaveStatus.CALLING)]
     elif message != "sendmsg(msg_dealloc_vgprs)":
         reason = "emu knows only the messages MSG_INTERRUPT and MSG_DEALLOC_VGPRS."
         decoded.flow, decoded.control = "end", [fail().explained(reason)]

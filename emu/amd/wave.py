@@ -21,10 +21,10 @@ from emu.simt.executable import Executable
 from emu.simt.program import MachineProgram
 from emu.simt.registers import RegisterFile
 from emu.simt.single_wave import SingleWave, run_loop
-from emu.simt.state import FLOAT_MODES, USUAL_MODE, Status
+from emu.simt.state import FLOAT_MODES, USUAL_MODE, WaveStatus
 
 _MOST_SEEN = 4096
-_END = AmdInstruction("s_endpgm", flow="end", control=[stop(Status.ENDED)])
+_END = AmdInstruction("s_endpgm", flow="end", control=[stop(WaveStatus.ENDED)])
 
 
 class Snippet(MachineProgram):

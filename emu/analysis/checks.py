@@ -2,16 +2,19 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from emu.analysis.global_shadows import GlobalShadows
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.simt.arena import ArenaPool
 from emu.simt.executable import Executable
-from emu.simt.launch import GridRun, LaunchOptions, Monitor
+from emu.simt.launch import GridRun, LaunchOptions
 from emu.simt.memory.regions import Region
 from emu.simt.passes import AnalysisPass, ArenaLayout, LaunchResults, LaunchShape
 from emu.simt.program import KernelProgram
+
+if TYPE_CHECKING:
+    from emu.analysis.trace import Tracer
 
 CHECKS = frozenset(
     {"waits", "races", "undefined", "hazards", "exec", "overlaps", "bounds", "convention"}
@@ -76,15 +79,13 @@ def run_checked(
     grid: Sequence[int],
     options: LaunchOptions,
     names: frozenset[str],
-    monitor: Monitor,
+    tracer: "Tracer[Any] | None" = None,
 ) -> LaunchResults:
     """The check of global memory may undo a run, and ask for another."""
     shadows = GlobalShadows(regions, pool.executable.watched) if "races" in names else None
-    if shadows:
-        monitor.address, monitor.serve = shadows.address, shadows.serve  # type: ignore[method-assign]
     while True:
-        monitor.begin()
-        (run := GridRun(pool, regions, grid, options, monitor)).run()
+        observe = tracer.start() if tracer else None
+        (run := GridRun(pool, regions, grid, options, shadows, observe)).run()
         if not (shadows and (threads := shadows.next_run(run.abandoned, run.threads))):
             return run.conclude()
         options = options._replace(threads=threads)

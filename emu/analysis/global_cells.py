@@ -54,7 +54,7 @@ from emu.jit.vector import (
 )
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
 from emu.simt.workgroup import Workgroup
 
@@ -111,7 +111,7 @@ def _page(frame: Frame, array: WatchedArray, number: Vec, index: Vec, wanted: in
     index = index.view(U64) // PAGE_WORDS
     page = ShadowPage.row(array.pages, index.view(I64))
     with when((page.stores if wanted == STORES else page.loads).address == 0):
-        frame.stop(Status.REQUEST, wanted, number, index, again=True)
+        frame.stop(WaveStatus.REQUEST, wanted, number, index, again=True)
     return page
 
 
@@ -183,7 +183,7 @@ def claim(
     for number, array, lanes in agent.arrays(slot):
         branched_on.value = (frame.wave + rules.branched_on).word(0)
         with when(array.pages.address == 0):
-            frame.stop(Status.REQUEST, WATCH, number, again=True)
+            frame.stop(WaveStatus.REQUEST, WATCH, number, again=True)
         if not (acquires or access.scalar or cpu().quick):
             cell = where(constants(BOOL, [True, False]), sequence, facts | BYTES)
             lanes = _claim_untouched(slot, array, lanes, cell)
@@ -389,7 +389,7 @@ def release(frame: Frame, rules: GlobalRules, tag: Vec, writebacks: Vec) -> None
     agent = AccessingWave(frame, rules)
     sequence = rules.queues.sequence_number(frame.wave, tag) - GROUP
     with when(agent.shared.releases.address == 0):
-        frame.stop(Status.REQUEST, RELEASES, again=True)
+        frame.stop(WaveStatus.REQUEST, RELEASES, again=True)
     clock, count = note_own_progress(frame, rules.queues), agent.writebacks(writebacks)
     last = (frame.wave + rules.last_writeback).word(0)
     count -= is_after(last, rules.queues.done(frame.wave)).to(I64)

@@ -45,7 +45,7 @@ from emu.simt.instruction import Access
 from emu.simt.memory.slots import VERBS
 from emu.simt.passes import ArenaLayout
 from emu.simt.program import MachineProgram
-from emu.simt.state import Status, WaveHeader
+from emu.simt.state import WaveHeader, WaveStatus
 from emu.simt.steps import Frame, Handler, Step
 from emu.simt.sync import QUEUES, awaits_barrier
 from emu.simt.workgroup import BarrierState, Workgroup
@@ -271,7 +271,7 @@ def _mark_for_wave(frame: Frame, state: RaceState) -> None:
                 with when(is_kept.value):
                     _mark_again(frame, state, wave, entry)
                 for other in workgroup.peers(frame.header, unless=lambda: is_kept.value):  # noqa: B023
-                    is_live = (other.number != wave.number) & (other.status != Status.ENDED)
+                    is_live = (other.number != wave.number) & (other.status != WaveStatus.ENDED)
                     is_kept.value = is_live & _is_pending(
                         entry, wave, clock_of(frame, other.number)
                     )

@@ -9,10 +9,9 @@ from emu.jit.flow import when
 from emu.jit.vector import Vec
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
-from emu.simt.launch import Monitor
 from emu.simt.passes import AnalysisPass
 from emu.simt.program import MachineProgram
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step
 from emu.simt.workgroup import Workgroup
 
@@ -40,7 +39,7 @@ def find_lines(program: MachineProgram, at: int | str | Iterable[int | str]) -> 
     return chosen
 
 
-class Tracer(AnalysisPass, Monitor, Generic[Seen]):
+class Tracer(AnalysisPass, Generic[Seen]):
     """`visits` has what `look` made of the wave's first `most` visits."""
 
     def __init__(
@@ -54,10 +53,12 @@ class Tracer(AnalysisPass, Monitor, Generic[Seen]):
         self._most, self._look, self.visits = most, look, list[Seen]()
         self._lines, self._step = lines, _observe(Immediate(workgroup), Immediate(wave))
 
-    def begin(self) -> None:
+    def start(self) -> Callable[[KernelWave, Node], None]:
+        """For each run of the grid. It gives what to call when the wave stops as `OBSERVED`."""
         self.visits = []
+        return self._record
 
-    def observe(self, wave: KernelWave, node: Node) -> None:
+    def _record(self, wave: KernelWave, node: Node) -> None:
         if len(self.visits) < self._most:
             self.visits.append(self._look(wave, node))
 
@@ -69,4 +70,4 @@ class Tracer(AnalysisPass, Monitor, Generic[Seen]):
 def _observe(frame: Frame, workgroup: Vec, wave: Vec) -> None:
     number = Workgroup(frame.header.workgroup).number
     with when((number == workgroup) & (frame.header.number == wave)):
-        frame.stop(Status.OBSERVED)
+        frame.stop(WaveStatus.OBSERVED)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from emu import checks
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.gemm.like import multiply_like
 from emu.isa.catalogue import dense_form, warp_group_form
@@ -82,7 +83,7 @@ def compare(
     return Comparison([x.astype(np.float64) for x in inputs], results, skipped)
 
 
-def _matrices(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> list[NDArray[Any]]:
+def _matrices(a: AnyArray, b: AnyArray, c: AnyArray) -> list[AnyArray]:
     shapes = f"A has shape {a.shape}, B {b.shape} and C {c.shape}"
     a, b = np.atleast_2d(a), b.reshape(-1, 1) if b.ndim < 2 else b
     fitting = a.ndim == b.ndim == 2 and a.shape[1] == len(b) and a.size and b.size
@@ -99,7 +100,7 @@ def _matrices(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> list[NDArray
     return [a, b, np.broadcast_to(c.reshape(()) if c.size == 1 else c, (len(a), b.shape[1]))]
 
 
-def _chained(form: Form, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def _chained(form: Form, inputs: Sequence[AnyArray]) -> AnyArray:
     a, b, c = inputs
     try:
         return multiply_like(form, None, (a, b), c, out=None, threads=1).target

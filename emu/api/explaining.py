@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.api.operand import Operand
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form, check_arithmetic
 from emu.jit.mode import in_default_mode
-from emu.matrix.call import ArrayCall, Keywords, array_tile, checked_keywords, with_lanes_moved
+from emu.matrix.call import ArrayCall, Keywords, array_tile, checked_keywords, move_lanes
 from emu.matrix.casts import as_array, convert
 from emu.views.explanation import Explanation
 from emu.views.places import Places
@@ -39,8 +39,7 @@ def explain(
                 f"product. Pick one of shape {form.operands[role].shape} from the batch."
             )
     modifiers = call.modifiers(arrays, keywords)
-    for role, lanes in form.lane_sources(modifiers).items():
-        arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
+    move_lanes(form, modifiers, arrays)
     tile = array_tile(form, modifiers, arithmetic)
     explanation = Explanation(Places(form, modifiers), tile, arrays, element)
     explanation.built_in = built_in
@@ -76,7 +75,7 @@ def _completed(form: Form, given: dict[str, Any]) -> dict[str, Any]:
     return inputs
 
 
-def _example(form: Form, clamp: bool) -> dict[str, NDArray[Any]]:
+def _example(form: Form, clamp: bool) -> dict[str, AnyArray]:
     """Both signs and several binades, so that bits are lost. A clamped sum starts at the limit."""
     rng = np.random.default_rng(0)
     inputs = {role: Operand(form, role).random(rng) for role in form.operands if role != "d"}

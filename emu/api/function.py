@@ -1,32 +1,22 @@
 """Plain functions, called with a value for each lane."""
 
-import hashlib
 import math
-import re
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from emu import checks as plain
 from emu.amd.calls.call import Addresses, Call, addresses_in
 from emu.amd.calls.convention import is_shader
-from emu.amd.calls.program import AmdFunction, as_function_text, read_function
-from emu.amd.calls.signature import Field, Formal, Signature, ValueType, field_of
-from emu.amd.loader.assembly import Assembly
-from emu.amd.loader.descriptor import read_or_assemble, settle_target
+from emu.amd.calls.inference import formals_of, result_type, typed
+from emu.amd.calls.program import AmdFunction, as_function_text
+from emu.amd.calls.signature import Formal, Signature
 from emu.api.kernel import Kernel, Size, sides
-from emu.api.llvm_function import compile_function, signature_in
-from emu.api.loading import with_included_files
-from emu.api.sources import folder_of, is_ir, text_of
-from emu.arrays import as_numpy
-from emu.errors import EmuError, shorten
-from emu.isa.targets import Target
-from emu.jit.cache import memoised
+from emu.errors import EmuError
+from emu.loading.function import FunctionSource
+from emu.loading.kernel import with_included_files
+from emu.loading.llvm_function import compile_function, signature_in
+from emu.loading.sources import folder_of, is_ir, text_of
 from emu.simt.arguments import LaunchMemory, require_lds
-from emu.simt.executable import without_gc
-from emu.simt.names import choose_name
 
 
 def load_function(
@@ -55,10 +45,7 @@ def load_function(
         EmuError: The input cannot be read or compiled, the name or the target does not fit it, or
             the function has a convention, a type or an instruction that emu does not model.
     """
-    name, target = (
-        x if x is None else plain.text(role, x)
-        for role, x in (("The name", name), ("The target", target))
-    )
+    name, target = plain.optional_text("The name", name), plain.optional_text("The target", target)
     text, stack = text_of(path, target), plain.whole_number("stack", stack, 0)
     types, lds = None, 0
     if is_ir(text):
@@ -71,8 +58,8 @@ def load_function(
         name, types = signature_in(signature, name)
     text = as_function_text(text, types is not None and is_shader(types.convention))
     listing = with_included_files(text, target, folder_of(path))
-    result = Formal(() if returns is None else _result_type(returns))
-    return Function(text, listing, name, target, lanes, types or result, lds, stack)
+    result = Formal(() if returns is None else result_type(returns))
+    return Function(FunctionSource(text, listing, name, target, lanes, stack), types or result, lds)
 
 
 def address_of(array: Any, index: Any = 0) -> Addresses:
@@ -98,19 +85,9 @@ class Function:
         text: The assembly that runs. Line numbers in errors refer to this text.
     """
 
-    def __init__(
-        self,
-        text: str,
-        listing: str,
-        name: str | None,
-        target: str | None,
-        lanes: int | None,
-        types: Signature | Formal,
-        lds: int,
-        stack: int,
-    ) -> None:
-        self.text, self._listing, self._types, self._lds = text, listing, types, lds
-        self._request, self._kernels = (name, target, lanes, stack), dict[Any, _CallingKernel]()
+    def __init__(self, source: FunctionSource, types: Signature | Formal, lds: int) -> None:
+        self._source, self.text, self._types, self._lds = source, source.text, types, lds
+        self._kernels: dict[tuple[Signature, int], _CallingKernel] = {}
         known = types if isinstance(types, Signature) else Signature((), types)
         program = self._kernel(known, Call.result_frame(known)).function
         self.name, self.target, self.lanes = program.name, program.target.name, program.target.lanes
@@ -174,9 +151,8 @@ class Function:
     ) -> tuple[Kernel, int, Size, Call]:
         signature = self._types
         if not isinstance(signature, Signature):
-            formals = (_formal(f"argument {n}", x) for n, x in enumerate(args))
-            signature = Signature(tuple(formals), signature)
-            args = [_typed(x) for x in args]
+            args = typed(tuple(args))
+            signature = Signature(formals_of(args), signature)
         if len(args) != len(signature.parameters):
             raise EmuError(
                 f"{self.name} takes {len(signature.parameters)} arguments, not {len(args)}."
@@ -193,40 +169,8 @@ class Function:
 
     def _kernel(self, signature: Signature, frame: int) -> "_CallingKernel":
         if (key := (signature, frame)) not in self._kernels:
-            source = f"{key} {self._request} {self.text}{self._listing}"
-            digest = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()
-            read = partial(self._read, signature, frame)
-            with without_gc():
-                function = memoised(
-                    digest,
-                    partial(read_or_assemble, self.text, self._request[1], read, self._listing),
-                )
-            function.text, function.digest = self.text, digest
-            self._kernels[key] = _CallingKernel(function)
+            self._kernels[key] = _CallingKernel(self._source.load(signature, frame))
         return self._kernels[key]
-
-    def _read(self, signature: Signature, frame: int, assembly: Assembly) -> AmdFunction:
-        name, asked, lanes, stack = self._request
-        name = choose_name(self._names(assembly, name), name, "function")
-        return read_function(
-            assembly, name, _target(assembly, asked, lanes), signature, frame, stack
-        )
-
-    def _names(self, assembly: Assembly, wanted: str | None) -> list[str]:
-        """Any label may be named. Otherwise those that are declared functions count, or the first."""
-        labels = [x for x in assembly.code_labels if x not in assembly.descriptors]
-        if wanted in labels:
-            return [str(wanted)]
-        declared = set(re.findall(r'\.type\s+"?([^\s",]+)"?\s*,\s*[@%]function', self.text))
-        labels = [x for x in labels if not x.startswith(".L")]
-        if not labels or wanted in assembly.descriptors:
-            raise EmuError(
-                "This holds no such function. One starts at a label, and a kernel is loaded with "
-                "emu.load_kernel."
-            )
-        if assembly.is_listing or wanted:
-            return [x for x in labels if x in declared] or labels
-        return [x for x in labels if x in declared] or labels[:1]
 
 
 class _CallingKernel(Kernel):
@@ -249,67 +193,3 @@ class _CallingKernel(Kernel):
             raise EmuError("A call reaches only the arrays among its arguments. Pass them there.")
         own, _ = self.function.dispatch(grid, block, [], call.lds)
         return LaunchMemory([*call.regions, *own, call.record()], call.lds, b"")
-
-
-def _target(assembly: Assembly, asked: str | None, lanes: int | None) -> Target:
-    """Only a kernel states its wave size. Otherwise the width of the code's lane masks shows it."""
-    if lanes is None:
-        code = "\n".join(x.text.lower() for x in assembly.code)
-        is_wide = re.search(r"\b(?:vcc|exec)\b|exec_b64", code) and not re.search(
-            "(vcc|exec)_lo", code
-        )
-        lanes = next((x.lanes for x in assembly.kernels.values()), 64 if is_wide else None)
-    target = settle_target(assembly.target, asked, lanes)
-    if assembly.is_listing and not assembly.kernels and target != settle_target(target.name, None):
-        raise EmuError(
-            "An object without a kernel is disassembled for wave32, but this is wave64. Pass its "
-            "assembly, as a compiler writes it."
-        )
-    return target
-
-
-def _typed(value: Any) -> Any:
-    """Python's numbers have 32 bits."""
-    if isinstance(value, tuple):
-        return tuple(map(_typed, value))
-    return (
-        np.float32(value)
-        if isinstance(value, float) and not isinstance(value, np.generic)
-        else value
-    )
-
-
-def _formal(name: str, value: Any) -> Formal:
-    """Narrow integers are extended as C has it, which suits a function that does not expect that too."""
-    type = _type_of(name, value)
-    is_integer = isinstance(type, Field) and not type.length and type.kind in ("int", "uint")
-    extension = "signext" if isinstance(type, Field) and type.kind == "int" else "zeroext"
-    return Formal(type, attributes=(extension,) if is_integer else ())
-
-
-def _type_of(name: str, value: Any) -> ValueType:
-    if isinstance(value, tuple):
-        return tuple(_type_of(f"member {n} of {name}", x) for n, x in enumerate(value))
-    if value is None or isinstance(value, Addresses):
-        return Field("pointer", 64)
-    value = as_numpy(name, _typed(value))
-    if isinstance(value, int):
-        return Field("uint", 1) if isinstance(value, bool) else Field("int", 32)
-    if not isinstance(value, np.ndarray | np.generic):
-        raise EmuError(
-            f"{name} is {type(value).__name__}, which does not show its type. Pass a numpy array."
-        )
-    return field_of(name, value.dtype, value.shape[1:])
-
-
-def _result_type(returns: Any) -> ValueType:
-    if isinstance(returns, tuple):
-        return tuple(map(_result_type, returns))
-    try:
-        dtype = np.dtype(returns)
-    except (TypeError, ValueError):
-        raise EmuError(
-            f"returns has {shorten(repr(returns))}, which is no dtype. Pass one such as np.float32, "
-            'or "4f4" for a vector, or a tuple of them.'
-        ) from None
-    return field_of("The result", dtype.base, dtype.shape)

@@ -16,17 +16,16 @@ from emu.analysis.checks import (
     chosen_checks,
     run_checked,
 )
-from emu.api import triton_kernel
-from emu.api.loading import load
-from emu.api.sources import assembly_of, folder_of
 from emu.errors import EmuError, shorten
 from emu.isa.form import check_arithmetic
 from emu.jit.mode import in_default_mode
+from emu.loading.kernel import load
+from emu.loading.sources import assembly_of, folder_of
 from emu.matrix.path import scalar_forced
 from emu.simt.arena import KernelWave, arenas_for
 from emu.simt.arguments import Arguments, LaunchMemory
 from emu.simt.executable import Executable
-from emu.simt.launch import LaunchOptions, Monitor
+from emu.simt.launch import LaunchOptions
 from emu.simt.parameters import TritonFacts
 from emu.simt.passes import RUNS, LaunchResults, LaunchShape
 from emu.simt.program import KernelProgram
@@ -55,14 +54,9 @@ def load_kernel(path: Any, name: str | None = None, target: str | None = None) -
         EmuError: The input cannot be read or compiled, the name or the target does not fit it, or
             the kernel has an instruction that emu does not model.
     """
-    name, target = (
-        x if x is None else plain.text(role, x)
-        for role, x in (("The name", name), ("The target", target))
-    )
-    if triton_kernel.is_compiled(path):
-        text, facts = triton_kernel.unpack(path)
-        return Kernel(text, name, target, facts)
-    return Kernel(assembly_of(path, target), name, target, None, folder_of(path))
+    name, target = plain.optional_text("The name", name), plain.optional_text("The target", target)
+    text, triton = assembly_of(path, target)
+    return Kernel(text, name, target, triton, folder_of(path))
 
 
 class Visit(NamedTuple):
@@ -184,9 +178,7 @@ class Kernel:
         threads = cores() if threads is None else plain.whole_number("threads", threads, 1, 1024)
         lds = plain.whole_number("lds", lds, 0)
         budget = plain.whole_number("budget", budget, 1, 2**62)
-        for role, values in (("args", args), ("reachable", reachable)):
-            if not isinstance(values, list | tuple):
-                raise EmuError(f"{role} must be a list or a tuple, not {type(values).__name__}.")
+        args, reachable = plain.sequence("args", args), plain.sequence("reachable", reachable)
         arguments = self._memory(grid, block, args, lds, reachable)
         allowed = allowed_rules(self._program, allow)
         keep_going = plain.flag("keep_going", keep_going)
@@ -206,7 +198,7 @@ class Kernel:
             executable = self._executables[key] = checked_executable(self._program, *key)
         pool = arenas_for(executable, block, arguments.lds, arguments.preloaded)
         options = LaunchOptions(threads, budget, allowed, keep_going)
-        results = run_checked(pool, arguments.regions, grid, options, names, _trace or Monitor())
+        results = run_checked(pool, arguments.regions, grid, options, names, _trace)
         if _profiled is not None:
             _profiled.append(results)
         return results.by_mnemonic(RUNS)

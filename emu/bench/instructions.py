@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from emu.api.instruction import Instruction
 from emu.api.wave import Wave, assemble
+from emu.arrays import AnyArray
 from emu.isa.formats import codes_of
 from emu.isa.targets import find_target
 from emu.matrix.path import force_scalar
@@ -62,7 +63,7 @@ class BatchArm(Arm):
     def __init__(self, op: Instruction, arithmetic: str = "auto", scalar: bool = False) -> None:
         self._op, self._arithmetic, self._scalar = op, arithmetic, scalar
 
-    def __call__(self, *arguments: dict[str, Any]) -> NDArray[Any]:
+    def __call__(self, *arguments: dict[str, Any]) -> AnyArray:
         with force_scalar(self._scalar):
             d = self._op(
                 **{role: x[:1] for role, x in arguments[0].items()}, arithmetic=self._arithmetic

@@ -6,11 +6,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError, shorten
 from emu.files import write_files
 from emu.isa.formats import Format
@@ -30,9 +29,9 @@ def read_text(file: str | int) -> str:
     return text
 
 
-def load_array(path: Path) -> NDArray[Any]:
+def load_array(path: Path) -> AnyArray:
     try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+        array: AnyArray = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise EmuError(
             f"{path} is not a readable .npy file ({error}). Write it with np.save, and narrow types "
@@ -41,7 +40,7 @@ def load_array(path: Path) -> NDArray[Any]:
     return array
 
 
-def from_stored(array: NDArray[Any], format: Format) -> NDArray[Any]:
+def from_stored(array: AnyArray, format: Format) -> AnyArray:
     """.npy files lose narrow types, so unsigned data of a format's width is raw bits.
 
     So is untyped data of two bytes, since bf16 is the only narrow type of that width.
@@ -60,7 +59,7 @@ def from_stored(array: NDArray[Any], format: Format) -> NDArray[Any]:
     return codes.view(format.dtype)
 
 
-def read_values(name: str, text: str, format: Format, rounded: bool) -> NDArray[Any]:
+def read_values(name: str, text: str, format: Format, rounded: bool) -> AnyArray:
     """Numbers between commas, or a .npy file.
 
     iu8 and iu4 are unsigned if a file's type is, or if a typed number needs that.
@@ -110,7 +109,7 @@ def parse_float(word: str) -> float:
     return number
 
 
-def save_arrays(arrays: Mapping[Path, NDArray[Any]]) -> None:
+def save_arrays(arrays: Mapping[Path, AnyArray]) -> None:
     contents = {path: io.BytesIO() for path in arrays}
     for path, array in arrays.items():
         np.save(contents[path], array)

@@ -4,15 +4,14 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
 from emu.amd.wave import Listing
 from emu.api.instruction import instruction_of
 from emu.api.wave import Wave, assemble
+from emu.arrays import AnyArray
 from emu.cli import run_kernel
 from emu.cli.arguments import add_arithmetic, add_target, refuse_options
 from emu.cli.files import read_text, save_arrays
@@ -89,7 +88,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _print_matrix(matrix: NDArray[Any]) -> None:
+def _print_matrix(matrix: AnyArray) -> None:
     """A row of a multi-block matrix is labelled block.row."""
     headers = ["", *map(str, range(matrix.shape[-1]))]
     spec = "d" if matrix.dtype.kind == "i" else ".5g"

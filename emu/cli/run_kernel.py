@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.cli.arguments import add_check_options
 from emu.cli.files import load_array, parse_float, save_arrays
 from emu.cli.output import print_json, print_table
@@ -70,7 +70,7 @@ def main(arguments: Namespace) -> int:
         raise EmuError(
             "Give the workgroup's size in work-items, as in --block 256 or --block 64,2,2."
         )
-    arrays: dict[Path, NDArray[Any]] = {}
+    arrays: dict[Path, AnyArray] = {}
     values = [_value(word, arrays) for word in arguments.source]
     originals = {path: array.tobytes() for path, array in arrays.items()}
     checks = checks_without(arguments.no_check)
@@ -112,7 +112,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _print_changes(changed: dict[Path, NDArray[Any]], saved: dict[Path, str]) -> None:
+def _print_changes(changed: dict[Path, AnyArray], saved: dict[Path, str]) -> None:
     for path, array in changed.items():
         ending = f", and is saved as {saved[path]}." if saved else f" to:\n{array}"
         print(f"{path} changed{ending}")
@@ -128,7 +128,7 @@ def _sizes(flag: str, text: str) -> list[int]:
     return [int(number) for number in re.findall("[0-9]+", text)]
 
 
-def _value(word: str, arrays: dict[Path, NDArray[Any]]) -> Any:
+def _value(word: str, arrays: dict[Path, AnyArray]) -> Any:
     """A file that is named twice is one array."""
     word = word.strip()
     if word.startswith("(") and word.endswith(")") and word.count("(") == 1:
@@ -150,7 +150,7 @@ def _value(word: str, arrays: dict[Path, NDArray[Any]]) -> Any:
         ) from None
 
 
-def _working_copy(stored: NDArray[Any]) -> NDArray[Any]:
+def _working_copy(stored: AnyArray) -> AnyArray:
     """Row-major and in the host's byte order. It is copied as bytes, which keeps a struct's padding."""
     copy = np.array(stored.view(f"V{stored.itemsize}"), order="C").view(stored.dtype)
     if copy.dtype == np.dtype("V2"):  # What np.save leaves of bf16, and of no other type.
@@ -158,7 +158,7 @@ def _working_copy(stored: NDArray[Any]) -> NDArray[Any]:
     return copy.astype(copy.dtype.newbyteorder("="), copy=False)
 
 
-def _save(arrays: dict[Path, NDArray[Any]], folder: Path) -> dict[Path, str]:
+def _save(arrays: dict[Path, AnyArray], folder: Path) -> dict[Path, str]:
     if len({path.name for path in arrays}) < len(arrays):
         raise EmuError("Two of the arrays that changed have the same file name. Rename one.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -166,5 +166,5 @@ def _save(arrays: dict[Path, NDArray[Any]], folder: Path) -> dict[Path, str]:
     return {path: str(folder / path.name) for path in arrays}
 
 
-def _as_stored(array: NDArray[Any], stored: NDArray[Any]) -> NDArray[Any]:
+def _as_stored(array: AnyArray, stored: AnyArray) -> AnyArray:
     return array if stored.dtype.isnative else array.astype(stored.dtype)

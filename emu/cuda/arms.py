@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.cuda.driver import Device, DeviceFunction
 from emu.measure import Arm
 from emu.measure.arms import ArmArguments
@@ -14,7 +14,7 @@ from emu.triton.compiler import Binary
 from emu.triton.launch import Launch
 
 
-def place(array: NDArray[Any]) -> tuple[int, int]:
+def place(array: AnyArray) -> tuple[int, int]:
     """Views of the same bytes, such as an array and its transpose, are one buffer on the device."""
     return array.ctypes.data, array.nbytes
 
@@ -26,7 +26,7 @@ class Buffers:
         self._device = device
         self._addresses: dict[tuple[int, int], int] = {}
 
-    def address(self, array: NDArray[Any]) -> int:
+    def address(self, array: AnyArray) -> int:
         if place(array) not in self._addresses:
             self._addresses[place(array)] = self._device.allocate(array.nbytes)
         return self._addresses[place(array)]
@@ -34,7 +34,7 @@ class Buffers:
     def parameters(self, launch: Launch) -> list[np.generic]:
         """With an address for each array, and none for Triton's two kinds of scratch space."""
 
-        def scalar(value: NDArray[Any] | np.generic | None) -> np.generic:
+        def scalar(value: AnyArray | np.generic | None) -> np.generic:
             if isinstance(value, np.generic):
                 return value
             return np.uint64(0 if value is None else self.address(value))
@@ -57,7 +57,7 @@ class DeviceArm(Arm):
         device: Device,
         buffers: Buffers,
         kernels: Sequence[Loaded],
-        output: NDArray[Any],
+        output: AnyArray,
         is_cold: bool,
     ) -> None:
         self._is_cold = is_cold
@@ -67,7 +67,7 @@ class DeviceArm(Arm):
         # Made here, since nothing may be allocated while a graph is recorded.
         self._parameters = [buffers.parameters(kernel.launch) for kernel in kernels]
 
-    def __call__(self, *arguments: Any) -> NDArray[Any]:
+    def __call__(self, *arguments: Any) -> AnyArray:
         """Starts from the host's arrays, so that no earlier arm's result can pass for this one's."""
         arrays = [self._output, *(x for kernel in self.kernels for x in kernel.launch.arrays)]
         for array in {place(array): array for array in arrays}.values():

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import AnyArray
 from emu.cuda.emulation import SmallProblem
 from emu.cuda.results import Sweep
 from emu.cuda.runner import SweepCase
@@ -89,7 +89,7 @@ def sweep_attention(
     return run(lambda gpu: [case(depth) for depth in all_depths], options)
 
 
-def quantize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def quantize(values: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
     """Codes two to a byte, a scale for each block of the last axis, and the values that they mean."""
     blocks = values.astype(np.float32).reshape(*values.shape[:-1], -1, BLOCK)
     scales = (np.abs(blocks).max(axis=-1, keepdims=True) / 7).astype(np.float16)
@@ -99,7 +99,7 @@ def quantize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[
     return codes[..., 0::2] | (codes[..., 1::2] << 4), scales[..., 0], meant
 
 
-def reference(q: NDArray[Any], cache: NDArray[Any]) -> NDArray[Any]:
+def reference(q: AnyArray, cache: AnyArray) -> AnyArray:
     """q is [heads, queries, size], and the cache [KV heads, 2, depth, size]."""
     (heads, queries, size), depth = q.shape, cache.shape[2]
     unseen = np.arange(depth) > np.arange(depth - queries, depth)[:, None]
@@ -158,7 +158,7 @@ class _Attention:
         arguments = (self.parts, self.log_sums, self.out, splits, size)
         return [first, Launch(combine, (heads * queries,), *arguments, num_warps=1)]
 
-    def prepare(self) -> NDArray[Any]:
+    def prepare(self) -> AnyArray:
         rng, (kv_heads, _, tokens, size) = np.random.default_rng(0), self.exact.shape
         # Large queries make a few tokens stand out, so that a lost one shows in the result.
         self.q[...] = 2 * rng.standard_normal(self.q.shape)

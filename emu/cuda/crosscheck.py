@@ -93,7 +93,7 @@ def cross_check(
 def compare_outcomes(
     snapshot: Snapshot, device: str, on_device: FinalMemory, on_emu: FinalMemory
 ) -> CrossCheck:
-    compared, found = 0, []
+    compared, differing, difference = 0, [], None
     for number, buffer in enumerate(snapshot.buffers):
         if buffer.is_scratch:
             continue
@@ -104,16 +104,13 @@ def compare_outcomes(
             first = int(wrong.argmax())
             at = [int(x) for x in np.unravel_index(first, buffer.shape)]
             values = [with_bits(x.view(dtype)[first]) for x in (theirs, ours)]
-            found.append(
-                (
-                    buffer.name,
-                    f"In {buffer.name}, {wrong.sum():,} of {wrong.size:,} elements differ; at {at} "
-                    f"the device has {values[0]}, and emu {values[1]}.",
-                )
+            differing.append(buffer.name)
+            difference = difference or (
+                f"In {buffer.name}, {wrong.sum():,} of {wrong.size:,} elements differ; at {at} "
+                f"the device has {values[0]}, and emu {values[1]}."
             )
-    difference = found[0][1] if found else None
-    if len(found) > 1:
-        difference = f"{difference} Others differ in {', '.join(name for name, _ in found[1:])}."
+    if others := differing[1:]:
+        difference = f"{difference} Others differ in {', '.join(others)}."
     code = re.sub(r"//.*", "", snapshot.ptx)
     left_open = tuple(name for name, pattern in _LEFT_OPEN.items() if re.search(pattern, code))
     return CrossCheck(snapshot.name, device, compared, difference, left_open)

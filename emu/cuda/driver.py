@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import AnyArray
 from emu.cuda.map_arguments import encoding_call
 from emu.errors import EmuError
 from emu.extras import require
@@ -130,11 +130,11 @@ class Device:
         """The address of `size` bytes."""
         return int(self._make("cuMemAlloc", max(size, 1), undo="cuMemFree"))
 
-    def upload(self, address: int, array: NDArray[Any]) -> None:
+    def upload(self, address: int, array: AnyArray) -> None:
         _call("cuMemcpyHtoDAsync", address, _host_address(array), array.nbytes, self._stream)
         self.synchronize()  # The caller may now drop the array.
 
-    def download(self, address: int, array: NDArray[Any]) -> None:
+    def download(self, address: int, array: AnyArray) -> None:
         """Fills `array`, once all that was launched has ended."""
         _call("cuMemcpyDtoHAsync", _host_address(array), address, array.nbytes, self._stream)
         self.synchronize()
@@ -278,7 +278,7 @@ def _text(padded: bytes) -> str:
     return padded.partition(b"\0")[0].decode(errors="replace")
 
 
-def _host_address(array: NDArray[Any]) -> int:
+def _host_address(array: AnyArray) -> int:
     if not array.flags.forc:
         raise EmuError("An array for the GPU is not contiguous. Use np.ascontiguousarray.")
     return array.ctypes.data

@@ -1,13 +1,12 @@
 """Checks a sweep's arm without a GPU: its PTX runs on emu."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.api.kernel import load_kernel
-from emu.arrays import as_ndarray
+from emu.arrays import AnyArray, as_ndarray
 from emu.cuda.arms import place
 from emu.errors import EmuError
 from emu.measure.results import mismatch
@@ -23,8 +22,8 @@ class SmallProblem(NamedTuple):
     """An arm's launches on other arrays. `prepare` fills those, and gives the right `output`."""
 
     launches: Sequence[Launch]
-    output: NDArray[Any]
-    prepare: Callable[[], NDArray[Any]]
+    output: AnyArray
+    prepare: Callable[[], AnyArray]
 
 
 def fault_on_emu(small: SmallProblem, sm: int, tolerance: float | None) -> str | None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import AnyArray
 from emu.cuda.emulation import SmallProblem
 from emu.cuda.results import Sweep
 from emu.cuda.runner import SweepCase
@@ -137,7 +137,7 @@ class _SweptGemm:
         grid = (-(-m * n // _SUM_BLOCK),)
         return [first, Launch(sum_parts, grid, self.parts, self.c, m * n, tile.split_k, _SUM_BLOCK)]
 
-    def prepare(self) -> NDArray[Any]:
+    def prepare(self) -> AnyArray:
         rng, integers = np.random.default_rng(0), self.element.accumulator.is_integer
         for factor in (self.a, self.b):
             shape = factor.shape
@@ -145,5 +145,5 @@ class _SweptGemm:
         for written in (self.c, self.parts):
             written[...] = -(2**31) if integers else np.nan
         wide = np.float32 if self.element.output.itemsize == 2 else np.float64
-        exact: NDArray[Any] = self.a.astype(wide) @ self.b.astype(wide)
+        exact: AnyArray = self.a.astype(wide) @ self.b.astype(wide)
         return exact.astype(np.int64 if integers else wide).astype(self.c.dtype)

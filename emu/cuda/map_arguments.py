@@ -4,22 +4,13 @@ from typing import Any
 
 from emu.ptx import tensor_map
 
-# The driver's names, in the order of the numbers that a map holds.
-_TYPES = (
-    *("UINT8", "UINT16", "UINT32", "INT32", "UINT64", "INT64", "FLOAT16", "FLOAT32", "FLOAT32_FTZ"),
-    *("FLOAT64", "BFLOAT16", "16U4_ALIGN8B", "16U4_ALIGN16B", "16U6_ALIGN16B"),
-)
-_SWIZZLE_ATOMS = ("", "_ATOM_32B", "_ATOM_32B_FLIP_8B", "_ATOM_64B")
-
 
 def encoding_call(api: Any, ours: bytes) -> tuple[Any, ...]:
     """The name of a function of `api`, and its arguments. Their axes go from the innermost out."""
     fields = tensor_map.decode(ours)
     one = {name: values[0] for name, values in fields.items()}
-    rank, type = one["rank"] + 1, _TYPES[one["type"]]
-    type = type.replace("FLOAT32", "TFLOAT32") if one["tf32"] else type
-    span = tensor_map.SWIZZLES[one["swizzle"]]
-    swizzle = f"{span}B{_SWIZZLE_ATOMS[one['swizzle_atom']]}" if span else "NONE"
+    rank, type = one["rank"] + 1, list(tensor_map.TYPES)[one["type"]]
+    is_tf32 = bool(one["tf32"]) and type.startswith("f32")
     halves = zip(fields["stride"][: rank - 1], fields["stride_high"], strict=False)
     strides = [(low + (high << 32)) * tensor_map.PIECE for low, high in halves]
     box: list[Any]
@@ -30,7 +21,7 @@ def encoding_call(api: Any, ours: bytes) -> tuple[Any, ...]:
         box = [[api.cuuint32_t(x + 1) for x in fields["box"][:rank]]]
     return (
         "cuTensorMapEncodeIm2col" if one["im2col"] else "cuTensorMapEncodeTiled",
-        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type}"),
+        api.CUtensorMapDataType(tensor_map.DRIVER_TYPES.index((type, is_tf32))),
         rank,
         one["address"],
         [api.cuuint64_t(x + 1) for x in fields["extent"][:rank]],
@@ -38,7 +29,7 @@ def encoding_call(api: Any, ours: bytes) -> tuple[Any, ...]:
         *box,
         [api.cuuint32_t(x + 1) for x in fields["element_stride"][:rank]],
         api.CUtensorMapInterleave(one["interleave"]),
-        getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        api.CUtensorMapSwizzle(one["swizzle"] + one["swizzle_atom"]),
         api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
         api.CUtensorMapFloatOOBfill(one["nan_fill"]),
     )

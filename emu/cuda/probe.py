@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.api.instruction import Instruction, instruction_of
+from emu.arrays import AnyArray
 from emu.cuda.driver import Device, DeviceFunction
 from emu.cuda.probe_kernels import LANES, compile_probes, kernel_name, parameters
 from emu.files import write_files
@@ -23,7 +24,7 @@ from emu.testing.probing import KINDS, probing_inputs
 FILE_VERSION = 1
 _MOST_SAVED = 64
 
-Matrices = dict[str, NDArray[Any]]
+Matrices = dict[str, AnyArray]
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def probe(device: Device, forms: Sequence[Form], folder: Path, tiles: int) -> It
 
 def _run(
     device: Device, function: DeviceFunction, form: Form, inputs: Matrices, buffers: list[int]
-) -> NDArray[Any]:
+) -> AnyArray:
     op, addresses = instruction_of(form), dict(zip(parameters(form), buffers, strict=False))
     for role, matrices in inputs.items():
         device.upload(addresses[role], np.ascontiguousarray(getattr(op, role).pack(matrices)))
@@ -96,37 +97,27 @@ def _save(
     op: Instruction,
     kinds: NDArray[np.str_],
     inputs: Matrices,
-    got: NDArray[Any],
-    expected: NDArray[Any],
+    got: AnyArray,
+    expected: AnyArray,
 ) -> Path:
     """Some mismatches from all over the batch, each as one dot product in raw bits."""
     places = np.argwhere(codes_of(got) != codes_of(expected))
     *tile, i, j = places[:: -(-len(places) // _MOST_SAVED)].T
-    rows = {
-        role: codes_of(inputs[role])[*tile, i]
-        for role in ("a", "index", "scale_a")
-        if role in inputs
-    }
-    columns = {
-        role: codes_of(inputs[role]).swapaxes(-1, -2)[*tile, j]
-        for role in ("b", "scale_b")
-        if role in inputs
-    }
-    outputs = {"c": inputs["c"], "d": got, "model": expected}
-    arrays: dict[str, Any] = {name: codes_of(x)[*tile, i, j] for name, x in outputs.items()}
-    arrays |= rows | columns | {"kind": kinds[tile[0]]}
     selector = op.options.get("index_key", 0)
+    saved: dict[str, Any] = {"device": device.name, "target": op.target, "instruction": op.name}
+    saved |= {"version": FILE_VERSION, "index_key": selector, "kind": kinds[tile[0]]}
+    for role, matrices in (inputs | {"d": got, "model": expected}).items():
+        if role in ("a", "index", "scale_a"):
+            saved[role] = codes_of(matrices)[*tile, i]
+        elif role in ("b", "scale_b"):
+            saved[role] = codes_of(matrices).mT[*tile, j]
+        else:
+            saved[role] = codes_of(matrices)[*tile, i, j]
     stem = re.sub(r"\W+", "_", f"{op.target}_{op.name}")
     if op.sparse:
         stem += f"_selector{selector}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}.npz"
-    facts: dict[str, Any] = {
-        "device": device.name,
-        "target": op.target,
-        "instruction": op.name,
-        "index_key": selector,
-    }
-    np.savez_compressed(content := io.BytesIO(), version=FILE_VERSION, **(arrays | facts))
+    np.savez_compressed(content := io.BytesIO(), **saved)
     write_files({path: content.getvalue()})
     return path

@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
 
-from numpy.typing import NDArray
-
-from emu.arrays import as_ndarray
+from emu.arrays import AnyArray, as_ndarray
 from emu.cuda.arms import Buffers, DeviceArm, Loaded
 from emu.cuda.driver import Device, DeviceFunction, DriverError, OldDriverError
 from emu.cuda.emulation import SmallProblem, UncheckedError, fault_on_emu
@@ -34,8 +31,8 @@ class SweepCase:
 
     name: str
     arms: Mapping[str, Sequence[Launch]]
-    output: NDArray[Any]
-    prepare: Callable[[], NDArray[Any]]
+    output: AnyArray
+    prepare: Callable[[], AnyArray]
     small: Callable[[str], SmallProblem]
     tolerance: float | None = None
     predicted_us: Mapping[str, float] = field(default_factory=dict)
@@ -199,7 +196,7 @@ class Runner:
                 self._time(row, control | {row.name: arm}, expected, case.tolerance)
                 control = control or {row.name: arm}
 
-    def _prove_check(self, arm: DeviceArm, expected: NDArray[Any], tolerance: float | None) -> None:
+    def _prove_check(self, arm: DeviceArm, expected: AnyArray, tolerance: float | None) -> None:
         if not mismatch([arm.broken()()], [expected], tolerance):
             raise EmuError(
                 "The control passes the check even without its last kernel. Start the output with "
@@ -211,7 +208,7 @@ class Runner:
         self,
         row: ArmResult,
         arms: Mapping[str, DeviceArm],
-        expected: NDArray[Any],
+        expected: AnyArray,
         tolerance: float | None,
     ) -> None:
         celsius = self.gate.wait() if self.gate else None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from emu import checks
 from emu.api.kernel import Kernel, Size, sides
+from emu.arrays import AnyArray
 from emu.cuda.driver import Device
 from emu.errors import EmuError
 from emu.ptx.tensor_map import SIZE as MAP_BYTES
@@ -116,8 +117,7 @@ def take_snapshot(
     program = kernel._program
     grid, block = sides("grid", grid, 0), sides("block", block, 1)
     cluster, lds = kernel._cluster(cluster), checks.whole_number("lds", lds, 0)
-    if not (isinstance(args, list | tuple) and isinstance(reachable, list | tuple)):
-        raise EmuError("args and reachable must each be a list or a tuple.")
+    args, reachable = checks.sequence("args", args), checks.sequence("reachable", reachable)
     marked = _MarkedArguments(program, grid, block, args, lds, reachable)
     regions = marked.buffers()
     live = [x.array.reshape(-1).view(np.uint8) for x in regions]
@@ -175,7 +175,7 @@ class _MarkedArguments(Arguments):
         return mark, 8
 
 
-def _holder(regions: Sequence[Region], array: NDArray[Any]) -> int | None:
+def _holder(regions: Sequence[Region], array: AnyArray) -> int | None:
     for number, region in enumerate(regions):
         if 0 <= array.ctypes.data - region.array.ctypes.data <= region.array.nbytes - array.nbytes:
             return number

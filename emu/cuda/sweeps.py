@@ -1,21 +1,18 @@
 """A sweep: compile and check every arm, and on a GPU time it against a control."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
-from emu.arrays import as_ndarray, as_numpy
+from emu.arrays import AnyArray, as_ndarray, as_numpy
 from emu.cuda.arms import place
 from emu.cuda.driver import Device, why_no_gpu
 from emu.cuda.emulation import SmallProblem, UncheckedError
@@ -32,7 +29,7 @@ DEFAULT_GPU = "h100"
 _MOST_EMULATED_BYTES = 2**24
 
 Arms = Mapping[str, Launch | Sequence[Launch]]
-Expected = NDArray[Any] | Callable[[], NDArray[Any]]
+Expected = AnyArray | Callable[[], AnyArray]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +54,7 @@ class Options:
         checks.flag("emulate", self.emulate)
         if self.temperature is not None:
             checks.whole_number("temperature", self.temperature, 1, 150)
-        wait: Any = self.wait
-        if not (isinstance(wait, Real) and 0 <= float(wait) < math.inf):
-            raise EmuError(f"wait is {shorten(repr(wait))}. Use seconds, or 0 for no gate.")
+        checks.amount("wait", self.wait, "seconds, or 0 for no gate")
         if self.save is not None and (
             not isinstance(self.save, str | PathLike)
             or Path(self.save).is_dir()
@@ -70,11 +65,11 @@ class Options:
 
 def sweep(
     arms: Arms,
-    output: NDArray[Any],
+    output: AnyArray,
     expected: Expected,
     *,
     tolerance: float | None = None,
-    small: tuple[Arms, NDArray[Any], Expected] | None = None,
+    small: tuple[Arms, AnyArray, Expected] | None = None,
     **options: Any,
 ) -> Sweep:
     """Compiles and checks variants of a Triton kernel, and times them if there is a GPU.
@@ -119,8 +114,8 @@ def sweep(
 
 
 def _problem(
-    arms: Arms, output: NDArray[Any], expected: Expected
-) -> tuple[dict[str, list[Launch]], NDArray[Any], Callable[[], NDArray[Any]]]:
+    arms: Arms, output: AnyArray, expected: Expected
+) -> tuple[dict[str, list[Launch]], AnyArray, Callable[[], AnyArray]]:
     if not isinstance(arms, Mapping) or not arms:
         raise EmuError(
             "`arms` must map names to launches, the control first: {'old': Launch(...)}."

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.gemm.catalogue import Microkernel, default_microkernel, microkernels
 from emu.gemm.elements import FactorType, dtype_of, find_element
@@ -27,7 +28,7 @@ class Packed:
     # its matrices starts where that matrix's bytes do.
     __slots__ = ("_parts",)
 
-    def __init__(self, b: NDArray[Any], element: FactorType, kernel: Microkernel) -> None:
+    def __init__(self, b: AnyArray, element: FactorType, kernel: Microkernel) -> None:
         matrices = b[:, None] if b.ndim == 1 else b
         *batch, k, n = matrices.shape
         panels = panels_for(kernel, element, n, k)
@@ -73,20 +74,20 @@ def unwrap(b: Any) -> tuple[Any, Panels | None]:
     return b._parts if isinstance(b, Packed) else (b, None)
 
 
-def _restore(b: NDArray[Any], kernel: str) -> Packed:
+def _restore(b: AnyArray, kernel: str) -> Packed:
     element, (k, n) = find_element("B", b.dtype), matrix_shape(b)
     return Packed(
         b, element, microkernels(element).get(kernel) or default_microkernel(element, n, k)
     )
 
 
-def matrix_shape(b: NDArray[Any]) -> tuple[int, ...]:
+def matrix_shape(b: AnyArray) -> tuple[int, ...]:
     """K and N. A vector is a column."""
     return b.shape[-2:] if b.ndim > 1 else (len(b), 1)
 
 
 @in_default_mode
-def _values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
+def _values_of(stand_in: NDArray[np.uint8], panels: Panels) -> AnyArray:
     """B itself, read back from its panels."""
     madd, dtype = panels.kernel.madd, panels.element.dtype
     if not stand_in.size:
@@ -102,7 +103,7 @@ def _values_of(stand_in: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
     return values.reshape(stand_in.shape)
 
 
-def _codes_in(blocks: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
+def _codes_in(blocks: NDArray[np.uint8], panels: Panels) -> AnyArray:
     """A view of each block's codes, by word along k, place in the word, panel and column."""
     kernel, width = panels.kernel, panels.kernel.madd.width
     columns = 1 if kernel.is_dot else kernel.columns
@@ -113,7 +114,7 @@ def _codes_in(blocks: NDArray[np.uint8], panels: Panels) -> NDArray[Any]:
     return as_strided(codes, (*blocks.shape[:-1], *shape), (*blocks.strides[:-1], *gaps))
 
 
-def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
+def _fill(space: NDArray[np.uint8], b: AnyArray, panels: Panels) -> int:
     k_stride, line_stride = b.strides[-2:]
     status = DONE
     for *item, block in np.ndindex(space.shape[:-1]):
@@ -128,7 +129,7 @@ def _fill(space: NDArray[np.uint8], b: NDArray[Any], panels: Panels) -> int:
     return status
 
 
-def _copy_codes(block: NDArray[Any], target: NDArray[Any]) -> None:
+def _copy_codes(block: AnyArray, target: AnyArray) -> None:
     words, width, panels, columns = target.shape
     missing = words * width - block.shape[0], panels * columns - block.shape[1]
     codes = block.view(target.dtype)

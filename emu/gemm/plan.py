@@ -6,12 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu import threads
+from emu.arrays import AnyArray
 from emu.gemm.driver import Job, Side, TaskBounds, drive, job_words
 from emu.gemm.problem import FactorLayout, GemmProblem
 from emu.gemm.reading import DONE
@@ -78,7 +78,7 @@ class GemmPlan:
         """Whether a long k leaves the tasks too long for Ctrl-C, so that they run in slices of it."""
         return self.nanoseconds > _TASK_NANOSECONDS * len(self.tasks(workers))
 
-    def run(self, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], workers: int) -> int:
+    def run(self, a: AnyArray, b: AnyArray, c: AnyArray, workers: int) -> int:
         """Returns the driver's status."""
         tasks, arrays = self.tasks(workers), [x.ctypes.data for x in (self.job, a, b, c)]
         if not self.is_sliced(workers):

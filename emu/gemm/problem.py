@@ -1,10 +1,11 @@
 """The shape and strides of a product, which are all that its plan depends on."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from emu.arrays import AnyArray
 
 
 class FactorLayout(NamedTuple):
@@ -29,7 +30,7 @@ class GemmProblem(NamedTuple):
 
     @classmethod
     def of(
-        cls, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], accumulate: bool, symmetric: bool
+        cls, a: AnyArray, b: AnyArray, c: AnyArray, accumulate: bool, symmetric: bool
     ) -> "GemmProblem":
         """All three are matrices, and C has every batch axis. Any stride suits a length of 1."""
         a_row, a_k, b_k, b_column, c_row, c_column = (

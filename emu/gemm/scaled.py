@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from emu.arrays import AnyArray
+from emu.arrays import AnyArray, as_tiles
 from emu.errors import EmuError
 from emu.gemm.product import GemmArrays
 from emu.isa.form import Form
@@ -27,10 +27,10 @@ def multiply_scaled(
     product = GemmArrays(a, b, operands["d"].format.dtype, out, start)
     product.repeatable = False
     checked = checked_scales(form, factors, scales)
-    tiles = {role: _tiles(x, *operands[role].shape, fill=1) for role, x in checked.items()}
-    tiles |= {"a": _tiles(a, form.m, form.k), "b": _tiles(b, form.k, form.n)}
+    tiles = {role: as_tiles(x, operands[role].shape, fill=1) for role, x in checked.items()}
+    tiles |= {"a": as_tiles(a, (form.m, form.k)), "b": as_tiles(b, (form.k, form.n))}
     m, n = len(a), b.shape[1]
-    d, call = _tiles(np.broadcast_to(start, (m, n)), form.m, form.n), ArrayCall(form)
+    d, call = as_tiles(np.broadcast_to(start, (m, n)), (form.m, form.n)), ArrayCall(form)
     for step in range(len(tiles["b"]) if d.size else 0):
         rows, scale_a = (tiles[role][:, step, None] for role in ("a", "scale_a"))
         inputs = rows, tiles["b"][step], d, None, scale_a, tiles["scale_b"][step]
@@ -59,12 +59,3 @@ def checked_scales(
                 f"Pass one of shape {shape}."
             )
     return arrays
-
-
-def _tiles(matrix: AnyArray, *shape: int, fill: int = 0) -> AnyArray:
-    """[tile's row, tile's column, row, column], padded with `fill`."""
-    (rows, columns), (m, n) = shape, matrix.shape
-    down, across = -(-m // rows), -(-n // columns)
-    padded = np.full((down * rows, across * columns), fill, matrix.dtype)
-    padded[:m, :n] = matrix
-    return np.ascontiguousarray(padded.reshape(down, rows, across, columns).swapaxes(1, 2))

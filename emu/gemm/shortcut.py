@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.gemm.driver import DriverCall, drive
 from emu.gemm.packed import Packed, unwrap
 from emu.gemm.plan import GemmPlan
@@ -36,7 +36,7 @@ class GemmOutcome(NamedTuple):
     """A result, the arrays that were used by name, and if it may be repeated, its plan and workers."""
 
     result: Any
-    arrays: Mapping[str, NDArray[Any]]
+    arrays: Mapping[str, AnyArray]
     run_by: tuple[GemmPlan, int] | None
 
 

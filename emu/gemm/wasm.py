@@ -10,8 +10,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError, EmuWarning, one_of, shorten
 from emu.gemm.catalogue import Microkernel
 from emu.gemm.elements import FactorType, dtype_of
@@ -56,7 +56,7 @@ def wasm_kernels(element: FactorType) -> dict[str, Microkernel]:
     return {kernel.name: kernel for kernel in _KERNELS.get(element.family, ())}
 
 
-def choose(name: str, element: FactorType, a: NDArray[Any], b: NDArray[Any]) -> Microkernel:
+def choose(name: str, element: FactorType, a: AnyArray, b: AnyArray) -> Microkernel:
     """The name "wasm" leaves the choice open, among kernels that every engine computes exactly."""
     known = wasm_kernels(element)
     if not known:
@@ -77,11 +77,11 @@ def choose(name: str, element: FactorType, a: NDArray[Any], b: NDArray[Any]) -> 
     return kernel
 
 
-def fits_seven_bits(b: NDArray[Any]) -> bool:
+def fits_seven_bits(b: AnyArray) -> bool:
     return bool(b.min(initial=0) >= 0 and b.max(initial=0) <= 127)
 
 
-def multiply_all(kernel: Microkernel, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> None:
+def multiply_all(kernel: Microkernel, a: AnyArray, b: AnyArray, c: AnyArray) -> None:
     """Batch axes broadcast to C's. The module's memory holds one block of C and its factors."""
     a, b = (np.broadcast_to(x, c.shape[:-2] + x.shape[-2:]) for x in (a, b))
     (m, k), n = a.shape[-2:], b.shape[-1]
@@ -132,7 +132,7 @@ class Instance:
         self._starts, self._rest = (a_start, a_start + a_bytes, _PAGE), (k, gap, copies)
         self._copies, self._turn = copies, 0
 
-    def load(self, a: NDArray[Any], b: NDArray[Any] | None) -> None:
+    def load(self, a: AnyArray, b: AnyArray | None) -> None:
         """Without `b`, the last one stays."""
         for side, lines in enumerate([a] if b is None else [a, b.T]):
             _, _, panel, words, width = (target := self._sides[side]).shape
@@ -149,7 +149,7 @@ class Instance:
         self._entry(self._store, *self._starts, *self._padded_shape(), *self._rest, *turns)
         self._turn = turns[1] % self._copies
 
-    def result(self) -> NDArray[Any]:
+    def result(self) -> AnyArray:
         m, n = self._padded_shape()
         c = self._c[: m * n].reshape(m, n)
         return (c.T if self._transposed else c)[: self._shape[0], : self._shape[1]].copy()

@@ -43,7 +43,7 @@ class HostLaunch(NamedTuple):
     counts: Counter[str]
 
 
-class DeviceFunction:
+class RegisteredKernel:
     """A kernel, with the attributes that host code may set."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -71,7 +71,7 @@ class HostDevice:
         self._text, self._options = next(fitting, modules[-1]), options
         self.memory = DeviceMemory(self._text, self.target)
         self.names: dict[int, str] = {}  # Of kernels and variables, by their handles.
-        self._functions: dict[str, DeviceFunction] = {}
+        self._functions: dict[str, RegisteredKernel] = {}
         self.launches: list[HostLaunch] = []
 
     def name_of(self, handle: int) -> str:
@@ -79,9 +79,9 @@ class HostDevice:
             raise EmuError(f"{handle:#x} is not a kernel or a device variable of this code.")
         return self.names[handle]
 
-    def function(self, handle: int) -> DeviceFunction:
+    def function(self, handle: int) -> RegisteredKernel:
         if (name := self.name_of(handle)) not in self._functions:
-            self._functions[name] = DeviceFunction(Kernel(self._text, name, self.target.name))
+            self._functions[name] = RegisteredKernel(Kernel(self._text, name, self.target.name))
         return self._functions[name]
 
     def launch(

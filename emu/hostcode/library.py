@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from emu import checks
-from emu.arrays import as_numpy
 from emu.errors import EmuError, nearest, shorten
 from emu.hostcode.device import HostDevice, HostLaunch
-from emu.hostcode.memory import ALIGNMENT, Bytes, aligned_bytes
+from emu.hostcode.memory import ALIGNMENT, Bytes, device_bytes
 from emu.hostcode.runtime import HostExit, Runtime
+from emu.simt.arguments import pointed_array
 
 
 def load_library(
@@ -124,28 +124,15 @@ def _aligned_copies(arrays: Mapping[str, Bytes], kept: Mapping[str, Bytes]) -> d
     for role, array in arrays.items():
         others = (x for name, x in {**arrays, **kept}.items() if name != role)
         if array.ctypes.data % ALIGNMENT and not any(np.may_share_memory(array, x) for x in others):
-            copy = copies[role] = aligned_bytes(array.size)
+            copy = copies[role] = device_bytes(array.size)
             copy[:], copy.flags.writeable = array, array.flags.writeable
     return copies
 
 
 def reachable_bytes(arrays: Sequence[Any]) -> dict[str, Bytes]:
-    if not isinstance(arrays, list | tuple):
-        raise EmuError(f"reachable must be a list or a tuple, not {type(arrays).__name__}.")
-    named = {f"reachable array {number}": x for number, x in enumerate(arrays)}
+    named = {f"reachable array {n}": x for n, x in enumerate(checks.sequence("reachable", arrays))}
     return {role: _bytes_of(role, x) for role, x in named.items()}
 
 
 def _bytes_of(role: str, value: Any) -> Bytes:
-    array = as_numpy(role, value, in_place=True)
-    if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.dtype.isnative:
-        raise EmuError(
-            f"{role} must be an integer, np.float32, np.float64, None, or an array of numbers in the "
-            "host's byte order."
-        )
-    if not array.flags.c_contiguous:
-        raise EmuError(
-            f"{role} is not C-contiguous, but host code sees only a pointer. Pass the array that it is "
-            "a view of, or a contiguous copy."
-        )
-    return array.reshape(-1).view(np.uint8)
+    return pointed_array(role, value).reshape(-1).view(np.uint8)

@@ -3,14 +3,9 @@
 from collections.abc import Sequence
 
 from emu.errors import EmuError
-from emu.ptx.tensor_map import PIECE, SWIZZLES, TYPES, corner_bits, encode
+from emu.ptx.tensor_map import DRIVER_TYPES, PIECE, SWIZZLES, TYPES, corner_bits, encode
 
-# By the driver's numbers. Its second f32 and f32.ftz are rounded to tf32.
-_TYPES = (
-    *("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32.ftz"),
-    *("f32", "f32.ftz", "b4x16", "b4x16_p64", "b6x16_p32"),
-)
-_TF32, _SPAN_128, _SWIZZLE_MODES = (11, 12), 3, 7
+_SPAN_128, _SWIZZLE_MODES = 3, 7
 
 
 def encode_map(
@@ -27,7 +22,7 @@ def encode_map(
     interleave, swizzle, nan_fill = modes
     reach = 1 << (corner_bits(len(shape)) - 1) if corners else 0
     limits = {
-        "data type": ([type], range(len(_TYPES))),
+        "data type": ([type], range(len(DRIVER_TYPES))),
         "extents": (shape, range(1, 2**32 + 1)),
         "strides": (strides, range(0, 2**40, PIECE)),
         "address": ([address], range(0, 2**64, PIECE)),
@@ -45,8 +40,8 @@ def encode_map(
             raise EmuError(
                 f"A tensor map's {name} cannot have {value}: the range is {legal[0]} to {legal[-1]}{steps}."
             )
-    span = min(swizzle, _SPAN_128)
-    row = box[-1] * TYPES[_TYPES[type]][1] / 8
+    span, (name, tf32) = min(swizzle, _SPAN_128), DRIVER_TYPES[type]
+    row = box[-1] * TYPES[name][1] / 8
     if row % PIECE or row > (SWIZZLES[span] or row):
         raise EmuError(
             f"A tensor map's box has rows of {row:g} bytes. They must be a multiple of {PIECE}, and no "
@@ -54,7 +49,5 @@ def encode_map(
         )
     fields = {"swizzle": span, "swizzle_atom": swizzle - span, "nan_fill": nan_fill}
     steps_taken = [*element_strides[:-1], 1]  # The driver ignores the innermost.
-    rest = encode(
-        shape, strides, box, _TYPES[type], steps_taken, corners, tf32=type in _TF32, **fields
-    )
+    rest = encode(shape, strides, box, name, steps_taken, corners, tf32=tf32, **fields)
     return address.to_bytes(8, "little") + rest

@@ -18,7 +18,7 @@ Bytes = NDArray[np.uint8]
 ALIGNMENT = 256
 
 
-def aligned_bytes(size: int) -> Bytes:
+def device_bytes(size: int) -> Bytes:
     """All ones, since a device's memory is not cleared either. A gap follows, so an overrun shows."""
     space = np.full(size + 2 * ALIGNMENT, 255, np.uint8)
     return space[-space.ctypes.data % ALIGNMENT :][:size]
@@ -37,7 +37,7 @@ class DeviceMemory:
             raise EmuError(f"{size:,} bytes are more than {self._target.name} has.")
         if not size:
             return 0
-        memory = aligned_bytes(size)
+        memory = device_bytes(size)
         self._allocations[memory.ctypes.data] = f"allocation {next(self._numbers)}", memory
         return memory.ctypes.data
 

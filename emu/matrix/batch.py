@@ -4,11 +4,11 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.form import ROLES
 from emu.jit.engine import native
 from emu.jit.flow import function, loop
@@ -43,7 +43,7 @@ class Batch:
     """
 
     def __init__(
-        self, kernel: TileKernel, arrays: Mapping[str, NDArray[Any]], tile_axes: int = 2
+        self, kernel: TileKernel, arrays: Mapping[str, AnyArray], tile_axes: int = 2
     ) -> None:
         shape = arrays["d"].shape[:-tile_axes]
         strides = {
@@ -68,7 +68,7 @@ class Batch:
         self._run = _native_loop()
         self._jobs = [job(start) for start in range(0, count, size)]
 
-    def run(self, arrays: tuple[NDArray[Any] | None, ...], threads: int | None = None) -> None:
+    def run(self, arrays: tuple[AnyArray | None, ...], threads: int | None = None) -> None:
         """`arrays` are in the order of `ROLES`, with None for an absent operand."""
         if len(self._jobs) == 1:
             self._run(self._jobs[0], arrays)

@@ -6,13 +6,12 @@ from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
-from emu.arrays import allocate, as_numpy, is_tensor, within_memory
+from emu.arrays import AnyArray, allocate, as_numpy, is_tensor, within_memory
 from emu.errors import EmuError, nearest, shorten
 from emu.isa.decode import label
-from emu.isa.form import INPUTS, Form, Modifiers, OperandForm, check_arithmetic
+from emu.isa.form import INPUTS, Form, Modifiers, check_arithmetic
 from emu.matrix.casts import as_array, as_matrices, check_index, convert, is_unsigned
 from emu.matrix.path import scalar_forced
 from emu.matrix.sparsity import compress
@@ -47,7 +46,7 @@ class ArrayCall:
 
     def run(
         self, inputs: Inputs, arithmetic: str, keywords: Keywords, threads: int | None
-    ) -> NDArray[Any]:
+    ) -> AnyArray:
         if threads is not None:
             threads = checks.thread_limit(threads)
         a, b, c, index, scale_a, scale_b = inputs
@@ -74,13 +73,13 @@ class ArrayCall:
         prepared.batch.run((a, b, c, d, index, scale_a, scale_b), threads)
         return d
 
-    def _c(self, given: Any) -> NDArray[Any]:
+    def _c(self, given: Any) -> AnyArray:
         """One number fills it, and the default is 0."""
         c = as_array("C", 0 if given is None else given)
         return c if c.ndim else _filled_c(self._form, c.dtype, c.tobytes())
 
     @cached_property
-    def _zero_c(self) -> NDArray[Any]:
+    def _zero_c(self) -> AnyArray:
         return self._c(0)
 
     @within_memory
@@ -99,9 +98,7 @@ class ArrayCall:
         given = dict(zip(INPUTS, inputs, strict=True))
         arrays = self.arrays(given)
         modifiers = self.modifiers(arrays, checked)
-        moved = form.lane_sources(modifiers)
-        for role, lanes in moved.items():
-            arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
+        moved = move_lanes(form, modifiers, arrays)
         ready, tile = tuple(map(arrays.get, INPUTS)), array_tile(form, modifiers, arithmetic)
         if (prepared := self._find(*ready, tile, scalar)) is None:
             d = allocate(self._result_shape(arrays), form.operands["d"].format.dtype)
@@ -128,7 +125,7 @@ class ArrayCall:
         pairs = zip(INPUTS, inputs, strict=True)
         return tuple(self._matrices(role, x) if role in roles else x for role, x in pairs)
 
-    def arrays(self, given: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    def arrays(self, given: dict[str, Any]) -> dict[str, AnyArray]:
         form = self._form
         given = given | {"c": self._c(given["c"])}
         if form.sparse and given["index"] is None:
@@ -147,10 +144,10 @@ class ArrayCall:
                 raise EmuError(f"{form} has no {role} operand. Leave it out.")
         return {role: self._matrices(role, given[role]) for role in INPUTS if role in form.operands}
 
-    def _matrices(self, role: str, value: Any) -> NDArray[Any]:
+    def _matrices(self, role: str, value: Any) -> AnyArray:
         return _row_major(as_matrices(self._form, role, value), self._tile_axes)
 
-    def modifiers(self, arrays: dict[str, NDArray[Any]], keywords: Keywords) -> Modifiers:
+    def modifiers(self, arrays: dict[str, AnyArray], keywords: Keywords) -> Modifiers:
         values = dict(keywords)
         for name in values.keys() & _BITS:
             values[name] = "".join(x for x, bit in zip("abc", values[name], strict=False) if bit)
@@ -163,7 +160,7 @@ class ArrayCall:
         self._form.check(modifiers)
         return modifiers
 
-    def _result_shape(self, arrays: dict[str, NDArray[Any]]) -> tuple[int, ...]:
+    def _result_shape(self, arrays: dict[str, AnyArray]) -> tuple[int, ...]:
         batches = {label(role): array.shape[: -self._tile_axes] for role, array in arrays.items()}
         try:
             return (*np.broadcast_shapes(*batches.values()), *self._form.operands["d"].shape)
@@ -175,7 +172,7 @@ class ArrayCall:
 
 
 @lru_cache(256)
-def _filled_c(form: Form, dtype: np.dtype[Any], number: bytes) -> NDArray[Any]:
+def _filled_c(form: Form, dtype: np.dtype[Any], number: bytes) -> AnyArray:
     """The number comes as bytes, which tell -0 from 0."""
     accumulator, value = form.operands["c"], np.frombuffer(number, dtype).reshape(())
     c = np.full(accumulator.shape, convert("C", value, accumulator.format))
@@ -193,18 +190,23 @@ def array_tile(form: Form, modifiers: Modifiers, arithmetic: str) -> Tile:
     return Tile.of(form, storage, modifiers, arithmetic)
 
 
-def _row_major(array: NDArray[Any], tile_axes: int) -> NDArray[Any]:
+def _row_major(array: AnyArray, tile_axes: int) -> AnyArray:
     """Batch axes may keep any strides."""
     contiguous = array.size and array[(0,) * (array.ndim - tile_axes)].flags.c_contiguous
     return array if contiguous else np.ascontiguousarray(array)
 
 
-def with_lanes_moved(
-    operand: OperandForm, array: NDArray[Any], lanes: tuple[int, ...]
-) -> NDArray[Any]:
-    layout, code_dtype = operand.layout, operand.format.code_dtype
-    codes = layout.unpack(layout.pack(array.view(code_dtype))[..., lanes])
-    return np.ascontiguousarray(codes.reshape(array.shape), code_dtype).view(array.dtype)
+def move_lanes(form: Form, modifiers: Modifiers, arrays: dict[str, AnyArray]) -> bool:
+    """Replaces the operands that `cbsz` or `blgp` take from other lanes, and says if there are any."""
+    sources = form.lane_sources(modifiers)
+    for role, lanes in sources.items():
+        array, operand = arrays[role], form.operands[role]
+        layout, code_dtype = operand.layout, operand.format.code_dtype
+        codes = layout.unpack(layout.pack(array.view(code_dtype))[..., lanes])
+        arrays[role] = np.ascontiguousarray(codes.reshape(array.shape), code_dtype).view(
+            array.dtype
+        )
+    return bool(sources)
 
 
 def checked_keywords(keywords: Keywords) -> Keywords:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emu.arrays import as_ndarray
+from emu.arrays import AnyArray, as_ndarray
 from emu.errors import EmuError
 from emu.isa.decode import label
 from emu.isa.form import SPARSITIES, Form
@@ -17,7 +17,7 @@ _WIDE = ("float32", "float64", "int32", "int64")
 _WORTH_COMPILING = 4096  # Elements.
 
 
-def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
+def as_array(name: str, value: ArrayLike) -> AnyArray:
     array = as_ndarray(name, value)
     if not _is_real(array.dtype):
         raise EmuError(f"{name} must hold real numbers, but its type is {array.dtype}.")
@@ -29,9 +29,7 @@ def _is_real(dtype: np.dtype[Any]) -> bool:
     return np.can_cast(dtype, np.float64, "same_kind")
 
 
-def as_matrices(
-    form: Form, role: str, value: ArrayLike, format: Format | None = None
-) -> NDArray[Any]:
+def as_matrices(form: Form, role: str, value: ArrayLike, format: Format | None = None) -> AnyArray:
     """One of a form's operands, with any batch axes, in its own format unless another is given."""
     name, operand = label(role), form.operands[role]
     array, shape = as_array(name, value), operand.shape
@@ -65,11 +63,11 @@ def as_registers(name: str, value: ArrayLike) -> NDArray[np.uint32]:
     return words.astype(np.uint32, copy=False)
 
 
-def is_unsigned(array: NDArray[Any]) -> bool:
+def is_unsigned(array: AnyArray) -> bool:
     return array.dtype.kind == "u" or array.dtype.type.__name__ == "uint4"
 
 
-def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
+def convert(name: str, value: ArrayLike, format: Format) -> AnyArray:
     """`value` in the format's dtype, or in its unsigned form if it has one and `value` is unsigned."""
     array = as_array(name, value)
     if format.unsigned_dtype and is_unsigned(array):
@@ -91,7 +89,7 @@ def convert(name: str, value: ArrayLike, format: Format) -> NDArray[Any]:
     return _without_change(name, array, format)
 
 
-def widened(array: NDArray[Any], wide: type[np.floating] = np.float64) -> NDArray[Any]:
+def widened(array: AnyArray, wide: type[np.floating] = np.float64) -> AnyArray:
     """`astype` with no needless copy, and several times as fast for ml_dtypes' bytes."""
     if array.itemsize > 1 or not array.ndim:
         return array.astype(wide, copy=False)
@@ -100,11 +98,11 @@ def widened(array: NDArray[Any], wide: type[np.floating] = np.float64) -> NDArra
 
 @cache
 @in_default_mode
-def _byte_values(dtype: np.dtype[Any], wide: np.dtype[Any]) -> NDArray[Any]:
+def _byte_values(dtype: np.dtype[Any], wide: np.dtype[Any]) -> AnyArray:
     return np.arange(256, dtype=np.uint8).view(dtype).astype(wide)
 
 
-def check_index(index: NDArray[Any], pattern: str, pairs: str = "any") -> None:
+def check_index(index: AnyArray, pattern: str, pairs: str = "any") -> None:
     """`pairs` says what the two indices of a chunk must be: "any", "distinct" or "rising"."""
     chunk, kept, unit = SPARSITIES[pattern]
     last = chunk // unit - 1
@@ -155,7 +153,7 @@ def _check_convertible(name: str, source: np.dtype[Any], format: Format) -> None
 
 
 @in_default_mode
-def _without_change(name: str, array: NDArray[Any], format: Format) -> NDArray[Any]:
+def _without_change(name: str, array: AnyArray, format: Format) -> AnyArray:
     if array.dtype.kind == "V":
         array = array.astype(np.float32)  # ml_dtypes has no casts between some of its own types.
     with np.errstate(all="ignore"):

@@ -1,10 +1,10 @@
 """Converts a large array in one native loop, where numpy's checked cast costs fifty products a tile."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.formats import Format
 from emu.jit.flow import loop
 from emu.jit.host import ieee_mode
@@ -23,7 +23,7 @@ class _Arrays(NamedTuple):
     size: Vec
 
 
-def narrowed_exactly(array: NDArray[Any], format: Format) -> NDArray[Any] | None:
+def narrowed_exactly(array: AnyArray, format: Format) -> AnyArray | None:
     """The same values in the format's dtype. None says nothing, and a NaN is enough to give it."""
     source = _SOURCES.get(array.dtype)
     if source is None or format.bits > 32 or array.size < _LANES:

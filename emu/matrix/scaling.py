@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.arrays import within_memory
+from emu.arrays import AnyArray, within_memory
 from emu.errors import EmuError
 from emu.isa.formats import Format, codes_of, number_format
 from emu.jit.mode import in_default_mode
@@ -23,7 +23,7 @@ _LOOKED_UP_FRACTION_BITS = 5  # The most that an element has, one to round by, a
 @within_memory
 def quantize(
     matrix: ArrayLike, format: str, block: int = 32, scale_format: str = "e8m0", axis: int = -1
-) -> tuple[NDArray[Any], NDArray[Any]]:
+) -> tuple[AnyArray, AnyArray]:
     """Converts a matrix to a block-scaled format, and returns its elements and its scales.
 
     An e8m0 scale is that of the OCP microscaling specification. The other scale formats map a
@@ -102,7 +102,7 @@ def dequantize(elements: ArrayLike, scales: ArrayLike, axis: int = -1) -> NDArra
     return result.reshape(values.shape)
 
 
-def _blocks(values: NDArray[Any], block: int, axis: int) -> NDArray[Any]:
+def _blocks(values: AnyArray, block: int, axis: int) -> AnyArray:
     """[the axes before, blocks, the elements of a block, the axes after]."""
     if values.ndim == 0:
         raise EmuError("One number has no blocks. Pass an array.")
@@ -116,14 +116,14 @@ def _blocks(values: NDArray[Any], block: int, axis: int) -> NDArray[Any]:
     return values.reshape(math.prod(before), length // block, block, math.prod(after))
 
 
-def _peaks(blocks: NDArray[Any]) -> NDArray[np.float64]:
+def _peaks(blocks: AnyArray) -> NDArray[np.float64]:
     """Magnitudes have the order of their bits, whose maximum numpy finds faster."""
-    peaks: NDArray[Any] = codes_of(np.abs(blocks)).max(axis=2, keepdims=True)
+    peaks: AnyArray = codes_of(np.abs(blocks)).max(axis=2, keepdims=True)
     with np.errstate(invalid="ignore"):
         return peaks.view(blocks.dtype).astype(np.float64)
 
 
-def _narrowed(values: NDArray[Any], format: Format) -> NDArray[Any]:
+def _narrowed(values: AnyArray, format: Format) -> AnyArray:
     """Rounds by table. Only a value's top bits matter, and whether any other is set."""
     bits, dropped = codes_of(values), np.finfo(values.dtype).nmant - _LOOKED_UP_FRACTION_BITS
     low = (1 << dropped) - 1
@@ -135,7 +135,7 @@ def _narrowed(values: NDArray[Any], format: Format) -> NDArray[Any]:
 
 
 @cache
-def _roundings(format: Format, wide: np.dtype[Any], dropped: int) -> NDArray[Any]:
+def _roundings(format: Format, wide: np.dtype[Any], dropped: int) -> AnyArray:
     bits = np.arange(1 << (8 * wide.itemsize - dropped), dtype=f"u{wide.itemsize}") << dropped
     with np.errstate(invalid="ignore"):
         return _round(np.nan_to_num(bits.view(wide).astype(np.float64)), format).astype(

@@ -3,13 +3,11 @@
 Most forms are "2:4". NVIDIA's tf32 is "1:2", and its 4-bit integers are "4:8": two pairs of four.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emu import checks
-from emu.arrays import within_memory
+from emu.arrays import AnyArray, within_memory
 from emu.errors import EmuError
 from emu.isa.form import SPARSITIES, TOO_MANY, indices_by_flags
 from emu.isa.formats import codes_of, magnitude_bits, number_format
@@ -19,7 +17,7 @@ from emu.matrix.casts import as_array, check_index, convert, place
 
 @in_default_mode
 @within_memory
-def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDArray[np.uint8]]:
+def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[AnyArray, NDArray[np.uint8]]:
     """Splits a sparse matrix [..., K] into its stored elements and their indices, both [..., K/2].
 
     Indices rise within each group. A group with too few non-zeros also stores its first zeros.
@@ -55,7 +53,7 @@ def compress(matrix: ArrayLike, pattern: str = "2:4") -> tuple[NDArray[Any], NDA
 
 
 @within_memory
-def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> NDArray[Any]:
+def expand(stored: ArrayLike, index: ArrayLike, pattern: str = "2:4") -> AnyArray:
     """The full matrix [..., K] of a compressed one. It undoes `compress`.
 
     Args:

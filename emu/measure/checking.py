@@ -7,6 +7,7 @@ import numpy as np
 from emu import checks
 from emu.errors import EmuError
 from emu.measure.arms import Arm, ArmArguments
+from emu.measure.native import CArm
 from emu.measure.results import (
     Effects,
     ResultArrays,
@@ -45,6 +46,8 @@ def find_faults(
 ) -> dict[str, str]:
     """The first mismatch of each wrong arm. Without a reference, the control stands for one."""
     oracle = reference or next(iter(arms.values()))
+    if isinstance(oracle, CArm):  # Otherwise all arms could be wrong alike.
+        oracle.require_doubles(rows[0])
     places = {
         id(arm): _written_on_any(arm, rows) if outputs is None else outputs
         for arm in [*arms.values(), *filter(None, [reference])]

@@ -1,11 +1,9 @@
 """A comparison: check each arm's results, then time the right ones beside the control."""
 
 import ctypes
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from emu import checks
 from emu.api.instruction import Instruction
 from emu.arrays import is_tensor
-from emu.errors import EmuError, shorten
+from emu.errors import EmuError
 from emu.measure.arms import Arm, ArmArguments, PythonArm
 from emu.measure.checking import Outputs, find_faults, named_outputs
 from emu.measure.native import CArm
@@ -66,8 +64,8 @@ def compare(
             "`arms` must map names to callables, the control first: {'old': f, 'new': g}."
         )
     check_tolerance(tolerance)
-    check_amount("margin", margin, "a share, such as 0.03")
-    check_amount("seconds", seconds, "a number from 0 up")
+    checks.amount("margin", margin, "a share, such as 0.03")
+    checks.amount("seconds", seconds, "a number from 0 up")
     rounds = checks.whole_number("rounds", rounds, 3)
     if exact is not None and checks.flag("exact", exact) and tolerance is not None:
         raise EmuError(
@@ -128,7 +126,7 @@ def assert_no_regression(
         EmuError: An argument is invalid.
     """
     __tracebackhide__ = True
-    check_amount("slower_by", slower_by, "a share, such as 0.05")
+    checks.amount("slower_by", slower_by, "a share, such as 0.05")
     if "margin" in options:
         raise EmuError("Here the margin is slower_by. Pass that instead.")
     try:
@@ -154,12 +152,7 @@ def assert_no_regression(
 
 def check_tolerance(tolerance: float | None) -> None:
     if tolerance is not None:
-        check_amount("tolerance", tolerance, "a number from 0 up, or None")
-
-
-def check_amount(name: str, value: Any, wanted: str) -> None:
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-        raise EmuError(f"{name} is {shorten(repr(value))}. Use {wanted}.")
+        checks.amount("tolerance", tolerance, "a number from 0 up, or None")
 
 
 def _register_job(reference: object, rows: Sequence[ArmArguments] | None) -> RegisterJob | None:

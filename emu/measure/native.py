@@ -17,6 +17,7 @@ from emu.jit.memory import Pointer
 from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import Type
 from emu.measure.arms import Arm, ArmArguments
+from emu.measure.results import memory_of, restored
 
 
 class _TimedLoop(Struct):
@@ -57,6 +58,27 @@ class CArm(Arm):
         start = time.perf_counter()
         repeat(job)
         return time.perf_counter() - start
+
+    def require_doubles(self, arguments: ArmArguments) -> None:
+        """Refuses a double where the function reads a float, which is the low half of that register."""
+
+        def outcome(at: int, bits: np.uint64) -> list[bytes]:
+            with restored([arguments]):
+                result = self(*arguments[:at], bits.view(np.float64), *arguments[at + 1 :])
+                arrays = (memory_of(*x) for x in enumerate(arguments))
+                parts = [] if self._function.restype is ctypes.c_int else [np.array(result or 0)]
+                return [x.tobytes() for x in (*parts, *arrays) if isinstance(x, np.ndarray)]
+
+        for at, value in enumerate(arguments if self._function.argtypes is None else ()):
+            if isinstance(value, float):
+                bits = np.float64(value).view(np.uint64)
+                with np.errstate(over="ignore"):
+                    as_float = ((bits >> 32) << 32) | np.float32(value).view(np.uint32)
+                if outcome(at, bits ^ 2**32) == outcome(at, bits) != outcome(at, as_float):
+                    raise EmuError(
+                        f"Argument {at} goes as a double, but the C function reads a float. Pass "
+                        f"np.float32({value}), or set its argtypes."
+                    )
 
     def _pack(self, inputs: Sequence[ArmArguments]) -> tuple[bytes, Callable[[bytes], int]]:
         """A word for each argument, and the loop that passes them."""

@@ -8,11 +8,11 @@ from typing import Any, Final, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.arrays import as_ndarray, as_numpy, is_tensor
+from emu.arrays import AnyArray, as_ndarray, as_numpy, is_tensor
 from emu.errors import EmuError, shorten
 from emu.measure.arms import ArmArguments
 
-ResultArrays = list[NDArray[Any]]
+ResultArrays = list[AnyArray]
 EXACT: Final = "exact"
 Tolerance = float | Literal["exact"] | None
 
@@ -154,7 +154,7 @@ def _as_arrays(value: Any) -> ResultArrays:
 
 
 def _differences(
-    got: NDArray[Any], wanted: NDArray[Any], tolerance: float | Literal["exact"]
+    got: AnyArray, wanted: AnyArray, tolerance: float | Literal["exact"]
 ) -> NDArray[np.bool_]:
     is_inexact = _is_inexact(got) or _is_inexact(wanted)
     if tolerance == EXACT:
@@ -174,30 +174,30 @@ def _differences(
         ) from None
 
 
-def _other_bits(got: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+def _other_bits(got: AnyArray, wanted: AnyArray) -> NDArray[np.bool_]:
     """Any NaN is as good as another. Equal values have equal bits, but for the two zeros."""
     with np.errstate(invalid="ignore"):
         same = (got == wanted) & (np.signbit(got) == np.signbit(wanted))
         return np.asarray(~(same | (np.isnan(got) & np.isnan(wanted))))
 
 
-def _is_inexact(array: NDArray[Any]) -> bool:
+def _is_inexact(array: AnyArray) -> bool:
     return "float" in array.dtype.name or "complex" in array.dtype.name
 
 
-def _wide(array: NDArray[Any]) -> NDArray[Any]:
+def _wide(array: AnyArray) -> AnyArray:
     with np.errstate(invalid="ignore"):
         return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def _typical(array: NDArray[Any]) -> float:
+def _typical(array: AnyArray) -> float:
     """The size against which a sum that cancels is judged."""
     sizes = np.abs(_wide(array))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     return float(np.median(sizes)) if sizes.size else 0.0
 
 
-def _epsilon(array: NDArray[Any]) -> float:
+def _epsilon(array: AnyArray) -> float:
     if not _is_inexact(array):
         return 0
     if issubclass(array.dtype.type, np.inexact):

@@ -1,10 +1,9 @@
 """The registers of a warp. A predicate is one word, with a bit for each lane."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.isa.syntax import Registers
 from emu.isa.targets import Target
@@ -102,9 +101,9 @@ class WarpRegisters(RegisterFile):
             self._names[file] += [name] * length
         return self._places[variable, number]
 
-    def values(self, state: WaveState) -> dict[str, NDArray[Any]]:
+    def values(self, state: WaveState) -> dict[str, AnyArray]:
         """Each lane's value of each register, as unsigned integers. The last of one name counts."""
-        found: dict[str, NDArray[Any]] = {}
+        found: dict[str, AnyArray] = {}
         for (variable, _), registers in self._places.items():
             words = state[registers]
             if variable.type == "pred":

@@ -13,7 +13,7 @@ from emu.simt.console import HostBuffer
 from emu.simt.control import fail
 from emu.simt.memory.regions import PRIVATE_APERTURE, SHARED_APERTURE, describe
 from emu.simt.printf import argument_sizes, formatted
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class PrintfBuffer(HostBuffer):
 
 @Handler
 def _call_printf(frame: Frame, result: Vec, template: Vec, arguments: Vec) -> None:
-    frame.stop(Status.CALLING, result, template, arguments, _PRINTING)
+    frame.stop(WaveStatus.CALLING, result, template, arguments, _PRINTING)
 
 
 def _explain_assertion(places: Sequence[int], wave: "KernelWave") -> str:

@@ -35,7 +35,7 @@ from emu.ptx.tensor_memory import (
 from emu.simt.instruction import ARRIVAL, Access, MachineInstruction
 from emu.simt.memory import transfers
 from emu.simt.operands import BoundOperand
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
 from emu.simt.sync import Commit, Issue, Wait
 from emu.simt.workgroup import Workgroup
@@ -254,7 +254,7 @@ def _allocate(frame: Frame, result: BoundOperand, given: BoundOperand, blocks: i
     for first in loop(COLUMNS - count + 1, step=UNIT, unless=lambda: found.value >= 0):
         found.value = where((units(first, first + count) & memory.allocated) == 0, first, -1)
     with when(found.value < 0):
-        frame.stop(Status.POLLING, again=True)
+        frame.stop(WaveStatus.POLLING, again=True)
     memory.allocated |= units(found.value, found.value + count)
     memory.firsts |= 1 << (found.value // UNIT)
     memory.allocations += 1
@@ -274,7 +274,7 @@ def _mark_unwritten(frame: Frame, address: BoundOperand, count: BoundOperand) ->
 def _await_peer(frame: Frame) -> None:
     peer = TensorMemory.row(frame.header.own_memory, 1 - (frame.header.rank & 1) * 2)
     with when(peer.allocations < TensorMemory.of(frame).allocations):
-        frame.stop(Status.POLLING, again=True)
+        frame.stop(WaveStatus.POLLING, again=True)
 
 
 @Handler
@@ -301,7 +301,7 @@ def require_freed(frame: Frame) -> None:
     """For the kernel's end."""
     is_last, allocated = Variable(BOOL(True)), TensorMemory.of(frame).allocated
     for wave in Workgroup(frame.header.workgroup).siblings(frame.header):
-        is_last.value &= (wave.status == Status.ENDED) | (wave.number == frame.header.number)
+        is_last.value &= (wave.status == WaveStatus.ENDED) | (wave.number == frame.header.number)
     frame.fail_if(
         is_last.value & (allocated != 0), _NOT_FREED, intrinsic("ctpop", allocated) * UNIT
     )

@@ -41,7 +41,7 @@ from emu.simt.arena import KernelWave
 from emu.simt.code import External, Table
 from emu.simt.instruction import MachineInstruction
 from emu.simt.operands import BoundOperand
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate
 from emu.simt.workgroup import Workgroup
 
@@ -129,7 +129,7 @@ def _find_plan(
             matches = (plan.descriptor == wanted) & (plan.column_mask == column_mask)
             found.value = where(matches, plan.pointer.address, 0)
     with when(found.value == 0):
-        frame.stop(Status.PREPARING, known, text, wanted, column_mask, again=True)
+        frame.stop(WaveStatus.PREPARING, known, text, wanted, column_mask, again=True)
     TensorMemory.of(frame).plan = Pointer.from_address(found.value)
 
 

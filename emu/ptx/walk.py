@@ -27,7 +27,7 @@ from emu.simt.cfg import SourceLine
 from emu.simt.control import fail, stop
 from emu.simt.instruction import NEXT, MachineInstruction
 from emu.simt.operands import MachineOperand, constant
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Immediate
 
 _POLLING = re.compile(r"atom|mbarrier|ld.*\.(volatile|relaxed|acquire)")
@@ -65,7 +65,9 @@ class KernelDecoder:
         self._listing.label(EXIT)
         has_tensor_memory = any(x.instruction.shadow for x in self._listing.entries)
         last = [tcgen05.require_freed()] if has_tensor_memory else []
-        self._listing.add(MachineInstruction("", flow="end", control=[*last, stop(Status.ENDED)]))
+        self._listing.add(
+            MachineInstruction("", flow="end", control=[*last, stop(WaveStatus.ENDED)])
+        )
         for function, frame in calls.frames.items():
             self._listing.label(function)
             if function.statements:

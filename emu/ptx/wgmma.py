@@ -27,7 +27,7 @@ from emu.simt.instruction import Access, MachineInstruction
 from emu.simt.matrix import MatrixCall
 from emu.simt.memory.slots import Slot, point_into_lds
 from emu.simt.operands import BoundOperand, MachineOperand
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step, lane_numbers
 from emu.simt.sync import Commit, Issue, Queue, Wait
 from emu.simt.workgroup import Workgroup
@@ -77,10 +77,10 @@ def _await_warpgroup(frame: Frame, groups: Vec, pending: Vec) -> None:
     needed = (frame.wave + groups).load(U32).to(I64) - pending
     for warp in Workgroup(frame.header.workgroup).neighbours(frame.header, _WARPS):
         is_behind = (warp.pointer + groups).load(U32).to(I64) < needed
-        with when(is_behind & (warp.status == Status.READY)):
-            frame.stop(Status.READY, again=True)
-        with when(is_behind & (warp.status != Status.ENDED)):
-            frame.stop(Status.POLLING, again=True)
+        with when(is_behind & (warp.status == WaveStatus.READY)):
+            frame.stop(WaveStatus.READY, again=True)
+        with when(is_behind & (warp.status != WaveStatus.ENDED)):
+            frame.stop(WaveStatus.POLLING, again=True)
 
 
 def set_register_count(decoder: Decoder) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
-from emu.arrays import as_numpy, is_tensor
+from emu.arrays import AnyArray, as_numpy, is_tensor
 from emu.errors import EmuError, shorten
 from emu.jit.memory import round_up
 from emu.simt import types
@@ -43,8 +42,8 @@ class Arguments:
         lds: int,
         reachable: Sequence[Any],
     ) -> None:
-        self._arrays: dict[str, NDArray[Any]] = {}
-        self._at_host: dict[str, NDArray[Any]] = {}
+        self._arrays: dict[str, AnyArray] = {}
+        self._at_host: dict[str, AnyArray] = {}
         self.lds = program.lds + max(lds, program.triton.lds if program.triton else 0)
         parameters = program.parameters
         given = zip(parameters, _complete(program, values), strict=True)
@@ -163,7 +162,7 @@ class Arguments:
         (self._at_host if pointer.at_host_address else self._arrays)[name] = pointer.memory
         return pointer
 
-    def _add_array(self, name: str, value: Any) -> NDArray[Any]:
+    def _add_array(self, name: str, value: Any) -> AnyArray:
         array = pointed_array(name, value)
         self._arrays[name] = array
         return array
@@ -183,7 +182,7 @@ def _require_kind_in_use(name: str, parameter: Parameter, value: Any) -> None:
     )
 
 
-def pointed_array(name: str, value: Any) -> NDArray[Any]:
+def pointed_array(name: str, value: Any) -> AnyArray:
     """The memory of an array or a tensor, for a kernel to reach through a pointer."""
     array = as_numpy(name, value, in_place=True)
     if not isinstance(array, np.ndarray) or array.dtype.hasobject or not array.dtype.isnative:

@@ -1,7 +1,7 @@
 """Steps that arrive at a barrier, and wait for it to complete."""
 
 from emu.jit.vector import I64, Vec
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
 from emu.simt.sync import CLUSTER, WORKGROUP, Barrier
 from emu.simt.workgroup import BarrierState, Workgroup
@@ -34,4 +34,4 @@ def wait(frame: Frame, barrier: Barrier) -> None:
     header, number = frame.header, _number(frame, barrier)
     header.barrier, header.phase = state_of(frame, barrier).pointer, header.phases.word(number)
     header.phases.set_word(number, header.phase + 1)
-    frame.stop(Status.AT_BARRIER)
+    frame.stop(WaveStatus.AT_BARRIER)

@@ -4,13 +4,13 @@ from emu.jit.flow import when
 from emu.jit.memory import Pointer
 from emu.jit.vector import U64, Vec, maximum, where
 from emu.simt.operands import BoundOperand
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
 from emu.simt.workgroup import Workgroup
 
 
 @Handler
-def stop(frame: Frame, status: Status) -> None:
+def stop(frame: Frame, status: WaveStatus) -> None:
     frame.stop(status)
 
 
@@ -59,7 +59,7 @@ def enter_block(frame: Frame, counter: Vec | None, length: Vec, cost: Vec) -> No
     with when((budget | fuel) < 0):
         with when(budget < 0):
             frame.fail()
-        frame.stop(Status.READY)
+        frame.stop(WaveStatus.READY)
 
 
 @Handler

@@ -12,7 +12,7 @@ from emu.isa.syntax import Registers
 from emu.simt.arena import Arena, ArenaPool, KernelWave
 from emu.simt.liveness import live_in_loop
 from emu.simt.memory.slots import last_pointer
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.workgroup import BarrierState
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def is_repeating(waves: Sequence[KernelWave], states: set[tuple[int, ...]]) -> b
     lds = zlib.crc32(
         np.concatenate([waves[0].arena.bytes[x:][: pool.lds_size] for x in pool.lds]).data
     )
-    for wave in (x for x in waves if x.header.status != Status.ENDED):
+    for wave in (x for x in waves if x.header.status != WaveStatus.ENDED):
         scratch = wave.bytes[pool.layout.wave_size :][: pool.scratch * wave.registers.lanes]
         digest = zlib.crc32(scratch.data, lds)
         for registers in wave.run.live_registers(wave.header.resume):
@@ -51,8 +51,8 @@ def live_registers(pool: ArenaPool, resume: int) -> list[Registers]:
 def deadlock(run: "GridRun", arenas: Sequence[Arena], unstarted: int = 0) -> EmuError:
     lines, polls = [], False
     for arena in arenas[:_MOST_SHOWN]:
-        waves = [x for x in run.waves(arena) if x.header.status != Status.ENDED]
-        polls |= any(x.header.status != Status.AT_BARRIER for x in waves)
+        waves = [x for x in run.waves(arena) if x.header.status != WaveStatus.ENDED]
+        polls |= any(x.header.status != WaveStatus.AT_BARRIER for x in waves)
         for (_, cause), alike in groupby(waves, lambda x: (x.header.rank, _cause(x))):
             first, *others = alike
             also = "".join(f", {x.number % run.pool.shape.workgroup_waves}" for x in others)
@@ -74,7 +74,7 @@ def deadlock(run: "GridRun", arenas: Sequence[Arena], unstarted: int = 0) -> Emu
 def _cause(wave: KernelWave) -> str:
     header, executable = wave.header, wave.pool.executable
     _, node = executable.step_at(header.resume - 8)
-    if header.status == Status.AT_BARRIER:
+    if header.status == WaveStatus.AT_BARRIER:
         barrier = BarrierState.at(header.barrier)
         which = "a" if barrier.number else "the cluster's"
         cause = f"at {which} barrier, where {barrier.arrived} of {barrier.expected} have arrived"

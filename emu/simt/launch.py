@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from emu.simt.findings import FindingRow, Findings
 from emu.simt.memory.regions import Region, region_table
 from emu.simt.passes import Finding, LaunchResults
 from emu.simt.scheduler import Outcome, advance
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.workgroup import BUDGET, NO_WORKGROUP, THREAD_PITCH, GridState
 from emu.threads import cores, run_all
 
@@ -37,20 +37,13 @@ class LaunchOptions(NamedTuple):
     keep_going: bool = False
 
 
-class Monitor:
-    """What analysis passes keep in Python during a launch. Handlers find `address` in the grid."""
+class Monitor(Protocol):
+    """What a check keeps in Python during a launch. Handlers find `address` in the grid."""
 
-    address = 0
-
-    def begin(self) -> None:
-        """Before each run of the grid."""
-
-    def observe(self, wave: KernelWave, node: "Node") -> None:
-        """For a wave that a pass has stopped as `OBSERVED`."""
+    address: int
 
     def serve(self, wave: KernelWave) -> bool:
-        """For one that it has stopped with a `REQUEST`. Whether the launch is to go on."""
-        return True
+        """For a wave that it has stopped with a `REQUEST`. Whether the launch is to go on."""
 
 
 class GridRun:
@@ -65,9 +58,10 @@ class GridRun:
         regions: Sequence[Region],
         grid: Sequence[int],
         options: LaunchOptions,
-        monitor: Monitor,
+        monitor: Monitor | None,
+        observe: "Callable[[KernelWave, Node], None] | None",
     ) -> None:
-        self.pool, self.regions, self.monitor = pool, regions, monitor
+        self.pool, self.regions, self._monitor, self._observe = pool, regions, monitor, observe
         self.sizes = [size // side for size, side in zip(grid, pool.shape.cluster, strict=True)]
         self.count = math.prod(self.sizes)
         most = cores() if pool.executable.code.is_ordered else self.count
@@ -78,7 +72,7 @@ class GridRun:
             budget=options.budget,
             sizes=self.sizes,
             threads=self.threads,
-            monitor=monitor.address,
+            monitor=monitor.address if monitor else 0,
         )
         self._words = np.array(words + [0] * (THREAD_PITCH * self.threads), np.int64)
         self.running = self._words[len(words) :: THREAD_PITCH]
@@ -188,7 +182,7 @@ class GridRun:
             outcome = Outcome.WAITING
         if outcome == Outcome.STOPPED:
             wave = KernelWave(self, arena, workgroup.turn)
-            is_blocked = wave.header.status == Status.BLOCKED
+            is_blocked = wave.header.status == WaveStatus.BLOCKED
             if failure := self._serve(wave):
                 self.failures[workgroup.number], self.grid.stop = failure, 0
             return outcome if failure or is_blocked else Outcome.PAUSED
@@ -210,26 +204,28 @@ class GridRun:
 
     def _serve(self, wave: KernelWave) -> EmuError | None:
         header, executable = wave.header, self.pool.executable
-        status, header.status, last = header.status, Status.READY, header.resume - 8
-        if status == Status.DECLINED:
+        status, header.status, last = header.status, WaveStatus.READY, header.resume - 8
+        if status == WaveStatus.DECLINED:
             executable.optimise_step(header.resume)
-        elif status == Status.REQUEST:
+        elif status == WaveStatus.REQUEST and self._monitor:
             try:
-                if not self.monitor.serve(wave):  # `|=` could undo another thread's store.
+                if not self._monitor.serve(wave):  # `|=` could undo another thread's store.
                     self.abandoned = True
             except EmuError as error:
                 return self._error(wave, executable.step_at(last)[1], error)
-        elif status == Status.OBSERVED:
-            self.monitor.observe(wave, executable.step_at(last)[1])
-        elif status in (Status.CALLING, Status.PREPARING):
-            serve = self._console.serve if status == Status.CALLING else self.pool.program.prepare
+        elif status == WaveStatus.OBSERVED and self._observe:
+            self._observe(wave, executable.step_at(last)[1])
+        elif status in (WaveStatus.CALLING, WaveStatus.PREPARING):
+            serve = (
+                self._console.serve if status == WaveStatus.CALLING else self.pool.program.prepare
+            )
             try:
                 serve(wave)
             except EmuError as error:
                 return self._error(wave, executable.step_at(last)[1], error)
-        elif status == Status.ERROR:
+        elif status == WaveStatus.ERROR:
             return wave.arena.held or self._error(wave, executable.step_at(last)[1], wave.message)
-        elif status != Status.BLOCKED:
+        elif status != WaveStatus.BLOCKED:
             step, node = executable.step_at(last)
             assert step.explain
             cause = step.explain(wave)
@@ -249,7 +245,7 @@ class GridRun:
         if finding.explains or not (arena.held or finding.yields):
             return error
         # The other waves run on to their next barrier, and may show its cause.
-        arena.held, wave.header.status = arena.held or error, Status.HELD
+        arena.held, wave.header.status = arena.held or error, WaveStatus.HELD
         return None
 
     def _error(self, wave: KernelWave, node: "Node", cause: object) -> EmuError:

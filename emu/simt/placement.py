@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
-from emu.arrays import is_tensor
+from emu.arrays import AnyArray, is_tensor
 from emu.jit.memory import round_up
 from emu.simt.memory.regions import Region
 
@@ -25,7 +24,7 @@ class ArrayPointer:
     With `at_host_address` the device sees that memory where the host does.
     """
 
-    memory: NDArray[Any]
+    memory: AnyArray
     offset: int = 0
     at_host_address: bool = False
 
@@ -34,13 +33,13 @@ class BareAddress(int):
     """An argument that is a pointer to memory which some other argument, or `reachable`, brings."""
 
 
-def host_regions(arrays: Mapping[str, NDArray[Any]]) -> list[Region]:
+def host_regions(arrays: Mapping[str, AnyArray]) -> list[Region]:
     """For arrays that the device sees where the host does."""
     hosts = {name: array.ctypes.data for name, array in arrays.items()}
     return _regions(arrays, hosts, {host: host for host in hosts.values()})
 
 
-def place_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[int, int], list[Region]]:
+def place_arrays(arrays: Mapping[str, AnyArray]) -> tuple[dict[int, int], list[Region]]:
     """Each array's address on the device by its `id`, and the regions that hold them.
 
     A lone pointer into a buffer is aligned. Several lie as they do in the buffer, which is aligned.
@@ -60,7 +59,7 @@ def place_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[dict[int, int], li
 
 
 def _regions(
-    arrays: Mapping[str, NDArray[Any]], hosts: Mapping[str, int], addresses: Mapping[int, int]
+    arrays: Mapping[str, AnyArray], hosts: Mapping[str, int], addresses: Mapping[int, int]
 ) -> list[Region]:
     """Views that overlap become one region. Writable ones come first, since the first match counts."""
     regions = []
@@ -93,7 +92,7 @@ def _overlapping(spans: list[tuple[int, int, Any]]) -> Iterator[list[tuple[int, 
         yield group
 
 
-def _buffer_bounds(array: NDArray[Any], start: int) -> tuple[int, int]:
+def _buffer_bounds(array: AnyArray, start: int) -> tuple[int, int]:
     """Of the whole allocation that it is a view of."""
     bounds = [start, start + array.nbytes]
     owner: Any = array.base

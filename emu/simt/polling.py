@@ -14,7 +14,7 @@ from emu.jit.vector import BOOL, U32, U64, Vec, reduce_lanes, where
 from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot
 from emu.simt.operands import BoundOperand
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, lane_numbers
 from emu.simt.workgroup import THREAD_PITCH, GridState, Workgroup
 
@@ -39,7 +39,7 @@ def await_earlier_workgroups(frame: Frame) -> None:
             is_first.value &= running >= workgroup.number
         workgroup.is_first = is_first.value
     with when(workgroup.is_first == 0):
-        frame.stop(Status.BLOCKED, again=True)
+        frame.stop(WaveStatus.BLOCKED, again=True)
 
 
 @Handler
@@ -63,4 +63,4 @@ def give_way(
     state.digest, state.polls = digest, state.polls + 1
     state.repeats = where(is_same, state.repeats + 1, 0)
     with when((state.repeats >= _REPEATS) | (state.polls % _MOST_POLLS == 0)):
-        frame.stop(Status.POLLING)
+        frame.stop(WaveStatus.POLLING)

@@ -13,7 +13,7 @@ from emu.jit.flow import branches, function, loop, until, when
 from emu.jit.host import ieee_mode
 from emu.jit.memory import Pointer, Variable
 from emu.jit.vector import BOOL, I64, U8, U32, Vec, minimum, where
-from emu.simt.state import Status, WaveHeader
+from emu.simt.state import WaveHeader, WaveStatus
 from emu.simt.workgroup import IDS, SLICE, TURN, BarrierState, GridState, Reset, Workgroup
 
 PATIENCE = 2
@@ -103,19 +103,19 @@ class _Scheduler:
     def _give_turn(self) -> None:
         workgroup, goes_on = self.workgroup, Variable(BOOL(False))
         turn, wave = workgroup.turn, workgroup.wave(workgroup.turn)
-        with when(wave.status == Status.READY):
+        with when(wave.status == WaveStatus.READY):
             fuel, step = wave.fuel, wave.resume
             stopped = step.follow().call([wave.pointer, step])
             self.spent.value += fuel + 1 - wave.fuel
             workgroup.work += fuel - wave.fuel
-            with when(wave.status == Status.ENDED):
+            with when(wave.status == WaveStatus.ENDED):
                 self._leave_barriers(wave)
-            with when((wave.status == Status.FINDING) & (workgroup.muted != 0)):
+            with when((wave.status == WaveStatus.FINDING) & (workgroup.muted != 0)):
                 goes_on.value = Pointer.from_address(workgroup.muted + (stopped >> 3)).load(U8) != 0
-                wave.status = where(goes_on.value, I64(Status.READY), wave.status)
-        with when(wave.status >= Status.FAULT):
+                wave.status = where(goes_on.value, I64(WaveStatus.READY), wave.status)
+        with when(wave.status >= WaveStatus.FAULT):
             self.outcome.value = I64(Outcome.STOPPED)
-        with when((wave.status < Status.FAULT) & ~goes_on.value):
+        with when((wave.status < WaveStatus.FAULT) & ~goes_on.value):
             wave.fuel, is_last = TURN, turn + 1 == workgroup.wave_count
             workgroup.turn = where(is_last, 0, turn + 1)
             with when(is_last):
@@ -139,17 +139,17 @@ class _Scheduler:
         workgroup = self.workgroup
         ready, polling, alive = (Variable(BOOL(False)) for _ in range(3))
         for wave in workgroup.waves():
-            ready.value |= wave.status == Status.READY
-            alive.value |= wave.status != Status.ENDED
-            with when(wave.status == Status.POLLING):
-                polling.value, wave.status = BOOL(True), Status.READY
+            ready.value |= wave.status == WaveStatus.READY
+            alive.value |= wave.status != WaveStatus.ENDED
+            with when(wave.status == WaveStatus.POLLING):
+                polling.value, wave.status = BOOL(True), WaveStatus.READY
         with when(~alive.value):
             workgroup.number = -1
         with when(alive.value & ~ready.value):
             for wave in workgroup.waves():
-                at_barrier = wave.status == Status.AT_BARRIER
+                at_barrier = wave.status == WaveStatus.AT_BARRIER
                 with when(at_barrier), when(BarrierState(wave.barrier).phase > wave.phase):
-                    ready.value, wave.status = BOOL(True), Status.READY
+                    ready.value, wave.status = BOOL(True), WaveStatus.READY
             workgroup.idle_rounds += (polling.value & ~ready.value).to(I64)
             with when(~polling.value & ~ready.value):
                 self.outcome.value = I64(Outcome.STUCK)

@@ -15,7 +15,7 @@ from emu.simt.cfg import Node
 from emu.simt.executable import Executable
 from emu.simt.passes import Finding
 from emu.simt.registers import RegisterFile
-from emu.simt.state import Status, WaveHeader, WaveState
+from emu.simt.state import WaveHeader, WaveState, WaveStatus
 from emu.simt.workgroup import BUDGET, SLICE, Workgroup
 
 _MOST_ROUNDS = 2**62
@@ -31,7 +31,7 @@ class SingleWave(WaveState):
         self.write(registers.active, (1 << registers.lanes) - 1)
 
     def run(self, executable: Executable, rounds: int) -> None:
-        self.header.status = Status.ENDED
+        self.header.status = WaveStatus.ENDED
         self.go_on(executable, rounds)
 
     def last_node(self, executable: Executable) -> Node:
@@ -42,7 +42,7 @@ class SingleWave(WaveState):
         """Native code returns every few hundredths of a second, so that Python can see Ctrl-C."""
         try:
             while rounds:
-                if self.header.status == Status.ENDED:
+                if self.header.status == WaveStatus.ENDED:
                     batch = min(rounds, _MOST_ROUNDS)
                     rounds -= batch - run_loop()(self.address, executable.entry, batch)
                 else:
@@ -52,9 +52,9 @@ class SingleWave(WaveState):
             self.header.warned = 0
 
     def _report(self, executable: Executable) -> None:
-        if self.header.status != Status.READY:
+        if self.header.status != WaveStatus.READY:
             step, node = executable.step_at(self.header.resume - 8)
-            if self.header.status == Status.ERROR:
+            if self.header.status == WaveStatus.ERROR:
                 raise node.source.error(self.message)
             cause = step.explain(self) if step.explain else _NO_HOST
             if not (isinstance(cause, Finding) and cause.warns):
@@ -75,11 +75,11 @@ def run_loop() -> Callable[[int, int, int], int]:
 
 def _run(wave: Pointer, first: Pointer, rounds: Pointer) -> Vec:
     header = WaveHeader(wave)
-    left, header.fuel, header.status = Variable(maximum(rounds.address, 1)), SLICE, Status.ENDED
+    left, header.fuel, header.status = Variable(maximum(rounds.address, 1)), SLICE, WaveStatus.ENDED
     with ieee_mode():
-        for _ in until(lambda: (left.value == 0) | (header.status != Status.ENDED)):
+        for _ in until(lambda: (left.value == 0) | (header.status != WaveStatus.ENDED)):
             with when(rounds.address != 0):
                 Workgroup(header.workgroup).budget = BUDGET
             first.follow().call([wave, first])
-            left.value -= (header.status == Status.ENDED).to(I64)
+            left.value -= (header.status == WaveStatus.ENDED).to(I64)
     return left.value

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.syntax import Registers
 from emu.jit.struct import Address, Array, Integer, Struct
 from emu.jit.vector import U64
@@ -59,7 +60,7 @@ class WaveHeader(Struct):
     message = Address()  # A C string, for the status `ERROR`.
 
 
-class Status(IntEnum):
+class WaveStatus(IntEnum):
     """Why a wave is not running. From `FAULT` on, Python deals with it."""
 
     READY = 0
@@ -123,5 +124,5 @@ class WaveState:
         template = ctypes.string_at(self.header.message).decode()
         return template.format(*(detail % 2**64 for detail in self.details))
 
-    def array(self, offset: int, dtype: Any, count: int) -> NDArray[Any]:
+    def array(self, offset: int, dtype: Any, count: int) -> AnyArray:
         return np.frombuffer(self.bytes.data, dtype, count, offset)

@@ -18,7 +18,7 @@ from emu.jit.flow import leave, when
 from emu.jit.memory import Pointer, constant_table
 from emu.jit.vector import BOOL, I64, U32, Type, Vec, constants, trailing_zeros
 from emu.simt.registers import LaneRules
-from emu.simt.state import Status, WaveHeader
+from emu.simt.state import WaveHeader, WaveStatus
 
 
 def lane_numbers(lanes: int) -> Vec:
@@ -60,7 +60,7 @@ class Frame:
     def jump(self, step: Pointer) -> None:
         leave(step.follow().call([self.wave, step], tail=True))
 
-    def stop(self, status: Status, *details: Vec | int, again: bool = False) -> None:
+    def stop(self, status: WaveStatus, *details: Vec | int, again: bool = False) -> None:
         """Leaves the program, and gives the caller this step's address. It goes on here if `again`."""
         for number, detail in enumerate(details):
             self.header.details.set_word(number, detail)
@@ -69,12 +69,12 @@ class Frame:
 
     def fail(self, *details: Vec | int) -> None:
         """For a fault that only Python can word, with the step's `explain`."""
-        self.stop(Status.FAULT, *details)
+        self.stop(WaveStatus.FAULT, *details)
 
     def fail_with(self, message: str, *details: Vec | int) -> None:
         """The details fill the message's braces, as unsigned numbers."""
         self.header.message = constant_table(np.frombuffer(f"{message}\0".encode(), np.uint8))
-        self.stop(Status.ERROR, *details)
+        self.stop(WaveStatus.ERROR, *details)
 
     def fail_if(self, wrong: Vec, message: str, *details: Vec | int) -> None:
         with when(wrong):
@@ -82,7 +82,7 @@ class Frame:
 
     def report(self, *details: Vec | int) -> None:
         """For a check's finding. The wave may go on with the next step."""
-        self.stop(Status.FINDING, *details)
+        self.stop(WaveStatus.FINDING, *details)
 
     def report_first(self, wrong: Vec, *values: Vec) -> None:
         """If any lane is `wrong`, it reports the first and its values."""
@@ -91,7 +91,7 @@ class Frame:
 
     def decline(self) -> None:
         """Only in quickly compiled code, and before the step has changed anything."""
-        self.stop(Status.DECLINED, again=True)
+        self.stop(WaveStatus.DECLINED, again=True)
 
 
 @dataclass(slots=True)

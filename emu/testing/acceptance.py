@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.arrays import AnyArray
+from emu.arrays import AnyArray, as_tiles
 from emu.errors import EmuError
 from emu.testing.bounds import Expectation, error_rates
 from emu.testing.case import Case
 from emu.testing.fitting import describe_weights, kind_of_weights
 from emu.testing.partial_sums import PartialSums, drift_when_sorted
 from emu.testing.regression import are_independent, fit_steps, fit_whole, step_norms
-from emu.testing.report import as_tiles, element, runs
+from emu.testing.report import element, runs
 
 _LONGEST_STEP, _LEAST_TERMS, _TILE = 32, 5, 16
 _SLACK = 0.25  # By this much a step's weight may always differ from 1.
@@ -192,7 +192,7 @@ class _StatisticalTests:
         found = self._lost_steps(*whole, self._step) or self._lost_steps(*whole, 1)
         if found or max(got.shape) <= _TILE:
             return found
-        errors = as_tiles(np.square(got - exact), _TILE, _TILE).sum(axis=(2, 3))
+        errors = as_tiles(np.square(got - exact), (_TILE, _TILE)).sum(axis=(2, 3))
         corner = np.multiply(np.unravel_index(errors.argmax(), errors.shape), _TILE)
         tile = [slice(start, start + _TILE) for start in corner]
         if found := self._lost_steps(tile[0], tile[1], self._step):

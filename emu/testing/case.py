@@ -11,7 +11,7 @@ from emu.api.instruction import instruction_of
 from emu.arrays import AnyArray
 from emu.isa.form import SPARSITIES, Form, Modifiers
 from emu.isa.formats import Format
-from emu.matrix.call import ArrayCall, array_tile, checked_keywords, with_lanes_moved
+from emu.matrix.call import ArrayCall, array_tile, checked_keywords, move_lanes
 from emu.matrix.casts import widened
 from emu.testing.bounds import Expectation, Summation, Terms
 
@@ -86,9 +86,7 @@ class Case:
     @cached_property
     def terms(self) -> Terms:
         form, arrays, modifiers = self.form, dict(self.arrays), self.modifiers
-        if modifiers.cbsz or modifiers.blgp:
-            for role, lanes in form.lane_sources(modifiers).items():
-                arrays[role] = with_lanes_moved(form.operands[role], arrays[role], lanes)
+        move_lanes(form, modifiers, arrays)
         a, b, c = (self._values(role, arrays[role]) for role in "abc")
         if not form.integer and (modifiers.neg or modifiers.neg_lo or modifiers.neg_hi):
             tile = array_tile(form, modifiers, self.summation.arithmetic)

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from emu.arrays import AnyArray
+from emu.arrays import AnyArray, as_tiles
 from emu.testing import values
 from emu.testing.bounds import Expectation, Terms
 from emu.testing.case import Case
@@ -19,7 +19,7 @@ from emu.testing.mistakes import (
     moving_input,
     moving_result,
 )
-from emu.testing.report import as_tiles, element, runs
+from emu.testing.report import element, runs
 
 _SAMPLE, _MOST_WEIGHTS, _FEWEST_VALUES = 48, 2048, 3
 _TILE_SIZES = (16, 32, 64, 128, 256)
@@ -155,7 +155,7 @@ def exchanged_tiles(case: Case, got: AnyArray, wrong: AnyArray) -> list[Mistake]
     m, n = case.form.m, case.form.n
     if got.shape[0] % m or got.shape[1] % n:
         return []
-    index = as_tiles(flat_indices(got.shape), m, n).reshape(-1, m, n)
+    index = as_tiles(flat_indices(got.shape), (m, n)).reshape(-1, m, n)
     index = index[wrong.take(index).any(axis=(1, 2))]
     probes, wanted = (x.take(index[:, 0, :4]) for x in (got, case.expectation.value))
     nearest = np.array([np.abs(wanted - probe).sum(axis=1).argmin() for probe in probes])

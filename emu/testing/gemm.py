@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from emu.api.instruction import Instruction, instruction_of
 from emu.api.matmul import form_like, matmul
-from emu.arrays import AnyArray
+from emu.arrays import AnyArray, as_tiles
 from emu.errors import EmuError
 from emu.gemm.scaled import checked_scales
 from emu.isa.form import Form
@@ -25,7 +25,7 @@ from emu.testing.bounds import Summation, differing_bits
 from emu.testing.case import Case
 from emu.testing.diagnosis import conclusion, diagnose, is_settled, reproduces
 from emu.testing.mistakes import Mistake
-from emu.testing.report import as_tiles, element, failure
+from emu.testing.report import element, failure
 from emu.testing.values import in_other_dialect
 
 _MOST_TILES, _LEAST_CHANGED = 64, 16
@@ -230,18 +230,18 @@ def _of_tiles(case: Case, got: AnyArray, wrong: AnyArray) -> tuple[list[Mistake]
     m, n, k = form.m, form.n, form.k
     if form.blocks > 1 or form.scaled or not case.arrays["a"].size:
         return [], ""
-    counts = as_tiles(wrong, m, n).sum(axis=(-2, -1))
+    counts = as_tiles(wrong, (m, n)).sum(axis=(-2, -1))
     places = np.argwhere(counts)
     chosen = places[np.unique(np.linspace(0, len(places) - 1, _MOST_TILES).astype(int))]
-    a, b = as_tiles(case.arrays["a"], m, k), as_tiles(case.arrays["b"], k, n).swapaxes(0, 1)
+    a, b = as_tiles(case.arrays["a"], (m, k)), as_tiles(case.arrays["b"], (k, n)).swapaxes(0, 1)
     of_a = {"a": a}
     if form.sparse:
         try:
             of_a["a"], of_a["index"] = compress(a, form.sparsity)
         except EmuError:  # A kernel may order k so that a crowded A fits.
             return [], ""
-    c = as_tiles(np.broadcast_to(case.arrays["c"], got.shape), m, n)
-    d, known = as_tiles(got, m, n), as_tiles(np.ones(got.shape, bool), m, n)
+    c = as_tiles(np.broadcast_to(case.arrays["c"], got.shape), (m, n))
+    d, known = as_tiles(got, (m, n)), as_tiles(np.ones(got.shape, bool), (m, n))
 
     def at(i: AnyArray | np.intp, j: AnyArray | np.intp) -> tuple[Case, AnyArray, AnyArray]:
         arrays = {role: x[i] for role, x in of_a.items()} | {"b": b[j], "c": c[i, j]}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from emu.arrays import AnyArray
+from emu.arrays import AnyArray, as_tiles
 from emu.isa.decode import label
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
@@ -83,15 +83,7 @@ def drawing(wrong: AnyArray, form: Form | None = None) -> str:
     height, width = (1 << ((size - 1) // _MOST_CELLS).bit_length() for size in cells.shape)
     if height * width > 1:
         lines.append(f"  Each mark stands for {height} x {width} elements.")
-    for number, tiles in enumerate(as_tiles(cells, height, width)):
+    for number, tiles in enumerate(as_tiles(cells, (height, width))):
         label = number * height % wrong.shape[-2]
         lines.append(f"  {label:>4} {''.join(np.where(tiles.any(axis=(1, 2)), 'x', '.'))}")
     return "\n".join(lines)
-
-
-def as_tiles(matrix: AnyArray, height: int, width: int) -> AnyArray:
-    """[rows of tiles, columns of tiles, height, width], padded with zeros."""
-    rows, columns = -(-matrix.shape[0] // height), -(-matrix.shape[1] // width)
-    padded = np.zeros((rows * height, columns * width), matrix.dtype)
-    padded[: matrix.shape[0], : matrix.shape[1]] = matrix
-    return padded.reshape(rows, height, columns, width).swapaxes(1, 2)

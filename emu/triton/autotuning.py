@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from triton.runtime import Autotuner
 
+from emu.arrays import AnyArray
 from emu.errors import EmuError
 from emu.simt.placement import ArrayPointer
 from emu.triton.driver import Driver
@@ -48,7 +48,7 @@ class _Tuning:
     def __init__(self, driver: Driver, tuner: Any, compare: bool) -> None:
         self._driver, self._tuner, self._compare = driver, tuner, compare
         self._is_chosen = False
-        self._groups: list[tuple[dict[str, NDArray[Any]], list[Any]]] = []
+        self._groups: list[tuple[dict[str, AnyArray], list[Any]]] = []
         self._failures: list[str] = []
 
     def bench(self, *arguments: Any, config: Any, **keywords: Any) -> Any:
@@ -100,7 +100,7 @@ class _Tuning:
         )
 
 
-def _memory_by_name(dispatch: Dispatch) -> Iterator[tuple[str, NDArray[Any]]]:
+def _memory_by_name(dispatch: Dispatch) -> Iterator[tuple[str, AnyArray]]:
     named = [*zip(dispatch.names, dispatch.arguments, strict=False)]
     named += ((f"the tensor at {x.memory.ctypes.data:#x}", x) for x in dispatch.reachable)
     for name, argument in named:
@@ -109,7 +109,7 @@ def _memory_by_name(dispatch: Dispatch) -> Iterator[tuple[str, NDArray[Any]]]:
                 yield name, elements(member)
 
 
-def _difference(results: dict[str, NDArray[Any]], others: dict[str, NDArray[Any]]) -> str:
+def _difference(results: dict[str, AnyArray], others: dict[str, AnyArray]) -> str:
     """Says where they first disagree, or nothing if they agree."""
     for name, expected in results.items():
         got = others.get(name, expected)
@@ -123,7 +123,7 @@ def _difference(results: dict[str, NDArray[Any]], others: dict[str, NDArray[Any]
     return ""
 
 
-def _agree(expected: NDArray[Any], got: NDArray[Any]) -> Any:
+def _agree(expected: AnyArray, got: AnyArray) -> Any:
     if expected.dtype.kind in "biu":
         return expected == got
     from ml_dtypes import finfo

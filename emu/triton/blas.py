@@ -5,15 +5,18 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from triton._C import libtriton
 
 from emu.api.instruction import instruction
 from emu.api.matmul import matmul
 from emu.errors import EmuError
+from emu.isa.formats import number_format
 from emu.triton.patching import patched
 
-_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+# The type of the scales, and how many k share one.
+_MXFP8, _NVFP4 = ("float8_e8m0fnu", 32), ("float8_e4m3fn", 16)
 # Triton asks cuBLASLt for "fast accumulation" of fp8, which keeps the short sums of these.
 _FAST_FP8 = {
     "sm_89": "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32",
@@ -36,20 +39,13 @@ class BlasLt:
     def block_scaled_matmul_mxfp8(
         self, a: Any, b: Any, out: Any, scale_a: Any, scale_b: Any
     ) -> None:
-        a, b = (
-            _scaled(x, scales.view(torch.float8_e8m0fnu), 32)
-            for x, scales in ((a, scale_a), (b, scale_b))
-        )
-        self.matmul(a, b, out)
+        self.matmul(_scaled(a, scale_a, *_MXFP8), _scaled(b, scale_b, *_MXFP8), out)
 
     def block_scaled_matmul_nvfp4(
         self, a: Any, b: Any, out: Any, scale_a: Any, scale_b: Any
     ) -> None:
-        a, b = (
-            _scaled(_unpacked(x), scales.view(torch.float8_e4m3fn), 16)
-            for x, scales in ((a, scale_a), (b, scale_b))
-        )
-        self.matmul(a, b, out)
+        a, b = _unpacked(a), _unpacked(b)
+        self.matmul(_scaled(a, scale_a, *_NVFP4), _scaled(b, scale_b, *_NVFP4), out)
 
     def _product(self, a: Any, b: Any, out: Any) -> Any:
         if a.ndim != 2 or b.shape[1:] != a.shape[1:] or out.shape != (len(a), len(b)):
@@ -64,11 +60,11 @@ class BlasLt:
 
 
 def _unpacked(pairs: Any) -> Any:
-    codes = torch.stack([pairs & 15, pairs >> 4], -1).flatten(1).long()
-    return torch.tensor([*_E2M1, *(-x for x in _E2M1)])[codes]
+    values = np.arange(16, dtype=np.uint8).view(number_format("fp4").dtype).astype(np.float32)
+    return torch.tensor(values)[torch.stack([pairs & 15, pairs >> 4], -1).flatten(1).long()]
 
 
-def _scaled(values: Any, scales: Any, block: int) -> Any:
+def _scaled(values: Any, scales: Any, dtype: str, block: int) -> Any:
     """The scales lie in tiles of 128 rows by 4 blocks, where rows that are 32 apart are neighbours."""
     rows, depth = values.shape
     down, along = -(-rows // 128), -(-depth // (4 * block))
@@ -76,12 +72,8 @@ def _scaled(values: Any, scales: Any, block: int) -> Any:
         raise EmuError(
             f"A factor of {rows} x {depth} needs {512 * down * along} scales, not {scales.numel()}."
         )
-    by_row = (
-        scales.double()
-        .reshape(down, along, 32, 4, 4)
-        .permute(0, 3, 2, 1, 4)
-        .reshape(128 * down, -1)
-    )
+    tiles = scales.view(getattr(torch, dtype)).double().reshape(down, along, 32, 4, 4)
+    by_row = tiles.permute(0, 3, 2, 1, 4).reshape(128 * down, -1)
     return values.double() * by_row.repeat_interleave(block, 1)[:rows, :depth]
 
 

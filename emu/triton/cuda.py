@@ -17,8 +17,7 @@ class Cuda(Vendor):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        devices = specs.read("devices")
-        facts, self.arch = devices["cuda"], int(target.name.removeprefix("sm_"))
+        facts, self.arch = specs.read("devices")["cuda"], target.facts["sm"]
         self.capability = divmod(self.arch, 10)
         self.versions = {"hip": None, "cuda": facts["version"]}
         self.shared_bytes = 1024 * target.device["block_shared_kib"]
@@ -41,10 +40,8 @@ class Cuda(Vendor):
         self, descriptor: Any, base: ArrayPointer, layout: dict[str, Any], waves: int
     ) -> Any:
         type, rounds = tensor_map.REPLACED_TYPES[layout["elem_type"]]
-        shape, strides = (
-            list(descriptor.shape),
-            [x * layout["elem_size"] for x in descriptor.strides[:-1]],
-        )
+        shape = list(descriptor.shape)
+        strides = [x * layout["elem_size"] for x in descriptor.strides[:-1]]
         if layout.get("fp4_padded"):
             shape[-1] *= 2
         steps, corners = (), None

@@ -48,17 +48,14 @@ class Driver(DriverBase):  # type: ignore[misc]
     Attributes:
         launches: The number of launches on each target, with those of nested devices.
         profiles: A `Profile` of each launch, with the option `profile=True`.
-        dispatch: Is called for each launch, and may be replaced for a while.
-        host_storages: Those that the program has put on the host by name, where a GPU cannot reach
-            them.
     """
 
     def __init__(self, vendor: Vendor, options: dict[str, Any]) -> None:
         self.vendor, self._options, self.utils = vendor, options, self
         self.launches = Counter({vendor.target.name: 0})
-        self.dispatch: Callable[[Dispatch], object] = self.run
+        self.dispatch: Callable[[Dispatch], object] = self.run  # It may be replaced for a while.
         self.profiles: list[Profile] = []
-        self.host_storages = WeakSet[Any]()
+        self.host_storages = WeakSet[Any]()  # Those that the program has put there by name.
         self._index, self._loaded = DeviceIndex(), WeakSet[Any]()
         self._loading: Any = None
         self._one_load = RLock()

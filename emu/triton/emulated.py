@@ -17,7 +17,7 @@ from emu.errors import EmuError, one_of
 from emu.extras import require
 from emu.simt.placement import ArrayPointer, place_arrays
 from emu.triton.context import OPTIONS, driving, make_driver
-from emu.triton.launch import bind, compiler_options, grid_sides, map_members, require_jit
+from emu.triton.launch import bind, grid_sides, map_members, options_among, require_jit
 from emu.triton.launcher import Dispatch
 from emu.triton.pointers import DTYPES, PlacedArray
 
@@ -109,9 +109,7 @@ def _rebuilt(function: Any, keywords: dict[str, Any], launch: Callable[..., Any]
 def _launch(backend: str, function: Any, /, *arguments: Any, grid: Any, **keywords: Any) -> Any:
     del keywords["warmup"]
     given = bind(function, arguments, keywords)
-    options = {name: x for name, x in keywords.items() if name in compiler_options(backend)}
-    # Triton warns unless fusion is named.
-    options.setdefault("enable_fp_fusion", require("triton").knobs.language.default_fp_fusion)
+    options = options_among(keywords, backend)
     arrays: list[PlacedArray] = []
     passed = {
         x.name: map_members(partial(_passed, x.name, x.is_constexpr, arrays), given[x.name])

@@ -7,10 +7,9 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu import checks
-from emu.arrays import as_numpy
+from emu.arrays import AnyArray, as_numpy
 from emu.errors import EmuError, nearest, one_of, shorten
 from emu.extras import require
 from emu.simt.placement import ArrayPointer
@@ -55,10 +54,7 @@ class Launch:
     def __init__(self, kernel: Any, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
         triton = require("triton", "triton")
         require_jit(kernel)
-        self.kernel, known = kernel, compiler_options("cuda", "hip")
-        # Triton warns unless fusion is named.
-        self.options = {"enable_fp_fusion": triton.knobs.language.default_fp_fusion}
-        self.options |= {name: value for name, value in keywords.items() if name in known}
+        self.kernel, self.options = kernel, options_among(keywords, "cuda", "hip")
         if self.options.get("debug", kernel.debug) or triton.knobs.runtime.debug:
             self.options["debug"] = True
         given = bind(kernel, arguments, keywords)
@@ -74,7 +70,7 @@ class Launch:
         ]
 
     @property
-    def arrays(self) -> list[NDArray[Any]]:
+    def arrays(self) -> list[AnyArray]:
         """The arrays among its `parameters`."""
         return [value for value in self.parameters if isinstance(value, np.ndarray)]
 
@@ -89,7 +85,7 @@ def require_jit(kernel: Any) -> None:
 
 def bind(kernel: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
     """Each parameter's value. Both back ends' options are known, so that one call can serve either."""
-    known = compiler_options("cuda", "hip")
+    known = _option_names("cuda", "hip")
     # A keyword can be an option and a parameter at once, as num_stages often is.
     named = {k: v for k, v in keywords.items() if k in kernel.arg_names or k not in known}
     try:
@@ -129,8 +125,14 @@ def require_32_bit_offsets(*elements: int) -> None:
         )
 
 
+def options_among(keywords: dict[str, Any], *backends: str) -> dict[str, Any]:
+    """Triton warns unless fusion is named."""
+    fusion = {"enable_fp_fusion": require("triton").knobs.language.default_fp_fusion}
+    return fusion | {name: x for name, x in keywords.items() if name in _option_names(*backends)}
+
+
 @cache
-def compiler_options(*backends: str) -> set[str]:
+def _option_names(*backends: str) -> set[str]:
     classes = (getattr(require(_OPTIONS[x][0]), _OPTIONS[x][1]) for x in backends)
     return {field.name for options in classes for field in fields(options)}
 

@@ -11,9 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from emu.arrays import is_tensor
+from emu.arrays import AnyArray, is_tensor
 from emu.errors import EmuError
 from emu.isa import specs
 from emu.isa.formats import dtype_named
@@ -95,7 +94,7 @@ def _pointer(storage: Any, offset: int, dtype: Any) -> TensorPointer:
     return TensorPointer(memory, offset, True, str(dtype).removeprefix("torch."), storage)
 
 
-def elements(pointer: ArrayPointer) -> NDArray[Any]:
+def elements(pointer: ArrayPointer) -> AnyArray:
     """All of its memory, as the numbers that it holds where numpy has their type."""
     memory = pointer.memory.reshape(-1)
     if isinstance(pointer, TensorPointer) and pointer.dtype in DTYPES.values():

@@ -5,7 +5,7 @@ torch's own Python code is told the truth, since it would go on to call a GPU's 
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -51,27 +51,21 @@ def stand_in(driver: Driver) -> Iterator[None]:
     accelerator = {name: x for name, x in cuda.items() if hasattr(torch.accelerator, name)}
     accelerator["current_accelerator"] = lambda check_available=False: torch.device("cuda")
     accelerator["current_device_index"] = cuda["current_device"]
-    with ExitStack() as stack:
-        for context in (
-            _answering(torch.cuda, cuda),
-            _answering(torch.accelerator, accelerator),
-            _answering(torch.version, driver.vendor.versions),
-            patched(torch, Generator=_Generator),
-            patched(torch.autograd, _engine_run_backward=backward),
-            patched(torch.autocast, __init__=autocast),
-            _placing(driver),
-        ):
-            stack.enter_context(context)
+    with (
+        _answering(torch.cuda, cuda),
+        _answering(torch.accelerator, accelerator),
+        _answering(torch.version, driver.vendor.versions),
+        patched(torch, Generator=_Generator),
+        patched(torch.autograd, _engine_run_backward=backward),
+        patched(torch.autocast, __init__=autocast),
+        _placing(driver),
+    ):
         yield
 
 
 def _placing(driver: Driver) -> Any:
     modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
-    return (
-        nullcontext()
-        if any(isinstance(x, _PlacementMode) for x in modes)
-        else _PlacementMode(driver)
-    )
+    return nullcontext() if _PlacementMode in map(type, modes) else _PlacementMode(driver)
 
 
 class _PlacementMode(TorchFunctionMode):
@@ -139,10 +133,8 @@ def _as_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, 
         func = _Tensor.to
     if func is _Tensor.to and len(args) > 1 and isinstance(args[1], _DESTINATIONS):
         return func, (args[0], "cpu" if _is_gpu(args[1]) else args[1], *args[2:]), args[1]
-    if device is None and default_device.CURRENT_DEVICE:
-        device = (
-            default_device.CURRENT_DEVICE if func in default_device._device_constructors() else None
-        )
+    if device is None and (default := default_device.CURRENT_DEVICE):
+        device = default if func in default_device._device_constructors() else None
     if _is_gpu(device):
         kwargs["device"] = "cpu"
     return func, args, device

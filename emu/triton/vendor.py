@@ -2,29 +2,18 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 from emu.isa.targets import Target
 from emu.simt.placement import ArrayPointer
 
 
-class GpuProduct(NamedTuple):
-    """What both vendors have in a row of `isa_specs/devices.toml`."""
-
-    name: str
-    multiprocessors: int
-    threads: int
-    memory_gib: int
-    l2_mib: int
-    mhz: int
-    memory_mhz: int
-    bus_bits: int
-
-
 class Vendor(ABC):
     """`backend` and `arch` are as in Triton's `GPUTarget`, and `versions` as in `torch.version`.
 
-    `shared_bytes`, `registers` and `block` are the most that one workgroup can have.
+    `shared_bytes`, `registers` and `block` are the most that one workgroup can have, and `product` is
+    the target's row of `isa_specs/devices.toml`.
     """
 
     backend: str
@@ -36,9 +25,7 @@ class Vendor(ABC):
     block: int
 
     def __init__(self, target: Target) -> None:
-        self.target = target
-        row = target.device
-        self.product = GpuProduct._make(row[name] for name in GpuProduct._fields)
+        self.target, self.product = target, SimpleNamespace(**target.device)
 
     @abstractmethod
     def quick_compiler(self) -> AbstractContextManager[None]:

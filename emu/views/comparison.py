@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.form import Form
 from emu.isa.formats import codes_of
 from emu.jit.mode import in_default_mode
@@ -28,7 +29,7 @@ class TargetResult(NamedTuple):
 
     instruction: str
     arithmetic: str
-    d: NDArray[Any]
+    d: AnyArray
     ulps: NDArray[np.float64]
 
 
@@ -48,7 +49,7 @@ class Comparison:
     def __init__(
         self,
         inputs: Sequence[NDArray[np.float64]],
-        results: Mapping[Form, NDArray[Any]],
+        results: Mapping[Form, AnyArray],
         skipped: Sequence[str] = (),
     ) -> None:
         self._a, self._b, self._c = a, b, c = inputs

@@ -7,8 +7,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.decode import label
 from emu.isa.form import ROLES
 from emu.isa.formats import number_format
@@ -121,7 +121,7 @@ class Derivation:
         self,
         places: Places,
         tile: Tile,
-        arrays: Mapping[str, NDArray[Any]],
+        arrays: Mapping[str, AnyArray],
         element: tuple[int, ...],
     ) -> None:
         self.places, self.model, self.element = places, tile.model, element

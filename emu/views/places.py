@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu import checks
+from emu.arrays import AnyArray
 from emu.errors import EmuError, one_of, shorten
 from emu.isa.decode import label
 from emu.isa.form import INPUTS, ROLES, SPARSITIES, Form, Modifiers
@@ -168,7 +169,7 @@ class Places:
         register = self.register_name(first.register, first.bit + first.bits)
         return f"{register} L{lanes}" + (f" {bit_range(first)}" if first.bits < 32 else "")
 
-    def _lanes(self, role: str) -> NDArray[Any]:
+    def _lanes(self, role: str) -> AnyArray:
         lanes = self.layout(role).lane
         return np.array(self._sources[role])[lanes] if role in self._sources else lanes
 

@@ -1,11 +1,11 @@
 """Registers as the numbers that they hold, by lane."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.formats import Format
 from emu.views.svg import as_svg
 from emu.views.table import TableCell, TextTable, as_text
@@ -23,7 +23,7 @@ class RegisterValues:
         bits = np.unpackbits(by_lane, axis=1, bitorder="little")
         elements = bits.reshape(len(by_lane), -1, format.bits)
         codes = np.packbits(elements, axis=2, bitorder="little")
-        self.values: NDArray[Any] = codes.view(format.dtype)[..., 0].T
+        self.values: AnyArray = codes.view(format.dtype)[..., 0].T
 
     def table(self) -> TextTable:
         """A row for each element of a lane, with the register and the bits that hold it."""

@@ -307,6 +307,16 @@ def test_c_functions_with_declared_types(library):
         compare(arms, [(np.arange(9.0)[::2], 3, 2)])
 
 
+@pytest.mark.parametrize("by", [2.0, -0.1, np.float64(1e-3)])
+def test_a_double_is_refused_where_the_control_reads_a_float(library, by):
+    x = np.float32([1, -2, 3])
+    with pytest.raises(emu.EmuError, match=r"Argument 2 goes as a double.*np\.float32\("):
+        compare({"old": library.scale, "new": library.scale}, [(np.ones(3, np.float32), x, by, 3)])
+    library.weigh.restype = ctypes.c_double
+    report = compare({"c": library.weigh}, [(x.astype(float), by, 2)], rounds=3, seconds=0)
+    assert report["c"].verdict == Verdict.CONTROL
+
+
 def test_the_native_loop_makes_every_call_with_its_own_arguments(library):
     from emu.measure.native import CArm
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from emu.analysis.checks import run_checked
-from emu.api.loading import load
 from emu.jit.vector import I64, intrinsic
+from emu.loading.kernel import load
 from emu.simt.arena import arenas_for
 from emu.simt.arguments import Arguments
 from emu.simt.executable import Executable
-from emu.simt.launch import LaunchOptions, Monitor
+from emu.simt.launch import LaunchOptions
 from emu.simt.passes import RUNS, AnalysisPass, LaunchShape
 from emu.simt.steps import Handler, Immediate
 from emu.simt.workgroup import Workgroup
@@ -54,9 +54,7 @@ def test_a_pass_returns_its_counts_by_line_and_by_mnemonic(threads):
     arguments = Arguments(program, grid, block, [np.zeros(1)], 0, ())
     for _ in range(2):  # The second launch counts from 0 again.
         pool = arenas_for(executable, block, arguments.lds, arguments.preloaded)
-        results = run_checked(
-            pool, arguments.regions, grid, LaunchOptions(threads), frozenset(), Monitor()
-        )
+        results = run_checked(pool, arguments.regions, grid, LaunchOptions(threads), frozenset())
         assert results.by_line("lanes") == {1: 32 * waves, 4: (28 + 24 + 20) * waves, 8: 20 * waves}
         assert results.by_mnemonic("lanes") == {"v_mov_b32": 52 * waves, "v_add_nc_u32": 72 * waves}
         in_loop, others = range(3, 8), (1, 2, 8, 9, 12)

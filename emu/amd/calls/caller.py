@@ -15,7 +15,7 @@ from emu.simt.cfg import Node
 from emu.simt.memory.regions import RegionRow
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.registers import RegisterFile
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step
 from emu.simt.workgroup import Workgroup
 
@@ -183,7 +183,7 @@ def _pass_register(
 def _pass_memory(frame: Frame, shadowed: bool) -> None:
     (record, wave), header = _record(frame), frame.header
     with when(frame.active_mask == 0):
-        frame.stop(Status.ENDED)
+        frame.stop(WaveStatus.ENDED)
     with when(header.number == 0):  # It runs first.
         (header.lds + record.lds_start).copy_from(record.lds_in, record.lds_size)
         if shadowed:

@@ -40,7 +40,7 @@ from emu.simt.operands import MachineOperand
 from emu.simt.parameters import Parameter
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import StartingState
-from emu.simt.state import Status
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Immediate
 
 _PAST_THE_END = failing("The function has run off its end. Return with s_setpc_b64 s[30:31].")
@@ -118,7 +118,7 @@ class AmdFunction(AmdKernel):
         written = [] if self.placement.is_shader else list(writers(own, self.registers))
         results = [self._operand(x.register, x.bits % 32) for x in self.placement.results]
         others = [self._operand(x) for x in written if x.file != "s" or x.first < TTMP]
-        end = [stop(Status.ENDED)]
+        end = [stop(WaveStatus.ENDED)]
         return AmdInstruction("", reads=results + others, returns=results, flow="end", control=end)
 
     def _operand(self, register: Registers, width: int = 0) -> MachineOperand:

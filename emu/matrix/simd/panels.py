@@ -6,11 +6,11 @@ of A, which is therefore read transposed. One load and a shift fetch a row, and 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.isa.formats import number_format
 from emu.jit.flow import loop
 from emu.jit.memory import CACHE_LINE, Pointer, constant_table, stack
@@ -102,7 +102,7 @@ class Chunk:
             place = self.base + number * cell.size
             place.store((place.load(cell, width) & ~filled) | value)
 
-    def lookup(self, matrix: NDArray[Any], type: Type) -> Vec:
+    def lookup(self, matrix: AnyArray, type: Type) -> Vec:
         """The entries of a constant matrix that go with these elements."""
         rows = (matrix.T if self.transposed else matrix).astype(f"{type.kind}{type.size}")
         table = Panel(constant_table(rows), type, rows.shape[1])

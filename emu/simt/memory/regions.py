@@ -1,11 +1,12 @@
 """The global memory that a kernel may touch."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.arrays import AnyArray
 from emu.jit.struct import Integer, Struct
 from emu.jit.vector import U64, Vec
 
@@ -34,7 +35,7 @@ class Region(NamedTuple):
 
     name: str
     start: int
-    array: NDArray[Any]
+    array: AnyArray
 
     def distance(self, address: int) -> int:
         return max(self.start - address, address - self.start - self.array.nbytes, 0)

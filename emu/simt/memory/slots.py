@@ -17,7 +17,7 @@ from emu.simt.memory.regions import (
     SHARED_APERTURE,
     RegionRow,
 )
-from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, Status, WaveState
+from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, WaveState, WaveStatus
 from emu.simt.steps import Frame, Handler, Step, first_lane, lane_numbers
 from emu.simt.workgroup import BarrierState, Workgroup
 
@@ -182,7 +182,7 @@ def _find_region(frame: Frame, address: Vec, lane: Vec, length: Vec) -> RegionRo
     with when(found.value == 0):
         own = RegionRow(frame.header.host_buffer)
         with when((own.size == 0) & ((address >> 32) == (HOSTCALL >> 32))):
-            frame.stop(Status.CALLING, again=True)
+            frame.stop(WaveStatus.CALLING, again=True)
         with when(address - own.start >= own.size):
             frame.fail(lane, address, length)
         found.value = own.pointer.address

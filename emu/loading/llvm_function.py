@@ -6,11 +6,11 @@ from typing import Any
 
 from emu.amd.calls.convention import rules_of
 from emu.amd.calls.signature import Field, Formal, Signature, ValueType
-from emu.api.llvm_ir import AMDGCN, machine_of, run_child
-from emu.api.sources import text_of
 from emu.errors import EmuError
 from emu.isa.targets import find_target
 from emu.jit.cache import memoised
+from emu.loading.llvm_ir import AMDGCN, machine_of, run_child
+from emu.loading.sources import text_of
 from emu.simt.names import choose_name
 
 _HEADER = re.compile(r'(?m)^[ \t]*(define|declare)\s([^\n@]*)@(?:"([^"\n]+)"|([-\w.$]+))\s*\(')

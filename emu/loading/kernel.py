@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Callable
+from typing import TypeVar
 
 from emu.errors import EmuError
 from emu.jit.cache import memoised
@@ -9,6 +11,7 @@ from emu.simt.executable import without_gc
 from emu.simt.parameters import TritonFacts
 from emu.simt.program import KernelProgram
 
+Program = TypeVar("Program", bound=KernelProgram)
 _INCLUDES = re.compile(r'^[^;/\n]*?(?:\.inc(?:lude|bin)|#[ \t]*include)[ \t]*["<]', re.M)
 _PTX = re.compile(r"(?:^|\*/)[ \t]*\.(?:version\s+\d+\.\d|target\s+sm_)", re.M)
 
@@ -16,8 +19,6 @@ _PTX = re.compile(r"(?:^|\*/)[ \t]*\.(?:version\s+\d+\.\d|target\s+sm_)", re.M)
 def load(
     text: str, name: str | None, target: str | None, triton: TritonFacts | None, includes: str = ""
 ) -> KernelProgram:
-    """The cache spares a later process the decoding, and importing the decoder."""
-
     def read() -> KernelProgram:
         if _PTX.search(text):
             from emu.ptx.kernel import PtxKernel
@@ -34,11 +35,16 @@ def load(
         return read_kernel(text, name, target, triton, listing)
 
     listing = with_included_files(text, target, includes)
-    source = f"{name, target, triton} {text}{listing}".encode(errors="surrogatepass")
+    return cached_program(text, f"{name, target, triton} {listing}", read)
+
+
+def cached_program(text: str, key: str, read: Callable[[], Program]) -> Program:
+    """The cache spares a later process the decoding, and importing the decoder."""
+    digest = hashlib.sha256(f"{key} {text}".encode(errors="surrogatepass")).hexdigest()
     with without_gc():
-        kernel = memoised(digest := hashlib.sha256(source).hexdigest(), read)
-    kernel.text, kernel.digest = text, digest
-    return kernel
+        program = memoised(digest, read)
+    program.text, program.digest = text, digest
+    return program
 
 
 def with_included_files(text: str, target: str | None, folder: str) -> str:

@@ -2,21 +2,40 @@
 
 import os
 import re
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from emu.errors import EmuError, shorten
 from emu.isa.syntax import MAX_TEXT_LENGTH, plain_text
+from emu.simt.parameters import TritonFacts
 
 _MLIR_STRING = re.compile(r'\bassembly = "([^"]*)"')
 _LLVM_IR = re.compile(r"^[ \t]*define\s[^\n@]*@", re.M)
 
 
-def assembly_of(source: object, target: str | None) -> str:
+def assembly_of(source: Any, target: str | None) -> tuple[str, TritonFacts | None]:
+    """With what a compiled Triton kernel knows beyond its assembly."""
+    if hasattr(source, "asm") and hasattr(source, "metadata"):
+        if not (text := source.asm.get("amdgcn") or source.asm.get("ptx")):
+            raise EmuError(
+                "This Triton kernel is compiled for neither an AMD nor an NVIDIA target."
+            )
+        return text, TritonFacts(source.metadata.shared, _signature(getattr(source, "src", None)))
     if is_ir(text := text_of(source, target)):
-        from emu.api.llvm_ir import compile_ir
+        from emu.loading.llvm_ir import machine_of, run_child
 
-        return compile_ir(text, target)
-    return text
+        text = run_child(text, *machine_of(text, target))
+    return text, None
+
+
+def _signature(source: Any) -> tuple[tuple[str, str], ...]:
+    """Empty for a kernel from IR, and for one with tuples or descriptors, which take several places."""
+    names = getattr(getattr(source, "fn", None), "arg_names", ())
+    types = [
+        (x, source.signature.get(x)) for n, x in enumerate(names) if (n,) not in source.constants
+    ]
+    if not all(isinstance(type, str) and "<" not in type for _, type in types):
+        return ()
+    return tuple((name, type) for name, type in types if type != "constexpr")
 
 
 def is_ir(text: str) -> bool:

@@ -15,10 +15,6 @@ AMDGCN, _NVPTX, _SECONDS = "amdgcn-amd-amdhsa", "nvptx64-nvidia-cuda", 300
 _TRIPLE = re.compile(r'target triple ?= ?"([^"\n]*)"')
 
 
-def compile_ir(text: str, asked: str | None) -> str:
-    return run_child(text, *machine_of(text, asked))
-
-
 def machine_of(text: str, asked: str | None) -> tuple[str, str]:
     """The triple and the processor to compile for."""
     named = re.search(r'"target-cpu"="([\w-]+)"', text)
