@@ -1,7 +1,8 @@
 """Times loading kernels and launching each once: `python -m benches.first_launch --help`.
 
 Each set of kernels runs in a new process with every check on, with an empty code cache and then a warm
-one. Times are CPU seconds, and include importing emu but not numpy. It needs the extra `triton`.
+one. Times are CPU seconds, and include importing emu but not numpy. Python has emu's bytecode, as it does
+after an installation. It needs the extra `triton`.
 """
 
 import argparse
@@ -75,13 +76,15 @@ def sets(cases: Path | None) -> Iterator[tuple[str, Launches]]:
 def cold_and_warm(checkout: Path, launches: Launches) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "launches").write_bytes(pickle.dumps(launches))
-        settings = {"EMU_CACHE_DIR": f"{folder}/code", "PYTHONPATH": str(checkout)}
-        command = [sys.executable, "-c", CHILD, "launches"]
-        cold, *warm = (
-            float(subprocess.check_output(command, cwd=folder, env=os.environ | settings))
-            for _ in range(3)
-        )
-    return cold, min(warm)
+        settings = os.environ | {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": ""}
+        settings["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"
+
+        def seconds(cache: str) -> float:
+            command, env = [sys.executable, "-c", CHILD, "launches"], {"EMU_CACHE_DIR": cache}
+            return float(subprocess.check_output(command, cwd=folder, env=settings | env))
+
+        seconds("first")  # It writes the bytecode.
+        return min(seconds(f"cold{n}") for n in range(3)), min(seconds("first") for _ in range(3))
 
 
 def main() -> None:
@@ -92,7 +95,7 @@ def main() -> None:
     for name, launches in sets(options.cases):
         times = cold_and_warm(Path(__file__).parent.parent, launches)
         cells = [f"{x:.3g}" for x in times]
-        if options.against:
+        if options.against and ("sm_" not in name or (options.against / "emu/ptx").exists()):
             others = cold_and_warm(options.against.resolve(), launches)
             cells = [f"{x:.3g} ({other / x:.1f})" for x, other in zip(times, others, strict=True)]
         lines = sum(text.count("\n") for text, *_ in launches)

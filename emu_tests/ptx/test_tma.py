@@ -9,8 +9,8 @@ import emu
 
 # One thread loads a box. All copy out their part of shared memory, and the first stores the box.
 ROUND_TRIP = """
-.version 8.0
-.target sm_90
+.version 8.6
+.target sm_90a
 .address_size 64
 .entry trip(.param .align 64 .b8 from[128], .param .align 64 .b8 to[128], .param .u64 out,
             .param .u32 x, .param .u32 y, .param .u32 z, .param .u32 size) {
@@ -52,6 +52,12 @@ again:
 WAIT = "mbarrier.try_wait.parity.shared.b64 %done, [full], 0;"
 
 
+ARRIVE = "@%first mbarrier.arrive.expect_tx.shared.b64 _, [full], %r4;"
+EXPECT = "@%first mbarrier.expect_tx.relaxed.cta.shared.b64 [full], 1040;"
+COMPLETE = "@%first mbarrier.complete_tx.relaxed.cta.shared.b64 [full], 16;"
+PLAIN_ARRIVE = "@%first mbarrier.arrive.shared.b64 _, [full];"
+
+
 def round_trip(swizzle=128, corner=(0, 0, 0), old="", new="", size=1024):
     assert old in ROUND_TRIP
     width = (swizzle or 64) // 2
@@ -77,6 +83,94 @@ def round_trip(swizzle=128, corner=(0, 0, 0), old="", new="", size=1024):
 @pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
 def test_boxes_are_swizzled_and_cut_at_the_tensors_edges(swizzle, corner):
     round_trip(swizzle, corner)
+
+
+def test_bytes_can_be_expected_and_completed_apart_from_the_arrival():
+    round_trip(old=ARRIVE, new=EXPECT + COMPLETE + PLAIN_ARRIVE)
+    with pytest.raises(emu.EmuError, match=r"(?s)deadlock.*and 16 bytes"):
+        round_trip(old=ARRIVE, new=EXPECT + PLAIN_ARRIVE)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fence.mbarrier_init.release.cluster;",
+        "fence.acquire.sync_restrict::shared::cluster.cluster;",
+        "fence.proxy.tensormap::generic.acquire.gpu [%rd1], 128;",
+        "cp.async.bulk.prefetch.tensor.3d.L2.global [%rd1, {%r1, %r2, %r3}];",
+        "cp.async.bulk.prefetch.L2.global [%rd0], 16;",
+    ],
+)
+def test_fences_and_prefetches_change_no_value(line):
+    round_trip(corner=(1, 2, 8), old=ARRIVE, new=line + ARRIVE)
+
+
+# Copies a map to shared memory, replaces one field, and publishes it.
+EDIT = """
+.version 8.6
+.target sm_90a
+.address_size 64
+.entry edit(.param .align 64 .b8 map[128], .param .u64 out) {
+  .shared .align 128 .b8 draft[128];
+  .reg .b32 %r<4>;
+  .reg .b64 %rd<4>;
+  .reg .pred %first;
+  mov.u32 %r0, %tid.x;
+  setp.eq.u32 %first, %r0, 0;
+  mov.u64 %rd1, map; cvta.param.u64 %rd1, %rd1;
+  mad.wide.u32 %rd1, %r0, 4, %rd1;
+  ld.b32 %r1, [%rd1];
+  mov.u32 %r2, draft;
+  mad.lo.u32 %r3, %r0, 4, %r2;
+  st.shared.b32 [%r3], %r1;
+  bar.warp.sync -1;
+  @%first tensormap.replace.tile.FIELD.shared::cta.b1024.TYPE [%r2], VALUE;
+  bar.warp.sync -1;
+  ld.param.u64 %rd0, [out];
+  tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+      [%rd0], [%r2], 128;
+  ret;
+}
+"""
+WHOLE = np.zeros((6, 64), np.int32)
+
+
+def edited_map(field, type, value):
+    text, out = EDIT.replace("FIELD", field).replace("TYPE", type), np.zeros(128, np.uint8)
+    kernel = emu.load_kernel(text.replace("VALUE", value))
+    kernel.launch(1, 32, [emu.tensor_map(WHOLE, (2, 8)), out])
+    return out.tobytes()[8:]
+
+
+@pytest.mark.parametrize(
+    ("field", "type", "value", "array", "options"),
+    [
+        ("global_dim", "b32", "0, 40", WHOLE[:, :40], {}),
+        ("global_dim", "b32", "1, 5", WHOLE[:5], {}),
+        ("global_stride", "b64", "0, 512", np.zeros((6, 128), np.int32)[:, :64], {}),
+        ("box_dim", "b32", "1, 3", WHOLE, {"box": (3, 8)}),
+        ("element_stride", "b32", "1, 2", WHOLE, {"element_strides": (2, 1)}),
+        ("swizzle_mode", "b32", "2", WHOLE, {"swizzle": 64}),
+        ("elemtype", "b32", "7", WHOLE.view(np.float32), {}),
+        ("elemtype", "b32", "11", WHOLE.view(np.float32), {"tf32": True}),
+    ],
+)
+def test_an_edited_map_equals_one_that_the_host_encodes(field, type, value, array, options):
+    _, fields = emu.tensor_map(array, **{"box": (2, 8)} | options)
+    assert edited_map(field, type, value) == fields != emu.tensor_map(WHOLE, (2, 8))[1]
+
+
+@pytest.mark.parametrize(
+    ("field", "type", "value", "report"),
+    [
+        ("global_stride", "b64", "0, 24", "multiple of 16"),
+        ("box_dim", "b32", "0, 257", "does not fit"),
+        ("global_dim", "b32", "5, 1", "ordinal must be below 5"),
+    ],
+)
+def test_a_field_that_a_map_cannot_hold_is_refused(field, type, value, report):
+    with pytest.raises(emu.EmuError, match=report):
+        edited_map(field, type, value)
 
 
 @pytest.mark.parametrize(
