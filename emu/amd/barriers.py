@@ -11,14 +11,12 @@ from emu.amd.waitcnt import in_flight
 from emu.errors import EmuError
 from emu.isa.syntax import integer
 from emu.jit.flow import when
-from emu.jit.memory import Pointer
 from emu.jit.vector import I64, U32, Vec, where
 from emu.simt.barriers import state_of
 from emu.simt.instruction import NEXT
 from emu.simt.operands import BoundOperand, MachineOperand
 from emu.simt.steps import Frame, Handler, Immediate
 from emu.simt.sync import BARRIERS, CLUSTER, NAMED, WORKGROUP, Arrive, Barrier, Wait
-from emu.simt.workgroup import Workgroup
 
 GRANULE = 4  # A descriptor counts named barriers in groups of so many.
 _NULL = -1  # As `WaveHeader.joined`: the wave has joined barrier 0, on purpose.
@@ -36,29 +34,28 @@ _NOT_ALLOTTED = (
 @Handler
 def _skip_if_alone(frame: Frame, barrier: Barrier, following: Vec) -> None:
     """A single wave is no workgroup, and a single workgroup is no cluster."""
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     with when(~workgroup.is_cluster if barrier == CLUSTER else workgroup.workgroup_waves == 1):
-        frame.jump(Pointer.from_address(following))
+        frame.jump(following)
 
 
 @Handler
 def _select(frame: Frame, source: BoundOperand, joins: bool, following: Vec | None) -> None:
     """Barrier 0 is none, so that the wave goes on with the `following` instruction."""
     number = (source.read(frame) & 31).to(I64)
-    allotted = Workgroup(frame.header.workgroup).named_barriers
+    allotted = frame.workgroup.named_barriers
     if following is not None:
         with when(number == 0):
             if joins:
                 frame.header.joined = _NULL
-            frame.jump(Pointer.from_address(following))
+            frame.jump(following)
     frame.fail_if((number == 0) | (number > allotted), _NOT_ALLOTTED, number, allotted)
     frame.header.selected = number
 
 
 @Handler
 def _select_joined(frame: Frame, following: Vec) -> None:
-    with when(frame.header.joined == _NULL):
-        frame.jump(Pointer.from_address(following))
+    frame.jump_if(frame.header.joined == _NULL, following)
     frame.fail_if(frame.header.joined == 0, _NOT_JOINED)
     frame.header.selected = frame.header.joined
 
@@ -101,7 +98,7 @@ def _note_first(frame: Frame, barrier: Barrier, is_first: BoundOperand) -> None:
 @Handler
 def _read_state(frame: Frame, barrier: Barrier, result: BoundOperand) -> None:
     state = state_of(frame, barrier)
-    groups = Workgroup(frame.header.workgroup).named_barriers // GRANULE
+    groups = frame.workgroup.named_barriers // GRANULE
     word = (groups << 24) | (state.arrived << 16) | (state.expected << 4) | 1
     result.write(frame, word.to(U32), None)
 

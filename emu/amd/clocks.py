@@ -11,7 +11,6 @@ from emu.jit.vector import U64, maximum
 from emu.simt.control import read_clock
 from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler
-from emu.simt.workgroup import Workgroup
 
 _SIMDS = 4
 # By generation: each register's number, and the first bit and width of its part of the clock.
@@ -27,7 +26,7 @@ _SE_AID_ID = ("sendmsg(msg_rtn_get_se_aid_id)", "135", "0x87")
 def _place(frame: Frame, result: BoundOperand, family: str, register: str, bits: range) -> None:
     """Workgroups go round the chip's units, and their waves round a unit's SIMDs."""
     table = specs.read("machines")["hardware_ids"][family]
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     waves = maximum(workgroup.workgroup_waves, 1)  # A lone wave has no workgroup.
     place = workgroup.number * workgroup.wave_count + frame.header.number
     wave, number = (place % waves).view(U64), (place // waves).view(U64)

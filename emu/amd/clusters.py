@@ -7,14 +7,13 @@ from emu.jit.flow import when
 from emu.jit.vector import I64, U32, Vec, where
 from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler
-from emu.simt.workgroup import Workgroup
 
 _IDS = 15  # Clusters that run at once have the ids from 1 to this.
 
 
 @Handler
 def read_ib_sts2(frame: Frame, result: BoundOperand, first: int, width: int) -> None:
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     word = (frame.header.rank << 21) | ((workgroup.number % _IDS + 1) << 6)
     field = (where(workgroup.is_cluster, word, 0) >> first) & ((1 << width) - 1)
     result.write(frame, field.to(U32), None)
@@ -32,5 +31,5 @@ def require_in_mask(frame: Frame, mask: Vec) -> None:
 
 @Handler
 def require_receiver(frame: Frame, m0: BoundOperand) -> None:
-    with when(Workgroup(frame.header.workgroup).is_cluster & frame.active.any()):
+    with when(frame.workgroup.is_cluster & frame.active.any()):
         require_in_mask(frame, m0.read(frame) & 0xFFFF)

@@ -51,8 +51,7 @@ class PartialExec(Check):
 @Handler
 def _require_all_or_none(frame: Frame, warns: bool) -> None:
     matters = frame.header.warned == 0 if warns else frame.active_mask != 0
-    with when(matters & (~frame.active_mask != 0)):
-        frame.report(frame.active_mask)
+    frame.report_if(matters & (~frame.active_mask != 0), frame.active_mask)
 
 
 def _warning(wave: WaveState) -> Finding:

@@ -56,7 +56,6 @@ from emu.simt.instruction import Access
 from emu.simt.memory.slots import Slot
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
-from emu.simt.workgroup import Workgroup
 
 _CELLS = 4  # In a vector.
 
@@ -207,8 +206,7 @@ def claim(
                     pending.set_word(0, pending.word(0) + 1)
                 else:
                     _fill(store, sequence, facts | bytes | cached.value, agent)
-    with when(branched_on.value != 0):
-        frame.report()
+    frame.report_if(branched_on.value != 0)
 
 
 @Handler
@@ -240,8 +238,7 @@ def settle(
         facts |= where(is_chained, I64(RELEASED), 0)
         facts |= where(repeats & ~_both_synchronise(flags, earlier), I64(REPEATED), 0)
         _fill(store, rules.queues.sequence_number(frame.wave, tag), facts, agent)
-    with when(found.value):
-        frame.report(0)
+    frame.report_if(found.value, 0)
 
 
 def _mark_if_raced(agent: AccessingWave, load: Cell, flags: Vec) -> None:
@@ -312,8 +309,7 @@ def check_load(
                     with when(~at_once):
                         Conflict.row(frame.wave + rules.conflicts, record).load = sequence
                         _taint(frame, plan, slot, lane, word)
-    with when(found.value):
-        frame.report(0)
+    frame.report_if(found.value, 0)
 
 
 def _is_unchanged(page: ShadowPage, index: Vec, word: Vec, bytes: Vec) -> Vec:
@@ -373,7 +369,7 @@ def _taint(frame: Frame, plan: TaintPlan, slot: Slot, lane: Vec, word: Vec) -> N
 @Handler
 def fence(frame: Frame, rules: GlobalRules, kind: str, tag: Vec | None, writebacks: Vec) -> None:
     """With a `tag` it takes a place in a queue, and has been committed there."""
-    clock, count = own_clock(frame), Workgroup(frame.header.workgroup).shared + writebacks
+    clock, count = own_clock(frame), frame.workgroup.shared + writebacks
     if kind == "invalidate":
         clock.invalidated = clock.acquired
         return

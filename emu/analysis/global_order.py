@@ -27,7 +27,7 @@ from emu.jit.struct import Integer, Struct
 from emu.jit.vector import BOOL, I64, U64, Vec, minimum, where
 from emu.simt.memory.slots import Slot
 from emu.simt.steps import Frame
-from emu.simt.workgroup import GridState, Workgroup
+from emu.simt.workgroup import GridState
 
 CONFLICTS = 32  # Records in each wave, which loads share. What is reported at once uses the first.
 SYNC = ATOMIC | FLAG
@@ -72,7 +72,7 @@ class AccessingWave:
     """The running wave, as one of its accesses sees the others."""
 
     def __init__(self, frame: Frame, rules: GlobalRules) -> None:
-        self.frame, self.rules, self.workgroup = frame, rules, Workgroup(frame.header.workgroup)
+        self.frame, self.rules, self.workgroup = frame, rules, frame.workgroup
         self.shared = SharedShadows(GridState(self.workgroup.grid).monitor)
         self.clock, self.number = own_clock(frame), (self.workgroup.number % 2**29) + 1
         self.owner = (self.number << WORKGROUP_SHIFT) | (frame.header.number << WAVE_SHIFT)

@@ -17,7 +17,7 @@ from emu.analysis.ordering import (
 )
 from emu.analysis.scoreboard import QueueState, Scoreboard, issues
 from emu.analysis.waits import Waits
-from emu.jit.flow import each_set_bit, when
+from emu.jit.flow import each_set_bit
 from emu.jit.memory import Variable
 from emu.jit.vector import I64, U64, Vec, maximum
 from emu.simt.cfg import Node
@@ -26,7 +26,6 @@ from emu.simt.memory.slots import Slot
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
-from emu.simt.workgroup import Workgroup
 
 
 class _BarrierClocks(NamedTuple):
@@ -82,7 +81,7 @@ class LdsBarriers(AnalysisPass):
 
 def each_barrier(frame: Frame, lanes: Vec) -> Iterator[tuple[Vec, Vec]]:
     """A loop over the address and the place of each that these lanes of the slot point at."""
-    slot, workgroup = Slot(frame, ARRIVAL), Workgroup(frame.header.workgroup)
+    slot, workgroup = Slot(frame, ARRIVAL), frame.workgroup
     pointers = slot.pointers.load(I64, frame.lanes)
     inside = (pointers - frame.header.window.address).view(U64) < frame.header.window_size
     left = Variable(inside.packed.to(U64) & lanes)
@@ -93,7 +92,7 @@ def each_barrier(frame: Frame, lanes: Vec) -> Iterator[tuple[Vec, Vec]]:
 
 
 def _clocks(frame: Frame, first: Vec, lanes: Vec) -> Iterator[_BarrierClocks]:
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     for _, place in each_barrier(frame, lanes):
         start = workgroup.shared + (first + place * workgroup.clock_size * 2)
         yield _BarrierClocks(VectorClock(start), VectorClock(start + workgroup.clock_size), place)
@@ -103,7 +102,7 @@ def _clocks(frame: Frame, first: Vec, lanes: Vec) -> Iterator[_BarrierClocks]:
 def _share_done(frame: Frame, queues: QueueState, queue: int, waves: int) -> None:
     """One wave may arrive for all that commit its groups with it, as in CUTLASS's pipelines."""
     done = queues.done(frame.wave).word(queue)
-    for wave in Workgroup(frame.header.workgroup).neighbours(frame.header, waves):
+    for wave in frame.workgroup.neighbours(frame.header, waves):
         known = own_clock(frame).of(wave.number).done
         known.set_word(queue, maximum(known.word(queue), done))
 
@@ -112,7 +111,7 @@ def _share_done(frame: Frame, queues: QueueState, queue: int, waves: int) -> Non
 def _arrive(
     frame: Frame, queues: QueueState, queue: int, first: Vec, counts_arrivals: bool
 ) -> None:
-    clock, workgroup = note_own_progress(frame, queues), Workgroup(frame.header.workgroup)
+    clock, workgroup = note_own_progress(frame, queues), frame.workgroup
     workgroup.lds_arrivals += 1
     for barrier in _clocks(frame, first, U64(-1)):
         barrier.pending.merge(clock, workgroup)
@@ -132,10 +131,9 @@ def _observe(
     """The wave may also learn that its own copies are done."""
     clock, done = own_clock(frame), queues.done(frame.wave)
     lanes = U64(-1) if skip is None else frame.header.completing
-    with when(lanes == 0):
-        frame.jump(frame.next + (skip or 0))
+    frame.jump_if(lanes == 0, frame.next + (skip or 0))
     for barrier in _clocks(frame, first, lanes):
-        clock.merge(barrier.complete, Workgroup(frame.header.workgroup))
+        clock.merge(barrier.complete, frame.workgroup)
         known = barrier.complete.of(frame.header.number).done
         for queue in copy_queues:
             done.set_word(queue, maximum(done.word(queue), known.word(queue)))

@@ -48,7 +48,7 @@ class LineSummary(NamedTuple):
         lengths = entry.lengths.load(U8, frame.lanes)
         first = lowest(where(lengths != 0, offsets, 2**32 - 1))
         last = ~lowest(where(lengths != 0, ~(offsets + lengths.to(U32) - 1), 2**32 - 1))
-        pitch, lines = Workgroup(frame.header.workgroup).lds_pitch.to(U32), []
+        pitch, lines = frame.workgroup.lds_pitch.to(U32), []
         for offset in first, last:
             rank = offset // pitch if self.total > self.each else U32(0)
             lines.append(rank * self.each + ((offset - rank * pitch) >> _LOG_LINE))
@@ -92,4 +92,4 @@ class LineSummary(NamedTuple):
 
 
 def first_peer(frame: Frame) -> Pointer:
-    return Workgroup(frame.header.workgroup).wave(frame.header.first_peer).pointer
+    return frame.workgroup.wave(frame.header.first_peer).pointer

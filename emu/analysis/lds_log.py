@@ -19,7 +19,6 @@ from emu.simt.memory.regions import RANK_SHIFT
 from emu.simt.memory.slots import Slot
 from emu.simt.passes import ArenaLayout
 from emu.simt.steps import Frame
-from emu.simt.workgroup import Workgroup
 
 KINDS = ["read", "write", "atomic"]
 WIDEST = 16  # Bytes that a lane can touch.
@@ -119,7 +118,7 @@ class AccessLog(NamedTuple):
         entry = LogEntry.of(frame, access, self._entry(frame.wave, head).pointer)
         entry.sequence, entry.barrier = sequence, 0
         if is_counted:
-            header, workgroup = frame.header, Workgroup(frame.header.workgroup)
+            header, workgroup = frame.header, frame.workgroup
             rank, offset = header.completes_at >> RANK_SHIFT, header.completes_at % 2**RANK_SHIFT
             place = barrier_place(where(header.rank_bits != 0, rank & 15, header.rank), offset)
             entry.barrier = arrival_word(workgroup, place)

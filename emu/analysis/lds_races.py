@@ -48,7 +48,7 @@ from emu.simt.program import MachineProgram
 from emu.simt.state import WaveHeader, WaveStatus
 from emu.simt.steps import Frame, Handler, Step
 from emu.simt.sync import QUEUES, awaits_barrier
-from emu.simt.workgroup import BarrierState, Workgroup
+from emu.simt.workgroup import BarrierState
 
 _MARKS = np.array([sum(1 << bit for bit in bits) for bits in combinations(range(7), 3)], np.uint8)
 _SHARED = 0x80  # Beside a writer's mark: another wave has stored the same value.
@@ -203,7 +203,7 @@ def _require_unused(frame: Frame, state: RaceState) -> None:
     header, barrier = frame.header, BarrierState(frame.header.barriers)
     clocks = [barrier_clock(frame, barrier, I64(phase)) for phase in range(2)]
     start = (header.lds.address - header.window.address).to(U32)
-    for wave in Workgroup(header.workgroup).peers(header, unless=lambda: barrier.expected > 1):
+    for wave in frame.workgroup.peers(header, unless=lambda: barrier.expected > 1):
         for entry in (x for log in state.logs for x in log.sweep(wave.pointer)):
             is_unknown = _is_pending(entry, wave, clocks[0]) & _is_pending(entry, wave, clocks[1])
             # A multicast may bring a workgroup what it never waits for.
@@ -225,7 +225,7 @@ def _mark_for_barrier(frame: Frame, state: RaceState) -> None:
         marked_for.store(phase + 1)
         clock = barrier_clock(frame, BarrierState(frame.header.barrier), phase)
         _wipe(frame, state)
-        for wave in Workgroup(frame.header.workgroup).peers(frame.header):
+        for wave in frame.workgroup.peers(frame.header):
             for entry in state.logs[0].sweep(wave.pointer):
                 for pending in branches(_is_pending(entry, wave, clock)):
                     if pending:
@@ -252,15 +252,14 @@ def _screen(frame: Frame, state: RaceState, access: Access, tag: Vec, is_counted
     for owner in (state.marked_for, reads.owner):
         place = first_peer(frame) + owner
         place.store(where(place.word(0) == frame.header.number + 1, place.word(0), 0))
-    with when(~met):
-        frame.jump(frame.next + _EXACT_STEPS)
+    frame.jump_if(~met, frame.next + _EXACT_STEPS)
     state.log(access.kind).take_back(frame.wave)
 
 
 @Handler
 def _mark_for_wave(frame: Frame, state: RaceState) -> None:
     """It also forgets the accesses that all other waves know to be done."""
-    marked_for, workgroup = first_peer(frame) + state.marked_for, Workgroup(frame.header.workgroup)
+    marked_for, workgroup = first_peer(frame) + state.marked_for, frame.workgroup
     with when(marked_for.word(0) != frame.header.number + 1):
         marked_for.store(frame.header.number + 1)
         _wipe(frame, state)
@@ -290,7 +289,7 @@ def _is_pending(entry: LogEntry, wave: WaveHeader, clock: VectorClock) -> Vec:
 
 
 def _wipe(frame: Frame, state: RaceState) -> None:
-    pitch = Workgroup(frame.header.workgroup).lds_pitch
+    pitch = frame.workgroup.lds_pitch
     for start in loop(frame.header.window_size.view(I64), step=pitch):
         for kind, _ in state.shadows:
             (state.shadow(frame, kind) + start).fill(U8(0), frame.header.lds_size)

@@ -74,7 +74,7 @@ def arrival_word(workgroup: Workgroup, place: Vec) -> Vec:
 
 def clock_of(frame: Frame, number: Vec) -> VectorClock:
     """Each wave has one, then each barrier two for alternate phases, and then come the flags'."""
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     return VectorClock(workgroup.shared + number * workgroup.clock_size)
 
 
@@ -83,7 +83,7 @@ def own_clock(frame: Frame) -> VectorClock:
 
 
 def barrier_clock(frame: Frame, barrier: BarrierState, phase: Vec) -> VectorClock:
-    first = Workgroup(frame.header.workgroup).wave_count
+    first = frame.workgroup.wave_count
     return clock_of(frame, first + barrier.number * 2 + (phase & 1))
 
 
@@ -173,13 +173,13 @@ def _end(frame: Frame, queues: QueueState, barriers: tuple[Barrier, ...]) -> Non
 
 def _publish(frame: Frame, clock: VectorClock, barrier: Barrier) -> None:
     state = state_of(frame, barrier)
-    barrier_clock(frame, state, state.phase).merge(clock, Workgroup(frame.header.workgroup))
+    barrier_clock(frame, state, state.phase).merge(clock, frame.workgroup)
 
 
 @Handler
 def _pass_barrier(frame: Frame) -> None:
     passed = barrier_clock(frame, BarrierState(frame.header.barrier), frame.header.phase)
-    own_clock(frame).merge(passed, Workgroup(frame.header.workgroup))
+    own_clock(frame).merge(passed, frame.workgroup)
 
 
 @Handler
@@ -188,7 +188,7 @@ def _acquire(frame: Frame, access: Access) -> None:
     for word in _flag_words(frame, access):
         flags.value |= _is_wide(frame, word).load(U8).to(U64) << _FLAGS
     for flag in _flag_clocks(frame, flags.value):
-        own_clock(frame).merge(flag, Workgroup(frame.header.workgroup))
+        own_clock(frame).merge(flag, frame.workgroup)
 
 
 @Handler
@@ -206,7 +206,7 @@ def _release(
         for word in _flag_words(frame, access):
             _is_wide(frame, word).store(is_wide.to(U8))
     for flag in _flag_clocks(frame, flags):
-        flag.merge(clock, Workgroup(frame.header.workgroup))
+        flag.merge(clock, frame.workgroup)
 
 
 def _flag_words(frame: Frame, access: Access) -> Iterator[Vec]:
@@ -230,7 +230,7 @@ def _flags(frame: Frame, access: Access) -> Vec:
 
 
 def _flag_clock(frame: Frame, number: Vec | int) -> VectorClock:
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     return clock_of(frame, workgroup.wave_count + workgroup.barrier_count * 2 + number)
 
 

@@ -34,7 +34,6 @@ from emu.simt.operands import BoundOperand
 from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import KernelProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
-from emu.simt.workgroup import Workgroup
 
 COUNTS = (
     "lanes",
@@ -137,13 +136,13 @@ class Profiler(AnalysisPass):
 
 @Handler
 def _add(frame: Frame, counter: Vec, amount: Vec) -> None:
-    Workgroup(frame.header.workgroup).count(counter, amount)
+    frame.workgroup.count(counter, amount)
 
 
 @Handler
 def _count_lanes(frame: Frame, counter: Vec, predicate: BoundOperand | None) -> None:
     mask = frame.active_mask & predicate.read(frame).packed if predicate else frame.active_mask
-    Workgroup(frame.header.workgroup).count(counter, intrinsic("ctpop", mask).to(I64))
+    frame.workgroup.count(counter, intrinsic("ctpop", mask).to(I64))
 
 
 @Handler
@@ -156,7 +155,7 @@ def _count_passes(
     kind: Vec,
     size: Vec,
 ) -> None:
-    workgroup, slot = Workgroup(frame.header.workgroup), Slot(frame, access)
+    workgroup, slot = frame.workgroup, Slot(frame, access)
     counts = _LdsCounts(workgroup.counters + counts_at)
     pointers = slot.pointers.load(U64, slot.lanes)
     # The LDS of a cluster's workgroups lies before their waves.
@@ -198,7 +197,7 @@ def _passes(pieces: "_Pieces", rule: BankRule) -> tuple[Vec, Vec]:
 
 @Handler
 def _count_sectors(frame: Frame, access: Access, sector: int, counts_at: Vec) -> None:
-    workgroup, slot = Workgroup(frame.header.workgroup), Slot(frame, access)
+    workgroup, slot = frame.workgroup, Slot(frame, access)
     counts = _GlobalCounts(workgroup.counters + counts_at)
     addresses, pointers = (x.load(U64, slot.lanes) for x in (slot.addresses, slot.pointers))
     arena = workgroup.wave(workgroup.wave_count).pointer.address - workgroup.pointer.address

@@ -13,7 +13,6 @@ from emu.simt.passes import AnalysisPass
 from emu.simt.program import MachineProgram
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step
-from emu.simt.workgroup import Workgroup
 
 Seen = TypeVar("Seen")
 
@@ -68,6 +67,6 @@ class Tracer(AnalysisPass, Generic[Seen]):
 
 @Handler
 def _observe(frame: Frame, workgroup: Vec, wave: Vec) -> None:
-    number = Workgroup(frame.header.workgroup).number
+    number = frame.workgroup.number
     with when((number == workgroup) & (frame.header.number == wave)):
         frame.stop(WaveStatus.OBSERVED)

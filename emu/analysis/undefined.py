@@ -11,7 +11,7 @@ from emu.analysis.check import Check
 from emu.analysis.origins import ORIGIN_STEP, Origins
 from emu.analysis.shadows import shadowing
 from emu.jit.context import cpu
-from emu.jit.flow import loop, when
+from emu.jit.flow import loop
 from emu.jit.memory import Pointer
 from emu.jit.vector import BOOL, U8, U32, U64, Vec, where
 from emu.simt.arena import KernelWave
@@ -135,8 +135,7 @@ def _following(
 
     with shadowing(frame.wave, shadow, outside, of_loads=stores) as tainted:
         inner.emit(frame)
-    with when(~tainted.value):
-        frame.jump(frame.next + ORIGIN_STEP)
+    frame.jump_if(~tainted.value, frame.next + ORIGIN_STEP)
 
 
 @Handler
@@ -180,8 +179,7 @@ def _require_copied(frame: Frame, source: Access, target: Access) -> None:
     for lane in loop(frame.lanes):
         shadows = Slot(frame, source).pointers.pointer(lane) + frame.header.shadow
         for byte in loop(Slot(frame, target).length(lane)):
-            with when((shadows + byte).load(U8) != 0):
-                frame.report(lane)
+            frame.report_if((shadows + byte).load(U8) != 0, lane)
 
 
 @Handler

@@ -30,7 +30,6 @@ from emu.simt.passes import ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
 from emu.simt.sync import Commit
-from emu.simt.workgroup import Workgroup
 
 Half = tuple[str, int]  # A bank, and the number of a 16-bit half in it.
 
@@ -252,8 +251,7 @@ def _require_done(frame: Frame, queues: QueueState, places: Sequence[Vec], excus
         pending = is_after(sequence, queues.done(frame.wave))
         if excused:
             pending &= ((1 << queue_of(sequence)) & excused) == 0
-        with when(pending):
-            frame.report(place, sequence)
+        frame.report_if(pending, place, sequence)
 
 
 @Handler
@@ -314,7 +312,7 @@ def _release_bytes(frame: Frame, queues: QueueState, log: AccessLog, busy: int) 
 
 @Handler
 def _release_known(frame: Frame, log: AccessLog, busy: int) -> None:
-    for wave in Workgroup(frame.header.workgroup).peers(frame.header):
+    for wave in frame.workgroup.peers(frame.header):
         _release(frame, log.sweep(wave.pointer), busy, own_clock(frame).of(wave.number).done)
 
 

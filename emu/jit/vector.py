@@ -142,7 +142,9 @@ class Vec:
         return self.shuffle(range(self.lanes)[lanes])
 
     def at(self, lane: "Vec") -> "Vec":
-        """One lane, which is chosen when the code runs and must exist."""
+        """One lane, which is chosen when the code runs and must exist. A scalar is in all lanes."""
+        if self.lanes == 1:
+            return self
         return Vec(builder().extract_element(self.value, lane.value), self.type)
 
     def like(self, value: ir.Value) -> "Vec":

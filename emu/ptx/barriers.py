@@ -13,7 +13,7 @@ from emu.simt.instruction import MachineInstruction
 from emu.simt.operands import BoundOperand, constant
 from emu.simt.steps import Frame, Handler
 from emu.simt.sync import BARRIERS, NAMED, WORKGROUP, Arrive, Barrier, Wait
-from emu.simt.workgroup import BarrierState, Workgroup
+from emu.simt.workgroup import BarrierState
 
 NAMED_BARRIERS = BARRIERS - 1
 _OTHER_COUNT = "It expects {} threads at barrier {}, where an earlier warp expects {}."
@@ -27,7 +27,7 @@ _ILLEGAL = (
 def _select(frame: Frame, barrier: BoundOperand, threads: BoundOperand) -> None:
     """The engine's barrier 0 serves those that wait for the whole block."""
     number, count = (x.read_first_lane(frame).to(I64) for x in (barrier, threads))
-    most = Workgroup(frame.header.workgroup).workgroup_waves * LANES
+    most = frame.workgroup.workgroup_waves * LANES
     is_illegal = (number >= NAMED_BARRIERS) | (count == 0) | (count > most) | (count % LANES != 0)
     frame.fail_if(is_illegal, _ILLEGAL, count, number)
     frame.header.selected = number + 1

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from emu.jit.flow import when
-from emu.jit.memory import Pointer
 from emu.jit.vector import U32, U64, Vec, trailing_zeros, where
 from emu.ptx import mbarrier, memory
 from emu.ptx.operands import Decoder
@@ -128,13 +127,12 @@ class CopyRound:
 
     def __init__(self, frame: Frame, done: Vec) -> None:
         self._frame, self._issuers = frame, frame.header.issuers
-        with when(self._issuers == 0):
-            frame.jump(Pointer.from_address(done))
+        frame.jump_if(self._issuers == 0, done)
         self._lane, self.first = trailing_zeros(self._issuers), frame.header.piece.to(U32)
         self.numbers = lane_numbers(LANES) + self.first
 
     def value(self, operand: BoundOperand) -> Vec:
-        return operand.read(self._frame).broadcast(LANES).at(self._lane)
+        return operand.read(self._frame).at(self._lane)
 
     def address(self, address: Address) -> Vec:
         return each_address(self._frame, address).at(self._lane)

@@ -9,7 +9,6 @@ from emu.ptx.symbols import FIRST_SHARED
 from emu.simt.control import read_clock
 from emu.simt.operands import BoundOperand, MachineOperand
 from emu.simt.steps import Frame, Handler, Immediate, Step
-from emu.simt.workgroup import Workgroup
 
 # The first bit and the width of each one's part of the clock.
 _CLOCKS = {
@@ -23,7 +22,7 @@ _RESERVED = {"begin": 0, "0": 0, "1": 64, "end": FIRST_SHARED, "cap": FIRST_SHAR
 @Handler
 def _multiprocessor(frame: Frame, result: BoundOperand, count: Vec) -> None:
     """Blocks go round the chip's multiprocessors."""
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     first = workgroup.number * (workgroup.wave_count // workgroup.workgroup_waves)
     result.write(frame, ((first + frame.header.rank) % count).to(U32), None)
 

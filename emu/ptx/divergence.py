@@ -59,8 +59,7 @@ def _set_active(frame: Frame, mask: Vec) -> None:
 def mask_off(frame: Frame, predicate: BoundOperand, saved: BoundOperand, following: Vec) -> None:
     """Before a guarded instruction, which is passed over if no lane is left."""
     left = frame.active_mask & predicate.read(frame).packed
-    with when(left == 0):
-        frame.jump(Pointer.from_address(following))
+    frame.jump_if(left == 0, following)
     saved.write(frame, frame.active_mask, None)
     _set_active(frame, left)
 
@@ -83,8 +82,7 @@ def branch(
     """`ranks` are the target's and the next line's. If it `polls`, it closes a loop that may wait."""
     warp, active = _Warp(frame, state, steps), frame.active_mask
     taken = active & predicate.read(frame).packed if predicate else active
-    with when((warp.parked == 0) & (taken == active)):
-        frame.jump(Pointer.from_address(target))
+    frame.jump_if((warp.parked == 0) & (taken == active), target)
     with when((warp.parked | taken) != 0):
         there, on = (x.to(U32) for x in ranks)
         places = where(frame.active, on, warp.places)
@@ -119,8 +117,7 @@ def leave(
 ) -> None:
     warp = _Warp(frame, state, steps)
     left = frame.active_mask & ~predicate.read(frame).packed if predicate else U32(0)
-    with when((left | warp.parked) == 0):
-        frame.jump(Pointer.from_address(end))
+    frame.jump_if((left | warp.parked) == 0, end)
     with when(left == 0):
         warp.run_lowest(warp.places)
     _set_active(frame, left)

@@ -11,7 +11,7 @@ from emu.simt.memory import transfers
 from emu.simt.operands import BoundOperand, constant
 from emu.simt.operation import Opcode
 from emu.simt.steps import Frame, Handler
-from emu.simt.workgroup import GridState, Workgroup
+from emu.simt.workgroup import GridState
 
 BATCH = 3  # Clusters that start together, of which the first may cancel the others.
 _RESPONSE = Access("lds", "write", 16)
@@ -43,7 +43,7 @@ def _try_cancel(decoder: Decoder) -> None:
 @Handler
 def _cancel(frame: Frame, response: BoundOperand, sides: Sequence[BoundOperand]) -> None:
     bulk.require_one_lane(frame)
-    workgroup, ids = Workgroup(frame.header.workgroup), list[Vec]()
+    workgroup, ids = frame.workgroup, list[Vec]()
     number = workgroup.following
     exists = number < workgroup.batch_end
     workgroup.following = number + exists.to(I64)
@@ -74,4 +74,4 @@ def _word(number: int, type: str) -> Opcode:
     def semantics(words: list[Vec]) -> Vec:
         return words[number] != 0 if type == "mask" else words[number]
 
-    return Opcode(f"query_cancel {number}", f"{type} = u32x4", semantics, frozenset())
+    return Opcode(f"query_cancel {number}", f"{type} = u32x4", semantics)

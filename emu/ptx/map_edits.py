@@ -4,7 +4,6 @@ from emu.errors import EmuError
 from emu.jit.vector import U32, U64, Type, Vec
 from emu.ptx import memory, tma
 from emu.ptx.operands import Decoder
-from emu.ptx.registers import LANES
 from emu.ptx.tensor_map import FIELDS, MOST_RANK, PIECE, REPLACED_TYPES, SIZE, TYPES
 from emu.simt.instruction import Access, MachineInstruction
 from emu.simt.memory import transfers
@@ -79,7 +78,7 @@ def _replace(decoder: Decoder) -> None:
 def _set(frame: Frame, access: Access, field: str, value: BoundOperand, bit: Vec) -> None:
     slot, raw, mask = Slot(frame, access), Type("u", 8 * access.size), 2 ** FIELDS[field][1] - 1
     for lane in slot.each_lane():
-        given = value.read(frame).broadcast(LANES).at(lane)
+        given = value.read(frame).at(lane)
         code = (given - U32(1) if field in _LESS_ONE else given).to(U64)
         wrong = code > mask
         if field.startswith("stride"):

@@ -7,14 +7,12 @@ from emu.jit.memory import Pointer
 from emu.jit.vector import I64, U32, U64, Vec, where
 from emu.ptx.memory import COPIES, locate
 from emu.ptx.operands import Decoder
-from emu.ptx.registers import LANES
 from emu.simt.instruction import ARRIVAL
 from emu.simt.memory.slots import Slot
 from emu.simt.operands import BoundOperand, constant
 from emu.simt.operation import Opcode
 from emu.simt.steps import Frame, Handler
 from emu.simt.sync import Commit, Issue, Queue
-from emu.simt.workgroup import Workgroup
 
 COMPLETES = "mbarrier::complete_tx::bytes"
 LOADS = Queue(3, True, 2**20, "mbarrier.try_wait on its barrier")  # The work that completes so.
@@ -33,7 +31,7 @@ _TOO_MANY = (
 _TOO_LARGE = f"The mbarrier at shared byte {{}} would have over {_MOST:,} bytes pending."
 _COMPLETED = "It says .noComplete, but completes the phase of the mbarrier at shared byte {}."
 _PENDING_COUNT = Opcode(
-    "mbarrier.pending_count", "u32 = u64", lambda x: (x >> _PENDING).to(U32) & _MOST, frozenset()
+    "mbarrier.pending_count", "u32 = u64", lambda x: (x >> _PENDING).to(U32) & _MOST
 )
 
 
@@ -123,7 +121,7 @@ def _barriers(frame: Frame) -> Iterator[tuple[Vec, Pointer]]:
 
 
 def _fail_if(frame: Frame, wrong: Vec, message: str, barrier: Pointer) -> None:
-    pitch = Workgroup(frame.header.workgroup).lds_pitch
+    pitch = frame.workgroup.lds_pitch
     frame.fail_if(wrong, message, (barrier.address - frame.header.window.address) % pitch)
 
 
@@ -145,7 +143,7 @@ def _initialise(frame: Frame, count: BoundOperand | None) -> None:
         if count is None:
             barrier.store(U64(0))
             continue
-        own = count.read(frame).broadcast(LANES).at(lane).to(U64)
+        own = count.read(frame).at(lane).to(U64)
         _fail_if(frame, own - 1 >= _MOST, _BAD_COUNT, barrier)
         barrier.store(_packed(own, own, U64(0), U64(0)))
 
@@ -154,10 +152,10 @@ def count_down(frame: Frame, arrivals: Vec, sizes: Vec, drops: bool = False) -> 
     """Each lane in the slot adds its bytes and then arrives. Gives what each has found."""
 
     def arrive_one(lane: Vec, barrier: Pointer) -> Vec:
-        state, count = _live(frame, barrier), arrivals.broadcast(LANES).at(lane).to(U64)
+        state, count = _live(frame, barrier), arrivals.at(lane).to(U64)
         expected, pending = state & _MOST, (state >> _PENDING) & _MOST
         size = (state << (64 - _MARK)).view(I64) >> (64 - _MARK + _BYTES)
-        size += sizes.broadcast(LANES).at(lane)
+        size += sizes.at(lane)
         _fail_if(frame, count > pending, _TOO_MANY, barrier)
         _fail_if(frame, abs(size) > _MOST, _TOO_LARGE, barrier)
         expected, pending = expected - count if drops else expected, pending - count

@@ -39,15 +39,13 @@ def _copied(results: int, *values: Vec | list[Vec]) -> object:
 def _copy(signature: str) -> Opcode:
     """Moves elements, between operands that each have one or all of them."""
     results, _ = parameters(signature)
-    return Opcode(f"copy {signature}", signature, partial(_copied, len(results)), frozenset())
+    return Opcode(f"copy {signature}", signature, partial(_copied, len(results)))
 
 
 @cache
 def _sum(type: str, of: str) -> Opcode:
     wide = element(type).type
-    return Opcode(
-        f"sum {type} {of}", f"{type} = {of} {of}", lambda a, b: (a + b).to(wide), frozenset()
-    )
+    return Opcode(f"sum {type} {of}", f"{type} = {of} {of}", lambda a, b: (a + b).to(wide))
 
 
 @Handler

@@ -23,7 +23,6 @@ from emu.simt.instruction import Access
 from emu.simt.passes import ArenaLayout
 from emu.simt.steps import Frame, Handler, Step, lane_numbers
 from emu.simt.sync import QUEUES, ProxyFence
-from emu.simt.workgroup import Workgroup
 
 _GRANULE = 16
 
@@ -82,7 +81,7 @@ def _note_write(
 @Handler
 def _require_fenced(frame: Frame, access: Access, shadow: int) -> None:
     entry, first = LogEntry.of(frame, access), frame.header.window + shadow
-    fenced, least = own_clock(frame).fenced(Workgroup(frame.header.workgroup)), Variable(I64(0))
+    fenced, least = own_clock(frame).fenced(frame.workgroup), Variable(I64(0))
 
     def lead(offset: Vec) -> Vec:
         last_write = (first + (offset & -_GRANULE)).word(0)
@@ -99,7 +98,7 @@ def _require_fenced(frame: Frame, access: Access, shadow: int) -> None:
 
 @Handler
 def _fence(frame: Frame, queues: QueueState) -> None:
-    clock, workgroup = note_own_progress(frame, queues), Workgroup(frame.header.workgroup)
+    clock, workgroup = note_own_progress(frame, queues), frame.workgroup
     for wave in loop(workgroup.wave_count):
         fenced = clock.fenced(workgroup) + wave * (8 * QUEUES)
         done = clock.of(wave).done.load(I64, QUEUES) + (GROUP - 1)

@@ -15,7 +15,6 @@ from emu.simt.cfg import Graph, Node
 from emu.simt.liveness import each_register
 from emu.simt.passes import ArenaLayout
 from emu.simt.steps import Frame, Handler, Immediate, Step
-from emu.simt.workgroup import Workgroup
 
 
 class WgmmaFences(Check):
@@ -115,7 +114,7 @@ def _explain_setup(wave: KernelWave) -> str:
 
 def _setups(frame: Frame, table: Vec) -> Iterator[tuple[Vec, _Setup]]:
     for pointer, place in each_barrier(frame, U64(-1)):
-        yield pointer, _Setup.row(Workgroup(frame.header.workgroup).shared + table, place)
+        yield pointer, _Setup.row(frame.workgroup.shared + table, place)
 
 
 @Handler

@@ -38,7 +38,6 @@ from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
 from emu.simt.sync import Commit, Issue, Wait
-from emu.simt.workgroup import Workgroup
 
 FREES = ORDINARY._replace(wait="nothing")  # The work of dealloc, which is done at once.
 _WAITS = {"wait::ld": READS, "wait::st": WRITES}
@@ -300,7 +299,7 @@ def _relinquish(frame: Frame) -> None:
 def require_freed(frame: Frame) -> None:
     """For the kernel's end."""
     is_last, allocated = Variable(BOOL(True)), TensorMemory.of(frame).allocated
-    for wave in Workgroup(frame.header.workgroup).siblings(frame.header):
+    for wave in frame.workgroup.siblings(frame.header):
         is_last.value &= (wave.status == WaveStatus.ENDED) | (wave.number == frame.header.number)
     frame.fail_if(
         is_last.value & (allocated != 0), _NOT_FREED, intrinsic("ctpop", allocated) * UNIT

@@ -43,7 +43,6 @@ from emu.simt.instruction import MachineInstruction
 from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate
-from emu.simt.workgroup import Workgroup
 
 _KNOWN = 16  # Plans that a line keeps.
 _WIDTH = 8  # Every part's columns are a multiple of this.
@@ -338,7 +337,7 @@ def _cells(product: _Product, wanted: Vec) -> Iterator[tuple[Vec, Vec]]:
 @Handler
 def _count(frame: Frame, counter: Vec) -> None:
     product = _Product(TensorPlan(TensorMemory.of(frame).plan).product)
-    Workgroup(frame.header.workgroup).count(counter, product.operations)
+    frame.workgroup.count(counter, product.operations)
 
 
 def _scaled(cells: Vec, scale: int, is_half: Vec) -> Vec:

@@ -31,7 +31,6 @@ from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.program import MachineProgram
 from emu.simt.steps import Frame, Handler, Immediate, Step
 from emu.simt.sync import Queue, is_at_barrier
-from emu.simt.workgroup import Workgroup
 
 _MOST_USES = 1024  # Any more replace the oldest.
 
@@ -137,8 +136,7 @@ def _explain_lanes(wave: KernelWave) -> str:
 @Handler
 def _require_own_lanes(frame: Frame) -> None:
     lane, own = TensorMemory.of(frame).lane, own_quarter(frame) * 32
-    with when(((lane & 96) != 0) & ((lane & 96) != own)):
-        frame.report(lane, own)
+    frame.report_if(((lane & 96) != 0) & ((lane & 96) != own), lane, own)
 
 
 @Handler
@@ -166,7 +164,7 @@ def _use(frame: Frame, queues: QueueState, lists: Vec, tag: Vec) -> None:
     So does a dealloc follow a copy, since Gluon's tutorials leave a last one uncommitted.
     Stores of equal values do not conflict, since Triton's warps w and w + 4 both store small scales."""
     memory, header = TensorMemory.of(frame), frame.header
-    known = _UseList.row(Workgroup(header.workgroup).shared + lists, header.rank >> 1)
+    known = _UseList.row(frame.workgroup.shared + lists, header.rank >> 1)
     sequence, groups = queues.sequence_number(frame.wave, tag), memory.groups
     is_product = Variable(BOOL(False))
     with when(queue_of(tag) == PIPELINE.number):

@@ -19,12 +19,7 @@ TYPES |= {"bf16": (16, 16), "b4x16": (4, 4), "b4x16_p64": (4, 8), "b6x16_p32": (
 REPLACED_TYPES = [(x, False) for x in TYPES]
 REPLACED_TYPES[11:11] = [("f32", True), ("f32.ftz", True)]
 # The same for the driver's `CUtensorMapDataType`.
-DRIVER_TYPES = [
-    *REPLACED_TYPES[:8],
-    *REPLACED_TYPES[9:11],
-    ("f32.ftz", False),
-    *REPLACED_TYPES[11:],
-]
+DRIVER_TYPES = [REPLACED_TYPES[x] for x in (*range(8), 9, 10, 8, *range(11, 16))]
 SWIZZLES = (0, 32, 64, 128)
 _ATOMS = {16: 0, 32: 1, 64: 3}
 _DTYPES = {"int32": "s32", "int64": "s64", "float16": "f16", "float32": "f32", "float64": "f64"}

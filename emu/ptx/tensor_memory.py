@@ -27,7 +27,6 @@ from emu.simt.memory.slots import Slot, point_into_lds
 from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler, Immediate, Step
 from emu.simt.sync import Commit, Issue, Queue
-from emu.simt.workgroup import Workgroup
 
 # A thread's mma, cp and shift keep their order. They have wgmma's number, since no target has both.
 PIPELINE = Queue(2, True, 2**20, "tcgen05.commit and a wait on its mbarrier")
@@ -220,12 +219,12 @@ def planned(
 
 
 def own_quarter(frame: Frame) -> Vec:
-    return frame.header.number % Workgroup(frame.header.workgroup).workgroup_waves % 4
+    return frame.header.number % frame.workgroup.workgroup_waves % 4
 
 
 def memories(frame: Frame, blocks: int) -> list[TensorMemory]:
     """The memory of the warp's block, or of each of its pair."""
-    workgroup, odd = Workgroup(frame.header.workgroup), frame.header.rank & (blocks - 1)
+    workgroup, odd = frame.workgroup, frame.header.rank & (blocks - 1)
     frame.fail_if(workgroup.wave_count % (blocks * workgroup.workgroup_waves) != 0, _NO_PAIR)
     first = frame.header.own_memory + -odd * TensorMemory.nbytes
     return [TensorMemory.row(first, number) for number in range(blocks)]
@@ -280,8 +279,7 @@ def _note_descriptor(frame: Frame, descriptor: BoundOperand, number: Vec) -> Non
 @Handler
 def _next_pieces(frame: Frame, access: Access, blocks: int, done: Vec) -> None:
     plan, number = TensorPlan(TensorMemory.of(frame).plan), frame.header.piece
-    with when(number >= plan.round_count):
-        frame.jump(Pointer.from_address(done))
+    frame.jump_if(number >= plan.round_count, done)
     frame.header.piece, round = number + 1, _Round.row(plan.rounds, number)
     word = TensorMemory.of(frame).descriptors.word(round.operand).view(U64)
     # Triton gives a base offset even where there is no swizzle for it to shift.

@@ -30,7 +30,6 @@ from emu.simt.operands import BoundOperand, MachineOperand
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step, lane_numbers
 from emu.simt.sync import Commit, Issue, Queue, Wait
-from emu.simt.workgroup import Workgroup
 
 _WARPS, _ROWS, _FRAGMENT = 4, 16, 4  # A fragment is the registers for 16 rows of 32 bytes.
 PRODUCTS = Queue(2, True, 2**20, "wgmma.wait_group {}", _WARPS)
@@ -75,7 +74,7 @@ def _count_group(frame: Frame, groups: Vec) -> None:
 def _await_warpgroup(frame: Frame, groups: Vec, pending: Vec) -> None:
     """A group is the whole warpgroup's, so the other warps must have done their rows of it."""
     needed = (frame.wave + groups).load(U32).to(I64) - pending
-    for warp in Workgroup(frame.header.workgroup).neighbours(frame.header, _WARPS):
+    for warp in frame.workgroup.neighbours(frame.header, _WARPS):
         is_behind = (warp.pointer + groups).load(U32).to(I64) < needed
         with when(is_behind & (warp.status == WaveStatus.READY)):
             frame.stop(WaveStatus.READY, again=True)
@@ -234,7 +233,7 @@ def _locate(
 ) -> None:
     """Each lane points to a piece of 16 bytes, from piece `first` on. `transposed` means MN-major."""
     given, warp = descriptor.read(frame).broadcast(LANES), frame.header.number
-    word, waves = given[:1], Workgroup(frame.header.workgroup).workgroup_waves
+    word, waves = given[:1], frame.workgroup.workgroup_waves
     warp -= frame.header.rank * waves
     with when(first == 0):
         unknown = word & (2**64 - 1 - _KNOWN_BITS)

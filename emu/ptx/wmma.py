@@ -192,7 +192,7 @@ def _addresses(matrix: _Matrix, base_type: str, first: int) -> Opcode:
         return base.to(U64) + start // line * ((stride.to(U64) * bits) >> 3) + start % line
 
     name = f"wmma addresses {base_type} {bits} {line} {first} {matrix.piece}"
-    return Opcode(name, f"u64 = {base_type} u32", semantics, frozenset())
+    return Opcode(name, f"u64 = {base_type} u32", semantics)
 
 
 @cache

@@ -4,12 +4,12 @@ from emu.jit.vector import I64, Vec
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
 from emu.simt.sync import CLUSTER, WORKGROUP, Barrier
-from emu.simt.workgroup import BarrierState, Workgroup
+from emu.simt.workgroup import BarrierState
 
 
 def state_of(frame: Frame, barrier: Barrier) -> BarrierState:
     if barrier == CLUSTER:
-        return BarrierState(Workgroup(frame.header.workgroup).barriers)
+        return BarrierState(frame.workgroup.barriers)
     return BarrierState.row(frame.header.barriers, _number(frame, barrier))
 
 

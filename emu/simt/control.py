@@ -6,7 +6,6 @@ from emu.jit.vector import U64, Vec, maximum, where
 from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler
-from emu.simt.workgroup import Workgroup
 
 
 @Handler
@@ -26,13 +25,12 @@ def report(frame: Frame) -> None:
 
 @Handler
 def jump(frame: Frame, target: Vec) -> None:
-    frame.jump(Pointer.from_address(target))
+    frame.jump(target)
 
 
 @Handler
 def branch(frame: Frame, condition: BoundOperand, taken: bool, target: Vec) -> None:
-    with when(condition.read(frame) != 0 if taken else condition.read(frame) == 0):
-        frame.jump(Pointer.from_address(target))
+    frame.jump_if(condition.read(frame) != 0 if taken else condition.read(frame) == 0, target)
 
 
 @Handler
@@ -45,13 +43,13 @@ def jump_to_register(frame: Frame, address: BoundOperand, relative: Vec, table: 
     frame.fail_if(
         ~known | (step == 0), "It jumps to {:#x}, where no function or block starts.", wanted
     )
-    frame.jump(Pointer.from_address(step))
+    frame.jump(step)
 
 
 @Handler
 def enter_block(frame: Frame, counter: Vec | None, length: Vec, cost: Vec) -> None:
     """Counts a basic block's run, and ends the wave's turn or the launch if they have gone on long."""
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     if counter is not None:
         workgroup.count(counter, 1)
     workgroup.budget = budget = workgroup.budget - length
@@ -65,7 +63,7 @@ def enter_block(frame: Frame, counter: Vec | None, length: Vec, cost: Vec) -> No
 @Handler
 def read_clock(frame: Frame, result: BoundOperand, first: int, width: int) -> None:
     """It ticks for each instruction of the basic blocks that the workgroup has begun, and each reading."""
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     workgroup.clock += maximum(workgroup.budget_at_clock - workgroup.budget, 0) + 1
     workgroup.budget_at_clock = workgroup.budget
     value = (workgroup.clock.view(U64) >> first) & ((1 << width) - 1)

@@ -205,33 +205,27 @@ class GridRun:
     def _serve(self, wave: KernelWave) -> EmuError | None:
         header, executable = wave.header, self.pool.executable
         status, header.status, last = header.status, WaveStatus.READY, header.resume - 8
-        if status == WaveStatus.DECLINED:
-            executable.optimise_step(header.resume)
-        elif status == WaveStatus.REQUEST and self._monitor:
-            try:
-                if not self._monitor.serve(wave):  # `|=` could undo another thread's store.
-                    self.abandoned = True
-            except EmuError as error:
-                return self._error(wave, executable.step_at(last)[1], error)
-        elif status == WaveStatus.OBSERVED and self._observe:
-            self._observe(wave, executable.step_at(last)[1])
-        elif status in (WaveStatus.CALLING, WaveStatus.PREPARING):
-            serve = (
-                self._console.serve if status == WaveStatus.CALLING else self.pool.program.prepare
-            )
-            try:
-                serve(wave)
-            except EmuError as error:
-                return self._error(wave, executable.step_at(last)[1], error)
-        elif status == WaveStatus.ERROR:
+        if status == WaveStatus.ERROR:
             return wave.arena.held or self._error(wave, executable.step_at(last)[1], wave.message)
-        elif status != WaveStatus.BLOCKED:
+        if status in (WaveStatus.FAULT, WaveStatus.FINDING):
             step, node = executable.step_at(last)
             assert step.explain
-            cause = step.explain(wave)
-            if isinstance(cause, Finding):
+            if isinstance(cause := step.explain(wave), Finding):
                 return self._found(wave, node, cause) if cause else None
             return wave.arena.held or self._error(wave, node, cause)
+        if status == WaveStatus.DECLINED:
+            executable.optimise_step(header.resume)
+        elif status == WaveStatus.OBSERVED and self._observe:
+            self._observe(wave, executable.step_at(last)[1])
+        try:
+            if status == WaveStatus.CALLING:
+                self._console.serve(wave)
+            elif status == WaveStatus.PREPARING:
+                self.pool.program.prepare(wave)
+            elif status == WaveStatus.REQUEST and self._monitor and not self._monitor.serve(wave):
+                self.abandoned = True  # `|=` could undo another thread's store.
+        except EmuError as error:
+            return self._error(wave, executable.step_at(last)[1], error)
         return None
 
     def _found(self, wave: KernelWave, node: "Node", finding: Finding) -> EmuError | None:

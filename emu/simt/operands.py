@@ -80,7 +80,7 @@ class BoundOperand(NamedTuple):
 
     def read_first_lane(self, frame: Frame) -> Vec:
         """Its value in the first active lane."""
-        return self.read(frame).broadcast(frame.lanes).at(trailing_zeros(frame.active_mask))
+        return self.read(frame).at(trailing_zeros(frame.active_mask))
 
     def read_each(self, frame: Frame, words: Sequence[Vec] = ()) -> list[Vec]:
         """Each element's values. Those of a scalar or a constant have one lane, unless it is a mask."""

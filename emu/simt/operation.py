@@ -32,7 +32,7 @@ class Opcode(NamedTuple):
     name: str
     signature: str
     semantics: Any
-    traits: frozenset[str]
+    traits: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
         return self.name

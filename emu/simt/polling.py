@@ -16,7 +16,7 @@ from emu.simt.memory.slots import Slot
 from emu.simt.operands import BoundOperand
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, lane_numbers
-from emu.simt.workgroup import THREAD_PITCH, GridState, Workgroup
+from emu.simt.workgroup import THREAD_PITCH, GridState
 
 _SPINS = 2**13  # Looks at the other threads before Python is asked to wait: some microseconds.
 _REPEATS, _MOST_POLLS = 3, 2**12
@@ -30,7 +30,7 @@ class PollState(Struct):
 
 @Handler
 def await_earlier_workgroups(frame: Frame) -> None:
-    workgroup = Workgroup(frame.header.workgroup)
+    workgroup = frame.workgroup
     grid = GridState(workgroup.grid)
     for _ in loop(_SPINS, unless=lambda: workgroup.is_first != 0):
         is_first = Variable(BOOL(True))
@@ -59,7 +59,7 @@ def give_way(
     if tests_phase:  # A loop whose every wait passes at once is making progress.
         is_same &= frame.header.completing == 0
     with when(has_waited & ~is_same):
-        Workgroup(frame.header.workgroup).idle_rounds = 0
+        frame.workgroup.idle_rounds = 0
     state.digest, state.polls = digest, state.polls + 1
     state.repeats = where(is_same, state.repeats + 1, 0)
     with when((state.repeats >= _REPEATS) | (state.polls % _MOST_POLLS == 0)):

@@ -19,6 +19,7 @@ from emu.jit.memory import Pointer, constant_table
 from emu.jit.vector import BOOL, I64, U32, Type, Vec, constants, trailing_zeros
 from emu.simt.registers import LaneRules
 from emu.simt.state import WaveHeader, WaveStatus
+from emu.simt.workgroup import Workgroup
 
 
 def lane_numbers(lanes: int) -> Vec:
@@ -28,7 +29,7 @@ def lane_numbers(lanes: int) -> Vec:
 def first_lane(holds: Vec, *values: Vec) -> list[Vec]:
     """The first lane in which a condition holds, and then each of the values in that lane."""
     lane = trailing_zeros(holds.packed).to(I64)
-    return [lane, *(x.at(lane) if x.lanes > 1 else x for x in values)]
+    return [lane, *(x.at(lane) for x in values)]
 
 
 class Frame:
@@ -51,14 +52,23 @@ class Frame:
     def index(self) -> Vec:
         return (self.wave + self.rules.indexer).load(U32)
 
+    @property
+    def workgroup(self) -> Workgroup:
+        return Workgroup(self.header.workgroup)
+
     def shadow(self) -> "Frame":
         """The same step, header and active lanes, over the registers in shadow memory."""
         other = copy(self)
         other.wave = self.wave + self.header.shadow
         return other
 
-    def jump(self, step: Pointer) -> None:
+    def jump(self, step: Pointer | Vec) -> None:
+        step = Pointer.from_address(step) if isinstance(step, Vec) else step
         leave(step.follow().call([self.wave, step], tail=True))
+
+    def jump_if(self, condition: Vec, step: Pointer | Vec) -> None:
+        with when(condition):
+            self.jump(step)
 
     def stop(self, status: WaveStatus, *details: Vec | int, again: bool = False) -> None:
         """Leaves the program, and gives the caller this step's address. It goes on here if `again`."""
@@ -83,6 +93,10 @@ class Frame:
     def report(self, *details: Vec | int) -> None:
         """For a check's finding. The wave may go on with the next step."""
         self.stop(WaveStatus.FINDING, *details)
+
+    def report_if(self, wrong: Vec, *details: Vec | int) -> None:
+        with when(wrong):
+            self.report(*details)
 
     def report_first(self, wrong: Vec, *values: Vec) -> None:
         """If any lane is `wrong`, it reports the first and its values."""

@@ -55,8 +55,8 @@ def _diagonal(rows: list[Vec]) -> Vec:
     return result
 
 
-_COPY = Opcode("copy", "anyx = anyx", same, frozenset())
-_DIAGONAL = Opcode("diagonal", f"b32 = b32x{STRIP}", _diagonal, frozenset())
+_COPY = Opcode("copy", "anyx = anyx", same)
+_DIAGONAL = Opcode("diagonal", f"b32 = b32x{STRIP}", _diagonal)
 
 
 @cache

@@ -17,7 +17,6 @@ from emu.simt.passes import AnalysisPass, ArenaLayout
 from emu.simt.registers import RegisterFile
 from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Handler, Immediate, Step
-from emu.simt.workgroup import Workgroup
 
 _MOST_QUOTED = 4
 
@@ -158,7 +157,7 @@ def writers(graph: AmdGraph, file: RegisterFile) -> dict[Registers, list[Node]]:
 
 def _record(frame: Frame) -> tuple[CallRecord, Vec]:
     """With the wave's number among all of the call."""
-    header, workgroup = frame.header, Workgroup(frame.header.workgroup)
+    header, workgroup = frame.header, frame.workgroup
     host = RegionRow.row(header.regions, header.region_count - 1).host
     number = workgroup.number * workgroup.wave_count + header.number
     return CallRecord(Pointer.from_address(host)), number

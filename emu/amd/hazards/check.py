@@ -12,7 +12,6 @@ from emu.amd.hazards.search import HazardPair, HazardSearch, HazardWindow
 from emu.amd.hazards.uses import lowest_register
 from emu.analysis.check import Check
 from emu.isa import specs
-from emu.jit.flow import when
 from emu.jit.vector import Vec, minimum, where
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
@@ -82,5 +81,4 @@ def _advance(frame: Frame, place: Vec, adds: Vec, forgiven: Vec, most: Vec) -> N
 @Handler
 def _require_closed(frame: Frame, place: Vec) -> None:
     missing = (frame.wave + place).word(0)
-    with when(missing > 0):
-        frame.report(missing)
+    frame.report_if(missing > 0, missing)

@@ -7,13 +7,11 @@ from emu.amd.memory.addresses import bit_field
 from emu.amd.memory.lds_barriers import count_down
 from emu.isa import specs
 from emu.jit.flow import when
-from emu.jit.memory import Pointer
 from emu.jit.vector import BOOL, F32, I32, I64, U32, U64, Vec, maximum, minimum, where
 from emu.simt.instruction import ARRIVAL, Access
 from emu.simt.memory.slots import point_at, point_into_lds
 from emu.simt.operands import BoundOperand
 from emu.simt.steps import Frame, Handler, lane_numbers
-from emu.simt.workgroup import Workgroup
 
 PIECE = 16  # The most bytes in a piece.
 _MOST_PIECES = 2**19  # So many leave any LDS, which stops the wave.
@@ -43,7 +41,7 @@ def begin(frame: Frame, groups: Sequence[BoundOperand], loads: bool) -> None:
     mask = bit_field(words, *layout["receivers"])
     with when(_is_valid(words) & (mask != 0) & BOOL(loads)):
         frame.fail_if(
-            ~Workgroup(frame.header.workgroup).is_cluster,
+            ~frame.workgroup.is_cluster,
             "Its descriptor has a multicast mask, which must be 0 outside a cluster.",
         )
         clusters.require_in_mask(frame, mask)
@@ -74,8 +72,7 @@ def next_pieces(
     total = where(gathers & (tile[1] == 0), 0, field("valid") & 1)
     for side in sides:
         total = minimum(total * side, _MOST_PIECES)
-    with when(first >= total):
-        frame.jump(Pointer.from_address(done))
+    frame.jump_if(first >= total, done)
     frame.header.piece = first + frame.lanes
 
     numbers = lane_numbers(frame.lanes) + first.to(U32)

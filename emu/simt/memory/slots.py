@@ -19,7 +19,7 @@ from emu.simt.memory.regions import (
 )
 from emu.simt.state import SINK, SLOT_SIZE, SLOTS, ZEROS, WaveState, WaveStatus
 from emu.simt.steps import Frame, Handler, Step, first_lane, lane_numbers
-from emu.simt.workgroup import BarrierState, Workgroup
+from emu.simt.workgroup import BarrierState
 
 _MASKED, _REACH = 0x7FFF_FFFF, 0x1_0000  # Triton's LDS address for a lane that takes no part.
 VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
@@ -104,7 +104,7 @@ def point_into_lds(frame: Frame, access: Access, addresses: Vec, lengths: Vec) -
 
 def _lds_of(frame: Frame, access: Access, addresses: Vec, live: Vec) -> Vec:
     """Where the LDS starts that each lane's address names."""
-    header, workgroup = frame.header, Workgroup(frame.header.workgroup)
+    header, workgroup = frame.header, frame.workgroup
     ranks = (addresses & header.rank_bits.to(U32)) >> RANK_SHIFT
     left = Variable(live & (header.rank_bits != 0) & (ranks != header.rank.to(U32)))
     use = f"In lane {{}} it {VERBS[access.kind]} the LDS of the cluster's workgroup {{}}"
