@@ -16,6 +16,7 @@ from emu.jit.vector import U32, Vec, where
 from emu.simt.memory.transfers import load
 from emu.simt.operation import compute
 from emu.simt.registers import LaneRules
+from emu.simt.state import WaveStatus
 from emu.simt.steps import Frame, Specialisation
 
 
@@ -31,10 +32,10 @@ def is_lane_wise(code: Specialisation) -> bool:
 
 
 def define_or_decline(frame: Frame) -> None:
-    """For a step whose next has the instruction's `OperandPlan`."""
+    """For a step whose next has the instruction's `OperandPlan`, before it has changed anything."""
     plan = frame.next.pointer(1)
     with when(OperandPlan(plan).define.call([frame.wave, plan]) == 0):
-        frame.decline()
+        frame.stop(WaveStatus.DECLINED, again=True)
 
 
 def define_function(rules: LaneRules, quick: bool) -> int:

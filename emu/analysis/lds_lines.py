@@ -14,7 +14,6 @@ from emu.jit.memory import Pointer, Variable, round_up
 from emu.jit.vector import BOOL, I64, U8, U32, Vec, lowest, maximum, where
 from emu.simt.passes import ArenaLayout
 from emu.simt.steps import Frame, lane_numbers
-from emu.simt.workgroup import Workgroup
 
 _LOG_LINE, _CHUNK = 7, 32
 
@@ -68,7 +67,7 @@ class LineSummary(NamedTuple):
     def _summarise(self, frame: Frame) -> None:
         clock, header = own_clock(frame), frame.header
         (first_peer(frame) + self.table).fill(U8(0), I64(self.total))
-        for wave in Workgroup(header.workgroup).peers(header):
+        for wave in frame.workgroup.peers(header):
             with when(wave.number != header.number):
                 known = frame.wave + self.known + (wave.number - header.first_peer) * 8
                 known.store(maximum(known.word(0), self.log.first(wave.pointer)))

@@ -96,14 +96,12 @@ class LdsRaces(Check):
     ) -> None:
         self._scoreboard, self._roles = scoreboard, program.roles.in_lds
         self._is_reachable = program.shares_lds and layout.shape.workgroups > 1
-        self._global_roles = program.roles.in_global
+        self._acquires = program.roles.acquires
         nodes = [x for x in program.graph.nodes.values() if x.instruction.accesses]
         kinds = {x.kind for node in nodes for x in self._accesses(node)}
         self._watching = bool(kinds - {"read"})
-        roles = [*self._roles.values(), *self._global_roles.values()]
-        self._by_wave = (
-            layout.barriers > 1 or layout.shape.workgroups > 1 or any(x.acquires for x in roles)
-        )
+        has_acquires = any(self._acquires(node.index) for node in nodes)
+        self._by_wave = layout.barriers > 1 or layout.shape.workgroups > 1 or has_acquires
         if self._watching:
             marked_for, conflicts = map(layout.in_each_wave, (8, 2 * _CONFLICT))
             shadows = tuple((x, layout.lds_shadow()) for x in KINDS if x in kinds or x != "atomic")
@@ -131,8 +129,7 @@ class LdsRaces(Check):
     def located(self, node: Node) -> Iterable[Step]:
         if not self._watching:
             return
-        roles = self._roles.get(node.index), self._global_roles.get(node.index)
-        if any(role and role.acquires for role in roles):
+        if self._acquires(node.index):
             yield _outdate(self._state)
         for access in self._accesses(node):
             tag, is_counted = self._scoreboard.tag(node, access), node.instruction.is_counted

@@ -67,6 +67,5 @@ class Tracer(AnalysisPass, Generic[Seen]):
 
 @Handler
 def _observe(frame: Frame, workgroup: Vec, wave: Vec) -> None:
-    number = frame.workgroup.number
-    with when((number == workgroup) & (frame.header.number == wave)):
+    with when((frame.workgroup.number == workgroup) & (frame.header.number == wave)):
         frame.stop(WaveStatus.OBSERVED)

@@ -42,6 +42,9 @@ class SyncRoles(NamedTuple):
     in_global: dict[int, SyncRole]
     spins: bool  # Whether some loop polls global memory.
 
+    def acquires(self, index: int) -> bool:
+        return any(index in x and x[index].acquires for x in (self.in_lds, self.in_global))
+
 
 def sync_roles(graph: Graph, active: Registers) -> SyncRoles:
     nodes = [

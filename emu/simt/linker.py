@@ -112,14 +112,10 @@ class Linker:
         steps += instruction.control
         for hook in hooks["after"]:
             steps += hook(node)
-        if instruction.accesses and self._acquires(node):
+        if instruction.accesses and self._roles.acquires(node.index):
             offset = Immediate(self._layout.in_each_wave(PollState.nbytes))
             access, tests_phase = instruction.accesses[0], bool(instruction.awaits_in_lds)
             steps.append(give_way(access, tuple(instruction.writes), offset, tests_phase))
-
-    def _acquires(self, node: Node) -> bool:
-        roles = self._roles.in_global.get(node.index), self._roles.in_lds.get(node.index)
-        return any(role and role.acquires for role in roles)
 
     def _cost(self, node: Node) -> int:
         instruction = node.instruction

@@ -102,11 +102,8 @@ class WaveState:
         """A writable view: [registers, lanes], or [registers] of scalar ones."""
         file = self.registers
         words = self.array(file.offset(registers), np.uint32, file.nbytes(registers) // 4)
-        return (
-            words
-            if file.banks[registers.file].scalar
-            else words.reshape(registers.length, file.lanes)
-        )
+        is_scalar = file.banks[registers.file].scalar
+        return words if is_scalar else words.reshape(registers.length, file.lanes)
 
     def read(self, registers: Registers) -> int:
         """Scalar registers as one number."""

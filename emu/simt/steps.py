@@ -103,10 +103,6 @@ class Frame:
         with when(wrong.any()):
             self.report(*first_lane(wrong, *values))
 
-    def decline(self) -> None:
-        """Only in quickly compiled code, and before the step has changed anything."""
-        self.stop(WaveStatus.DECLINED, again=True)
-
 
 @dataclass(slots=True)
 class Immediate:

@@ -16,6 +16,7 @@ from torch.utils import _device as default_device
 
 from emu.errors import EmuError
 from emu.triton import timing
+from emu.triton.autocast import autocast_inputs, autocast_on_cpu
 from emu.triton.driver import Driver
 from emu.triton.patching import patched
 
@@ -36,16 +37,10 @@ _PRODUCTS = {getattr(x, name) for x in (torch, _Tensor) for name in ("matmul", "
 @contextmanager
 def stand_in(driver: Driver) -> Iterator[None]:
     run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
-    start_autocast = torch.autocast.__init__
 
     def backward(*arguments: Any, **keywords: Any) -> Any:
         with _placing(driver):  # torch leaves a mode while that handles `backward`.
             return run_backward(*arguments, **keywords)
-
-    def autocast(self: Any, device_type: str, dtype: Any = None, *rest: Any, **named: Any) -> None:
-        if device_type == "cuda":
-            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
-        start_autocast(self, device_type, dtype, *rest, **named)
 
     cuda = _cuda_answers(driver)
     accelerator = {name: x for name, x in cuda.items() if hasattr(torch.accelerator, name)}
@@ -57,7 +52,7 @@ def stand_in(driver: Driver) -> Iterator[None]:
         _answering(torch.version, driver.vendor.versions),
         patched(torch, Generator=_Generator),
         patched(torch.autograd, _engine_run_backward=backward),
-        patched(torch.autocast, __init__=autocast),
+        autocast_on_cpu(),
         _placing(driver),
     ):
         yield
@@ -78,6 +73,7 @@ class _PlacementMode(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if torch.compiler.is_compiling():
             func, args, _ = _as_on_cpu(func, args, kwargs)
+            args, kwargs = autocast_inputs(func, args, kwargs)
             return func(*args, **kwargs)
         if func in _ANSWERS:
             is_faked = _on_gpu(args[0]) and not _asked_by_torch()
@@ -90,6 +86,8 @@ class _PlacementMode(TorchFunctionMode):
         func, args, device = _as_on_cpu(func, args, kwargs)
         follows = any_on_gpu((*args, *kwargs.values()))
         wanted = follows if device is None else _is_gpu(device) or _on_gpu(device)
+        if follows:
+            args, kwargs = autocast_inputs(func, args, kwargs)
         if follows and not kwargs and _is_half_product(func, args):
             result = func(*(x.float() for x in args)).half()
         else:

@@ -142,6 +142,47 @@ def test_a_model_is_trained():
     assert model[1].bias.item() == pytest.approx(before - 0.1)
 
 
+@pytest.mark.parametrize("cast", [None, torch.float32])
+def test_a_custom_function_follows_autocast(cast):
+    seen = []
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=cast)
+        def forward(context, x):
+            seen.append((x.dtype, torch.is_autocast_enabled("cuda"), (x @ x).dtype))
+            return x @ x
+
+        @staticmethod
+        @torch.amp.custom_bwd(device_type="cuda")
+        def backward(context, gradient):
+            seen.append(torch.is_autocast_enabled("cuda"))
+            return gradient
+
+    with torch.autocast("cuda", torch.bfloat16):
+        assert torch.get_autocast_dtype("cuda") == torch.bfloat16
+        out = Square.apply(values(4, 4).half().requires_grad_())
+    assert not torch.is_autocast_enabled("cuda")
+    out.sum().backward()
+    if cast:
+        assert seen == [(cast, False, cast), False]
+    else:
+        assert seen == [(torch.half, True, torch.bfloat16), True]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_autocast_runs_reductions_in_f32_and_products_in_16_bits():
+    def function(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            y = x @ x
+            return y, y.softmax(-1), torch.nn.functional.layer_norm(y, [4]), y**2, y.sum(), y.relu()
+
+    for run in function, torch.compile(function):
+        results = run(values(4, 4))
+        assert [x.dtype for x in results] == [torch.bfloat16, *[torch.float] * 4, torch.bfloat16]
+        torch.testing.assert_close(results[3], results[0].float() ** 2, rtol=0.01, atol=0)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_compiled_function():
     def function(x):

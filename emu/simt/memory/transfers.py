@@ -45,9 +45,8 @@ def load(
     if access.scalar:
         words = [(rows.start + at).load(U32) for at in range(0, access.size, 4)]
     else:
-        words = _columns(frame, rows)[
-            : data.form.registers(frame.lanes) if transpose else -(-access.size // 4)
-        ]
+        count = data.form.registers(frame.lanes) if transpose else -(-access.size // 4)
+        words = _columns(frame, rows)[:count]
     if narrow:
         data.write(frame, decode(words[0], narrow), active)
     else:
