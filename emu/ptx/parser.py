@@ -35,7 +35,7 @@ _DEEPEST_SCOPE = 100
 # For `expansions.py`, and the memory through which a cooperative launch's blocks synchronise.
 _BUILT_IN = (
     ".reg .b32 %$stack, %$call; .reg .b64 %$value, %$address, %$top, %$base; .reg .pred %$test; "
-    ".global .b64 %$grid"
+    ".global .b64 %$grid[32]"  # The first variable after it is aligned as on a device.
 )
 
 

@@ -31,6 +31,7 @@ _ANSWERS: dict[Any, Any] = {
 }
 _DESTINATIONS = str, int, torch.device, _Tensor
 _CONVERSIONS = torch.as_tensor, torch.asarray
+_WIDENING_PRODUCTS = torch.mm, torch.bmm, torch.addmm, torch.baddbmm
 _PRODUCTS = {getattr(x, name) for x in (torch, _Tensor) for name in ("matmul", "mm", "bmm")}
 
 
@@ -90,6 +91,8 @@ class _PlacementMode(TorchFunctionMode):
             args, kwargs = autocast_inputs(func, args, kwargs)
         if follows and not kwargs and _is_half_product(func, args):
             result = func(*(x.float() for x in args)).half()
+        elif follows and func in _WIDENING_PRODUCTS and kwargs.get("out_dtype"):
+            result = _widening_product(func, *args, **kwargs)
         else:
             result = func(*args, **kwargs)
         if device is not None and (func is _Tensor.to or func in _CONVERSIONS):
@@ -145,6 +148,12 @@ def _is_half_product(func: Any, args: Any) -> bool:
         and all(isinstance(x, _Tensor) and x.dtype == torch.float16 for x in args)
         and not torch.is_autocast_enabled("cpu")
     )
+
+
+def _widening_product(func: Any, *tensors: Any, out_dtype: torch.dtype, **kwargs: Any) -> Any:
+    """Only a GPU's torch takes `out_dtype`."""
+    with torch.autocast("cpu", enabled=False):
+        return func(*(x.to(out_dtype) for x in tensors), **kwargs)
 
 
 def _is_gpu(device: Any) -> bool:

@@ -183,6 +183,14 @@ def test_autocast_runs_reductions_in_f32_and_products_in_16_bits():
         torch.testing.assert_close(results[3], results[0].float() ** 2, rtol=0.01, atol=0)
 
 
+def test_a_product_may_have_a_wider_type_than_its_factors():
+    a, total = values(4, 4).bfloat16(), values(4, 4)
+    exact = total.double() + a.double() @ a.double()
+    with torch.autocast("cuda"):
+        torch.addmm(total, a, a, out_dtype=torch.float32, out=total)
+    torch.testing.assert_close(total, exact.float())
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_compiled_function():
     def function(x):
