@@ -41,12 +41,12 @@ def encode(instruction: MatrixInstruction, modal: bool = False) -> tuple[list[St
     uniform = frozenset(
         role for role, x in operands.items() if isinstance(x, Constant) or x.file == "s"
     )
+    if isinstance(operands["c"], Constant) and form.operands["c"].format.bits == 32:
+        uniform -= {"c"}  # A chain's first instruction then needs no matrix kernel of its own.
     tile = partial(_tile, form, instruction.modifiers, uniform)
     guard = ModeGuard.of(form, uniform) if modal else None
-    explain, may_saturate = (
-        partial(another_product, instruction),
-        modal and form.fp16_ovfl == "heeded",
-    )
+    explain = partial(another_product, instruction)
+    may_saturate = modal and form.fp16_ovfl == "heeded"
     return copies, MatrixCall(tile, places, may_saturate, guard, Copies.of, explain)
 
 

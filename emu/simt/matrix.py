@@ -7,9 +7,9 @@ from typing import Protocol
 
 from emu.isa.decode import Constant
 from emu.isa.form import ROLES
-from emu.jit.flow import when
+from emu.jit.flow import loop, when
 from emu.jit.memory import Pointer, stack
-from emu.jit.vector import Vec, where
+from emu.jit.vector import U32, Vec, where
 from emu.matrix.kernel import calls_per_slice, compile_tile
 from emu.matrix.tile import DONE, Tile
 from emu.simt.code import External
@@ -55,7 +55,12 @@ class MatrixCall:
             step = _call(
                 tuple(_addresses(x, scalar) for x in tiles),
                 tuple(Immediate(x.code if isinstance(x, Constant) else x) for x in places),
-                tuple(isinstance(place, Constant) for place in places),
+                tuple(
+                    int(tile.operands[role].offsets.max()) // 32 + 1
+                    if isinstance(x, Constant)
+                    else 0
+                    for role, x in zip(ROLES, places, strict=True)
+                ),
                 self.fallback(tile) if self.fallback else None,
                 self.guard,
             )
@@ -82,16 +87,20 @@ def _call(
     frame: Frame,
     kernels: tuple[tuple[Vec, Vec], ...],
     places: tuple[Vec, ...],
-    inline: tuple[bool, ...],
+    inline: tuple[int, ...],
     fallback: Fallback | None,
     guard: OperandGuard | None,
 ) -> None:
-    """A second kernel is the one that saturates."""
+    """A second kernel is the one that saturates. `inline` has the words that each constant must fill."""
     at = {role: frame.wave + place for role, place in zip(ROLES, places, strict=True)}
-    for role, place, is_inline in zip(ROLES, places, inline, strict=True):
-        if is_inline:
+    for role, place, words in zip(ROLES, places, inline, strict=True):
+        if words == 1:
             at[role] = stack(8)
             at[role].store(place)
+        elif words:
+            at[role] = stack(4 * words)
+            for first in loop(words, step=frame.lanes):
+                (at[role] + first * 4).store(place.to(U32).broadcast(frame.lanes))
     saturates, pairs = mode_bit(frame, SATURATES), zip(kernels[-1], kernels[0], strict=True)
     kernel, plan = (Pointer.from_address(where(saturates, *pair)) for pair in pairs)
 
