@@ -44,6 +44,12 @@ def place_arrays(arrays: Mapping[str, AnyArray]) -> tuple[dict[int, int], list[R
 
     A lone pointer into a buffer is aligned. Several lie as they do in the buffer, which is aligned.
     """
+    owners = {id(x): x for x in (y if y.base is None else y.base for y in arrays.values())}
+    # This is most launches, and the general way would add a fifth to a small one's time.
+    if len(owners) == len(arrays) and all(map(_owns_its_bytes, owners.values())):
+        starts = enumerate(arrays.items(), _FIRST_BUFFER // _SPACING)
+        regions = [Region(name, n * _SPACING, array) for n, (name, array) in starts]
+        return {id(x.array): x.start for x in regions}, regions
     hosts = {name: array.ctypes.data for name, array in arrays.items()}
     spans = [(*_buffer_bounds(arrays[name], host), host) for name, host in hosts.items()]
     buffers = {span[2]: group for group in _overlapping(spans) for span in group}
@@ -56,6 +62,10 @@ def place_arrays(arrays: Mapping[str, AnyArray]) -> tuple[dict[int, int], list[R
             free = round_up(free + max(span[1] for span in buffers[host]) - origin + 1, _SPACING)
     by_id = {id(array): addresses[hosts[name]] for name, array in arrays.items()}
     return by_id, _regions(arrays, hosts, addresses)
+
+
+def _owns_its_bytes(owner: object) -> bool:
+    return isinstance(owner, np.ndarray) and owner.flags.owndata and owner.nbytes < _SPACING
 
 
 def _regions(
