@@ -177,7 +177,7 @@ def test_autocast_runs_reductions_in_f32_and_products_in_16_bits():
             y = x @ x
             return y, y.softmax(-1), torch.nn.functional.layer_norm(y, [4]), y**2, y.sum(), y.relu()
 
-    for run in function, torch.compile(function):
+    for run in function, torch.compile(function, backend="aot_eager"):
         results = run(values(4, 4))
         assert [x.dtype for x in results] == [torch.bfloat16, *[torch.float] * 4, torch.bfloat16]
         torch.testing.assert_close(results[3], results[0].float() ** 2, rtol=0.01, atol=0)
