@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from emu import checks
+from emu.arrays import is_tensor
 from emu.errors import EmuError, nearest, shorten
 from emu.hostcode.device import HostDevice, HostLaunch
 from emu.hostcode.memory import ALIGNMENT, Bytes, device_bytes
@@ -106,8 +107,12 @@ class Library:
                 )
             elif value is None or isinstance(value, int | np.integer | np.bool_):
                 integers[role] = checks.whole_number(role, int(value or 0), -(2**63), 2**64 - 1)
-            else:
+            elif isinstance(value, np.ndarray) or is_tensor(value):
                 arrays[role], integers[role] = _bytes_of(role, value), 0
+            else:
+                raise EmuError(
+                    f"{role} must be an integer, np.float32, np.float64, None or an array."
+                )
         further = reachable_bytes(reachable)
         copies = _aligned_copies(arrays, further)
         integers |= {role: x.ctypes.data for role, x in (arrays | copies).items()}
