@@ -35,8 +35,8 @@ _NOT_ALLOTTED = (
 def _skip_if_alone(frame: Frame, barrier: Barrier, following: Vec) -> None:
     """A single wave is no workgroup, and a single workgroup is no cluster."""
     workgroup = frame.workgroup
-    with when(~workgroup.is_cluster if barrier == CLUSTER else workgroup.workgroup_waves == 1):
-        frame.jump(following)
+    is_alone = ~workgroup.is_cluster if barrier == CLUSTER else workgroup.workgroup_waves == 1
+    frame.jump_if(is_alone, following)
 
 
 @Handler

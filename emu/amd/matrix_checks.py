@@ -12,7 +12,6 @@ from emu.analysis.check import Check
 from emu.isa.decode import label, partial_overlap
 from emu.isa.form import Form, Modifiers
 from emu.isa.syntax import Registers
-from emu.jit.flow import when
 from emu.jit.vector import U64, constants
 from emu.simt.arena import KernelWave
 from emu.simt.cfg import Node
@@ -134,8 +133,8 @@ def _lanes_read(form: Form, modifiers: Modifiers, role: str) -> tuple[int, ...]:
 
 @Handler
 def _require_active(frame: Frame, sources: tuple[int, ...]) -> None:
-    with when((frame.active & ((constants(U64, sources) & ~frame.active_mask) != 0)).any()):
-        frame.report(frame.active_mask)
+    reads_inactive = (constants(U64, sources) & ~frame.active_mask) != 0
+    frame.report_if((frame.active & reads_inactive).any(), frame.active_mask)
 
 
 def _explain_stale(role: str, registers: Registers, wave: KernelWave) -> str:

@@ -26,26 +26,27 @@ class FunctionSource(NamedTuple):
 
     def load(self, signature: Signature, frame: int) -> AmdFunction:
         def read(assembly: Assembly) -> AmdFunction:
-            name = choose_name(self._names(assembly, self.name), self.name, "function")
+            name = choose_name(self._names(assembly), self.name, "function")
             target = _target(assembly, self.target, self.lanes)
             return read_function(assembly, name, target, signature, frame, self.stack)
 
         decode = partial(read_or_assemble, self.text, self.target, read, self.listing)
-        return cached_program(self.text, f"{signature, frame, self[2:]} {self.listing}", decode)
+        request = signature, frame, self.name, self.target, self.lanes, self.stack
+        return cached_program(self.text, f"{request} {self.listing}", decode)
 
-    def _names(self, assembly: Assembly, wanted: str | None) -> list[str]:
+    def _names(self, assembly: Assembly) -> list[str]:
         """Any label may be named. Otherwise those that are declared functions count, or the first."""
         labels = [x for x in assembly.code_labels if x not in assembly.descriptors]
-        if wanted in labels:
-            return [str(wanted)]
+        if self.name in labels:
+            return [str(self.name)]
         declared = set(re.findall(r'\.type\s+"?([^\s",]+)"?\s*,\s*[@%]function', self.text))
         labels = [x for x in labels if not x.startswith(".L")]
-        if not labels or wanted in assembly.descriptors:
+        if not labels or self.name in assembly.descriptors:
             raise EmuError(
                 "This holds no such function. One starts at a label, and a kernel is loaded with "
                 "emu.load_kernel."
             )
-        if assembly.is_listing or wanted:
+        if assembly.is_listing or self.name:
             return [x for x in labels if x in declared] or labels
         return [x for x in labels if x in declared] or labels[:1]
 

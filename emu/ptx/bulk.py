@@ -19,10 +19,8 @@ from emu.simt.sync import Commit, Issue, Queue
 
 STORES = Queue(BULK_STORES, True, 2**20, "cp.async.bulk.wait_group {}, without .read")
 STORE_READS = Queue(5, True, 2**20, "cp.async.bulk.wait_group {}")  # Of their sources.
-COUNTED = (
-    Issue(mbarrier.LOADS),
-    Commit(mbarrier.LOADS),
-)  # The effects of work that an mbarrier counts.
+# The effects of work that an mbarrier counts.
+COUNTED = Issue(mbarrier.LOADS), Commit(mbarrier.LOADS)
 MULTICAST = "multicast::cluster"
 _OFFSET = (1 << RANK_SHIFT) - 1
 _MISALIGNED = "Its size, and both its addresses, must be multiples of 16."

@@ -55,18 +55,18 @@ class MatrixCall:
             step = _call(
                 tuple(_addresses(x, scalar) for x in tiles),
                 tuple(Immediate(x.code if isinstance(x, Constant) else x) for x in places),
-                tuple(
-                    int(tile.operands[role].offsets.max()) // 32 + 1
-                    if isinstance(x, Constant)
-                    else 0
-                    for role, x in zip(ROLES, places, strict=True)
-                ),
+                tuple(self._inline_words(tile, role) for role in ROLES),
                 self.fallback(tile) if self.fallback else None,
                 self.guard,
             )
             calls = calls_per_slice(tile, scalar)
             self._compiled[arithmetic, scalar] = step._replace(explain=self.explain), calls
         return self._compiled[arithmetic, scalar]
+
+    def _inline_words(self, tile: Tile, role: str) -> int:
+        if not isinstance(self.places.get(role), Constant):
+            return 0
+        return int(tile.operands[role].offsets.max()) // 32 + 1
 
 
 @lru_cache(256)

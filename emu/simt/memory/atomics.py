@@ -74,7 +74,7 @@ def update(
         return new | (old & ~owned)
 
     def update_one(lane: Vec, pointer: Pointer) -> Vec:
-        own = given if access.scalar else [x.at(lane) for x in given]
+        own = [x.at(lane) for x in given]
         change = partial(changed_within if access.widened else changed, given=own, lane=lane)
         old = pointer.update_atomically(raw, change)
         return old & _owned_bits(slot, lane) if access.widened else old
